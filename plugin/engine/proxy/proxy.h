@@ -1,0 +1,77 @@
+/*
+ * The proxy engine: operations that a CPU thread starts, for NCCL's host calls and for descriptors that no pump
+ * drains. Those of one client to one peer complete in order, and a signal follows all of them that came before it.
+ */
+#ifndef ANVIL_ENGINE_PROXY_PROXY_H
+#define ANVIL_ENGINE_PROXY_PROXY_H
+
+#include "plugin/engine/team.h"
+
+struct anvil_proxy;
+struct anvil_proxy_client;
+struct anvil_proxy_request;
+
+/* Collective. */
+int anvil_proxy_create(struct anvil_team *team, struct anvil_proxy **out);
+/* Local, after its clients. Accepts null. */
+void anvil_proxy_destroy(struct anvil_proxy *proxy);
+
+/* Waits, for at most the timeout, until all that was posted to it or to its clients' rings is complete. */
+int anvil_proxy_drain(struct anvil_proxy *proxy);
+/* When it returns, nothing touches the region, which has left the team's table. A peer's later write is dropped. */
+void anvil_proxy_forget_region(struct anvil_proxy *proxy, const struct anvil_region *region);
+
+/* The descriptor rings of a set of contexts. */
+struct anvil_proxy_rings {
+	unsigned contexts;
+	uint32_t depth;
+	uint32_t first_index;
+	struct anvil_gfd *slots; /* host memory: [context][peer][depth] */
+	uint32_t *consumed;	 /* host memory: context c's indices start at c * index_stride */
+	size_t index_stride;
+	/* Context c's signals start at byte c * signal_stride; its counters, here only, at counter_offset + c * ... */
+	const struct anvil_region *cells;
+	size_t signal_stride, counter_offset, counter_stride;
+	uint32_t signal_cells, n_counters; /* per context; signal_cells includes the barriers' */
+	const struct anvil_dev_report *reports; /* [context], host memory: after a kernel's error, never signal */
+};
+
+/* A client is one set of contexts. `rings` is null in hosted mode. Its faults go to `error`, which outlives it. */
+int anvil_proxy_client_create(struct anvil_proxy *proxy, const struct anvil_proxy_rings *rings,
+			      struct anvil_sticky_error *error, struct anvil_proxy_client **out);
+/* Drains it within the timeout first. Accepts null. */
+void anvil_proxy_client_destroy(struct anvil_proxy_client *client);
+
+struct anvil_proxy_counts {
+	uint64_t by_copy_ring, by_shared_memory, by_network;
+};
+struct anvil_proxy_counts anvil_proxy_client_counts(struct anvil_proxy_client *client);
+
+enum anvil_proxy_verb {
+	ANVIL_PROXY_PUT, /* of 0 bytes, the regions may be null */
+	ANVIL_PROXY_GET,
+	ANVIL_PROXY_FLUSH,
+};
+
+struct anvil_proxy_place {
+	const struct anvil_region *region;
+	uint64_t offset;
+};
+
+struct anvil_proxy_op {
+	enum anvil_proxy_verb verb;
+	int peer;
+	struct anvil_proxy_place local, remote;
+	uint64_t bytes;
+	struct anvil_proxy_place signal; /* at the peer; no region, no signal */
+	uint64_t operand;
+};
+
+/* Data path, any thread. Validates, then queues: it never refuses for lack of room. */
+int anvil_proxy_post(struct anvil_proxy_client *client, const struct anvil_proxy_op *op,
+		     struct anvil_proxy_request **out);
+/* Makes progress. A request that is done or has failed is freed. */
+int anvil_proxy_test(struct anvil_proxy_request *request, bool *done);
+void anvil_proxy_progress(struct anvil_proxy *proxy);
+
+#endif

@@ -1,0 +1,214 @@
+/*
+ * What the engines need from a kind of device. Every call is on the control path unless noted, may come from any
+ * thread, and leaves that thread's current device or context as it found it.
+ */
+#ifndef ANVIL_PLATFORM_PLATFORM_H
+#define ANVIL_PLATFORM_PLATFORM_H
+
+#include "abi/context.h"
+#include "plugin/util/settings.h"
+
+#define ANVIL_CURRENT_DEVICE (-1)
+#define ANVIL_MAX_SEGMENTS 240
+
+/* Names a device among those of a host, whatever a process calls it: a PCI address. */
+struct anvil_device_id {
+	char text[32];
+};
+
+/* One per process and device, shared by its communicators. Platforms embed it. */
+struct anvil_device {
+	const struct anvil_platform *platform;
+	int ordinal;
+	struct anvil_device_id id;
+	char description[160]; /* for people: model, driver, firmware */
+	uint32_t gfx;
+	uint32_t default_threshold;
+	struct anvil_settings settings; /* of its first user */
+
+	/* Kept by device.c. */
+	unsigned users;
+	struct anvil_device *next;
+};
+
+enum anvil_memory_kind {
+	ANVIL_MEMORY_DATA,    /* device memory that peers can map */
+	ANVIL_MEMORY_SIGNALS, /* the same, and coherent while kernels run */
+	ANVIL_MEMORY_HOST,    /* host memory that kernels and engines reach at the same address */
+};
+
+/* Who can reach a range of this process. A range that neither can is refused. */
+struct anvil_reach {
+	bool cpu;
+	bool engine; /* kernels and copy rings */
+};
+
+/* What a peer needs to map a range: the allocations that it lies in, in address order. Sent as it is. */
+struct anvil_export_record {
+	uint64_t offset; /* of the range in the first segment */
+	uint32_t segments;
+	uint32_t method; /* the platform's own */
+	struct anvil_export_segment {
+		uint64_t size;
+		uint64_t token; /* the platform's own */
+	} segment[ANVIL_MAX_SEGMENTS];
+	unsigned char opaque[64];
+};
+
+struct anvil_export {
+	struct anvil_export_record record;
+	size_t nfds;
+	int fds[ANVIL_MAX_SEGMENTS];
+};
+
+struct anvil_import_source {
+	const struct anvil_export_record *record;
+	const int *fds; /* stay the caller's */
+	size_t nfds;
+	bool same_process;
+};
+
+/* Keeps the peer's memory alive, so that a late write to it harms nothing. */
+struct anvil_import {
+	uint64_t address; /* of the exported range */
+	void *base;	  /* the platform's own, as are the rest */
+	size_t size;
+	uint64_t token;
+};
+
+/* Ways to serve copy rings, best first. All ranks of a communicator use the same. */
+enum anvil_tier {
+	ANVIL_TIER_KERNEL_RINGS,  /* kernels and the proxy engine both have rings */
+	ANVIL_TIER_HOST_RINGS,	  /* only the proxy engine has */
+	ANVIL_TIER_DRIVER_COPIES, /* its rings are served by the driver's copy calls */
+	ANVIL_TIER_COUNT,
+};
+
+struct anvil_queue_request {
+	enum anvil_tier tier;
+	bool host_producer; /* CPU threads produce, so every pointer of the ring must be theirs to use */
+	const struct anvil_device_id *peer_device;
+	unsigned channel;
+	int rank, peer; /* lets a platform with no shortage of rings keep ranks apart */
+};
+
+/* A copy ring from the device's pool. Platforms embed it. */
+struct anvil_queue {
+	struct anvil_device *device;
+	struct anvil_ring ring;
+	uint64_t key;
+
+	/* Kept by device.c. */
+	unsigned users;
+	struct anvil_queue *next;
+};
+
+/* Descriptor rings that the device drains by itself. */
+struct anvil_drain {
+	uint32_t *produced, *consumed; /* device memory: context c's indices start at c * stride */
+	size_t stride;
+};
+
+struct anvil_drain_ops {
+	/* Makes indices for `count` contexts, all equal to `first_index`. */
+	int (*create)(struct anvil_device *device, unsigned count, unsigned nranks, uint32_t first_index,
+		      struct anvil_drain **out);
+	/* Starts to serve the array of `count` contexts, in device memory, whose rings use those indices. */
+	int (*start)(struct anvil_device *device, struct anvil_drain *drain, const struct anvil_dev_context *contexts);
+	/* When it returns, the device no longer touches the contexts. */
+	void (*destroy)(struct anvil_device *device, struct anvil_drain *drain);
+};
+
+/* A module's code for each kind of device; a member is null if it was not built. */
+struct anvil_image {
+	const char *ptx;
+	const void *gfx90a, *gfx942, *gfx950; /* code objects */
+	const struct anvil_cpu_kernel {
+		const char *name; /* null ends the list */
+		void (*run)(const void *argument);
+	} *cpu;
+};
+
+struct anvil_launch {
+	void *kernel;
+	unsigned blocks, threads;
+	const void *argument; /* the kernel's one parameter, a struct passed by value */
+	size_t argument_bytes;
+};
+
+/* A stream is the vendor's own handle; null is the default stream. */
+struct anvil_kernel_ops {
+	int (*module_load)(struct anvil_device *device, const struct anvil_image *image, void **module);
+	void (*module_unload)(struct anvil_device *device, void *module);
+	/* Also loads the kernel, so that its first launch does not wait for running ones. */
+	int (*kernel_find)(struct anvil_device *device, void *module, const char *name, void **kernel);
+	int (*stream_create)(struct anvil_device *device, void **stream);
+	void (*stream_destroy)(struct anvil_device *device, void *stream);
+	int (*stream_wait)(struct anvil_device *device, void *stream);
+	int (*launch)(struct anvil_device *device, void *stream, const struct anvil_launch *launch);
+};
+
+struct anvil_platform {
+	const char *name;
+	unsigned tiers;	   /* how many of enum anvil_tier it offers */
+	bool proxies_memory; /* a window that a mapped peer cannot map is reached by the proxy engine, not refused */
+
+	/* Opens the vendor's libraries and looks for a device. Fails quietly, with the cause and the remedy. */
+	int (*probe)(void);
+	int (*current_device)(void);
+	/* Cheap: engines start with the first queue or drain. */
+	int (*open)(int ordinal, const struct anvil_settings *settings, struct anvil_device **out);
+	void (*close)(struct anvil_device *device);
+	/* Whether kernels here can store to, and do atomics on, a device of this host. If not, notes why quietly. */
+	bool (*can_map)(struct anvil_device *device, const struct anvil_device_id *peer);
+
+	/* The memory is zeroed. */
+	int (*alloc)(struct anvil_device *device, size_t size, enum anvil_memory_kind kind, void **out);
+	void (*free)(struct anvil_device *device, void *address, size_t size, enum anvil_memory_kind kind);
+	/* Between any memory that the CPU or engines reach. Done on return; never waits for the application's kernels. */
+	int (*copy)(struct anvil_device *device, void *dst, const void *src, size_t size);
+
+	int (*reach)(struct anvil_device *device, const void *address, size_t size, struct anvil_reach *out);
+	/* This and import fail quietly with -ENOTSUP where memory of that kind cannot be shared with that peer. */
+	int (*export_range)(struct anvil_device *device, const void *address, size_t size, struct anvil_export *out);
+	/* Called once every peer has imported. */
+	void (*export_release)(struct anvil_device *device, struct anvil_export *exported);
+	int (*import_range)(struct anvil_device *device, const struct anvil_import_source *source,
+			    struct anvil_import *out);
+	void (*import_release)(struct anvil_device *device, struct anvil_import *imported);
+
+	/* Requests with equal keys share one ring. */
+	uint64_t (*queue_key)(struct anvil_device *device, const struct anvil_queue_request *request);
+	/* Fails quietly, as a lower tier may serve. A ring that hardware runs has carried a copy and a signal. */
+	int (*queue_create)(struct anvil_device *device, const struct anvil_queue_request *request,
+			    struct anvil_queue **out);
+	/* When it returns, the engine no longer touches the ring. */
+	void (*queue_destroy)(struct anvil_queue *queue);
+	/* Data path: a CPU thread has published packets, so wake the engine if it sleeps. */
+	void (*queue_wake)(struct anvil_queue *queue);
+
+	const struct anvil_drain_ops *drain; /* null: the proxy engine drains all descriptor rings */
+	const struct anvil_kernel_ops *kernels;
+};
+
+extern const struct anvil_platform anvil_cpu_platform, anvil_cuda_platform;
+
+/* Null-terminated, in the order that `auto` tries them; the CPU platform is last. */
+extern const struct anvil_platform *const anvil_platforms[];
+
+/* The platform that the settings ask for, if it is usable. */
+int anvil_platform_select(const struct anvil_settings *settings, const struct anvil_platform **out);
+
+int anvil_device_acquire(const struct anvil_platform *platform, int ordinal, const struct anvil_settings *settings,
+			 struct anvil_device **out);
+void anvil_device_release(struct anvil_device *device);
+
+/* Fails quietly. */
+int anvil_queue_acquire(struct anvil_device *device, const struct anvil_queue_request *request,
+			struct anvil_queue **out);
+void anvil_queue_release(struct anvil_queue *queue);
+
+/* A key for software rings: apart for each pair of up to 8 ranks, and one for all CPU producers. */
+uint64_t anvil_software_queue_key(struct anvil_device *device, const struct anvil_queue_request *request);
+
+#endif

@@ -1,0 +1,44 @@
+#include "abi/context.h"
+#include "plugin/util/settings.h"
+#include "plugin/util/system.h"
+
+#define FIELD(name) offsetof(struct anvil_settings, name)
+#define DAY (86400 * ANVIL_SECOND)
+
+const struct anvil_setting anvil_setting_table[] = {
+	{"PLATFORM", ANVIL_SETTING_CHOICE, FIELD(platform), "auto", 0, 0, "auto, hip, cuda, cpu",
+	 "Where ranks run. auto takes a GPU platform, never cpu."},
+	{"TIMEOUT", ANVIL_SETTING_DURATION, FIELD(timeout), "60", ANVIL_MS, 365 * DAY, NULL,
+	 "Seconds to wait for a rank in a collective call, or for an engine that makes no progress."},
+
+	{"SDMA_THRESHOLD", ANVIL_SETTING_BYTES, FIELD(threshold), "auto", 0, 1U << 30, NULL,
+	 "The largest put or get that a kernel copies itself. auto is the platform's crossover."},
+	{"SDMA_NUM_CHANNELS", ANVIL_SETTING_NUMBER, FIELD(channels), "1", 1, ANVIL_MAX_CHANNELS, NULL,
+	 "Copy rings per peer."},
+	{"SDMA_FUSED_SIGNAL", ANVIL_SETTING_SWITCH, FIELD(fused_signal), "off", 0, 1, NULL,
+	 "On gfx950, queue each signal right behind its own copy rather than behind all of its wave's copies."},
+	{"SDMA_RING_SIZE", ANVIL_SETTING_POWER_OF_TWO, FIELD(ring_bytes), "auto", ANVIL_RING_MIN_BYTES, 8U << 20, NULL,
+	 "Bytes in a copy ring; a packet takes 32."},
+	{"TYPE", ANVIL_SETTING_NUMBER, FIELD(type_number), "5", 4, 255, NULL,
+	 "The NCCL_GIN_TYPE number that your RCCL gives to anvil."},
+
+	{"PUMP_SMS", ANVIL_SETTING_NUMBER, FIELD(pump_sms), "8", 1, 16, NULL,
+	 "NVIDIA: the most multiprocessors that the pump runs on."},
+	{"PUMP_IDLE", ANVIL_SETTING_DURATION, FIELD(pump_idle), "2ms", 50 * ANVIL_US, 60 * ANVIL_SECOND, NULL,
+	 "NVIDIA: how long the pump stays without work. A device-wide wait lasts up to this much longer."},
+	{"PUMP_LIFETIME", ANVIL_SETTING_DURATION, FIELD(pump_lifetime), "200ms", ANVIL_MS, DAY, NULL,
+	 "NVIDIA: how long a busy pump stays before it lets a device-wide wait through."},
+
+	{"FORCE_NET", ANVIL_SETTING_SWITCH, FIELD(force_net), "off", 0, 1, NULL,
+	 "Treat every other rank as if it were on another host."},
+
+	{"SHUFFLE", ANVIL_SETTING_NUMBER, FIELD(shuffle), "0", 0, UINT64_MAX - 1, NULL,
+	 "CPU platform: a seed other than 0 makes the engine delay and reorder all that hardware may."},
+	{"CPU_DELAY", ANVIL_SETTING_DURATION, FIELD(cpu_delay), "0", 0, DAY, NULL,
+	 "CPU platform: how long the engine waits before each copy."},
+	{"FIRST_INDEX", ANVIL_SETTING_NUMBER, FIELD(first_index), "0", 0, UINT64_MAX - 1, NULL,
+	 "For tests: where ring indices start, so that they wrap early."},
+	{"FAULT", ANVIL_SETTING_TEXT, 0, "", 0, 0, NULL, "For tests: POINT[@RANK][:K] fails a step of set-up."},
+};
+
+const size_t anvil_setting_count = ANVIL_COUNT_OF(anvil_setting_table);

@@ -1,0 +1,68 @@
+#include "plugin/util/system.h"
+
+#include <dlfcn.h>
+#include <sched.h>
+#include <signal.h>
+#include <string.h>
+#include <time.h>
+
+#include "plugin/util/fault.h"
+#include "plugin/util/log.h"
+
+static struct timespec to_timespec(uint64_t time)
+{
+	return (struct timespec){.tv_sec = (time_t)(time / ANVIL_SECOND), .tv_nsec = (long)(time % ANVIL_SECOND)};
+}
+
+uint64_t anvil_now(void)
+{
+	struct timespec now;
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return (uint64_t)now.tv_sec * ANVIL_SECOND + (uint64_t)now.tv_nsec;
+}
+
+void anvil_sleep(uint64_t duration)
+{
+	struct timespec span = to_timespec(duration);
+	nanosleep(&span, NULL);
+}
+
+void anvil_backoff(uint64_t active_at)
+{
+	uint64_t idle = anvil_now() - active_at;
+	if (idle < 2 * ANVIL_MS)
+		sched_yield();
+	else
+		anvil_sleep(ANVIL_MIN(idle / 64, ANVIL_MS));
+}
+
+void anvil_cond_wait_for(pthread_cond_t *cond, pthread_mutex_t *lock, uint64_t duration)
+{
+	struct timespec deadline = to_timespec(anvil_now() + duration);
+	pthread_cond_clockwait(cond, lock, CLOCK_MONOTONIC, &deadline);
+}
+
+int anvil_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *arg)
+{
+	sigset_t all, saved;
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &saved);
+	int err = anvil_fault("thread", ANVIL_ANY_RANK) ? EAGAIN : pthread_create(thread, NULL, run, arg);
+	pthread_sigmask(SIG_SETMASK, &saved, NULL);
+	if (err)
+		return anvil_fail(-err, "cannot start thread %s: %s. Check the limit on processes (ulimit -u).", name,
+				  strerror(err));
+	pthread_setname_np(*thread, name);
+	return 0;
+}
+
+const char *anvil_load_symbols(void *library, const struct anvil_symbol *symbols, size_t count, void *table)
+{
+	for (size_t i = 0; i < count; i++) {
+		void *address = dlsym(library, symbols[i].name);
+		if (!address)
+			return symbols[i].name;
+		memcpy((char *)table + symbols[i].offset, (const void *)&address, sizeof(address));
+	}
+	return NULL;
+}

@@ -1,0 +1,44 @@
+/* Time, threads and arithmetic that every layer needs. */
+#ifndef ANVIL_UTIL_SYSTEM_H
+#define ANVIL_UTIL_SYSTEM_H
+
+#include <pthread.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define ANVIL_COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#define ANVIL_MIN(a, b) ((a) < (b) ? (a) : (b))
+#define ANVIL_MAX(a, b) ((a) > (b) ? (a) : (b))
+
+#define ANVIL_US 1000ull
+#define ANVIL_MS 1000000ull
+#define ANVIL_SECOND 1000000000ull
+
+static inline size_t anvil_round_up(size_t value, size_t multiple)
+{
+	return (value + multiple - 1) / multiple * multiple;
+}
+
+/* Monotonic, in nanoseconds, as are all times and durations. */
+uint64_t anvil_now(void);
+void anvil_sleep(uint64_t duration);
+
+/* One pause of a polling loop that last found work at `active_at`: a yield at first, then sleeps of up to 1 ms. */
+void anvil_backoff(uint64_t active_at);
+
+/* Waits on a default-initialised condition variable for at most `duration`. */
+void anvil_cond_wait_for(pthread_cond_t *cond, pthread_mutex_t *lock, uint64_t duration);
+
+/* Starts a thread that takes none of the application's signals. `name` has at most 15 characters. */
+int anvil_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *arg);
+
+/* A function to look up in a library that is opened at run time. */
+struct anvil_symbol {
+	const char *name;
+	size_t offset; /* of its pointer in the caller's table */
+};
+
+/* Fills `table`. Returns the name of the first symbol that is missing, or NULL. */
+const char *anvil_load_symbols(void *library, const struct anvil_symbol *symbols, size_t count, void *table);
+
+#endif
