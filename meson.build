@@ -9,6 +9,7 @@ add_project_arguments('-D_GNU_SOURCE', '-Wshadow', '-Wstrict-prototypes', '-Wmis
 includes = include_directories('.', 'include')
 system_deps = [dependency('threads'), dependency('dl')]
 
+subdir('devicelib')
 subdir('plugin')
 
 cmocka = dependency('cmocka', required: get_option('tests'))

@@ -69,12 +69,11 @@ enum anvil_path {
 
 /* The part of a context that changes, in device memory. */
 struct anvil_dev_state {
-	uint32_t error;	  /* enum anvil_dev_status; the first one stays */
-	uint32_t proxied; /* non-zero once the device library has posted a descriptor */
+	uint32_t error;	     /* enum anvil_dev_status; the first one stays */
+	uint32_t proxied;    /* non-zero once the device library has posted a descriptor */
 	uint64_t host_abort; /* address of the host library's 32-bit abort flag, or 0 */
 	uint64_t operations[ANVIL_PATH_COUNT];
-	uint64_t stand_in; /* what a pointer to an absent signal points at */
-	uint64_t unused[26];
+	uint64_t unused[27];
 	uint64_t barrier_rounds[ANVIL_BARRIERS];
 };
 ANVIL_ASSERT_SIZE(anvil_dev_state, 512);
@@ -101,7 +100,7 @@ enum anvil_context_flags {
 
 #define ANVIL_GFX950 90500u
 
-/* Immutable. Any pointer but `state` may be null. */
+/* Immutable. Any pointer but `state` and `queue_tails` may be null. */
 struct anvil_dev_context {
 	uint32_t magic;
 	uint32_t nranks;
@@ -127,7 +126,8 @@ struct anvil_dev_context {
 	uint64_t *queue_tails;			      /* per queue: see devicelib/dirty.h */
 	const struct anvil_dev_ipc_table *ipc;
 	struct anvil_gfd_rings descriptors;
-	uint64_t unused[11];
+	uint32_t siblings; /* contexts in the array that this is one of */
+	uint32_t unused[21];
 };
 ANVIL_ASSERT_SIZE(anvil_dev_context, 256);
 ANVIL_ASSERT_OFFSET(anvil_dev_context, state, 48);

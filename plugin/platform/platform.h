@@ -150,7 +150,7 @@ struct anvil_kernel_ops {
 
 struct anvil_platform {
 	const char *name;
-	unsigned tiers;	   /* how many of enum anvil_tier it offers */
+	unsigned tiers;	     /* how many of enum anvil_tier it offers */
 	bool proxies_memory; /* a window that a mapped peer cannot map is reached by the proxy engine, not refused */
 
 	/* Opens the vendor's libraries and looks for a device. Fails quietly, with the cause and the remedy. */
@@ -165,7 +165,8 @@ struct anvil_platform {
 	/* The memory is zeroed. */
 	int (*alloc)(struct anvil_device *device, size_t size, enum anvil_memory_kind kind, void **out);
 	void (*free)(struct anvil_device *device, void *address, size_t size, enum anvil_memory_kind kind);
-	/* Between any memory that the CPU or engines reach. Done on return; never waits for the application's kernels. */
+	/* Between any memory that the CPU or engines reach. Done on return; never waits for the application's kernels.
+	 */
 	int (*copy)(struct anvil_device *device, void *dst, const void *src, size_t size);
 
 	int (*reach)(struct anvil_device *device, const void *address, size_t size, struct anvil_reach *out);

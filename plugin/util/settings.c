@@ -22,8 +22,9 @@ struct unit {
 static const struct unit no_units[] = {{"", 1}, {0}};
 static const struct unit byte_units[] = {
 	{"b, bytes", 1}, {"k, kb, kib", 1U << 10}, {"m, mb, mib", 1U << 20}, {"g, gb, gib", 1U << 30}, {0}};
-static const struct unit time_units[] = {{"s, sec, seconds", ANVIL_SECOND}, {"us", ANVIL_US}, {"ms", ANVIL_MS},
-					 {"m, min", 60 * ANVIL_SECOND},	    {"h", 3600 * ANVIL_SECOND}, {0}};
+static const struct unit time_units[] = {
+	{"s, sec, seconds", ANVIL_SECOND}, {"us", ANVIL_US},	       {"ms", ANVIL_MS},
+	{"m, min", 60 * ANVIL_SECOND},	   {"h", 3600 * ANVIL_SECOND}, {0}};
 
 /* Returns the start of the index-th word of a ", "-separated list, or NULL. */
 static const char *nth_word(const char *words, uint64_t index)

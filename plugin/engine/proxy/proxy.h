@@ -32,7 +32,7 @@ struct anvil_proxy_rings {
 	/* Context c's signals start at byte c * signal_stride; its counters, here only, at counter_offset + c * ... */
 	const struct anvil_region *cells;
 	size_t signal_stride, counter_offset, counter_stride;
-	uint32_t signal_cells, n_counters; /* per context; signal_cells includes the barriers' */
+	uint32_t signal_cells, n_counters;	/* per context; signal_cells includes the barriers' */
 	const struct anvil_dev_report *reports; /* [context], host memory: after a kernel's error, never signal */
 };
 

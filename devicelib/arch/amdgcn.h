@@ -1,0 +1,264 @@
+/* AMD, 64-lane waves. Nothing here names a target, so one bitcode file serves gfx90a, gfx942 and gfx950. */
+#ifndef ANVIL_DEVICELIB_ARCH_AMDGCN_H
+#define ANVIL_DEVICELIB_ARCH_AMDGCN_H
+
+typedef uint64_t anvil_lanes;
+
+#define ANVIL_DEVICE_DATA static ANVIL_DEVICE __attribute__((unused, aligned(16)))
+
+/* A generic pointer would cost flat instructions, which also wait on the local data share. */
+#define ANVIL_GLOBAL(type, address) ((__attribute__((address_space(1))) type *)(uint64_t)(address))
+#define ANVIL_CONSTANT(type, address) ((__attribute__((address_space(4))) const type *)(uint64_t)(address))
+#define ANVIL_AGENT_SCOPE 4
+#define ANVIL_SYSTEM_SCOPE 5
+
+/* The workgroup sizes are 16-bit fields 2 to 4 of the dispatch packet, the grid sizes 32-bit fields 3 to 5. */
+ANVIL_INLINE uint32_t anvil_block_extent(uint32_t dimension)
+{
+	return ANVIL_CONSTANT(uint16_t, __builtin_amdgcn_dispatch_ptr())[2 + dimension];
+}
+
+ANVIL_INLINE uint32_t anvil_grid_extent(uint32_t dimension)
+{
+	return ANVIL_CONSTANT(uint32_t, __builtin_amdgcn_dispatch_ptr())[3 + dimension] / anvil_block_extent(dimension);
+}
+
+ANVIL_INLINE uint32_t anvil_lane(void)
+{
+	return __builtin_amdgcn_mbcnt_hi(~0U, __builtin_amdgcn_mbcnt_lo(~0U, 0));
+}
+
+ANVIL_INLINE uint32_t anvil_wave_size(void)
+{
+	return 64;
+}
+
+ANVIL_INLINE uint32_t anvil_thread_index(void)
+{
+	return __builtin_amdgcn_workitem_id_x() +
+	       anvil_block_extent(0) *
+		       (__builtin_amdgcn_workitem_id_y() + anvil_block_extent(1) * __builtin_amdgcn_workitem_id_z());
+}
+
+ANVIL_INLINE uint32_t anvil_block_size(void)
+{
+	return anvil_block_extent(0) * anvil_block_extent(1) * anvil_block_extent(2);
+}
+
+ANVIL_INLINE uint32_t anvil_block_index(void)
+{
+	return __builtin_amdgcn_workgroup_id_x() +
+	       anvil_grid_extent(0) *
+		       (__builtin_amdgcn_workgroup_id_y() + anvil_grid_extent(1) * __builtin_amdgcn_workgroup_id_z());
+}
+
+ANVIL_INLINE uint32_t anvil_count_lanes(anvil_lanes lanes)
+{
+	return (uint32_t)__builtin_popcountll(lanes);
+}
+
+ANVIL_INLINE uint32_t anvil_first_lane(anvil_lanes lanes)
+{
+	return (uint32_t)__builtin_ctzll(lanes);
+}
+
+#define ANVIL_NOT_EQUAL 33 /* LLVM's ICMP_NE */
+
+ANVIL_INLINE anvil_lanes anvil_ballot(anvil_lanes among, bool vote)
+{
+	return __builtin_amdgcn_uicmp(vote, 0, ANVIL_NOT_EQUAL) & among;
+}
+
+ANVIL_INLINE anvil_lanes anvil_active_lanes(void)
+{
+	return anvil_ballot(UINT64_MAX, true);
+}
+
+ANVIL_INLINE uint32_t anvil_shuffle32(anvil_lanes among, uint32_t value, uint32_t from)
+{
+	(void)among;
+	return (uint32_t)__builtin_amdgcn_ds_bpermute((int)from * 4, (int)value);
+}
+
+ANVIL_INLINE uint64_t anvil_shuffle64(anvil_lanes among, uint64_t value, uint32_t from)
+{
+	return anvil_shuffle32(among, (uint32_t)value, from) |
+	       (uint64_t)anvil_shuffle32(among, (uint32_t)(value >> 32), from) << 32;
+}
+
+ANVIL_INLINE anvil_lanes anvil_match(anvil_lanes among, uint64_t value)
+{
+	anvil_lanes mine = 0;
+	for (anvil_lanes left = among; left;) {
+		int lane = (int)anvil_first_lane(left);
+		uint64_t theirs = (uint32_t)__builtin_amdgcn_readlane((int)value, lane) |
+				  (uint64_t)(uint32_t)__builtin_amdgcn_readlane((int)(value >> 32), lane) << 32;
+		anvil_lanes equal = anvil_ballot(among, value == theirs);
+		if (value == theirs)
+			mine = equal;
+		left &= ~equal;
+	}
+	return mine;
+}
+
+ANVIL_INLINE void anvil_wave_sync(anvil_lanes among)
+{
+	(void)among;
+	__builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
+	__builtin_amdgcn_wave_barrier();
+	__builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");
+}
+
+ANVIL_INLINE void anvil_order_io(void)
+{
+	__asm__ volatile("s_waitcnt vmcnt(0)" : : : "memory");
+}
+
+ANVIL_INLINE void anvil_block_sync(void)
+{
+	/* A wave's release waits only for its own stores, so each wave finishes its stores before another releases. */
+	__builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+	anvil_order_io();
+	__builtin_amdgcn_s_barrier();
+	__builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
+}
+
+/* A vote would take local data share from the caller's kernel. */
+ANVIL_INLINE bool anvil_block_sync_maybe(bool flag)
+{
+	(void)flag;
+	anvil_block_sync();
+	return true;
+}
+
+#define ANVIL_AMD_ATOMICS(bits)                                                                               \
+	ANVIL_INLINE uint##bits##_t anvil_load##bits(const uint##bits##_t *address)                           \
+	{                                                                                                     \
+		return __atomic_load_n(ANVIL_GLOBAL(uint##bits##_t, address), __ATOMIC_RELAXED);              \
+	}                                                                                                     \
+	ANVIL_INLINE uint##bits##_t anvil_acquire##bits(const uint##bits##_t *address)                        \
+	{                                                                                                     \
+		return __atomic_load_n(ANVIL_GLOBAL(uint##bits##_t, address), __ATOMIC_ACQUIRE);              \
+	}                                                                                                     \
+	ANVIL_INLINE void anvil_store##bits(uint##bits##_t *address, uint##bits##_t value)                    \
+	{                                                                                                     \
+		__atomic_store_n(ANVIL_GLOBAL(uint##bits##_t, address), value, __ATOMIC_RELAXED);             \
+	}                                                                                                     \
+	ANVIL_INLINE uint##bits##_t anvil_fetch_add##bits(uint##bits##_t *address, uint##bits##_t value)      \
+	{                                                                                                     \
+		return __hip_atomic_fetch_add(ANVIL_GLOBAL(uint##bits##_t, address), value, __ATOMIC_RELAXED, \
+					      ANVIL_AGENT_SCOPE);                                             \
+	}                                                                                                     \
+	ANVIL_INLINE uint##bits##_t anvil_cas##bits(uint##bits##_t *address, uint##bits##_t expected,         \
+						    uint##bits##_t value)                                     \
+	{                                                                                                     \
+		__hip_atomic_compare_exchange_strong(ANVIL_GLOBAL(uint##bits##_t, address), &expected, value, \
+						     __ATOMIC_ACQUIRE, __ATOMIC_ACQUIRE, ANVIL_AGENT_SCOPE);  \
+		return expected;                                                                              \
+	}
+ANVIL_AMD_ATOMICS(32)
+ANVIL_AMD_ATOMICS(64)
+
+ANVIL_INLINE void anvil_add64(uint64_t *address, uint64_t value)
+{
+	__atomic_fetch_add(ANVIL_GLOBAL(uint64_t, address), value, __ATOMIC_RELAXED);
+}
+
+ANVIL_INLINE void anvil_or64(uint64_t *address, uint64_t value)
+{
+	__hip_atomic_fetch_or(ANVIL_GLOBAL(uint64_t, address), value, __ATOMIC_RELAXED, ANVIL_AGENT_SCOPE);
+}
+
+ANVIL_INLINE void anvil_and64(uint64_t *address, uint64_t value)
+{
+	__hip_atomic_fetch_and(ANVIL_GLOBAL(uint64_t, address), value, __ATOMIC_RELAXED, ANVIL_AGENT_SCOPE);
+}
+
+ANVIL_INLINE struct anvil_data anvil_load_pair(const uint64_t *address)
+{
+	struct anvil_data pair = {anvil_load64(address), anvil_load64(address + 1)};
+	return pair;
+}
+
+ANVIL_INLINE void anvil_store_pair(uint64_t *address, uint64_t low, uint64_t high)
+{
+	anvil_store64(address, low);
+	anvil_store64(address + 1, high);
+}
+
+ANVIL_INLINE void anvil_release(enum anvil_scope scope)
+{
+	if (scope == ANVIL_SCOPE_SYSTEM)
+		__builtin_amdgcn_fence(__ATOMIC_RELEASE, "");
+	else if (scope == ANVIL_SCOPE_DEVICE)
+		__builtin_amdgcn_fence(__ATOMIC_RELEASE, "agent");
+	else if (scope == ANVIL_SCOPE_BLOCK)
+		__builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+	/* LLVM 19 to 22 may drop the wait that holds the next store behind the cache write-back. */
+	if (scope >= ANVIL_SCOPE_DEVICE)
+		anvil_order_io();
+}
+
+ANVIL_INLINE uint32_t anvil_fixed32(const uint32_t *address)
+{
+	return *ANVIL_CONSTANT(uint32_t, address);
+}
+
+ANVIL_INLINE uint64_t anvil_fixed64(const uint64_t *address)
+{
+	return *ANVIL_CONSTANT(uint64_t, address);
+}
+
+typedef uint64_t __attribute__((vector_size(16), may_alias)) anvil_any128;
+typedef uint64_t __attribute__((may_alias)) anvil_any64;
+typedef uint32_t __attribute__((may_alias)) anvil_any32;
+
+ANVIL_INLINE struct anvil_data anvil_data_load(uint64_t address, uint32_t width)
+{
+	struct anvil_data data = {0, 0};
+	if (width == 16) {
+		anvil_any128 both = *ANVIL_GLOBAL(anvil_any128, address);
+		data.low = both[0];
+		data.high = both[1];
+	} else if (width == 8) {
+		data.low = *ANVIL_GLOBAL(anvil_any64, address);
+	} else if (width == 4) {
+		data.low = *ANVIL_GLOBAL(anvil_any32, address);
+	} else {
+		data.low = *ANVIL_GLOBAL(uint8_t, address);
+	}
+	return data;
+}
+
+ANVIL_INLINE void anvil_data_store(uint64_t address, uint32_t width, struct anvil_data data)
+{
+	anvil_any128 both = {data.low, data.high};
+	if (width == 16)
+		*ANVIL_GLOBAL(anvil_any128, address) = both;
+	else if (width == 8)
+		*ANVIL_GLOBAL(anvil_any64, address) = data.low;
+	else if (width == 4)
+		*ANVIL_GLOBAL(anvil_any32, address) = (uint32_t)data.low;
+	else
+		*ANVIL_GLOBAL(uint8_t, address) = (uint8_t)data.low;
+}
+
+ANVIL_INLINE void anvil_relax(void)
+{
+	__builtin_amdgcn_s_sleep(1);
+}
+
+ANVIL_INLINE void anvil_doze(void)
+{
+	__builtin_amdgcn_s_sleep(8);
+}
+
+/* The counter runs at 100 MHz. The builtin would need a named target. */
+ANVIL_INLINE uint64_t anvil_clock(void)
+{
+	uint64_t ticks;
+	__asm__ volatile("s_memrealtime %0\n\ts_waitcnt lgkmcnt(0)" : "=s"(ticks));
+	return ticks * 10;
+}
+
+#endif

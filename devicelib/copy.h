@@ -1,0 +1,106 @@
+/* Copies by loads and stores, at any size and alignment. */
+#ifndef ANVIL_DEVICELIB_COPY_H
+#define ANVIL_DEVICELIB_COPY_H
+
+#include "op.h"
+
+/* Loads that a thread has in flight. More are faster and take more of the caller's registers. */
+#ifndef ANVIL_COPY_DEPTH
+#ifdef __AMDGCN__
+#define ANVIL_COPY_DEPTH 2
+#else
+#define ANVIL_COPY_DEPTH 4
+#endif
+#endif
+
+#ifdef ANVIL_ARCH_CPU
+
+/* `member` is the caller's place among the `team` threads that share the copy. */
+ANVIL_INLINE void anvil_copy(uint64_t dst, uint64_t src, uint32_t bytes, uint32_t member, uint32_t team)
+{
+	uint64_t start = (uint64_t)bytes * member / team, end = (uint64_t)bytes * (member + 1) / team;
+	if (end > start)
+		memmove((void *)(dst + start), (const void *)(src + start), end - start);
+}
+
+#else
+
+/* `width` is a constant that divides both addresses and the size. */
+ANVIL_INLINE void anvil_copy_units(uint64_t dst, uint64_t src, uint32_t bytes, uint32_t member, uint32_t team,
+				   uint32_t width, uint32_t depth)
+{
+	uint32_t stride = team * width;
+#pragma unroll 1
+	for (uint32_t at = member * width; at < bytes; at += depth * stride) {
+		struct anvil_data data[ANVIL_COPY_DEPTH];
+#pragma unroll
+		for (uint32_t i = 0; i < ANVIL_COPY_DEPTH; i++)
+			if (i < depth && at + i * stride < bytes)
+				data[i] = anvil_data_load(src + at + i * stride, width);
+#pragma unroll
+		for (uint32_t i = 0; i < ANVIL_COPY_DEPTH; i++)
+			if (i < depth && at + i * stride < bytes)
+				anvil_data_store(dst + at + i * stride, width, data[i]);
+	}
+}
+
+/* `member` is the caller's place among the `team` threads that share the copy, of at most 2 GiB. */
+ANVIL_INLINE void anvil_copy(uint64_t dst, uint64_t src, uint32_t bytes, uint32_t member, uint32_t team)
+{
+	uint32_t unaligned = (uint32_t)dst | (uint32_t)src | bytes;
+	if (bytes == 8 && !(unaligned & 7)) {
+		if (!member)
+			anvil_data_store(dst, 8, anvil_data_load(src, 8));
+		return;
+	}
+	if (ANVIL_UNLIKELY(unaligned & 15) && (unaligned & 3 || bytes > 16 * ANVIL_COPY_DEPTH * team)) {
+		/* Ragged ends go by bytes, so that the middle can go as wide as the two addresses agree. */
+		uint32_t skew = ((uint32_t)dst ^ (uint32_t)src) | 16;
+		uint32_t ragged = (skew & (0 - skew)) - 1;
+		uint32_t head = (uint32_t)anvil_min64((0 - (uint32_t)dst) & ragged, bytes);
+		uint32_t body = (bytes - head) & ~ragged;
+		anvil_copy_units(dst, src, head, member, team, 1, 1);
+		anvil_copy_units(dst + head + body, src + head + body, bytes - head - body, member, team, 1, 1);
+		dst += head;
+		src += head;
+		bytes = body;
+		unaligned = skew;
+	}
+	if (!(unaligned & 15))
+		anvil_copy_units(dst, src, bytes, member, team, 16, ANVIL_COPY_DEPTH);
+	else if (!(unaligned & 7))
+		anvil_copy_units(dst, src, bytes, member, team, 8, ANVIL_COPY_DEPTH);
+	else if (!(unaligned & 3))
+		anvil_copy_units(dst, src, bytes, member, team, 4, ANVIL_COPY_DEPTH);
+	else
+		anvil_copy_units(dst, src, bytes, member, team, 1, ANVIL_COPY_DEPTH);
+}
+
+#endif
+
+/* Stores the low `bytes` of a value, in one piece where they are 4 or 8 aligned ones. */
+ANVIL_INLINE void anvil_store_value(uint64_t dst, uint64_t value, uint32_t bytes)
+{
+	struct anvil_data data = {value, 0};
+	if (bytes == 8 && !(dst & 7)) {
+		anvil_data_store(dst, 8, data);
+	} else if (bytes == 4 && !(dst & 3)) {
+		anvil_data_store(dst, 4, data);
+	} else {
+		for (uint32_t i = 0; i < bytes; i++, data.low >>= 8)
+			anvil_data_store(dst + i, 1, data);
+	}
+}
+
+/* The signal and the counter of an op whose data this thread has moved, or has seen moved. */
+ANVIL_INLINE void anvil_complete(const struct anvil_op *op, bool signals, bool counts)
+{
+	if (signals || counts)
+		anvil_release(signals ? ANVIL_SCOPE_SYSTEM : ANVIL_SCOPE_DEVICE);
+	if (signals)
+		anvil_add64((uint64_t *)op->signal, op->operand);
+	if (counts)
+		anvil_add64((uint64_t *)op->counter, 1);
+}
+
+#endif

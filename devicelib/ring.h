@@ -1,0 +1,208 @@
+/*
+ * The producer's side of a copy ring, for kernels and for the proxy engine. Rings are shared between contexts, so a
+ * reservation is always published: only the ring's own failure ends these waits.
+ */
+#ifndef ANVIL_DEVICELIB_RING_H
+#define ANVIL_DEVICELIB_RING_H
+
+#include "packet.h"
+
+/* However busy the producers are, the doorbell rings once in this many bytes. */
+#define ANVIL_DOORBELL_BATCH 2048u
+
+ANVIL_INLINE bool anvil_ring_failed(const struct anvil_ring *ring)
+{
+	return anvil_load32(&ANVIL_FIXED(ring->control)->failed);
+}
+
+ANVIL_INLINE bool anvil_ring_has_room(const struct anvil_ring *ring, uint64_t cached_rptr, uint64_t end)
+{
+	uint32_t size = ANVIL_FIXED(ring->size);
+	if (end - cached_rptr < size)
+		return true;
+	uint64_t rptr = anvil_acquire64(ANVIL_FIXED(ring->rptr));
+	anvil_store64(&ANVIL_FIXED(ring->control)->rptr_cache, rptr);
+	return end - rptr < size;
+}
+
+/* Whether a later producer, which needs no room to be made, will ring the doorbell for [start, end) too. */
+ANVIL_INLINE bool anvil_ring_doorbell_follows(const struct anvil_ring *ring, uint64_t start, uint64_t end)
+{
+	struct anvil_ring_control *control = ANVIL_FIXED(ring->control);
+	uint64_t reserved = anvil_load64(&control->reserved);
+	return reserved != end && reserved - anvil_load64(&control->rptr_cache) < ANVIL_FIXED(ring->size) &&
+	       (start ^ end) < ANVIL_DOORBELL_BATCH;
+}
+
+/* Hands [start, end) to the engine. The packets are written and released, and it is this producer's turn. */
+ANVIL_INLINE void anvil_ring_publish(const struct anvil_ring *ring, uint64_t start, uint64_t end)
+{
+	uint64_t *doorbell = ANVIL_FIXED(ring->doorbell);
+	if (doorbell && !anvil_ring_doorbell_follows(ring, start, end)) {
+		anvil_store64(ANVIL_FIXED(ring->wptr), end);
+		/* The doorbell makes the engine read wptr; a stale value would leave these packets waiting. */
+		anvil_order_io();
+		anvil_store64(doorbell, end);
+		/* Or the next producer's doorbell could overtake this one. */
+		anvil_order_io();
+	}
+	/* An add, not a store: it carries the earlier producers' releases on to whoever reads the sum. */
+	anvil_add64(ANVIL_FIXED(ring->published), end - start);
+}
+
+/* Where one lane's packets lie in the reservation that it shares, in slots. */
+struct anvil_placement {
+	uint32_t data, signal, counter, total;
+};
+
+/* Unless fused, a wave's copies come first and its adds after them, which lets an engine overlap the copies. */
+ANVIL_INLINE struct anvil_placement anvil_ring_place(anvil_lanes active, anvil_lanes sharing, const struct anvil_op *op,
+						     bool fused)
+{
+	anvil_lanes data = anvil_ballot(active, op->bytes) & sharing;
+	anvil_lanes signals = anvil_ballot(active, op->signal) & sharing;
+	anvil_lanes counters = anvil_ballot(active, op->counter) & sharing;
+	uint32_t before_counters = anvil_count_lanes(data) + anvil_count_lanes(signals);
+	struct anvil_placement place = {anvil_count_below(data), anvil_count_lanes(data) + anvil_count_below(signals),
+					before_counters + anvil_count_below(counters),
+					before_counters + anvil_count_lanes(counters)};
+	if (!(anvil_ballot(active, !fused) & sharing)) {
+		place.data += anvil_count_below(signals);
+		place.signal = place.data + (op->bytes != 0);
+	}
+	return place;
+}
+
+ANVIL_INLINE uint64_t *anvil_ring_slot(const struct anvil_ring *ring, uint64_t start, uint32_t index)
+{
+	return anvil_slot_at(ANVIL_FIXED(ring->slots), ANVIL_FIXED(ring->size), start + index * ANVIL_SDMA_SLOT_BYTES);
+}
+
+ANVIL_INLINE void anvil_ring_write(const struct anvil_ring *ring, uint64_t start, const struct anvil_placement *place,
+				   const struct anvil_op *op)
+{
+	if (op->bytes)
+		anvil_slot_store(anvil_ring_slot(ring, start, place->data),
+				 op->is_value ? anvil_packet_write(op->dst, op->src, (uint32_t)op->bytes)
+					      : anvil_packet_copy(op->dst, op->src, (uint32_t)op->bytes));
+	if (op->signal) {
+		struct anvil_sdma_slot add = anvil_packet_add(op->signal, op->operand);
+		if (op->after_signals && !(ANVIL_FIXED(ring->flags) & ANVIL_RING_HARDWARE))
+			add.dword[ANVIL_SDMA_AFTER_ATOMICS_DWORD] = ANVIL_SDMA_AFTER_ATOMICS;
+		anvil_slot_store(anvil_ring_slot(ring, start, place->signal), add);
+	}
+	if (op->counter)
+		anvil_slot_store(anvil_ring_slot(ring, start, place->counter), anvil_packet_add(op->counter, 1));
+}
+
+/*
+ * Queues an op that is not empty and has at most ring->max_copy bytes. Lanes that call together on one ring share a
+ * reservation and a doorbell. Returns false if the ring has failed; else *end is the position behind the packets.
+ */
+ANVIL_INLINE bool anvil_ring_submit(const struct anvil_ring *ring, const struct anvil_op *op, bool fused, uint64_t *end)
+{
+	struct anvil_ring_control *control = ANVIL_FIXED(ring->control);
+	anvil_lanes active = anvil_active_lanes();
+	anvil_lanes sharing = anvil_match(active, (uint64_t)control);
+	uint32_t leader = anvil_first_lane(sharing);
+	bool leads = anvil_lane() == leader;
+	struct anvil_placement place = anvil_ring_place(active, sharing, op, fused);
+
+	uint64_t start = 0, cached_rptr = 0, published = 0;
+	bool failed = false;
+	if (leads) {
+		/* All four are in flight at once; with no other producer, nothing more needs to be read. */
+		start = anvil_fetch_add64(&control->reserved, place.total * ANVIL_SDMA_SLOT_BYTES);
+		cached_rptr = anvil_load64(&control->rptr_cache);
+		published = anvil_load64(ANVIL_FIXED(ring->published));
+		failed = anvil_ring_failed(ring);
+	}
+	start = anvil_shuffle64(active, start, leader);
+	*end = start + place.total * ANVIL_SDMA_SLOT_BYTES;
+
+	/*
+	 * No step waits, and all lanes stay until all are done. Lanes run in lock step, so one that waited for its
+	 * ring would hold back another whose turn on a second ring a second wave is waiting for.
+	 */
+	bool written = false, pending = leads;
+	for (;;) {
+		bool room = pending && !written && !failed && anvil_ring_has_room(ring, cached_rptr, *end);
+		room = anvil_ballot(active, room) & sharing;
+		if (room)
+			anvil_ring_write(ring, start, &place, op);
+		anvil_wave_sync(active);
+		/* The engine must find the packets, and the source data, when it sees the new end. */
+		if (room && leads)
+			anvil_release(ANVIL_FIXED(ring->flags) & ANVIL_RING_HARDWARE ? ANVIL_SCOPE_SYSTEM
+										     : ANVIL_SCOPE_DEVICE);
+		written |= room;
+		if (pending && written && published == start) {
+			anvil_ring_publish(ring, start, *end);
+			pending = failed = false;
+		}
+		pending &= !failed;
+		if (!anvil_ballot(active, pending))
+			break;
+		anvil_relax();
+		if (pending) {
+			published = anvil_load64(ANVIL_FIXED(ring->published));
+			failed = anvil_ring_failed(ring);
+		}
+	}
+	anvil_wave_sync(active);
+	return !(anvil_ballot(active, failed) & sharing);
+}
+
+/* Queues an op of any size. */
+ANVIL_INLINE bool anvil_ring_post(const struct anvil_ring *ring, struct anvil_op op, bool fused, uint64_t *end)
+{
+	uint32_t max_copy = ANVIL_FIXED(ring->max_copy);
+	for (;;) {
+		struct anvil_op part = op;
+		bool last = op.bytes <= max_copy;
+		if (!last) {
+			part.bytes = max_copy;
+			part.signal = part.counter = 0;
+		}
+		if (!anvil_ring_submit(ring, &part, fused, end))
+			return false;
+		if (last)
+			return true;
+		op.dst += max_copy;
+		op.src += max_copy;
+		op.bytes -= max_copy;
+	}
+}
+
+/* A word that reaches `goal` when certain packets are complete. */
+struct anvil_milestone {
+	const uint64_t *word;
+	uint64_t goal;
+};
+
+/*
+ * The milestone of the packets before `end`, which are published. Hardware needs a mark, an add queued behind them.
+ * Marks may run out of ticket order; but once more than n have run, one of them took a ticket of n or later.
+ */
+ANVIL_INLINE struct anvil_milestone anvil_ring_milestone(const struct anvil_ring *ring, uint64_t end)
+{
+	struct anvil_milestone milestone = {ANVIL_FIXED(ring->rptr), end};
+	if (ANVIL_FIXED(ring->flags) & ANVIL_RING_HARDWARE) {
+		struct anvil_ring_control *control = ANVIL_FIXED(ring->control);
+		struct anvil_op mark = anvil_empty_op();
+		mark.signal = (uint64_t)&control->marks_done;
+		mark.operand = 1;
+		milestone.word = &control->marks_done;
+		milestone.goal = anvil_fetch_add64(&control->marks_posted, 1) + 1;
+		anvil_ring_submit(ring, &mark, false, &end);
+	}
+	return milestone;
+}
+
+/* Check anvil_ring_failed() after this: a failed ring's packets are discarded, which looks the same. */
+ANVIL_INLINE bool anvil_milestone_reached(struct anvil_milestone milestone)
+{
+	return anvil_reached64(anvil_acquire64(milestone.word), milestone.goal);
+}
+
+#endif

@@ -1,0 +1,79 @@
+/* A context's sticky error, and waits that end by it. */
+#ifndef ANVIL_DEVICELIB_STATUS_H
+#define ANVIL_DEVICELIB_STATUS_H
+
+#include "op.h"
+
+/* Read in place of a null context, window or table, so that the hot path has no branch before its loads. */
+ANVIL_DEVICE_DATA uint64_t anvil_zeros[sizeof(struct anvil_dev_context) / 8];
+
+#define ANVIL_OR_ZEROS(pointer) ((pointer) ? (pointer) : (__typeof__((pointer) + 0))(const void *)anvil_zeros)
+
+ANVIL_INLINE bool anvil_context_valid(const struct anvil_dev_context *context)
+{
+	return ANVIL_FIXED(ANVIL_OR_ZEROS(context)->magic) == ANVIL_CONTEXT_MAGIC;
+}
+
+ANVIL_INLINE int anvil_context_status(const struct anvil_dev_context *context)
+{
+	return (int)anvil_load32(&ANVIL_FIXED(context->state)->error);
+}
+
+/* Makes `status` the context's error if it has none, and tells the host. The rest says what was refused. */
+ANVIL_INLINE int anvil_raise(const struct anvil_dev_context *context, int status, int peer,
+			     const struct anvil_dev_window *window, uint64_t offset, uint64_t size, uint64_t limit)
+{
+	if (!anvil_context_valid(context))
+		return ANVIL_DEV_BAD_CONTEXT;
+	struct anvil_dev_report *report = ANVIL_FIXED(context->report);
+	if (!anvil_cas32(&ANVIL_FIXED(context->state)->error, 0, (uint32_t)status) && report) {
+		anvil_store32((uint32_t *)&report->peer, (uint32_t)peer);
+		anvil_store64(&report->window, ANVIL_FIXED(ANVIL_OR_ZEROS(window)->serial));
+		anvil_store64(&report->offset, offset);
+		anvil_store64(&report->size, size);
+		anvil_store64(&report->limit, limit);
+		anvil_release(ANVIL_SCOPE_SYSTEM);
+		anvil_store32(&report->error, (uint32_t)status);
+	}
+	return status;
+}
+
+ANVIL_INLINE int anvil_raise_index(const struct anvil_dev_context *context, int status, uint64_t index, uint64_t limit)
+{
+	return anvil_raise(context, status, -1, NULL, index, 0, limit);
+}
+
+/* Polls between looks at the error, and at the host's abort flag, which is across the bus. */
+#define ANVIL_ERROR_POLL_SPINS 64u
+#define ANVIL_ABORT_POLL_SPINS 4096u
+
+struct anvil_wait {
+	const struct anvil_dev_context *context; /* valid */
+	uint64_t deadline;
+	uint32_t spins;
+};
+
+ANVIL_INLINE struct anvil_wait anvil_wait_begin(const struct anvil_dev_context *context, uint64_t timeout)
+{
+	struct anvil_wait wait = {context, timeout > INT64_MAX ? ANVIL_FOREVER : anvil_clock() + timeout, 0};
+	return wait;
+}
+
+/* One pause of a wait. Returns why it must end, or 0. */
+ANVIL_INLINE int anvil_wait_step(struct anvil_wait *wait)
+{
+	anvil_relax();
+	if (!ANVIL_UNLIKELY(++wait->spins % ANVIL_ERROR_POLL_SPINS == 0))
+		return 0;
+	int status = anvil_context_status(wait->context);
+	if (status)
+		return status;
+	if (wait->deadline != ANVIL_FOREVER && anvil_clock() >= wait->deadline)
+		return ANVIL_DEV_TIMED_OUT;
+	if (wait->spins % ANVIL_ABORT_POLL_SPINS)
+		return 0;
+	const uint32_t *host_abort = (const uint32_t *)anvil_load64(&ANVIL_FIXED(wait->context->state)->host_abort);
+	return host_abort && anvil_load32(host_abort) ? anvil_raise_index(wait->context, ANVIL_DEV_ABORTED, 0, 0) : 0;
+}
+
+#endif

@@ -1,0 +1,188 @@
+/* One put, get or signal: chooses its path, and keeps a strong signal behind the work on the other paths. */
+#ifndef ANVIL_DEVICELIB_TRANSFER_H
+#define ANVIL_DEVICELIB_TRANSFER_H
+
+#include "copy.h"
+#include "descriptor.h"
+#include "dirty.h"
+#include "group.h"
+
+/* A group shares a direct copy only if its first thread would need more than one round of loads. */
+#define ANVIL_SOLO_COPY_BYTES (16u * ANVIL_COPY_DEPTH)
+#define ANVIL_MAX_DIRECT_BYTES (1u << 30)
+
+/* Fused, a signal's packet lies right behind its copy's. Either way they go in one submission. */
+ANVIL_INLINE bool anvil_may_fuse(const struct anvil_dev_context *context, const struct anvil_action *action)
+{
+	return ANVIL_FIXED(context->flags) & ANVIL_CONTEXT_FUSED_SIGNAL && ANVIL_FIXED(context->gfx) == ANVIL_GFX950 &&
+	       anvil_signals(action) && !(action->flags & ANVIL_ACTION_COUNT);
+}
+
+ANVIL_INLINE void anvil_count_operation(const struct anvil_dev_context *context, enum anvil_path path)
+{
+	if (ANVIL_UNLIKELY(ANVIL_FIXED(context->flags) & ANVIL_CONTEXT_COUNT_OPERATIONS))
+		anvil_add64(&ANVIL_FIXED(context->state)->operations[path], 1);
+}
+
+/* The path of the data of an op that is mapped and above the threshold. */
+ANVIL_INLINE enum anvil_path anvil_large_path(const struct anvil_link *link, const struct anvil_op *op)
+{
+	const struct anvil_dev_context *context = link->context;
+	if (op->is_value && !anvil_packet_can_write(op->dst, op->bytes))
+		return ANVIL_PATH_DIRECT;
+	if (anvil_queue_ring(context, anvil_queue_index(link, anvil_own_channel(context))))
+		return ANVIL_PATH_QUEUED;
+	return ANVIL_FIXED(context->flags) & ANVIL_CONTEXT_PROXY_LARGE ? ANVIL_PATH_DESCRIPTOR : ANVIL_PATH_DIRECT;
+}
+
+ANVIL_INLINE void anvil_move_directly(const struct anvil_op *op, uint32_t member, uint32_t team, bool may_be_huge)
+{
+	if (op->is_value) {
+		anvil_store_value(op->dst, op->src, (uint32_t)op->bytes);
+		return;
+	}
+	uint64_t done = 0;
+	do {
+		uint32_t part = (uint32_t)anvil_min64(op->bytes - done, ANVIL_MAX_DIRECT_BYTES);
+		anvil_copy(op->dst + done, op->src + done, part, member, team);
+		done += part;
+	} while (ANVIL_UNLIKELY(may_be_huge && done < op->bytes));
+}
+
+ANVIL_INLINE int anvil_post_descriptors(const struct anvil_link *link, struct anvil_request request,
+					struct anvil_wait *wait)
+{
+	const struct anvil_dev_context *context = link->context;
+	if (!ANVIL_FIXED(context->descriptors.slots))
+		return anvil_refuse(link, &request, ANVIL_DEV_UNMAPPED);
+	anvil_store32(&ANVIL_FIXED(context->state)->proxied, 1);
+	/* The consumer may be the CPU, and must find the source data when it sees the descriptor. */
+	anvil_release(ANVIL_SCOPE_SYSTEM);
+
+	/* A signal by address follows in a descriptor of its own, and is strong so that it covers its put. */
+	struct anvil_action signal = request.action;
+	bool two = signal.flags & ANVIL_ACTION_AT_ADDRESS &&
+		   (request.verb != ANVIL_VERB_NONE || signal.flags & ANVIL_ACTION_COUNT);
+	if (two) {
+		request.action = anvil_no_action();
+		request.action.flags = signal.flags & ANVIL_ACTION_COUNT;
+		request.action.counter = signal.counter;
+		signal.flags &= (uint16_t)~(ANVIL_ACTION_COUNT | ANVIL_ACTION_WEAK);
+	}
+	for (;;) {
+		struct anvil_gfd gfd =
+			anvil_gfd_build(ANVIL_FIXED(context->gfd_version),
+					anvil_gfd_encode_op(request.verb, request.action.flags), &request);
+		int status = anvil_gfd_post(&context->descriptors, link->peer, &gfd, wait);
+		if (status || !two)
+			return status;
+		request = anvil_bare_request(signal);
+		two = false;
+	}
+}
+
+/* Waits for the context's work to one peer: on the given channels, and in its descriptor ring. */
+ANVIL_INLINE int anvil_drain_peer(const struct anvil_link *link, uint32_t channels, bool descriptors,
+				  struct anvil_wait *wait)
+{
+	int status = 0;
+	for (uint32_t queue = anvil_queue_index(link, 0); channels && !status; queue++, channels >>= 1)
+		if (channels & 1)
+			status = anvil_drain_queue(link, queue, wait);
+	if (descriptors && !status)
+		status = anvil_gfd_drain(&link->context->descriptors, link->peer, wait);
+	/* A failed context's descriptors are discarded, which looks like completion. */
+	return status || !descriptors ? status : anvil_context_status(link->context);
+}
+
+/* What may stand in the way of an op; all zero if nothing does. */
+struct anvil_obstacles {
+	uint32_t error, proxied, dirty_channels;
+};
+
+ANVIL_INLINE struct anvil_obstacles anvil_look_ahead(const struct anvil_link *link, bool strong)
+{
+	uint64_t both = anvil_load64((const uint64_t *)ANVIL_FIXED(link->context->state));
+	struct anvil_obstacles seen = {(uint32_t)both, strong ? (uint32_t)(both >> 32) : 0,
+				       strong ? anvil_dirty_channels(link) : 0};
+	return seen;
+}
+
+/*
+ * Everything but a direct op with nothing in its way. A strong signal joins the one ring that orders it, and waits
+ * for the others. Sets *path to DIRECT if the signal and the counter are left to the caller.
+ */
+ANVIL_INLINE int anvil_enqueue(const struct anvil_link *link, const struct anvil_request *request, struct anvil_op op,
+			       struct anvil_obstacles seen, enum anvil_path *path)
+{
+	const struct anvil_dev_context *context = link->context;
+	if (seen.error)
+		return (int)seen.error;
+	uint32_t channel = anvil_own_channel(context), queue = anvil_queue_index(link, channel);
+	if (*path == ANVIL_PATH_DIRECT && seen.dirty_channels >> channel & 1 && !anvil_queue_settled(context, queue)) {
+		op.bytes = 0;
+		*path = ANVIL_PATH_QUEUED;
+	}
+	if (*path == ANVIL_PATH_QUEUED)
+		seen.dirty_channels &= ~(1u << channel);
+
+	struct anvil_wait wait = anvil_wait_begin(context, ANVIL_FOREVER);
+	int status = anvil_drain_peer(link, seen.dirty_channels, seen.proxied && *path != ANVIL_PATH_DESCRIPTOR, &wait);
+	if (status || *path == ANVIL_PATH_DIRECT)
+		return status;
+	if (*path == ANVIL_PATH_DESCRIPTOR)
+		return anvil_post_descriptors(link, *request, &wait);
+
+	uint64_t end;
+	if (!anvil_ring_post(ANVIL_FIXED(context->queues) + queue, op, anvil_may_fuse(context, &request->action), &end))
+		return anvil_raise(context, ANVIL_DEV_ENGINE_FAILED, link->peer, NULL, 0, 0, 0);
+	anvil_note_queued(context, queue, end);
+	return 0;
+}
+
+ANVIL_INLINE int anvil_transfer(const struct anvil_link *link, enum anvil_group group,
+				const struct anvil_request *request)
+{
+	const struct anvil_action *action = &request->action;
+	bool signals = anvil_signals(action), leads = anvil_group_rank(group) == 0;
+	uint32_t threshold = ANVIL_FIXED(link->context->threshold);
+	struct anvil_op op;
+	int status = anvil_resolve(link, request, &op);
+
+	if (action->required > action->given)
+		anvil_release((enum anvil_scope)action->required);
+	anvil_group_sync(group);
+
+	enum anvil_path path = ANVIL_PATH_DIRECT;
+	if (ANVIL_UNLIKELY(status | (op.bytes > threshold))) {
+		if (status && status != ANVIL_DEV_UNMAPPED)
+			return anvil_group_finish(link->context, group,
+						  leads ? anvil_refuse(link, request, status) : 0);
+		path = status ? ANVIL_PATH_DESCRIPTOR : anvil_large_path(link, &op);
+		status = 0;
+	}
+
+	/* Before the copy, so that these loads and the source's are in flight together. */
+	struct anvil_obstacles seen = {0, 0, 0};
+	if (leads && (signals || path != ANVIL_PATH_DIRECT))
+		seen = anvil_look_ahead(link, anvil_signals_strongly(action));
+
+	if (path == ANVIL_PATH_DIRECT && request->verb != ANVIL_VERB_NONE) {
+		bool shared = group != ANVIL_THREAD && op.bytes > ANVIL_SOLO_COPY_BYTES;
+		if (leads || shared)
+			anvil_move_directly(&op, anvil_group_rank(group), shared ? anvil_group_size(group) : 1,
+					    op.bytes > threshold);
+		if (shared)
+			anvil_group_sync(group);
+	}
+	if (leads) {
+		if (ANVIL_UNLIKELY((path != ANVIL_PATH_DIRECT) | seen.error | seen.proxied | seen.dirty_channels))
+			status = anvil_enqueue(link, request, op, seen, &path);
+		if (!status && path == ANVIL_PATH_DIRECT)
+			anvil_complete(&op, signals, action->flags & ANVIL_ACTION_COUNT);
+		anvil_count_operation(link->context, path);
+	}
+	return anvil_group_finish(link->context, group, status);
+}
+
+#endif
