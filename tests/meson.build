@@ -1,1 +1,2 @@
 # A folder per subject.
+subdir('support')

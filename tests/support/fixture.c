@@ -1,0 +1,62 @@
+#include "tests/support/fixture.h"
+
+#include <stdlib.h>
+
+struct anvil_comm *test_comm_create(struct test_rank *self)
+{
+	const struct anvil_comm_config config = {.size = sizeof(config),
+						 .rank = self->rank,
+						 .nranks = self->nranks,
+						 .allgather = test_allgather,
+						 .allgather_arg = self};
+	struct anvil_comm *comm;
+	CHECK_API(anvil_comm_create(&config, &comm));
+	return comm;
+}
+
+struct test_window test_window_create(struct anvil_comm *comm, size_t size, bool from_malloc)
+{
+	void *memory;
+	if (from_malloc)
+		memory = calloc(1, size);
+	else
+		CHECK_API(anvil_mem_alloc(comm, size, &memory));
+	CHECK(memory);
+	struct test_window window = {.bytes = memory, .size = size, .from_malloc = from_malloc};
+	CHECK_API(anvil_window_register(comm, memory, size, 0, &window.host));
+	window.dev = anvil_window_device(window.host);
+	return window;
+}
+
+void test_window_destroy(struct anvil_comm *comm, struct test_window *window)
+{
+	anvil_window_deregister(window->host);
+	if (window->from_malloc)
+		free(window->bytes);
+	else
+		CHECK_API(anvil_mem_free(comm, window->bytes));
+}
+
+struct test_fixture test_fixture_create(struct test_rank *self, struct test_fixture_config config)
+{
+	struct test_fixture fixture = {.self = self, .comm = test_comm_create(self)};
+	fixture.window = test_window_create(fixture.comm, config.window_bytes, config.from_malloc);
+	const struct anvil_context_config counts = {.size = sizeof(counts),
+						    .contexts = config.contexts,
+						    .signals = config.signals,
+						    .counters = config.counters,
+						    .queue_depth = config.queue_depth};
+	CHECK_API(anvil_context_create(fixture.comm, &counts, &fixture.context));
+	fixture.dev = anvil_context_device(fixture.context, 0);
+	/* Ranks that are threads touch each other's memory: let ThreadSanitizer see that it was made first. */
+	test_barrier(self);
+	return fixture;
+}
+
+void test_fixture_destroy(struct test_fixture *fixture)
+{
+	test_barrier(fixture->self);
+	anvil_context_destroy(fixture->context);
+	test_window_destroy(fixture->comm, &fixture->window);
+	anvil_comm_destroy(fixture->comm);
+}

@@ -1,0 +1,42 @@
+/* One rank's communicator, window and context, through the public API. Link the library or internals_dep. */
+#ifndef ANVIL_TESTS_SUPPORT_FIXTURE_H
+#define ANVIL_TESTS_SUPPORT_FIXTURE_H
+
+#include "include/anvil/anvil.h"
+#include "tests/support/ranks.h"
+
+/* Says why a call of the public API failed. */
+#define CHECK_API(call) ((call) ? FAIL("%s failed: %s", #call, anvil_last_error()) : (void)0)
+
+struct test_window {
+	uint8_t *bytes; /* zeroed at first */
+	size_t size;
+	bool from_malloc;
+	struct anvil_window *host;
+	const struct anvil_dev_window *dev;
+};
+
+struct test_fixture_config {
+	size_t window_bytes;
+	bool from_malloc; /* memory that another process cannot map */
+	int contexts, signals, counters, queue_depth;
+};
+
+struct test_fixture {
+	struct test_rank *self;
+	struct anvil_comm *comm;
+	struct test_window window;
+	struct anvil_context *context;
+	const struct anvil_dev_context *dev; /* context 0 */
+};
+
+/* These three are collective. */
+struct anvil_comm *test_comm_create(struct test_rank *self);
+struct test_window test_window_create(struct anvil_comm *comm, size_t size, bool from_malloc);
+struct test_fixture test_fixture_create(struct test_rank *self, struct test_fixture_config config);
+
+void test_window_destroy(struct anvil_comm *comm, struct test_window *window);
+/* Waits for all ranks first, as a peer may need this rank's proxy engine. */
+void test_fixture_destroy(struct test_fixture *fixture);
+
+#endif

@@ -1,0 +1,81 @@
+#include "tests/support/leaks.h"
+
+#include <glob.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "tests/support/check.h"
+
+static int count_entries(const char *pattern, FILE *listing)
+{
+	glob_t found;
+	CHECK_OK(glob(pattern, 0, NULL, &found));
+	for (size_t i = 0; listing && i < found.gl_pathc; i++) {
+		char target[256];
+		ssize_t length = readlink(found.gl_pathv[i], target, sizeof(target));
+		fprintf(listing, "%s %.*s\n", found.gl_pathv[i], length < 0 ? 0 : (int)length, target);
+	}
+	int count = (int)found.gl_pathc;
+	globfree(&found);
+	return count;
+}
+
+static int count_shared_mappings(FILE *listing)
+{
+	FILE *maps = fopen("/proc/self/maps", "re");
+	CHECK(maps);
+	int count = 0;
+	char line[4200], permissions[8];
+	while (fgets(line, sizeof(line), maps)) {
+		if (sscanf(line, "%*s %4s", permissions) != 1 || permissions[3] != 's')
+			continue;
+		count++;
+		if (listing)
+			fputs(line, listing);
+	}
+	fclose(maps);
+	return count;
+}
+
+static struct test_resources count_resources(FILE *listing)
+{
+	return (struct test_resources){.descriptors = count_entries("/proc/self/fd/*", listing),
+				       .threads = count_entries("/proc/self/task/*", listing),
+				       .shared_mappings = count_shared_mappings(listing)};
+}
+
+/* A thread stays listed for a moment after it has been joined. */
+static void *note_own_entry(void *path)
+{
+	sprintf(path, "/proc/self/task/%d", gettid());
+	return NULL;
+}
+
+struct test_resources test_resources(void)
+{
+	/* ThreadSanitizer starts a thread of its own along with the program's first. */
+	pthread_t first;
+	char entry[64];
+	CHECK_OK(pthread_create(&first, NULL, note_own_entry, entry));
+	CHECK_OK(pthread_join(first, NULL));
+	CHECK_EVENTUALLY(access(entry, F_OK) != 0);
+	return count_resources(NULL);
+}
+
+void test_check_no_leaks(const char *file, int line, struct test_resources before)
+{
+	struct test_resources now = count_resources(NULL);
+	for (double since = test_seconds(); now.threads > before.threads && test_seconds() - since < 5;) {
+		test_sleep_us(1000);
+		now = count_resources(NULL);
+	}
+	if (now.descriptors == before.descriptors && now.threads <= before.threads &&
+	    now.shared_mappings == before.shared_mappings)
+		return;
+	count_resources(stderr);
+	test_fail(file, line, "leaked %d descriptors, %d threads and %d shared mappings",
+		  now.descriptors - before.descriptors, now.threads - before.threads,
+		  now.shared_mappings - before.shared_mappings);
+}
