@@ -166,6 +166,13 @@ ANVIL_INLINE void anvil_release(enum anvil_scope scope)
 	ANVIL_CPU_ON_RELEASE(scope);
 }
 
+/* For the pump. An exchange, as ThreadSanitizer knows no fences. */
+ANVIL_INLINE void anvil_full_fence(void)
+{
+	static uint32_t meeting_point;
+	__atomic_fetch_add(&meeting_point, 1, __ATOMIC_SEQ_CST);
+}
+
 /* A doorbell may be write-combined device memory, which a release does not order. */
 ANVIL_INLINE void anvil_order_io(void)
 {

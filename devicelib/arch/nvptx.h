@@ -190,6 +190,12 @@ ANVIL_INLINE void anvil_release(enum anvil_scope scope)
 		__asm__ volatile("fence.acq_rel.cta;" : : : "memory");
 }
 
+/* For the pump: a store before it and a load after it keep their order, as the CPU sees them. */
+ANVIL_INLINE void anvil_full_fence(void)
+{
+	__asm__ volatile("fence.sc.sys;" : : : "memory");
+}
+
 ANVIL_INLINE void anvil_order_io(void)
 {
 	anvil_release(ANVIL_SCOPE_SYSTEM);
@@ -211,7 +217,7 @@ ANVIL_INLINE uint64_t anvil_fixed64(const uint64_t *address)
 
 /* An engine reads each byte once, and must not meet an old copy in this multiprocessor's cache. */
 #ifdef ANVIL_ENGINE
-#define ANVIL_PTX_DATA_LOAD "ld.relaxed.gpu.global"
+#define ANVIL_PTX_DATA_LOAD "ld.relaxed.sys.global"
 #else
 #define ANVIL_PTX_DATA_LOAD "ld.global"
 #endif

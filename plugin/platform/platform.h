@@ -100,6 +100,7 @@ struct anvil_queue {
 
 	/* Kept by device.c. */
 	unsigned users;
+	_Atomic bool condemned;
 	struct anvil_queue *next;
 };
 
@@ -113,8 +114,9 @@ struct anvil_drain_ops {
 	/* Makes indices for `count` contexts, all equal to `first_index`. */
 	int (*create)(struct anvil_device *device, unsigned count, unsigned nranks, uint32_t first_index,
 		      struct anvil_drain **out);
-	/* Starts to serve the array of `count` contexts, in device memory, whose rings use those indices. */
-	int (*start)(struct anvil_device *device, struct anvil_drain *drain, const struct anvil_dev_context *contexts);
+	/* Starts to serve the rings that use those indices: `copies` are the `count` contexts at `contexts`. */
+	int (*start)(struct anvil_device *device, struct anvil_drain *drain, const struct anvil_dev_context *contexts,
+const struct anvil_dev_context *copies);
 	/* When it returns, the device no longer touches the contexts. */
 	void (*destroy)(struct anvil_device *device, struct anvil_drain *drain);
 };
@@ -150,8 +152,8 @@ struct anvil_kernel_ops {
 
 struct anvil_platform {
 	const char *name;
+	const char *engine; /* what serves its kernels' copy rings, for people */
 	unsigned tiers;	     /* how many of enum anvil_tier it offers */
-	bool proxies_memory; /* a window that a mapped peer cannot map is reached by the proxy engine, not refused */
 
 	/* Opens the vendor's libraries and looks for a device. Fails quietly, with the cause and the remedy. */
 	int (*probe)(void);
@@ -185,6 +187,8 @@ struct anvil_platform {
 			    struct anvil_queue **out);
 	/* When it returns, the engine no longer touches the ring. */
 	void (*queue_destroy)(struct anvil_queue *queue);
+	/* Waits, for at most the timeout, until the packets that rptr has passed have also run. */
+	int (*queue_settle)(struct anvil_queue *queue);
 	/* Data path: a CPU thread has published packets, so wake the engine if it sleeps. */
 	void (*queue_wake)(struct anvil_queue *queue);
 
@@ -197,7 +201,7 @@ extern const struct anvil_platform anvil_cpu_platform, anvil_cuda_platform;
 /* Null-terminated, in the order that `auto` tries them; the CPU platform is last. */
 extern const struct anvil_platform *const anvil_platforms[];
 
-/* The platform that the settings ask for, if it is usable. */
+/* The platform that the settings ask for, if it is usable. Fails quietly. */
 int anvil_platform_select(const struct anvil_settings *settings, const struct anvil_platform **out);
 
 int anvil_device_acquire(const struct anvil_platform *platform, int ordinal, const struct anvil_settings *settings,
@@ -208,6 +212,14 @@ void anvil_device_release(struct anvil_device *device);
 int anvil_queue_acquire(struct anvil_device *device, const struct anvil_queue_request *request,
 			struct anvil_queue **out);
 void anvil_queue_release(struct anvil_queue *queue);
+/* Marks a ring as failed, which ends its producers' waits. The pool hands it out no more. */
+void anvil_queue_condemn(struct anvil_queue *queue);
+
+/* Where a software ring starts. */
+static inline uint64_t anvil_first_ring_position(const struct anvil_settings *settings)
+{
+	return settings->first_index & ~(uint64_t)(ANVIL_SDMA_SLOT_BYTES - 1);
+}
 
 /* A key for software rings: apart for each pair of up to 8 ranks, and one for all CPU producers. */
 uint64_t anvil_software_queue_key(struct anvil_device *device, const struct anvil_queue_request *request);

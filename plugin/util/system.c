@@ -4,7 +4,9 @@
 #include <sched.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "plugin/util/fault.h"
 #include "plugin/util/log.h"
@@ -54,6 +56,12 @@ int anvil_thread_start(pthread_t *thread, const char *name, void *(*run)(void *)
 				  strerror(err));
 	pthread_setname_np(*thread, name);
 	return 0;
+}
+
+bool anvil_host_range_mapped(const void *address, size_t size)
+{
+	uintptr_t slack = (uintptr_t)address % (uintptr_t)sysconf(_SC_PAGESIZE);
+	return size < SIZE_MAX / 2 && !msync((char *)address - slack, size + slack, MS_ASYNC);
 }
 
 const char *anvil_load_symbols(void *library, const struct anvil_symbol *symbols, size_t count, void *table)

@@ -3,12 +3,24 @@
 #define ANVIL_UTIL_SYSTEM_H
 
 #include <pthread.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
 #define ANVIL_COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define ANVIL_MIN(a, b) ((a) < (b) ? (a) : (b))
 #define ANVIL_MAX(a, b) ((a) > (b) ? (a) : (b))
+
+#define ANVIL_CONTAINER_OF(pointer, type, member) ((type *)((char *)(pointer) - offsetof(type, member)))
+
+/* Takes a node out of a list that is linked by `next`, and that holds it. */
+#define ANVIL_UNLINK(head, node)                     \
+	do {                                         \
+		__typeof__(&(head)) link = &(head);  \
+		while (*link != (node))              \
+			link = &(*link)->next;       \
+		*link = (node)->next;                \
+	} while (0)
 
 #define ANVIL_US 1000ull
 #define ANVIL_MS 1000000ull
@@ -31,6 +43,9 @@ void anvil_cond_wait_for(pthread_cond_t *cond, pthread_mutex_t *lock, uint64_t d
 
 /* Starts a thread that takes none of the application's signals. `name` has at most 15 characters. */
 int anvil_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *arg);
+
+/* Whether this process has memory at every page of the range. */
+bool anvil_host_range_mapped(const void *address, size_t size);
 
 /* A function to look up in a library that is opened at run time. */
 struct anvil_symbol {

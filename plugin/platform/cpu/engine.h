@@ -22,6 +22,8 @@ void anvil_cpu_engine_destroy(struct anvil_cpu_engine *engine);
 int anvil_cpu_engine_attach(struct anvil_cpu_engine *engine, const struct anvil_ring *ring);
 /* Work that has not run is dropped. */
 void anvil_cpu_engine_detach(struct anvil_cpu_engine *engine, const struct anvil_ring *ring);
+/* Waits, for at most `timeout`, until the ring's packets that have been fetched have run. */
+int anvil_cpu_engine_settle(struct anvil_cpu_engine *engine, const struct anvil_ring *ring, uint64_t timeout);
 void anvil_cpu_engine_wake(struct anvil_cpu_engine *engine);
 
 #endif

@@ -1,0 +1,99 @@
+/* Large copies, shared among all the pump's waves. The wave that posts a job could finish it alone. */
+#ifndef ANVIL_DEVICELIB_CREW_H
+#define ANVIL_DEVICELIB_CREW_H
+
+#include "../abi/pump.h"
+#include "copy.h"
+
+#define ANVIL_TILE_BYTES 4096u
+/* A wave's own rings wait while it copies a chunk. */
+#define ANVIL_MAX_CHUNK_TILES 64u
+
+struct anvil_crew {
+	struct anvil_pump_board *board;
+	uint32_t wave, waves;
+};
+
+ANVIL_INLINE uint32_t anvil_divide_up(uint32_t value, uint32_t divisor)
+{
+	return (value + divisor - 1) / divisor;
+}
+
+ANVIL_INLINE void anvil_job_withdraw(const struct anvil_crew *crew, uint32_t owner)
+{
+	anvil_and64(&crew->board->notices[1 + owner / 64], ~(1ull << owner % 64));
+}
+
+/* Copies one chunk of a wave's job. Returns false if none was left. */
+ANVIL_INLINE bool anvil_job_help(const struct anvil_crew *crew, uint32_t owner)
+{
+	struct anvil_pump_job *job = &crew->board->jobs[owner];
+	anvil_lanes wave = anvil_whole_wave();
+	uint32_t lane = anvil_lane();
+	uint64_t claim = anvil_shuffle64(wave, lane ? 0 : anvil_fetch_add64(&job->claim, 1), 0);
+	uint32_t chunk = (uint32_t)claim, chunks = (uint32_t)(claim >> 32);
+	if (chunk >= chunks)
+		return false;
+	if (!lane && chunk + 1 == chunks)
+		anvil_job_withdraw(crew, owner);
+
+	struct anvil_data addresses = anvil_load_pair(&job->copy[lane].dst);
+	struct anvil_data extent = anvil_load_pair(&job->copy[lane].bytes);
+	uint64_t chunk_bytes = (uint64_t)anvil_load32(&job->chunk_tiles) * ANVIL_TILE_BYTES;
+	/* This lane's copy and the chunk, as ranges of the whole job's bytes. */
+	uint64_t start = extent.high * ANVIL_TILE_BYTES, from = chunk * chunk_bytes;
+	uint64_t to = anvil_min64(from + chunk_bytes, start + extent.low);
+	from = from > start ? from : start;
+	for (anvil_lanes parts = anvil_ballot(wave, from < to); parts; parts &= parts - 1) {
+		uint32_t part = anvil_first_lane(parts);
+		uint64_t dst = anvil_shuffle64(wave, addresses.low + from - start, part);
+		uint64_t src = anvil_shuffle64(wave, addresses.high + from - start, part);
+		anvil_copy(dst, src, anvil_shuffle32(wave, (uint32_t)(to - from), part), lane, anvil_wave_size());
+	}
+	anvil_wave_sync(wave);
+	if (!lane) {
+		/* The owner's release at system scope then covers these stores too. */
+		anvil_release(ANVIL_SCOPE_DEVICE);
+		anvil_fetch_add32(&job->done, 1);
+		anvil_store32(&crew->board->active, 1);
+	}
+	return true;
+}
+
+/* Runs a copy per lane, of `bytes` that may be 0, with whatever help comes. */
+ANVIL_INLINE void anvil_job_run(const struct anvil_crew *crew, uint64_t dst, uint64_t src, uint64_t bytes)
+{
+	struct anvil_pump_job *job = &crew->board->jobs[crew->wave];
+	anvil_lanes wave = anvil_whole_wave();
+	uint32_t lane = anvil_lane();
+	uint32_t tiles = (uint32_t)((bytes + ANVIL_TILE_BYTES - 1) / ANVIL_TILE_BYTES), through_mine = tiles;
+	for (uint32_t distance = 1; distance < anvil_wave_size(); distance *= 2) {
+		uint32_t earlier = anvil_shuffle32(wave, through_mine, lane >= distance ? lane - distance : lane);
+		through_mine += lane >= distance ? earlier : 0;
+	}
+	/* Equal chunks, in a whole number of rounds of the crew, so that no wave works on alone at the end. */
+	uint32_t total = anvil_shuffle32(wave, through_mine, anvil_wave_size() - 1);
+	uint32_t rounds = anvil_divide_up(total, crew->waves * ANVIL_MAX_CHUNK_TILES);
+	uint32_t chunk_tiles = anvil_divide_up(total, crew->waves * rounds), chunks = anvil_divide_up(total, chunk_tiles);
+
+	anvil_store_pair(&job->copy[lane].dst, dst, src);
+	anvil_store_pair(&job->copy[lane].bytes, bytes, through_mine - tiles);
+	anvil_wave_sync(wave);
+	if (!lane) {
+		anvil_store32(&job->done, 0);
+		anvil_store32(&job->chunk_tiles, chunk_tiles);
+		anvil_release(ANVIL_SCOPE_DEVICE);
+		anvil_store64(&job->claim, (uint64_t)chunks << 32);
+		anvil_or64(&crew->board->notices[1 + crew->wave / 64], 1ull << crew->wave % 64);
+	}
+	while (anvil_job_help(crew, crew->wave)) {
+	}
+	if (!lane) {
+		/* Again: a helper may have taken the last chunk before the notice was up. */
+		anvil_job_withdraw(crew, crew->wave);
+		while (anvil_acquire32(&job->done) != chunks)
+			anvil_relax();
+	}
+}
+
+#endif

@@ -1,0 +1,93 @@
+/* Carries out a batch of ops, one to a lane, in ring order. The CPU engine is a wave of one lane with no crew. */
+#ifndef ANVIL_DEVICELIB_EXECUTOR_H
+#define ANVIL_DEVICELIB_EXECUTOR_H
+
+#include "crew.h"
+
+/* What one lane moves with one round of loads. */
+#define ANVIL_LANE_BYTES (16u * ANVIL_COPY_DEPTH)
+/* Beyond this many rounds it pays to call the crew. */
+#define ANVIL_SOLO_ROUNDS 6u
+/* A signal is not kept waiting for a later copy of this size. */
+#define ANVIL_LONG_COPY_BYTES (2u << 20)
+
+/* The lane of the n-th of `lanes`, or this lane if there are not so many. */
+ANVIL_INLINE uint32_t anvil_nth_lane(anvil_lanes lanes, uint32_t n)
+{
+	for (; n; n--)
+		lanes &= lanes - 1;
+	return lanes ? anvil_first_lane(lanes) : anvil_lane();
+}
+
+/* Runs a copy per lane, of `bytes` that may be 0. The wave splits into as many equal teams as there are copies. */
+ANVIL_INLINE void anvil_copy_in_teams(const struct anvil_crew *crew, uint64_t dst, uint64_t src, uint64_t bytes,
+				      anvil_lanes copies)
+{
+	anvil_lanes wave = anvil_whole_wave();
+	uint32_t count = anvil_count_lanes(copies), shift = anvil_count_lanes(anvil_wave_size() - 1);
+	while (count << shift > anvil_wave_size())
+		shift--;
+	uint32_t team = 1u << shift;
+	if (crew && anvil_ballot(wave, bytes > ANVIL_SOLO_ROUNDS * ANVIL_LANE_BYTES * team)) {
+		anvil_job_run(crew, dst, src, bytes);
+		return;
+	}
+	if (team > 1) {
+		uint32_t mine = anvil_lane() >> shift, from = anvil_nth_lane(copies, mine);
+		dst = anvil_shuffle64(wave, dst, from);
+		src = anvil_shuffle64(wave, src, from);
+		bytes = anvil_shuffle32(wave, (uint32_t)bytes, from);
+		bytes = mine < count ? bytes : 0;
+	}
+	if (bytes)
+		anvil_copy(dst, src, (uint32_t)bytes, anvil_lane() & (team - 1), team);
+}
+
+/* The lanes of `todo`, from its first on, that can run as all their copies and then all their adds. */
+ANVIL_INLINE anvil_lanes anvil_next_run(const struct anvil_op *op, anvil_lanes todo, anvil_lanes adds)
+{
+	anvil_lanes wave = anvil_whole_wave();
+	anvil_lanes after_first_add = todo & ~(adds ^ (adds - 1));
+	if (!after_first_add)
+		return todo;
+	/* Adds to one word need no order among themselves. */
+	uint64_t first = anvil_shuffle64(wave, op->signal, anvil_first_lane(adds));
+	anvil_lanes elsewhere = anvil_ballot(wave, op->signal && op->signal != first) & todo;
+	anvil_lanes must_wait = (anvil_ballot(wave, op->after_signals) & ~anvil_lanes_before(elsewhere)) |
+				anvil_ballot(wave, op->bytes >= ANVIL_LONG_COPY_BYTES);
+	return todo & anvil_lanes_before(must_wait & after_first_add);
+}
+
+/* A lane with nothing to do has an empty op. Later copies may pass earlier adds, but no add passes a copy. */
+ANVIL_INLINE void anvil_execute(const struct anvil_crew *crew, const struct anvil_op *op)
+{
+	anvil_lanes wave = anvil_whole_wave();
+	anvil_lanes adds = anvil_ballot(wave, op->signal | op->counter);
+	for (anvil_lanes todo = wave; todo;) {
+		anvil_lanes run = anvil_next_run(op, todo, adds & todo);
+		bool mine = run >> anvil_lane() & 1;
+		uint64_t bytes = mine && !op->is_value ? op->bytes : 0;
+		if (mine && op->is_value)
+			anvil_store_value(op->dst, op->src, (uint32_t)op->bytes);
+
+		/* Small copies go apart from large ones, whose teams they would only thin out. */
+		for (anvil_lanes copies = anvil_ballot(wave, bytes); copies;) {
+			anvil_lanes small = anvil_ballot(wave, bytes <= ANVIL_LANE_BYTES) & copies;
+			anvil_lanes now = small ? small : copies;
+			anvil_copy_in_teams(crew, op->dst, op->src, now >> anvil_lane() & 1 ? bytes : 0, now);
+			copies &= ~now;
+		}
+		anvil_wave_sync(wave);
+		if (mine && op->signal | op->counter) {
+			anvil_release(ANVIL_SCOPE_SYSTEM);
+			if (op->signal)
+				anvil_add64((uint64_t *)op->signal, op->operand);
+			if (op->counter)
+				anvil_add64((uint64_t *)op->counter, 1);
+		}
+		todo &= ~run;
+	}
+	anvil_wave_sync(wave);
+}
+
+#endif

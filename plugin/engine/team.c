@@ -1,0 +1,83 @@
+#include "plugin/engine/team.h"
+
+#include <search.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+int anvil_sticky_fail(struct anvil_sticky_error *error, int code, const char *format, ...)
+{
+	if (atomic_exchange(&error->claimed, true)) {
+		int first = anvil_sticky_check(error);
+		return first ? first : code;
+	}
+	va_list args;
+	va_start(args, format);
+	vsnprintf(error->message, sizeof(error->message), format, args);
+	va_end(args);
+	anvil_log_error("%s", error->message);
+	error->code = code;
+	return code;
+}
+
+int anvil_sticky_check(const struct anvil_sticky_error *error)
+{
+	int code = error->code;
+	return code ? anvil_fail_quietly(code, "%s", error->message) : 0;
+}
+
+static int compare(uint64_t a, uint64_t b)
+{
+	return (a > b) - (a < b);
+}
+
+static int compare_serials(const void *a, const void *b)
+{
+	return compare(((const struct anvil_region *)a)->serial, ((const struct anvil_region *)b)->serial);
+}
+
+static int compare_handles(const void *a, const void *b)
+{
+	return compare((uint64_t)((const struct anvil_region *)a)->handle,
+		       (uint64_t)((const struct anvil_region *)b)->handle);
+}
+
+int anvil_team_add_region(struct anvil_team *team, struct anvil_region *region)
+{
+	pthread_mutex_lock(&team->regions_lock);
+	bool added = tsearch(region, &team->regions_by_serial, compare_serials) &&
+		     (!region->handle || tsearch(region, &team->regions_by_handle, compare_handles));
+	pthread_mutex_unlock(&team->regions_lock);
+	if (added)
+		return 0;
+	anvil_team_remove_region(team, region);
+	return anvil_fail(-ENOMEM, "rank %d: no host memory to list a window", team->rank);
+}
+
+void anvil_team_remove_region(struct anvil_team *team, struct anvil_region *region)
+{
+	pthread_mutex_lock(&team->regions_lock);
+	tdelete(region, &team->regions_by_serial, compare_serials);
+	tdelete(region, &team->regions_by_handle, compare_handles);
+	pthread_mutex_unlock(&team->regions_lock);
+}
+
+static struct anvil_region *find(struct anvil_team *team, void *const *tree, const struct anvil_region *key,
+				 int (*order)(const void *, const void *))
+{
+	pthread_mutex_lock(&team->regions_lock);
+	struct anvil_region **node = tfind(key, tree, order);
+	struct anvil_region *region = node ? *node : NULL;
+	pthread_mutex_unlock(&team->regions_lock);
+	return region;
+}
+
+struct anvil_region *anvil_team_region_by_serial(struct anvil_team *team, uint64_t serial)
+{
+	return find(team, &team->regions_by_serial, &(struct anvil_region){.serial = serial}, compare_serials);
+}
+
+struct anvil_region *anvil_team_region_by_handle(struct anvil_team *team, uint64_t handle)
+{
+	struct anvil_region key = {.handle = (const struct anvil_dev_window *)handle};
+	return find(team, &team->regions_by_handle, &key, compare_handles);
+}

@@ -1,0 +1,1 @@
+plugin_sources += files('cpu.c', 'engine.c', 'kernels.c', 'memory.c') + cpu_launch_source

@@ -1,0 +1,2 @@
+plugin_sources += files('device.c')
+subdir('cpu')
