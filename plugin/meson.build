@@ -1,5 +1,6 @@
 plugin_sources = []
 subdir('util')
+subdir('bootstrap')
 
 # The tool and the unit tests link this; the shipped library hides all of it but the tables and the public API.
 internals = static_library('anvil-internals', plugin_sources,

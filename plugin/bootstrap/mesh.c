@@ -1,0 +1,390 @@
+#include "plugin/bootstrap/mesh.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "plugin/util/system.h"
+
+#define TIMEOUT_ADVICE "Check that it makes the same calls, or raise " ANVIL_SETTING_PREFIX "TIMEOUT."
+
+static bool reachable(const struct anvil_link *link)
+{
+	return link->state == ANVIL_LINK_OPEN || link->state == ANVIL_LINK_AWAITED;
+}
+
+/* News that is lost for want of memory leaves the peers to their own timeouts. */
+static void tell_neighbours(struct anvil_mesh *mesh, enum anvil_frame_type type, uint64_t round,
+			    const struct anvil_report *report)
+{
+	struct anvil_frame *frame = anvil_frame_create(type, round, report, report ? sizeof(*report) : 0);
+	anvil_for_each_link (link, mesh)
+		if (frame && reachable(link))
+			anvil_channel_send(&link->channel, frame);
+	anvil_frame_release(frame);
+}
+
+/* A failure names its round, because it may overtake the good end of the round before. */
+static void spread_failure(struct anvil_mesh *mesh, uint64_t round, const struct anvil_report *failure)
+{
+	if (mesh->failure.status && mesh->failed_round <= round)
+		return;
+	mesh->failure = *failure;
+	mesh->failed_round = round;
+	tell_neighbours(mesh, ANVIL_FRAME_ABORT, round, failure);
+}
+
+static void vbreak_mesh(struct anvil_mesh *mesh, int err, const char *format, va_list args)
+{
+	struct anvil_report failure = {.status = err, .rank = (uint32_t)mesh->rank};
+	vsnprintf(failure.message, sizeof(failure.message), format, args);
+	spread_failure(mesh, mesh->round, &failure);
+}
+
+/* Logs nothing: the current or the next round does. */
+static ANVIL_PRINTF(3) void break_mesh(struct anvil_mesh *mesh, int err, const char *format, ...)
+{
+	va_list args;
+	va_start(args, format);
+	vbreak_mesh(mesh, err, format, args);
+	va_end(args);
+}
+
+static int log_failure(const struct anvil_mesh *mesh)
+{
+	return anvil_fail(mesh->failure.status, "rank %d: %s failed: %s", mesh->rank, mesh->step,
+			  mesh->failure.message);
+}
+
+int anvil_mesh_abort(struct anvil_mesh *mesh, int err, const char *format, ...)
+{
+	va_list args;
+	va_start(args, format);
+	vbreak_mesh(mesh, err, format, args);
+	va_end(args);
+	return log_failure(mesh);
+}
+
+void anvil_mesh_report_death(struct anvil_mesh *mesh, int rank)
+{
+	if (mesh->dead >= 0)
+		return;
+	mesh->dead = rank;
+	tell_neighbours(mesh, ANVIL_FRAME_DEATH, 0, &(struct anvil_report){.rank = (uint32_t)rank});
+}
+
+static void end_link(struct anvil_link *link, enum anvil_link_state state, int err)
+{
+	link->state = state;
+	link->error = err;
+	anvil_channel_close(&link->channel);
+}
+
+static int take_frame(struct anvil_mesh *mesh, struct anvil_link *link, struct anvil_frame *frame)
+{
+	const struct anvil_frame_header *header = &frame->header;
+	struct anvil_report report;
+	if (header->type == ANVIL_FRAME_BYE) {
+		end_link(link, ANVIL_LINK_CLOSED, 0);
+	} else if (header->type == ANVIL_FRAME_PROBE) {
+		link->probed = header->round;
+		mesh->overdue = ANVIL_MAX(mesh->overdue, header->round);
+	} else if (!anvil_report_parse(header, frame->body, mesh->nranks, &report)) {
+		return -EPROTO;
+	} else if (header->type == ANVIL_FRAME_ABORT) {
+		spread_failure(mesh, header->round, &report);
+	} else if (header->type == ANVIL_FRAME_DEATH) {
+		anvil_mesh_report_death(mesh, (int)report.rank);
+	} else {
+		if (link->inbox || link->peer.relation != (header->type == ANVIL_FRAME_UP ? ANVIL_CHILD : ANVIL_PARENT))
+			return -EPROTO;
+		frame->references++;
+		link->inbox = frame;
+		link->report = report;
+	}
+	return 0;
+}
+
+static void say_goodbye(struct anvil_link *link)
+{
+	struct anvil_frame *frame = anvil_frame_create(ANVIL_FRAME_BYE, 0, NULL, 0);
+	if (frame)
+		anvil_channel_send(&link->channel, frame);
+	anvil_frame_release(frame);
+	/* Closing a socket with unread bytes resets it, which may discard the goodbye. */
+	while (link->channel.socket.fd >= 0 && !link->error && !anvil_channel_receive(&link->channel, &frame))
+		anvil_frame_release(frame);
+	end_link(link, ANVIL_LINK_CLOSED, 0);
+}
+
+static void read_link(struct anvil_mesh *mesh, struct anvil_link *link)
+{
+	int err = 0;
+	while (!err && link->state == ANVIL_LINK_OPEN) {
+		struct anvil_frame *frame;
+		err = anvil_channel_receive(&link->channel, &frame);
+		if (!err) {
+			err = take_frame(mesh, link, frame);
+			anvil_frame_release(frame);
+		}
+	}
+	if (err == -EPROTO || err == -ENOMEM || err == -EMFILE) {
+		break_mesh(mesh, err, "rank %d cannot take a message from rank %d: %s.%s", mesh->rank, link->peer.rank,
+			   strerror(-err), err == -EMFILE ? " Raise the limit on open files (ulimit -n)." : "");
+		link->error = err;
+		say_goodbye(link);
+	} else if (err && err != -EAGAIN) {
+		end_link(link, ANVIL_LINK_LOST, err);
+		anvil_mesh_report_death(mesh, link->peer.rank);
+	}
+}
+
+static void open_link(struct anvil_link *link, int fd)
+{
+	link->state = ANVIL_LINK_OPEN;
+	anvil_lifeline_hold(&link->channel.socket, fd);
+	anvil_channel_flush(&link->channel);
+}
+
+static void fail_socket(struct anvil_mesh *mesh, int err)
+{
+	break_mesh(mesh, err, "rank %d cannot open a connection: %s. Check the limit on open files (ulimit -n).",
+		   mesh->rank, strerror(-err));
+}
+
+static void forget_listener(struct anvil_mesh *mesh)
+{
+	if (mesh->listener)
+		anvil_listener_drop_callers(mesh->listener);
+	mesh->listener = NULL;
+}
+
+static void admit(struct anvil_mesh *mesh)
+{
+	struct anvil_hello hello;
+	int fd;
+	while ((fd = anvil_listener_admit(mesh->listener, mesh->rank, &hello)) >= 0) {
+		bool expected = hello.version == ANVIL_WIRE_VERSION && hello.job == mesh->job;
+		anvil_for_each_link (link, mesh)
+			if (fd >= 0 && link->state == ANVIL_LINK_AWAITED && (uint32_t)link->peer.rank == hello.rank) {
+				open_link(link, fd);
+				fd = -1;
+			}
+		if (!expected || fd >= 0)
+			break_mesh(mesh, -EPROTO,
+				   "ranks %u and %d disagree about the job. Give all ranks the same handles in the same "
+				   "order, and each its own rank.",
+				   hello.rank, mesh->rank);
+		if (fd >= 0)
+			close(fd);
+	}
+	if (fd == -EAGAIN)
+		return;
+	/* Go on after one failure, so that the callers may hear of it. */
+	fail_socket(mesh, fd);
+	if (mesh->socket_error)
+		forget_listener(mesh);
+	mesh->socket_error = fd;
+}
+
+static bool awaits_callers(struct anvil_mesh *mesh)
+{
+	anvil_for_each_link (link, mesh)
+		if (link->state == ANVIL_LINK_AWAITED)
+			return mesh->listener != NULL;
+	return false;
+}
+
+void anvil_mesh_serve(struct anvil_mesh *mesh, uint64_t duration)
+{
+	struct pollfd polls[ANVIL_MAX_NEIGHBOURS + ANVIL_LISTENER_POLLS];
+	size_t count = 0;
+	anvil_for_each_link (link, mesh) {
+		const struct anvil_channel *channel = &link->channel;
+		if (channel->throttled && channel->outgoing)
+			duration = ANVIL_MIN(duration, ANVIL_MS);
+		short events = channel->outgoing && !channel->throttled ? POLLIN | POLLOUT : POLLIN;
+		polls[count++] = (struct pollfd){.fd = channel->socket.fd, .events = events};
+	}
+	bool admitting = awaits_callers(mesh);
+	if (admitting)
+		count += anvil_listener_polls(mesh->listener, polls + count);
+	poll(polls, count, (int)((ANVIL_MIN(duration, ANVIL_SECOND) + ANVIL_MS - 1) / ANVIL_MS));
+
+	anvil_for_each_link (link, mesh) {
+		anvil_channel_flush(&link->channel);
+		if (polls[link - mesh->links].revents & ~POLLOUT)
+			read_link(mesh, link);
+	}
+	if (admitting)
+		admit(mesh);
+}
+
+static int fail_ended_link(struct anvil_mesh *mesh, const struct anvil_link *link)
+{
+	const int peer = link->peer.rank;
+	const struct anvil_handle *handle = &mesh->handles[peer];
+	if (link->state == ANVIL_LINK_CLOSED)
+		return anvil_mesh_abort(mesh, -ECONNRESET,
+					"rank %d on %s closed its communicator without joining %s. See its log.", peer,
+					handle->host_name, mesh->step);
+	if (link->peer.same_host || !mesh->listener)
+		return anvil_mesh_abort(mesh, -ECONNRESET, "rank %d on %s is gone (%s). See its log.", peer,
+					handle->host_name, strerror(-link->error));
+	char address[64];
+	anvil_handle_describe(handle, address, sizeof(address));
+	return anvil_mesh_abort(mesh, -ECONNRESET,
+				"rank %d on %s cannot be reached at %s (%s). See its log, and check that "
+				"NCCL_SOCKET_IFNAME names a network that all hosts share.",
+				peer, handle->host_name, address, strerror(-link->error));
+}
+
+int anvil_mesh_begin(struct anvil_mesh *mesh, const char *step, uint64_t round)
+{
+	mesh->step = step;
+	mesh->round = round;
+	mesh->deadline = anvil_now() + mesh->timeout;
+	if (mesh->failure.status && mesh->failed_round <= round)
+		return log_failure(mesh);
+	int dead = mesh->dead;
+	if (dead >= 0)
+		return anvil_mesh_abort(mesh, -ECONNRESET, "rank %d on %s is gone. See its log.", dead,
+					mesh->handles[dead].host_name);
+	return 0;
+}
+
+/*
+ * A silent neighbour may be absent, or be waiting for somebody else. So, one grace period before its deadline, a rank
+ * probes its neighbours, and all who are in a round do likewise. Only the absent stay silent, and at the deadline
+ * their neighbours name them to everybody. Returns when to look again.
+ */
+static uint64_t probe_if_overdue(struct anvil_mesh *mesh, uint64_t now, uint64_t grace)
+{
+	if (now + grace >= mesh->deadline)
+		mesh->overdue = ANVIL_MAX(mesh->overdue, mesh->round);
+	if (mesh->overdue < mesh->round)
+		return mesh->deadline - grace;
+	mesh->deadline = ANVIL_MIN(mesh->deadline, now + grace);
+	if (mesh->probed < mesh->overdue) {
+		mesh->probed = mesh->overdue;
+		tell_neighbours(mesh, ANVIL_FRAME_PROBE, mesh->probed, NULL);
+	}
+	return now < mesh->deadline ? mesh->deadline : mesh->deadline + grace;
+}
+
+static int fail_late_link(struct anvil_mesh *mesh, const struct anvil_link *link, const char *what)
+{
+	return anvil_mesh_abort(mesh, -ETIMEDOUT, "rank %d on %s did not %s %s within %g s. " TIMEOUT_ADVICE,
+				link->peer.rank, mesh->handles[link->peer.rank].host_name, what, mesh->step,
+				(double)mesh->timeout / ANVIL_SECOND);
+}
+
+int anvil_mesh_wait(struct anvil_mesh *mesh, anvil_pending_fn pending, bool host_only)
+{
+	const uint64_t grace = ANVIL_MIN(mesh->timeout / 2, ANVIL_SECOND);
+	/* The time is taken before the links are served, so that being descheduled never makes a peer look late. */
+	for (uint64_t served = 0;;) {
+		const struct anvil_link *slow = NULL, *silent = NULL, *ended = NULL;
+		anvil_for_each_link (link, mesh) {
+			if (!pending(link, host_only))
+				continue;
+			slow = link;
+			if (!reachable(link))
+				ended = link;
+			else if (link->probed < mesh->round)
+				silent = link;
+		}
+		if (!slow)
+			return 0;
+		if (mesh->failure.status && mesh->failed_round <= mesh->round)
+			return log_failure(mesh);
+		if (ended)
+			return fail_ended_link(mesh, ended);
+		if (silent && served >= mesh->deadline)
+			return fail_late_link(mesh, silent, "join");
+		if (served >= mesh->deadline + grace)
+			return fail_late_link(mesh, slow, "finish");
+
+		uint64_t now = anvil_now();
+		uint64_t until = probe_if_overdue(mesh, now, grace);
+		bool judging = silent && now >= mesh->deadline;
+		anvil_mesh_serve(mesh, until > now && !judging ? until - now : 0);
+		served = now;
+	}
+}
+
+static int dial(struct anvil_mesh *mesh, struct anvil_link *link)
+{
+	const struct anvil_handle *peer = &mesh->handles[link->peer.rank];
+	struct anvil_hello hello = {.job = mesh->job, .rank = (uint32_t)mesh->rank, .version = ANVIL_WIRE_VERSION};
+	memcpy(hello.secret, peer->secret, sizeof(hello.secret));
+	struct anvil_frame *frame = anvil_frame_create(ANVIL_FRAME_HELLO, 0, &hello, sizeof(hello));
+	int err = frame ? anvil_channel_send(&link->channel, frame) : -ENOMEM;
+	anvil_frame_release(frame);
+	if (err)
+		return err;
+
+	int fd = anvil_listener_dial(mesh->listener, peer, link->peer.same_host, mesh->rank);
+	if (fd == -EMFILE || fd == -ENFILE || fd == -ENOBUFS) {
+		/* Once more, so that the peer may hear of the failure rather than time out. */
+		mesh->socket_error = fd;
+		fd = anvil_listener_dial(mesh->listener, peer, link->peer.same_host, mesh->rank);
+	}
+	if (fd < 0)
+		end_link(link, ANVIL_LINK_LOST, fd);
+	else
+		open_link(link, fd);
+	return 0;
+}
+
+int anvil_mesh_open(struct anvil_mesh *mesh, struct anvil_listener *listener, const struct anvil_handle *handles,
+		    int nranks, int rank)
+{
+	*mesh = (struct anvil_mesh){.rank = rank,
+				    .nranks = nranks,
+				    .handles = handles,
+				    .timeout = listener->timeout,
+				    .listener = listener,
+				    .job = anvil_hash(ANVIL_HASH_SEED, handles, sizeof(*handles) * (size_t)nranks),
+				    .dead = -1};
+	struct anvil_neighbour neighbours[ANVIL_MAX_NEIGHBOURS];
+	int count = anvil_tree_neighbours(handles, nranks, rank, neighbours);
+	int err = ANVIL_MIN(count, 0);
+	for (int i = 0; !err && i < count; i++) {
+		struct anvil_link *link = &mesh->links[mesh->nlinks++];
+		link->peer = neighbours[i];
+		link->channel.socket.fd = -1;
+		if (link->peer.rank < rank)
+			err = dial(mesh, link);
+	}
+	if (err)
+		return anvil_fail(err, "rank %d: no host memory to connect.", rank);
+	if (mesh->socket_error)
+		fail_socket(mesh, mesh->socket_error);
+	return 0;
+}
+
+static bool is_dialling(struct anvil_mesh *mesh)
+{
+	anvil_for_each_link (link, mesh)
+		if (link->state == ANVIL_LINK_OPEN && link->channel.outgoing)
+			return true;
+	return false;
+}
+
+void anvil_mesh_stop_admitting(struct anvil_mesh *mesh)
+{
+	/* After a failure, a neighbour that found nobody here would blame this rank instead of learning the cause. */
+	for (uint64_t now; (awaits_callers(mesh) || is_dialling(mesh)) && (now = anvil_now()) < mesh->deadline;)
+		anvil_mesh_serve(mesh, mesh->deadline - now);
+	forget_listener(mesh);
+}
+
+void anvil_mesh_close(struct anvil_mesh *mesh)
+{
+	anvil_for_each_link (link, mesh) {
+		say_goodbye(link);
+		anvil_frame_release(link->inbox);
+	}
+}

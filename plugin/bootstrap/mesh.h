@@ -1,0 +1,78 @@
+/*
+ * A rank's links to its neighbours, and the bad news that floods them: timeouts and deaths. There is no thread here.
+ * Whoever holds the bootstrap's lock, to exchange or to look for the dead, serves every link.
+ */
+#ifndef ANVIL_BOOTSTRAP_MESH_H
+#define ANVIL_BOOTSTRAP_MESH_H
+
+#include <stdatomic.h>
+
+#include "plugin/bootstrap/channel.h"
+#include "plugin/bootstrap/listener.h"
+#include "plugin/bootstrap/tree.h"
+
+enum anvil_link_state {
+	ANVIL_LINK_AWAITED, /* a higher rank has yet to dial */
+	ANVIL_LINK_OPEN,
+	ANVIL_LINK_CLOSED, /* in good order */
+	ANVIL_LINK_LOST,
+};
+
+struct anvil_link {
+	struct anvil_neighbour peer;
+	enum anvil_link_state state;
+	int error; /* why it was lost */
+	struct anvil_channel channel;
+	/* The peer's frame for a round. It sends no other before we answer. */
+	struct anvil_frame *inbox;
+	struct anvil_report report; /* the inbox's */
+	uint64_t probed;	    /* the last round in which the peer said that it is there */
+};
+
+struct anvil_mesh {
+	int rank, nranks;
+	const struct anvil_handle *handles;
+	uint64_t timeout;
+	struct anvil_link links[ANVIL_MAX_NEIGHBOURS];
+	int nlinks;
+
+	/* Only while connecting. */
+	struct anvil_listener *listener;
+	uint64_t job;
+	int socket_error;
+
+	const char *step;
+	uint64_t round;
+	uint64_t deadline;
+	uint64_t overdue; /* the last round that anybody found overdue */
+	uint64_t probed;  /* the last round that this rank probed in */
+
+	/* Rounds from `failed_round` on fail, if `failure.status` is set. */
+	struct anvil_report failure;
+	uint64_t failed_round;
+	atomic_int dead;
+};
+
+/* Whether the current round still needs something of this link. */
+typedef bool (*anvil_pending_fn)(const struct anvil_link *link, bool host_only);
+
+#define anvil_for_each_link(link, mesh) \
+	for (struct anvil_link *link = (mesh)->links; (link) < (mesh)->links + (mesh)->nlinks; (link)++)
+
+/* Sets the mesh up and dials the lower ranks. The higher ones are admitted during the first round. */
+int anvil_mesh_open(struct anvil_mesh *mesh, struct anvil_listener *listener, const struct anvil_handle *handles,
+		    int nranks, int rank);
+/* Ends the use of the listener, after the first round. */
+void anvil_mesh_stop_admitting(struct anvil_mesh *mesh);
+void anvil_mesh_close(struct anvil_mesh *mesh);
+
+/* These three log the failure that they return, and all later rounds fail on every rank. */
+int anvil_mesh_begin(struct anvil_mesh *mesh, const char *step, uint64_t round);
+int anvil_mesh_wait(struct anvil_mesh *mesh, anvil_pending_fn pending, bool host_only);
+int anvil_mesh_abort(struct anvil_mesh *mesh, int err, const char *format, ...) ANVIL_PRINTF(3);
+
+/* Sends and receives what it can, waiting up to `duration` for the first event. */
+void anvil_mesh_serve(struct anvil_mesh *mesh, uint64_t duration);
+void anvil_mesh_report_death(struct anvil_mesh *mesh, int rank);
+
+#endif

@@ -1,0 +1,2 @@
+plugin_sources += files('bootstrap.c', 'channel.c', 'exchange.c', 'interface.c', 'lifeline.c', 'listener.c', 'mesh.c',
+  'round.c', 'tree.c', 'wire.c')
