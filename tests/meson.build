@@ -1,2 +1,3 @@
 # A folder per subject.
 subdir('support')
+subdir('bootstrap')

@@ -82,7 +82,8 @@ int anvil_bootstrap_connect(struct anvil_listener *listener, void *const handles
 		return anvil_fail(-EINVAL, "rank %d is not one of %d ranks.", rank, nranks);
 	if (!listener || !handles)
 		return anvil_fail(-EINVAL, "rank %d: connect needs a listener and the handles of all ranks.", rank);
-	struct anvil_bootstrap *bootstrap = calloc(1, sizeof(*bootstrap) + sizeof(struct anvil_handle) * (size_t)nranks);
+	struct anvil_bootstrap *bootstrap =
+		calloc(1, sizeof(*bootstrap) + sizeof(struct anvil_handle) * (size_t)nranks);
 	if (!bootstrap)
 		return anvil_fail(-ENOMEM, "rank %d: no host memory for the handles of %d ranks.", rank, nranks);
 	pthread_mutex_init(&bootstrap->lock, NULL);

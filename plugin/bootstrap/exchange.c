@@ -67,14 +67,16 @@ static uint16_t room_for_descriptors(const struct anvil_mesh *mesh)
 	getrlimit(RLIMIT_NOFILE, &limit);
 	rlim_t threads = 1;
 	for (int peer = 0; peer < mesh->nranks; peer++)
-		threads += peer != mesh->rank && anvil_tree_locality(mesh->handles, mesh->rank, peer) == ANVIL_SAME_PROCESS;
+		threads += peer != mesh->rank &&
+			   anvil_tree_locality(mesh->handles, mesh->rank, peer) == ANVIL_SAME_PROCESS;
 	return (uint16_t)ANVIL_MIN(limit.rlim_cur / 4 / threads, ANVIL_MAX_SHARED_FDS);
 }
 
 static int check_offer(const struct anvil_mesh *mesh, const char *step, const struct anvil_offer *offer)
 {
 	if (offer->bytes > MAX_OFFER_BYTES || offer->nfds > ANVIL_MAX_SHARED_FDS)
-		return anvil_fail(-EINVAL, "rank %d: %s offers %zu bytes and %zu descriptors; the limits are %d and %d.",
+		return anvil_fail(-EINVAL,
+				  "rank %d: %s offers %zu bytes and %zu descriptors; the limits are %d and %d.",
 				  mesh->rank, step, offer->bytes, offer->nfds, MAX_OFFER_BYTES, ANVIL_MAX_SHARED_FDS);
 	for (size_t i = 0; i < offer->nfds; i++)
 		if (fcntl(offer->fds[i], F_GETFD) < 0)
@@ -155,7 +157,8 @@ int anvil_exchange_share(struct anvil_mesh *mesh, const char *step, const struct
 	struct plan *plans = calloc((size_t)mesh->nranks, sizeof(*plans));
 	if (!plans)
 		return anvil_exchange_allgather(
-			mesh, step, anvil_fail(-ENOMEM, "rank %d: no host memory for %s.", mesh->rank, step), NULL, NULL, 0);
+			mesh, step, anvil_fail(-ENOMEM, "rank %d: no host memory for %s.", mesh->rank, step), NULL,
+			NULL, 0);
 	const struct plan plan = {(uint16_t)offer->nfds, room_for_descriptors(mesh)};
 	int err = anvil_exchange_allgather(mesh, step, check_offer(mesh, step, offer), &plan, plans, sizeof(plan));
 	if (!err)

@@ -56,7 +56,8 @@ static uint64_t process_identity(void)
 static socklen_t unix_address(const struct anvil_handle *handle, struct sockaddr_un *out)
 {
 	*out = (struct sockaddr_un){.sun_family = AF_UNIX};
-	int length = snprintf(out->sun_path + 1, sizeof(out->sun_path) - 1, "gin-anvil-%016" PRIx64, handle->socket_name);
+	int length =
+		snprintf(out->sun_path + 1, sizeof(out->sun_path) - 1, "gin-anvil-%016" PRIx64, handle->socket_name);
 	return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
 }
 
@@ -290,8 +291,8 @@ int anvil_listener_admit(struct anvil_listener *listener, int rank, struct anvil
 	}
 	for (size_t i = listener->ncallers; i--;) {
 		struct anvil_caller *caller = &listener->callers[i];
-		ssize_t received =
-			recv(caller->fd, caller->greeting + caller->received, ANVIL_GREETING_BYTES - caller->received, 0);
+		ssize_t received = recv(caller->fd, caller->greeting + caller->received,
+					ANVIL_GREETING_BYTES - caller->received, 0);
 		if (received < 0 && errno == EAGAIN)
 			continue;
 		if (received > 0 && (caller->received += (size_t)received) < ANVIL_GREETING_BYTES)

@@ -52,7 +52,8 @@ static int add_family(const struct heap *heap, bool local, struct anvil_neighbou
 	int count = 0;
 	if (heap->own > 0)
 		out[count++] = (struct anvil_neighbour){heap->ranks[parent_index(heap->own)], ANVIL_PARENT, local};
-	for (int child = heap->own * ANVIL_TREE_ARITY + 1; child < heap->count && parent_index(child) == heap->own; child++)
+	for (int child = heap->own * ANVIL_TREE_ARITY + 1; child < heap->count && parent_index(child) == heap->own;
+	     child++)
 		out[count++] = (struct anvil_neighbour){heap->ranks[child], ANVIL_CHILD, local};
 	return count;
 }

@@ -1,0 +1,5 @@
+foreach name : ['exchange']
+  test('bootstrap-' + name,
+    executable('test-' + name, 'test_' + name + '.c', dependencies: [test_support_dep, internals_dep]),
+    env: test_env, depends: test_depends, timeout: 300)
+endforeach
