@@ -9,13 +9,15 @@ clang = find_program('clang-19', 'clang-20', 'clang-21', 'clang-22', 'clang-18',
   version: '>=17', required: get_option('gpu'))
 if clang.found()
   oldest_clang = find_program('clang-16', 'clang-17', 'clang-18', clang.full_path())
-  device_flags = ['-std=c11', '-O2', '-nostdlibinc', '-Wall', '-Wextra', '-Werror',
-    '-I' + meson.project_source_root(), '-I' + meson.project_source_root() / 'include',
-    '-MD', '-MF', '@DEPFILE@', '@INPUT@', '-o', '@OUTPUT@']
+  device_language = ['-std=c11', '-O2', '-nostdlibinc', '-Wall', '-Wextra', '-Werror',
+    '-I' + meson.project_source_root(), '-I' + meson.project_source_root() / 'include']
+  device_flags = [device_language, '-MD', '-MF', '@DEPFILE@', '@INPUT@', '-o', '@OUTPUT@']
   # No -mcpu: the kernel's compiler then picks the cache instructions of its own target.
-  amdgcn_flags = ['--target=amdgcn-amd-amdhsa', '-nogpulib', '-fvisibility=hidden', device_flags]
-  nvptx_flags = ['--target=nvptx64-nvidia-cuda', '-march=sm_70', '-Xclang', '-target-feature', '-Xclang', '+ptx63',
-    '--cuda-path=/nonexistent', device_flags]
+  amdgcn_target = ['--target=amdgcn-amd-amdhsa', '-nogpulib', '-fvisibility=hidden']
+  nvptx_target = ['--target=nvptx64-nvidia-cuda', '-march=sm_70', '-Xclang', '-target-feature', '-Xclang', '+ptx63',
+    '--cuda-path=/nonexistent']
+  amdgcn_flags = [amdgcn_target, device_flags]
+  nvptx_flags = [nvptx_target, device_flags]
 
   amdgcn_bitcode = custom_target(input: 'library.c', output: 'gin-anvil-amdgcn.bc', depfile: 'amdgcn.d',
     command: [oldest_clang, amdgcn_flags, '-Xclang', '-mcode-object-version=none', '-emit-llvm', '-c'],
@@ -24,3 +26,39 @@ if clang.found()
     command: [oldest_clang, nvptx_flags, '-emit-llvm', '-c'],
     install: true, install_dir: get_option('libdir'))
 endif
+
+# Built-in kernels: see plugin/platform/kernel.h. For each kind of GPU that can be built for, a generator:
+#   foreach target, compiler : kernel_compilers
+#     sources += compiler.process('copy_kernels.c')
+#   endforeach
+embed = find_program('embed')
+kernel_commands = {}
+if clang.found()
+  kernel_commands += {'ptx': [clang.full_path(), nvptx_target, '-S']}
+  # Older releases lack the newer targets, and any release may lack its linker.
+  newest_clang = find_program('clang-22', 'clang-21', 'clang-20', clang.full_path())
+  foreach gfx : ['gfx90a', 'gfx942', 'gfx950']
+    foreach candidate : [clang, newest_clang]
+      command = [candidate.full_path(), amdgcn_target, '-mcpu=' + gfx, '-mcode-object-version=5']
+      if run_command(command, '-xc', '/dev/null', '-o', meson.current_build_dir() / 'empty.co',
+          check: false).returncode() == 0
+        kernel_commands += {gfx: command}
+        break
+      endif
+    endforeach
+  endforeach
+endif
+
+kernel_compilers = {}
+kernel_targets = configuration_data()
+foreach target : ['ptx', 'gfx90a', 'gfx942', 'gfx950']
+  kernel_targets.set('ANVIL_IF_@0@(code)'.format(target.to_upper()), target in kernel_commands ? 'code' : 'NULL')
+  if target in kernel_commands
+    kernel_compilers += {target: generator(embed, output: '@BASENAME@.' + target + '.c',
+      depfile: '@BASENAME@.' + target + '.d',
+      arguments: ['anvil_@BASENAME@_' + target, '@OUTPUT@', kernel_commands[target], device_language,
+        '-MD', '-MF', '@DEPFILE@', '-MT', '@OUTPUT@', '@EXTRA_ARGS@', '@INPUT@'])}
+  endif
+endforeach
+configure_file(output: 'kernel_targets.h', configuration: kernel_targets)
+summary('Built-in kernels', ['cpu'] + kernel_compilers.keys(), list_sep: ' ')
