@@ -1,3 +1,4 @@
 # A folder per subject.
 subdir('support')
 subdir('bootstrap')
+subdir('settings')

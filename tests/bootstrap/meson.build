@@ -1,4 +1,4 @@
-foreach name : ['exchange']
+foreach name : ['exchange', 'failure', 'interface']
   test('bootstrap-' + name,
     executable('test-' + name, 'test_' + name + '.c', dependencies: [test_support_dep, internals_dep]),
     env: test_env, depends: test_depends, timeout: 300)
