@@ -1,0 +1,83 @@
+/*
+ * Carries frames between the proxy engines of a communicator. A transport moves bytes and vouches for who sent them;
+ * what they mean, their order, flow control, staging and every check of a window are the engine's.
+ *
+ * Calls never overlap, but come from any thread. All but create and destroy are on the data path: they do not wait,
+ * and call no GPU driver. They fail quietly, with the cause and the remedy; -EAGAIN means that nothing was done and
+ * that a later poll may help. Any other error fails the communicator.
+ */
+#ifndef ANVIL_TRANSPORT_TRANSPORT_H
+#define ANVIL_TRANSPORT_TRANSPORT_H
+
+#include "plugin/bootstrap/bootstrap.h"
+
+#define ANVIL_MIN_FRAME_BYTES 1024
+
+struct anvil_transport {
+	const struct anvil_transport_ops *ops;
+	size_t frame_bytes; /* the largest frame: a multiple of 8, and the same on every rank */
+	size_t loan_bytes;  /* pieces of at least this size are lent, not copied into frames; 0 if it cannot lend */
+	bool lends_device;  /* lend and fetch also take memory that only the GPU reaches */
+	uint64_t ack_delay; /* how long an acknowledgement waits for a frame that goes its way anyway */
+};
+
+struct anvil_span {
+	void *address;
+	size_t bytes;
+	bool on_device;
+};
+
+/* What a peer needs to fetch a loan. The words are the transport's own, and travel inside a frame. */
+struct anvil_voucher {
+	uint64_t word[4];
+};
+
+/* The frame may be unaligned, and lasts until this returns. It does not call the transport's poll or send. */
+typedef void (*anvil_deliver_fn)(void *arg, int peer, const void *frame, size_t bytes);
+
+struct anvil_transport_ops {
+	/*
+	 * Room for one frame, aligned to 8 bytes. The first use of a peer may start to connect, and give -EAGAIN until
+	 * that is done. Only lend comes between this and send; if no send follows, the room was never taken.
+	 */
+	int (*reserve)(struct anvil_transport *transport, int peer, void **frame);
+	/* Never -EAGAIN. The frame arrives once and whole, but may pass earlier ones. */
+	int (*send)(struct anvil_transport *transport, int peer, void *frame, size_t bytes);
+	/*
+	 * Makes progress, and delivers some of what ranks of this job have sent; `deliver` may call fetch and reclaim.
+	 * Returns how many frames and completions it saw.
+	 */
+	int (*poll)(struct anvil_transport *transport, anvil_deliver_fn deliver, void *arg);
+	/* Whether the peer is known to have closed its end on purpose. May be null. */
+	bool (*has_left)(struct anvil_transport *transport, int peer);
+
+	/* These three are null if loan_bytes is 0. The peer may read the span, and nothing else, until reclaim. */
+	int (*lend)(struct anvil_transport *transport, int peer, struct anvil_span from, struct anvil_voucher *voucher,
+		    void **loan);
+	void (*reclaim)(struct anvil_transport *transport, void *loan);
+	/*
+	 * Starts to read a whole loan. A later poll sets *done once the bytes are visible. Fetches end in any order. The
+	 * voucher is as it arrived, unchecked; `to` has been checked.
+	 */
+	int (*fetch)(struct anvil_transport *transport, int peer, const struct anvil_voucher *voucher,
+		     struct anvil_span to, bool *done);
+
+	/* Local, after every loan is reclaimed. Gives sent frames a moment to leave, and abandons fetches for good. */
+	void (*destroy)(struct anvil_transport *transport);
+};
+
+/* The pointers outlive the transport. */
+struct anvil_transport_config {
+	int rank, nranks;
+	const struct anvil_settings *settings;
+	struct anvil_bootstrap *bootstrap;
+};
+
+/* Both are collective over all ranks: they fail on all or on none, and log why. */
+
+/* Reaches the other ranks of this host. */
+int anvil_shm_transport_create(const struct anvil_transport_config *config, struct anvil_transport **out);
+/* Reaches the ranks of other hosts. Called only in a job that has some. */
+int anvil_fabric_transport_create(const struct anvil_transport_config *config, struct anvil_transport **out);
+
+#endif
