@@ -2,3 +2,4 @@
 subdir('support')
 subdir('bootstrap')
 subdir('settings')
+subdir('fuzz')

@@ -1,0 +1,30 @@
+# libFuzzer targets, built by clang whatever builds the rest. Each test is a short run from a fixed seed; for a long
+# one, start build/tests/fuzz/fuzz-NAME with no arguments.
+util = ['util/fault.c', 'util/log.c', 'util/setting_table.c', 'util/settings.c', 'util/system.c']
+fuzz_targets = {
+  'settings': util,
+  'bootstrap': util + ['bootstrap/channel.c', 'bootstrap/exchange.c', 'bootstrap/interface.c', 'bootstrap/lifeline.c',
+    'bootstrap/listener.c', 'bootstrap/mesh.c', 'bootstrap/round.c', 'bootstrap/tree.c', 'bootstrap/wire.c'],
+}
+
+fuzz_compiler = [clang.found() ? clang.full_path() : 'false', '-std=c11', '-D_GNU_SOURCE', '-g', '-O1',
+  '-fsanitize=fuzzer,address,undefined', '-fno-sanitize-recover=all', '-I' + meson.project_source_root()]
+can_fuzz = run_command(fuzz_compiler, '-Wl,--unresolved-symbols=ignore-all', '-xc', '/dev/null', '-o',
+  meson.current_build_dir() / 'empty', check: false).returncode() == 0
+
+# They bring their own sanitizers, so a sanitized build would only repeat them.
+foreach name, parts : get_option('b_sanitize') == 'none' ? fuzz_targets : {}
+  if not can_fuzz
+    test('fuzz-' + name, find_program('sh'), args: ['-c', 'echo "needs clang 17 or later with libFuzzer"; exit 77'])
+    continue
+  endif
+  sources = files('fuzz_' + name + '.c')
+  foreach part : parts
+    sources += files('../../plugin' / part)
+  endforeach
+  # Depending on the archive rebuilds a target when a header changes.
+  program = custom_target(input: sources, output: 'fuzz-' + name, depends: internals,
+    command: [fuzz_compiler, '@INPUT@', '-o', '@OUTPUT@'])
+  test('fuzz-' + name, find_program('env'),
+    args: [program, '-seed=1', '-runs=20000', '-max_len=512', '-len_control=0'], timeout: 300)
+endforeach
