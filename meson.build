@@ -11,8 +11,14 @@ system_deps = [dependency('threads'), dependency('dl')]
 
 subdir('devicelib')
 subdir('plugin')
+subdir('tools/nccl-job')
+subdir('examples/nccl')
 
 cmocka = dependency('cmocka', required: get_option('tests'))
 if cmocka.found()
   subdir('tests')
+endif
+
+if gpu_programs.length() > 0
+  alias_target('gpu-programs', gpu_programs)
 endif

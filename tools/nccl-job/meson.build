@@ -1,0 +1,31 @@
+# Programs for real NCCL. nvcc is slow, so only `ninja gpu-programs` builds them. Add one for each release with:
+#
+#   foreach release : nccl_releases
+#     gpu_programs += custom_target(input: 'name.cu', output: 'name-' + release['version'], kwargs: release['program'])
+#   endforeach
+#
+# For more flags, give `command: [release['command'], FLAGS]` and a `depfile` instead of `kwargs`.
+nccl_releases = []
+gpu_programs = []
+
+nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: false)
+if nvcc.found() and get_option('b_sanitize') == 'none'
+  nvcc_flags = [nvcc, '-O2', '-I' + meson.project_source_root(), '-I' + meson.project_source_root() / 'include',
+    '-Xcompiler', '-Wall', '-MD', '-MF', '@DEPFILE@', '@INPUT@', '-o', '@OUTPUT@']
+  foreach prefix : get_option('nccl')
+    parts = []
+    foreach part : ['MAJOR', 'MINOR', 'PATCH']
+      parts += run_command('sed', '-n', 's/^#define NCCL_@0@ //p'.format(part), prefix / 'include/nccl.h',
+        check: true).stdout().strip()
+    endforeach
+    version = '.'.join(parts)
+    job = custom_target(input: 'job.c', output: 'job-@0@.o'.format(version), depfile: 'job-@0@.d'.format(version),
+      command: [nvcc_flags, '-I' + prefix / 'include', '-D_GNU_SOURCE', '-c'])
+    command = [nvcc_flags, '-I' + prefix / 'include', '-std=c++17',
+      '-gencode=arch=compute_@0@,code=sm_@0@'.format(get_option('sm')),
+      '-Xfatbin', '-compress-all', job, '-L' + prefix / 'lib', '-lnccl', '-lcuda',
+      '-Xlinker', '--as-needed,--allow-shlib-undefined,--enable-new-dtags,-rpath=' + prefix / 'lib']
+    nccl_releases += {'version': version, 'prefix': prefix, 'command': command,
+      'program': {'command': command, 'depfile': '@PLAINNAME@-@0@.d'.format(version)}}
+  endforeach
+endif
