@@ -4,6 +4,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "plugin/util/fault.h"
+
 int anvil_sticky_fail(struct anvil_sticky_error *error, int code, const char *format, ...)
 {
 	if (atomic_exchange(&error->claimed, true)) {
@@ -23,6 +25,17 @@ int anvil_sticky_check(const struct anvil_sticky_error *error)
 {
 	int code = error->code;
 	return code ? anvil_fail_quietly(code, "%s", error->message) : 0;
+}
+
+int anvil_team_alloc(struct anvil_team *team, size_t size, enum anvil_memory_kind kind, char **out)
+{
+	void *address;
+	if (anvil_fault("alloc", team->rank))
+		return anvil_fail(-ENOMEM, "rank %d: cannot allocate %zu bytes", team->rank, size);
+	int err = team->device->platform->alloc(team->device, size, kind, &address);
+	if (!err)
+		*out = address;
+	return err;
 }
 
 static int compare(uint64_t a, uint64_t b)

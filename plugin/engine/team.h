@@ -51,6 +51,9 @@ int anvil_sticky_fail(struct anvil_sticky_error *error, int code, const char *fo
 /* Returns 0, or the error, which becomes this thread's last. */
 int anvil_sticky_check(const struct anvil_sticky_error *error);
 
+/* The platform's alloc, behind a fault point. */
+int anvil_team_alloc(struct anvil_team *team, size_t size, enum anvil_memory_kind kind, char **out);
+
 int anvil_team_add_region(struct anvil_team *team, struct anvil_region *region);
 void anvil_team_remove_region(struct anvil_team *team, struct anvil_region *region);
 

@@ -1,0 +1,185 @@
+/* A set of contexts: its limits, its signals' registration, and who drains its descriptors. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "plugin/core/core.h"
+#include "plugin/core/registry.h"
+#include "plugin/engine/anvil/watch.h"
+
+#define MAX_QUEUE_DEPTH (1 << 20)
+
+static int check_count(int rank, const char *what, int count, int limit)
+{
+	if (count >= 0 && count <= limit)
+		return 0;
+	return anvil_fail(-EINVAL, "rank %d: cannot create %d %s: the limit is 0 to %d", rank, count, what, limit);
+}
+
+static int read_shape(int rank, const struct anvil_context_config *config, struct anvil_set_shape *shape)
+{
+	int err;
+	if ((err = check_count(rank, "contexts", config->contexts, ANVIL_MAX_CONTEXTS)) ||
+	    (err = check_count(rank, "signals in a context", config->signals, ANVIL_MAX_SIGNALS)) ||
+	    (err = check_count(rank, "counters in a context", config->counters, ANVIL_MAX_COUNTERS)) ||
+	    (err = check_count(rank, "slots of queue depth", config->queue_depth, MAX_QUEUE_DEPTH)))
+		return err;
+	shape->count = config->contexts ? (uint32_t)config->contexts : 1;
+	shape->signals = (uint32_t)config->signals;
+	shape->counters = (uint32_t)config->counters;
+	for (shape->depth = config->queue_depth > 0; shape->depth < (uint32_t)config->queue_depth;)
+		shape->depth *= 2;
+	return 0;
+}
+
+/* A rank finds a peer's signals by its own layout. */
+static int agree_on_shape(struct anvil_team *team, int status, const struct anvil_set_shape *mine)
+{
+	struct anvil_set_shape *all = calloc((size_t)team->nranks, sizeof(*all));
+	if (!all && !status)
+		status = anvil_fail(-ENOMEM, "rank %d: no host memory to create contexts", team->rank);
+	int err = anvil_bootstrap_allgather(team->bootstrap, "create context", status, mine, all, sizeof(*mine));
+	for (int peer = 1; peer < team->nranks && !err && !status; peer++)
+		if (all[peer].count != all->count || all[peer].signals != all->signals || all[peer].counters != all->counters)
+			err = anvil_fail(-EINVAL,
+					 "rank 0 asks for %u contexts of %u signals and %u counters, but rank %d for %u of "
+					 "%u and %u. Give every rank the same counts.",
+					 all->count, all->signals, all->counters, peer, all[peer].count, all[peer].signals,
+					 all[peer].counters);
+	free(all);
+	return err;
+}
+
+static int create_client(struct anvil_context *context)
+{
+	const struct anvil_set *set = &context->set;
+	struct anvil_comm *comm = context->comm;
+	if (comm->hosted)
+		return anvil_proxy_client_create(comm->proxy, NULL, &context->error, &context->client);
+	struct anvil_proxy_rings rings = {.contexts = set->shape.count,
+					  .depth = set->shape.depth,
+					  .first_index = (uint32_t)comm->team.settings.first_index,
+					  .slots = set->slots,
+					  .consumed = set->consumed,
+					  .index_stride = set->index_stride,
+					  .cells = &context->cells->region,
+					  .signal_stride = set->signals.stride,
+					  .counter_offset = set->counters.offset,
+					  .counter_stride = set->counters.stride,
+					  .signal_cells = set->shape.signals + ANVIL_BARRIER_CELLS,
+					  .n_counters = set->shape.counters,
+					  .reports = set->reports};
+	return anvil_proxy_client_create(comm->proxy, &rings, &context->error, &context->client);
+}
+
+static int assemble(struct anvil_context *context, const struct anvil_set_shape *shape)
+{
+	struct anvil_comm *comm = context->comm;
+	struct anvil_set *set = &context->set;
+	int err = 0;
+	if (!comm->hosted) {
+		err = anvil_set_allocate(set, &comm->engine, shape, &context->error);
+		if ((err = anvil_window_open(comm, err, set->memory, set->cell_bytes, &context->cells)))
+			return err;
+		err = anvil_set_publish(set, &context->cells->region);
+	}
+	if (!err && comm->proxy)
+		err = create_client(context);
+	if (!err)
+		err = anvil_registry_add(context, ANVIL_OBJECT_CONTEXT);
+	return anvil_bootstrap_agree(comm->team.bootstrap, "start context", err);
+}
+
+static void dismantle(struct anvil_context *context)
+{
+	anvil_registry_remove(context);
+	anvil_proxy_client_destroy(context->client);
+	if (context->cells)
+		anvil_window_close(context->cells);
+	anvil_set_free(&context->set);
+	free(context);
+}
+
+int anvil_context_open(struct anvil_comm *comm, int status, const struct anvil_context_config *config,
+		       struct anvil_view_format format, struct anvil_context **out)
+{
+	struct anvil_team *team = &comm->team;
+	struct anvil_set_shape shape = {.view_size = format.view_size, .gfd_version = format.gfd_version};
+	if (!status && !(status = read_shape(team->rank, config, &shape)))
+		status = anvil_sticky_check(&team->error);
+	struct anvil_context *context = status ? NULL : malloc(sizeof(*context));
+	if (!context && !status)
+		status = anvil_fail(-ENOMEM, "rank %d: no host memory for a context", team->rank);
+	int err = agree_on_shape(team, status, &shape);
+	if (err || status) {
+		free(context);
+		return status ? status : err;
+	}
+	*context = (struct anvil_context){.comm = comm, .set.shape = shape};
+	if ((err = assemble(context, &shape))) {
+		dismantle(context);
+		return err;
+	}
+	pthread_mutex_lock(&comm->lock);
+	LIST_INSERT_HEAD(&comm->contexts, context, link);
+	pthread_mutex_unlock(&comm->lock);
+	*out = context;
+	return 0;
+}
+
+int anvil_context_create(struct anvil_comm *comm, const struct anvil_context_config *given, struct anvil_context **out)
+{
+	if (!comm)
+		return anvil_fail(-EINVAL, "anvil_context_create: the communicator is null");
+	struct anvil_context_config config = {0};
+	int status = out ? anvil_read_sized("anvil_context_config", given, &config, sizeof(config),
+					    ANVIL_SIZE_THROUGH(anvil_context_config, queue_depth))
+			 : anvil_fail(-EINVAL, "anvil_context_create: the output is null");
+	return anvil_context_open(comm, status, &config, (struct anvil_view_format){.gfd_version = 2}, out);
+}
+
+static void log_counts(struct anvil_context *context)
+{
+	if (context->cells)
+		anvil_set_log_counts(&context->set);
+	if (!context->client)
+		return;
+	struct anvil_proxy_counts counts = anvil_proxy_client_counts(context->client);
+	anvil_info("rank %d, proxy engine: operations: %" PRIu64 " by copy ring, %" PRIu64 " by shared memory, %" PRIu64
+		   " by network",
+		   context->comm->team.rank, counts.by_copy_ring, counts.by_shared_memory, counts.by_network);
+}
+
+void anvil_context_destroy(struct anvil_context *context)
+{
+	if (!context)
+		return;
+	struct anvil_comm *comm = context->comm;
+	anvil_comm_drain(comm);
+	pthread_mutex_lock(&comm->lock);
+	anvil_comm_poll(comm);
+	LIST_REMOVE(context, link);
+	pthread_mutex_unlock(&comm->lock);
+	if (anvil_log_verbose())
+		log_counts(context);
+	dismantle(context);
+}
+
+const struct anvil_dev_context *anvil_context_device(const struct anvil_context *context, int index)
+{
+	bool exists = context && context->cells && (uint32_t)index < context->set.shape.count;
+	return exists ? context->set.contexts + index : NULL;
+}
+
+int anvil_context_error(struct anvil_context *context)
+{
+	if (!context)
+		return anvil_fail(-EINVAL, "anvil_context_error: the context is null");
+	struct anvil_comm *comm = context->comm;
+	if (context->cells) {
+		pthread_mutex_lock(&comm->lock);
+		anvil_set_poll(&context->set);
+		pthread_mutex_unlock(&comm->lock);
+	}
+	int err = anvil_sticky_check(&context->error);
+	return err ? err : anvil_sticky_check(&comm->team.error);
+}

@@ -1,0 +1,94 @@
+/* What stands behind the handles of the public API, and the calls that the layers above need beyond it. */
+#ifndef ANVIL_CORE_CORE_H
+#define ANVIL_CORE_CORE_H
+
+#include <sys/queue.h>
+
+#include "include/anvil/anvil.h"
+#include "plugin/engine/anvil/set.h"
+#include "plugin/engine/proxy/proxy.h"
+
+struct anvil_window {
+	struct anvil_region region;
+	struct anvil_comm *comm;
+	uint32_t entry; /* in the IPC table, if the region has a handle */
+	size_t n_imports;
+	struct anvil_import *imports;
+	LIST_ENTRY(anvil_window) link;
+};
+
+struct anvil_context {
+	struct anvil_comm *comm;
+	struct anvil_sticky_error error;
+	struct anvil_proxy_client *client; /* null where the device drains the descriptors */
+	struct anvil_set set;		   /* in hosted mode, only its shape */
+	struct anvil_window *cells;	   /* null in hosted mode */
+	LIST_ENTRY(anvil_context) link;
+};
+
+struct anvil_comm {
+	struct anvil_team team;
+	bool hosted;
+	char **unmapped_reasons; /* [nranks]; null where the locality says it all */
+	struct anvil_engine engine;
+	struct anvil_proxy *proxy; /* null if the engine is pumped */
+	uint64_t registrations;
+
+	pthread_mutex_t lock; /* of the contexts' list and their sets, which the monitor looks at */
+	LIST_HEAD(, anvil_context) contexts;
+	LIST_HEAD(, anvil_window) windows; /* without the contexts' cells */
+	LIST_HEAD(, anvil_allocation) allocations;
+
+	/* The collectives' state. anvil_comm_destroy() calls its destructor first. */
+	struct anvil_coll *collectives;
+	void (*destroy_collectives)(struct anvil_comm *comm);
+
+	/* Kept by monitor.c. */
+	uint64_t watched_at;
+	LIST_ENTRY(anvil_comm) link;
+};
+
+struct anvil_comm_request {
+	const struct anvil_settings *settings;
+	const struct anvil_platform *platform;
+	struct anvil_listener *listener;
+	void *const *handles;
+	int rank, nranks;
+	bool hosted; /* the host library's proxy thread starts every operation */
+};
+
+/* Collective, from the listen handles. The rank uses the calling thread's current device. */
+int anvil_comm_connect(const struct anvil_comm_request *request, struct anvil_comm **out);
+int anvil_check_ranks(int rank, int nranks);
+/* Waits, for at most the timeout without progress, until what this rank has posted is complete. */
+void anvil_comm_drain(struct anvil_comm *comm);
+/* Passes errors between kernels and host; see anvil_set_poll(). The caller holds the lock. */
+void anvil_comm_poll(struct anvil_comm *comm);
+
+/* Collective: finds which peers can be mapped. */
+int anvil_peers_meet(struct anvil_comm *comm, int status);
+void anvil_peers_free(struct anvil_comm *comm);
+
+void anvil_mem_free_all(struct anvil_comm *comm);
+
+/* Collective: a registration that is on no list. It fails on all ranks if `status` is an error on one. */
+int anvil_window_open(struct anvil_comm *comm, int status, void *address, size_t size, struct anvil_window **out);
+void anvil_window_close(struct anvil_window *window);
+
+/* The layout that the host's stock kernels expect. */
+struct anvil_view_format {
+	uint32_t view_size; /* 0 if there are none */
+	uint32_t gfd_version;
+};
+
+/* Collective, likewise with a `status`. */
+int anvil_context_open(struct anvil_comm *comm, int status, const struct anvil_context_config *config,
+		       struct anvil_view_format format, struct anvil_context **out);
+
+/* Read and write a public struct that starts with its size. The struct had `first_size` in its first release. */
+int anvil_read_sized(const char *name, const void *given, void *ours, size_t our_size, size_t first_size);
+int anvil_write_sized(const char *name, void *given, const void *ours, size_t our_size, size_t first_size);
+
+#define ANVIL_SIZE_THROUGH(type, member) (offsetof(struct type, member) + sizeof(((struct type *)0)->member))
+
+#endif

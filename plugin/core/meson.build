@@ -1,0 +1,1 @@
+plugin_sources += files('comm.c', 'context.c', 'create.c', 'memory.c', 'monitor.c', 'peers.c', 'registry.c', 'sized.c', 'window.c')

@@ -1,0 +1,11 @@
+/* One thread for the process that finds kernels' errors, dead peers and stalled rings, and ends the waits on them. */
+#ifndef ANVIL_CORE_MONITOR_H
+#define ANVIL_CORE_MONITOR_H
+
+struct anvil_comm;
+
+int anvil_monitor_add(struct anvil_comm *comm);
+/* Accepts one that was never added. The thread ends with the last. */
+void anvil_monitor_remove(struct anvil_comm *comm);
+
+#endif

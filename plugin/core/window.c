@@ -1,0 +1,189 @@
+/* Registration: every rank learns every size, and maps what it can of its neighbours' memory. */
+#include <stdlib.h>
+
+#include "plugin/core/core.h"
+#include "plugin/core/registry.h"
+#include "plugin/util/fault.h"
+#include "plugin/util/system.h"
+
+/* With the pump there is no proxy engine to write the memory for its peers. */
+static int check_shared(const struct anvil_window *window, int err, int owner)
+{
+	const struct anvil_comm *comm = window->comm;
+	if (!err || (err == -ENOTSUP && !comm->engine.pumped))
+		return 0;
+	return anvil_fail(-EIO, "rank %d: cannot share a window of rank %d: %s.%s", comm->team.rank, owner,
+			  anvil_error_message(),
+			  err == -ENOTSUP ? " Allocate it with ncclMemAlloc() or anvil_mem_alloc()." : "");
+}
+
+static int inspect(struct anvil_window *window)
+{
+	struct anvil_region *region = &window->region;
+	struct anvil_team *team = &window->comm->team;
+	int err = region->size ? team->device->platform->reach(team->device, region->address, region->size, &region->reach) : 0;
+	if (err)
+		return err;
+	/* Stock kernels may name any window, but the pump is then their only engine. */
+	if (region->size && !region->reach.engine && (!region->reach.cpu || window->comm->engine.pumped))
+		return anvil_fail(-EINVAL,
+				  "rank %d: cannot register %zu bytes at %p: the engines cannot reach all of that range. "
+				  "Allocate it with ncclMemAlloc() or anvil_mem_alloc().",
+				  team->rank, region->size, (void *)region->address);
+	region->peers = calloc((size_t)team->nranks, sizeof(*region->peers));
+	window->imports = calloc((size_t)ANVIL_MIN(team->nranks, ANVIL_MAX_MAPPED_RANKS), sizeof(*window->imports));
+	if (!region->peers || !window->imports)
+		return anvil_fail(-ENOMEM, "rank %d: no host memory for a window", team->rank);
+	return 0;
+}
+
+static bool has_neighbours(const struct anvil_team *team)
+{
+	for (int peer = 0; peer < team->nranks; peer++)
+		if (peer != team->rank && team->peers[peer].locality != ANVIL_OTHER_HOST)
+			return true;
+	return false;
+}
+
+/* Leaves no segments in the record if there is nothing to offer. */
+static int export_memory(const struct anvil_window *window, struct anvil_export *exported)
+{
+	const struct anvil_region *region = &window->region;
+	struct anvil_team *team = &window->comm->team;
+	int err = 0;
+	if (anvil_fault("export", team->rank) || (team->nranks == 1 && anvil_fault("map", team->rank)))
+		err = anvil_fail_quietly(-EIO, "the platform refused");
+	else if (region->reach.engine && has_neighbours(team))
+		err = team->device->platform->export_range(team->device, region->address, region->size, exported);
+	if (err)
+		*exported = (struct anvil_export){0};
+	return check_shared(window, err, team->rank);
+}
+
+static int import_memory(void *argument, int peer, const void *data, size_t bytes, const int *fds, size_t nfds)
+{
+	struct anvil_window *window = argument;
+	struct anvil_team *team = &window->comm->team;
+	const struct anvil_export_record *record = data;
+	if (!bytes || !team->peers[peer].mapped)
+		return 0;
+	if (bytes != sizeof(*record) || record->segments > ANVIL_MAX_SEGMENTS)
+		return anvil_fail(-EPROTO, "rank %d: rank %d described its memory in a form that is not known here",
+				  team->rank, peer);
+	struct anvil_import_source source = {record, fds, nfds, team->peers[peer].locality == ANVIL_SAME_PROCESS};
+	struct anvil_import *imported = &window->imports[window->n_imports];
+	int err = anvil_fault("map", team->rank) ? anvil_fail_quietly(-EIO, "the platform refused")
+						 : team->device->platform->import_range(team->device, &source, imported);
+	if (!err) {
+		window->region.peers[peer].base = imported->address;
+		window->n_imports++;
+	}
+	return check_shared(window, err, peer);
+}
+
+static int list(struct anvil_window *window, const uint64_t *sizes)
+{
+	struct anvil_comm *comm = window->comm;
+	struct anvil_region *region = &window->region;
+	for (int peer = 0; peer < comm->team.nranks; peer++)
+		region->peers[peer].size = sizes[peer];
+	region->peers[comm->team.rank].base = region->reach.engine ? (uint64_t)region->address : 0;
+	int err = comm->hosted ? 0 : anvil_tables_add_window(comm->engine.tables, region, &window->entry);
+	if (err || (err = anvil_team_add_region(&comm->team, region)))
+		return err;
+	return anvil_registry_add(window, ANVIL_OBJECT_WINDOW);
+}
+
+/* A rank lists the window before the last exchange, as a peer may use it straight after. */
+static int exchange(struct anvil_window *window, int status, uint64_t *sizes)
+{
+	struct anvil_team *team = &window->comm->team;
+	struct anvil_export exported = {0};
+	if (!status && !(status = inspect(window)))
+		status = export_memory(window, &exported);
+	uint64_t size = window->region.size;
+	int err = anvil_bootstrap_allgather(team->bootstrap, "register", status, &size, sizes, sizeof(size));
+	if (!err && !status) {
+		window->region.serial = ++window->comm->registrations;
+		err = anvil_bootstrap_share(team->bootstrap, "share", &exported.record,
+					    exported.record.segments ? sizeof(exported.record) : 0, exported.fds,
+					    exported.nfds, import_memory, window);
+		err = anvil_bootstrap_agree(team->bootstrap, "map", err ? err : list(window, sizes));
+	}
+	if (exported.record.segments)
+		team->device->platform->export_release(team->device, &exported);
+	return err;
+}
+
+int anvil_window_open(struct anvil_comm *comm, int status, void *address, size_t size, struct anvil_window **out)
+{
+	struct anvil_team *team = &comm->team;
+	struct anvil_window *window = malloc(sizeof(*window));
+	uint64_t *sizes = calloc((size_t)team->nranks, sizeof(*sizes));
+	int err = -ENOMEM;
+	if (window && sizes) {
+		*window = (struct anvil_window){.region = {.address = address, .size = size}, .comm = comm};
+		err = exchange(window, status ? status : anvil_sticky_check(&team->error), sizes);
+		if (err)
+			anvil_window_close(window);
+		else
+			*out = window;
+	} else {
+		free(window);
+		anvil_bootstrap_agree(team->bootstrap, "register",
+				      anvil_fail(err, "rank %d: no host memory for a window", team->rank));
+	}
+	free(sizes);
+	return err;
+}
+
+void anvil_window_close(struct anvil_window *window)
+{
+	struct anvil_comm *comm = window->comm;
+	struct anvil_device *device = comm->team.device;
+	anvil_registry_remove(window);
+	anvil_team_remove_region(&comm->team, &window->region);
+	if (comm->proxy)
+		anvil_proxy_forget_region(comm->proxy, &window->region);
+	if (window->region.handle)
+		anvil_tables_remove_window(comm->engine.tables, window->entry);
+	while (window->n_imports)
+		device->platform->import_release(device, &window->imports[--window->n_imports]);
+	free(window->imports);
+	free(window->region.peers);
+	free(window);
+}
+
+int anvil_window_register(struct anvil_comm *comm, void *address, size_t size, unsigned flags,
+			  struct anvil_window **out)
+{
+	if (!comm)
+		return anvil_fail(-EINVAL, "anvil_window_register: the communicator is null");
+	int status = 0;
+	if (!out || (size && !address))
+		status = anvil_fail(-EINVAL, "rank %d: cannot register a window: the %s is null", comm->team.rank,
+				    out ? "address" : "output");
+	else if (flags)
+		status = anvil_fail(-EINVAL, "rank %d: window flags %#x are not known. Pass 0.", comm->team.rank, flags);
+	struct anvil_window *window;
+	int err = anvil_window_open(comm, status, address, size, &window);
+	if (err || status)
+		return err;
+	LIST_INSERT_HEAD(&comm->windows, window, link);
+	*out = window;
+	return 0;
+}
+
+void anvil_window_deregister(struct anvil_window *window)
+{
+	if (!window)
+		return;
+	anvil_comm_drain(window->comm);
+	LIST_REMOVE(window, link);
+	anvil_window_close(window);
+}
+
+const struct anvil_dev_window *anvil_window_device(const struct anvil_window *window)
+{
+	return window ? window->region.handle : NULL;
+}

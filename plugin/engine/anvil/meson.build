@@ -1,0 +1,1 @@
+plugin_sources += files('engine.c', 'queues.c', 'report.c', 'set.c', 'tables.c', 'watch.c')

@@ -1,0 +1,204 @@
+#include "plugin/engine/anvil/queues.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "plugin/util/system.h"
+
+struct held_queue {
+	struct anvil_queue *queue;
+	int peer;
+	unsigned channel;
+	bool for_kernels;
+	uint64_t last_rptr, moved_at; /* the monitor's */
+};
+
+struct anvil_queues {
+	struct anvil_team *team;
+	size_t count;
+	struct held_queue held[];
+};
+
+struct ring_state {
+	uint64_t published, rptr;
+	uint32_t failed;
+};
+
+static const char *const tier_names[ANVIL_TIER_COUNT] = {"kernel-driven rings", "host-driven rings",
+							 "the driver's copy calls"};
+
+static void release_all(struct anvil_queues *queues)
+{
+	while (queues->count)
+		anvil_queue_release(queues->held[--queues->count].queue);
+}
+
+static int hold(struct anvil_queues *queues, int peer, unsigned channel, bool for_kernels)
+{
+	struct anvil_team *team = queues->team;
+	struct anvil_queue_request request = {.tier = team->tier,
+					      .host_producer = !for_kernels,
+					      .peer_device = &team->peers[peer].device,
+					      .channel = channel,
+					      .rank = team->rank,
+					      .peer = peer};
+	struct held_queue *held = &queues->held[queues->count];
+	*held = (struct held_queue){.peer = peer, .channel = channel, .for_kernels = for_kernels, .moved_at = anvil_now()};
+	int err = anvil_queue_acquire(team->device, &request, &held->queue);
+	queues->count += !err;
+	return err;
+}
+
+/* Where the proxy engine will serve stock kernels, its rings are proved now too, while a lower tier is a way out. */
+static int hold_tier(struct anvil_queues *queues, bool for_kernels)
+{
+	struct anvil_team *team = queues->team;
+	unsigned channels = for_kernels && team->tier == ANVIL_TIER_KERNEL_RINGS ? (unsigned)team->settings.channels : 0;
+	int err = 0;
+	for (int peer = 0; peer < team->nranks && !err; peer++) {
+		if (!team->peers[peer].mapped)
+			continue;
+		for (unsigned channel = 0; channel < channels && !err; channel++)
+			err = hold(queues, peer, channel, true);
+		if (!err && !team->device->platform->drain)
+			err = hold(queues, peer, 0, false);
+	}
+	return err;
+}
+
+static int choose_tier(struct anvil_queues *queues, bool for_kernels, int *results)
+{
+	struct anvil_team *team = queues->team;
+	char reason[ANVIL_MESSAGE_BYTES] = "";
+	for (team->tier = 0;; team->tier++) {
+		int mine = hold_tier(queues, for_kernels);
+		if (team->tier + 1 == team->device->platform->tiers && mine)
+			return anvil_bootstrap_agree(team->bootstrap, "copy rings",
+						     anvil_fail(-EIO, "rank %d: cannot set up %s: %s", team->rank,
+								tier_names[team->tier], anvil_error_message()));
+		int err = anvil_bootstrap_allgather(team->bootstrap, "copy rings", 0, &mine, results, sizeof(mine));
+		if (err)
+			return err;
+		int unable = 0;
+		while (unable < team->nranks && !results[unable])
+			unable++;
+		if (unable == team->nranks)
+			break;
+		if (unable == team->rank && team->tier == ANVIL_TIER_KERNEL_RINGS)
+			snprintf(reason, sizeof(reason), "%s", anvil_error_message());
+		release_all(queues);
+	}
+	if (*reason)
+		anvil_warn("all ranks use %s, which are slower, as rank %d cannot have %s: %s", tier_names[team->tier],
+			   team->rank, tier_names[ANVIL_TIER_KERNEL_RINGS], reason);
+	return 0;
+}
+
+int anvil_queues_create(struct anvil_team *team, bool for_kernels, struct anvil_queues **out)
+{
+	size_t most = (size_t)ANVIL_MIN(team->nranks, ANVIL_MAX_MAPPED_RANKS) * (team->settings.channels + 1);
+	struct anvil_queues *queues = calloc(1, sizeof(*queues) + most * sizeof(*queues->held));
+	int *results = calloc((size_t)team->nranks, sizeof(*results));
+	int err = -ENOMEM;
+	if (queues && results) {
+		queues->team = team;
+		err = choose_tier(queues, for_kernels, results);
+	} else {
+		anvil_bootstrap_agree(team->bootstrap, "copy rings",
+				      anvil_fail(err, "rank %d: no host memory to list copy rings", team->rank));
+	}
+	free(results);
+	if (err)
+		anvil_queues_destroy(queues);
+	else
+		*out = queues;
+	return err;
+}
+
+void anvil_queues_destroy(struct anvil_queues *queues)
+{
+	if (queues)
+		release_all(queues);
+	free(queues);
+}
+
+void anvil_queues_describe(const struct anvil_queues *queues, struct anvil_ring *rings)
+{
+	for (const struct held_queue *held = queues->held; held < queues->held + queues->count; held++)
+		if (held->for_kernels)
+			rings[(size_t)held->peer * queues->team->settings.channels + held->channel] = held->queue->ring;
+}
+
+/* Returns false, having failed the team, if the ring is of no more use. */
+static bool inspect(struct anvil_team *team, const struct held_queue *held, struct ring_state *state)
+{
+	const struct anvil_ring *ring = &held->queue->ring;
+	struct anvil_device *device = team->device;
+	*state = (struct ring_state){.failed = held->queue->condemned};
+	int err = 0;
+	if (!state->failed && !(err = device->platform->copy(device, &state->published, ring->published, 8)) &&
+	    !(err = device->platform->copy(device, &state->rptr, ring->rptr, 8)))
+		err = device->platform->copy(device, &state->failed, &ring->control->failed, 4);
+	if (err) {
+		anvil_sticky_fail(&team->error, err, "rank %d: lost the device: %s", team->rank, anvil_error_message());
+	} else if (state->failed) {
+		held->queue->condemned = true;
+		anvil_sticky_fail(&team->error, -EIO,
+				  "rank %d: the copy ring to rank %d has failed, by a stall or by a bad packet. Destroy "
+				  "the communicator, and look for a kernel that writes outside its memory.",
+				  team->rank, held->peer);
+	}
+	return !err && !state->failed;
+}
+
+static void report_stall(struct anvil_team *team, const struct held_queue *held, const struct ring_state *state)
+{
+	anvil_sticky_fail(&team->error, -ETIMEDOUT,
+			  "rank %d: the copy ring to rank %d, channel %u, made no progress for %g s: published %" PRIu64
+			  ", read %" PRIu64 ", %" PRIu64 " packets waiting. Run `gin-anvil selftest` here, or raise "
+			  ANVIL_SETTING_PREFIX "TIMEOUT.",
+			  team->rank, held->peer, held->channel, (double)team->settings.timeout / ANVIL_SECOND,
+			  state->published, state->rptr, (state->published - state->rptr) / ANVIL_SDMA_SLOT_BYTES);
+	anvil_queue_condemn(held->queue);
+}
+
+static void drain(struct anvil_team *team, const struct held_queue *held)
+{
+	struct ring_state state;
+	if (!inspect(team, held, &state))
+		return;
+	uint64_t goal = state.published, moved_at = anvil_now();
+	while ((int64_t)(goal - state.rptr) > 0 && anvil_now() - moved_at < team->settings.timeout) {
+		uint64_t before = state.rptr;
+		anvil_backoff(moved_at);
+		if (!inspect(team, held, &state))
+			return;
+		if (state.rptr != before)
+			moved_at = anvil_now();
+	}
+	if ((int64_t)(goal - state.rptr) > 0 || team->device->platform->queue_settle(held->queue))
+		report_stall(team, held, &state);
+}
+
+void anvil_queues_drain(struct anvil_queues *queues)
+{
+	for (const struct held_queue *held = queues->held; held < queues->held + queues->count; held++)
+		if (held->for_kernels)
+			drain(queues->team, held);
+}
+
+void anvil_queues_watch(struct anvil_queues *queues, uint64_t now)
+{
+	struct anvil_team *team = queues->team;
+	for (struct held_queue *held = queues->held; held < queues->held + queues->count; held++) {
+		struct ring_state state;
+		if (!held->for_kernels || !inspect(team, held, &state))
+			continue;
+		if (state.rptr != held->last_rptr || (int64_t)(state.published - state.rptr) <= 0)
+			held->moved_at = now;
+		else if (now > held->moved_at + team->settings.timeout)
+			report_stall(team, held, &state);
+		held->last_rptr = state.rptr;
+	}
+}

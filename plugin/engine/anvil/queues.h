@@ -1,0 +1,22 @@
+/* A communicator's copy rings: the best tier that all its ranks can have, and a watch on their progress. */
+#ifndef ANVIL_ENGINE_ANVIL_QUEUES_H
+#define ANVIL_ENGINE_ANVIL_QUEUES_H
+
+#include "plugin/engine/team.h"
+
+struct anvil_queues;
+
+/* Collective. Sets team->tier. */
+int anvil_queues_create(struct anvil_team *team, bool for_kernels, struct anvil_queues **out);
+/* Accepts null. */
+void anvil_queues_destroy(struct anvil_queues *queues);
+
+/* Fills [peer * channels + channel] of a zeroed array with the rings that kernels produce into. */
+void anvil_queues_describe(const struct anvil_queues *queues, struct anvil_ring *rings);
+
+/* Waits for what kernels have published. A ring that makes no progress for the timeout fails the team. */
+void anvil_queues_drain(struct anvil_queues *queues);
+/* One look at the rings, which fails the team likewise. Only the monitor calls it. */
+void anvil_queues_watch(struct anvil_queues *queues, uint64_t now);
+
+#endif

@@ -1,0 +1,82 @@
+#include "plugin/engine/anvil/report.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#define U64 "%" PRIu64
+
+static void describe_range(char *text, size_t size, const struct anvil_dev_report *report, int owner)
+{
+	if (!report->window)
+		snprintf(text, size, "a range in a window that is null or was deregistered. Use a registered window");
+	else
+		snprintf(text, size,
+			 "a range of " U64 " bytes at offset " U64 " of window " U64 ", which has " U64
+			 " bytes on rank %d. Keep the range inside the window",
+			 report->size, report->offset, report->window, report->limit, owner);
+}
+
+static void describe_refusal(char *text, size_t size, const struct anvil_dev_report *report, int rank)
+{
+	switch (report->error) {
+	case ANVIL_DEV_BAD_PEER:
+		snprintf(text, size, "peer %d, but there are " U64 " ranks. Name a rank of the connection", report->peer,
+			 report->limit);
+		break;
+	case ANVIL_DEV_BAD_LOCAL_RANGE:
+		describe_range(text, size, report, rank);
+		break;
+	case ANVIL_DEV_BAD_REMOTE_RANGE:
+		describe_range(text, size, report, report->peer);
+		break;
+	case ANVIL_DEV_BAD_SIGNAL:
+		snprintf(text, size, "signal " U64 ", but the context has " U64 " signals. Create it with more",
+			 report->offset, report->limit);
+		break;
+	case ANVIL_DEV_BAD_SIGNAL_ADDRESS:
+		snprintf(text, size,
+			 "a signal at offset " U64 " of window " U64 ", which has " U64
+			 " bytes on rank %d. Keep it inside the window and aligned to 8 bytes",
+			 report->offset, report->window, report->limit, report->peer < 0 ? rank : report->peer);
+		break;
+	case ANVIL_DEV_BAD_COUNTER:
+		snprintf(text, size, "counter " U64 ", but the context has " U64 " counters. Create it with more",
+			 report->offset, report->limit);
+		break;
+	case ANVIL_DEV_BAD_BARRIER:
+		snprintf(text, size, "barrier " U64 ", but a context has " U64 " barriers. Use more contexts",
+			 report->offset, report->limit);
+		break;
+	case ANVIL_DEV_BAD_VALUE_SIZE:
+		snprintf(text, size, "a value of " U64 " bytes. Put 1 to 8, or put from a window", report->size);
+		break;
+	case ANVIL_DEV_BAD_DESCRIPTOR:
+		snprintf(text, size,
+			 "an operation on rank %d by a malformed descriptor. Build the kernel with the headers of the NCCL "
+			 "that runs it, or set NCCL_GIN_TYPE=2 and NCCL_RMA_PLUGIN=anvil",
+			 report->peer);
+		break;
+	case ANVIL_DEV_UNMAPPED:
+		snprintf(text, size, "memory of rank %d that is not mapped here. See `gin-anvil info`", report->peer);
+		break;
+	default:
+		snprintf(text, size, "a window that is not this communicator's (status %u). Use a registered one",
+			 report->error);
+	}
+}
+
+void anvil_report_fail(struct anvil_sticky_error *error, int rank, uint32_t context,
+		       const struct anvil_dev_report *report)
+{
+	if (report->error == ANVIL_DEV_ABORTED) {
+		anvil_sticky_fail(error, -ECANCELED, "rank %d, context %u: a kernel's wait was aborted", rank, context);
+	} else if (report->error == ANVIL_DEV_ENGINE_FAILED) {
+		anvil_sticky_fail(error, -EIO,
+				  "rank %d, context %u: the copy ring to rank %d has failed. Destroy the communicator.", rank,
+				  context, report->peer);
+	} else {
+		char text[ANVIL_MESSAGE_BYTES / 2];
+		describe_refusal(text, sizeof(text), report, rank);
+		anvil_sticky_fail(error, -EINVAL, "rank %d, context %u: a kernel asked for %s.", rank, context, text);
+	}
+}

@@ -1,0 +1,10 @@
+/* Puts a kernel's error report into words. */
+#ifndef ANVIL_ENGINE_ANVIL_REPORT_H
+#define ANVIL_ENGINE_ANVIL_REPORT_H
+
+#include "plugin/engine/team.h"
+
+void anvil_report_fail(struct anvil_sticky_error *error, int rank, uint32_t context,
+		       const struct anvil_dev_report *report);
+
+#endif

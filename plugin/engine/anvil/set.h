@@ -1,0 +1,58 @@
+/* The contexts that one call creates, as kernels see them. They share their memory, and fail together. */
+#ifndef ANVIL_ENGINE_ANVIL_SET_H
+#define ANVIL_ENGINE_ANVIL_SET_H
+
+#include "plugin/engine/anvil/engine.h"
+
+struct anvil_set_shape {
+	uint32_t count, signals, counters;
+	uint32_t depth;	    /* a power of two, or 0 to have one chosen */
+	uint32_t view_size; /* of the host's proxy view; 0 if the handle is our first context */
+	uint32_t gfd_version;
+};
+
+/* Context c's part of an array is at offset + c * stride. */
+struct anvil_set_array {
+	size_t offset, stride;
+};
+
+struct anvil_set {
+	struct anvil_engine *engine;
+	struct anvil_set_shape shape;
+	struct anvil_sticky_error *error;
+
+	/* Device memory. It starts with the signals and the counters, which are registered as a window. */
+	char *memory;
+	size_t size, cell_bytes;
+	struct anvil_set_array signals, counters, baselines, states, dirty, tails, issued_gets, visible_gets;
+	/* Host memory. Descriptors and their consumers' indices are here unless the device drains them. */
+	char *host_memory;
+	size_t host_size;
+	struct anvil_dev_report *reports;
+	struct anvil_set_array slot_array, produced_array, consumed_array;
+
+	struct anvil_drain *drain;
+	struct anvil_gfd *slots;
+	uint32_t *produced, *consumed;
+	size_t index_stride;
+
+	struct anvil_table_space table;
+	const struct anvil_dev_context *contexts;
+
+	/* Kept by watch.c. */
+	struct anvil_ring_watch *watches;
+	bool halted;
+};
+
+/* After a failure of either, the set is freed by anvil_set_free(). */
+int anvil_set_allocate(struct anvil_set *set, struct anvil_engine *engine, const struct anvil_set_shape *shape,
+		       struct anvil_sticky_error *error);
+int anvil_set_publish(struct anvil_set *set, const struct anvil_region *cells);
+void anvil_set_free(struct anvil_set *set);
+
+static inline void *anvil_set_part(const struct anvil_set *set, struct anvil_set_array array, uint32_t context)
+{
+	return set->memory + array.offset + context * array.stride;
+}
+
+#endif

@@ -1,0 +1,172 @@
+#include "plugin/engine/anvil/tables.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "plugin/util/fault.h"
+#include "plugin/util/system.h"
+
+/* What GPUs allocate at least. */
+#define BLOCK_BYTES (2U << 20)
+#define SPACE_ALIGNMENT 256
+#define RECORD_ALIGNMENT 32
+#define RECORDS_PER_CHUNK 64
+/* An entry is used again only after this many later ones were freed. */
+#define QUARANTINE 64
+
+struct anvil_table_block {
+	char *address;
+	size_t size;
+	struct anvil_range *taken;
+	struct anvil_table_block *next;
+};
+
+struct anvil_tables {
+	struct anvil_team *team;
+	struct anvil_table_block *blocks;
+	struct anvil_table_space ipc;
+	uint32_t entries; /* that were ever used */
+	uint32_t freed_first, freed_count;
+	uint16_t freed[ANVIL_MAX_WINDOWS];
+	struct anvil_table_space chunks[ANVIL_MAX_WINDOWS / RECORDS_PER_CHUNK];
+	size_t record_bytes;
+	struct anvil_dev_window record[]; /* room to build one */
+};
+
+static int write_device(const struct anvil_tables *tables, void *dst, const void *src, size_t size)
+{
+	return tables->team->device->platform->copy(tables->team->device, dst, src, size);
+}
+
+int anvil_tables_create(struct anvil_team *team, struct anvil_tables **out)
+{
+	size_t record_bytes = anvil_round_up(
+		sizeof(struct anvil_dev_window) + (size_t)team->nranks * sizeof(struct anvil_dev_mapping), RECORD_ALIGNMENT);
+	struct anvil_tables *tables = calloc(1, sizeof(*tables) + record_bytes);
+	if (!tables)
+		return anvil_fail(-ENOMEM, "rank %d: no host memory for the table of windows", team->rank);
+	tables->team = team;
+	tables->record_bytes = record_bytes;
+	/* The first block is fresh, so the table starts empty. */
+	int err = anvil_tables_take(tables, sizeof(struct anvil_dev_ipc_table) + ANVIL_MAX_WINDOWS * sizeof(void *),
+				    &tables->ipc);
+	if (err)
+		free(tables);
+	else
+		*out = tables;
+	return err;
+}
+
+void anvil_tables_destroy(struct anvil_tables *tables)
+{
+	if (!tables)
+		return;
+	struct anvil_device *device = tables->team->device;
+	for (struct anvil_table_block *block; (block = tables->blocks); free(block)) {
+		tables->blocks = block->next;
+		device->platform->free(device, block->address, block->size, ANVIL_MEMORY_DATA);
+	}
+	free(tables);
+}
+
+static int add_block(struct anvil_tables *tables, size_t size)
+{
+	struct anvil_table_block *block = calloc(1, sizeof(*block));
+	if (!block)
+		return anvil_fail(-ENOMEM, "rank %d: no host memory for a table", tables->team->rank);
+	block->size = anvil_round_up(size, BLOCK_BYTES);
+	int err = anvil_team_alloc(tables->team, block->size, ANVIL_MEMORY_DATA, &block->address);
+	if (err) {
+		free(block);
+		return err;
+	}
+	block->next = tables->blocks;
+	tables->blocks = block;
+	return 0;
+}
+
+int anvil_tables_take(struct anvil_tables *tables, size_t size, struct anvil_table_space *space)
+{
+	size = anvil_round_up(size, SPACE_ALIGNMENT);
+	for (;;) {
+		for (struct anvil_table_block *block = tables->blocks; block; block = block->next) {
+			if (anvil_range_take(&block->taken, block->size, size, &space->range)) {
+				space->block = block;
+				space->address = block->address + space->range.offset;
+				return 0;
+			}
+		}
+		int err = add_block(tables, size);
+		if (err)
+			return err;
+	}
+}
+
+void anvil_tables_give(struct anvil_table_space *space)
+{
+	if (space->address)
+		anvil_range_give(&space->block->taken, &space->range);
+	space->address = NULL;
+}
+
+const struct anvil_dev_ipc_table *anvil_tables_ipc(const struct anvil_tables *tables)
+{
+	return (const struct anvil_dev_ipc_table *)tables->ipc.address;
+}
+
+static char *record_of(const struct anvil_tables *tables, uint32_t entry)
+{
+	return tables->chunks[entry / RECORDS_PER_CHUNK].address + entry % RECORDS_PER_CHUNK * tables->record_bytes;
+}
+
+static int list_record(const struct anvil_tables *tables, uint32_t entry, const void *record)
+{
+	char *at = tables->ipc.address + sizeof(struct anvil_dev_ipc_table) + entry * sizeof(record);
+	return write_device(tables, at, (const void *)&record, sizeof(record));
+}
+
+static int take_entry(struct anvil_tables *tables, uint32_t *entry)
+{
+	bool all_used = tables->entries == ANVIL_MAX_WINDOWS;
+	if ((all_used && !tables->freed_count) || anvil_fault("table", tables->team->rank))
+		return anvil_fail(-ENOSPC,
+				  "rank %d: the table of windows is full: it holds %d, and each set of contexts takes "
+				  "one. Deregister some.",
+				  tables->team->rank, ANVIL_MAX_WINDOWS);
+	if (all_used || tables->freed_count > QUARANTINE) {
+		*entry = tables->freed[tables->freed_first++ % ANVIL_MAX_WINDOWS];
+		tables->freed_count--;
+		return 0;
+	}
+	struct anvil_table_space *chunk = &tables->chunks[tables->entries / RECORDS_PER_CHUNK];
+	int err = chunk->address ? 0 : anvil_tables_take(tables, RECORDS_PER_CHUNK * tables->record_bytes, chunk);
+	struct anvil_dev_ipc_table grown = {tables->entries + 1};
+	if (!err && !(err = write_device(tables, tables->ipc.address, &grown, sizeof(grown))))
+		*entry = tables->entries++;
+	return err;
+}
+
+int anvil_tables_add_window(struct anvil_tables *tables, struct anvil_region *region, uint32_t *entry)
+{
+	int err = take_entry(tables, entry);
+	if (err)
+		return err;
+	const struct anvil_team *team = tables->team;
+	*tables->record = (struct anvil_dev_window){.local = region->peers[team->rank], .serial = region->serial};
+	memcpy(tables->record + 1, region->peers, (size_t)team->nranks * sizeof(*region->peers));
+	char *record = record_of(tables, *entry);
+	if ((err = write_device(tables, record, tables->record, tables->record_bytes)) ||
+	    (err = list_record(tables, *entry, record)))
+		anvil_tables_remove_window(tables, *entry);
+	else
+		region->handle = (const struct anvil_dev_window *)record;
+	return err;
+}
+
+void anvil_tables_remove_window(struct anvil_tables *tables, uint32_t entry)
+{
+	list_record(tables, entry, NULL);
+	memset(tables->record, 0, tables->record_bytes);
+	write_device(tables, record_of(tables, entry), tables->record, tables->record_bytes);
+	tables->freed[(tables->freed_first + tables->freed_count++) % ANVIL_MAX_WINDOWS] = (uint16_t)entry;
+}
