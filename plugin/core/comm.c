@@ -4,7 +4,6 @@
 
 #include "plugin/core/core.h"
 #include "plugin/core/monitor.h"
-#include "plugin/core/registry.h"
 #include "plugin/engine/anvil/watch.h"
 
 const char *anvil_version(void)
@@ -29,7 +28,6 @@ int anvil_check_ranks(int rank, int nranks)
 
 static void dismantle(struct anvil_comm *comm)
 {
-	anvil_registry_remove(comm);
 	anvil_monitor_remove(comm);
 	anvil_proxy_destroy(comm->proxy);
 	anvil_engine_close(&comm->engine);
@@ -54,9 +52,7 @@ static int assemble(struct anvil_comm *comm, const struct anvil_platform *platfo
 	if ((err = anvil_peers_meet(comm, err)) || (err = anvil_engine_open(&comm->engine, team, comm->hosted)) ||
 	    (!comm->engine.pumped && (err = anvil_proxy_create(team, &comm->proxy))))
 		return err;
-	if (!(err = anvil_registry_add(comm, ANVIL_OBJECT_COMM)))
-		err = anvil_monitor_add(comm);
-	return anvil_bootstrap_agree(team->bootstrap, "connect", err);
+	return anvil_bootstrap_agree(team->bootstrap, "connect", anvil_monitor_add(comm));
 }
 
 int anvil_comm_connect(const struct anvil_comm_request *request, struct anvil_comm **out)

@@ -23,6 +23,7 @@ struct anvil_context {
 	struct anvil_proxy_client *client; /* null where the device drains the descriptors */
 	struct anvil_set set;		   /* in hosted mode, only its shape */
 	struct anvil_window *cells;	   /* null in hosted mode */
+	struct nccl_device_handle device_handle; /* room for the one that the tables give out */
 	LIST_ENTRY(anvil_context) link;
 };
 

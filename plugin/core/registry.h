@@ -5,7 +5,6 @@
 #include <stdbool.h>
 
 enum anvil_object_kind {
-	ANVIL_OBJECT_COMM,
 	ANVIL_OBJECT_WINDOW,
 	ANVIL_OBJECT_CONTEXT,
 };

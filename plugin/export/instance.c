@@ -1,0 +1,257 @@
+/* From `init` to `finalize`: the one device, and the listeners and connections of an instance. */
+#include <glob.h>
+#include <limits.h>
+#include <stdlib.h>
+
+#include "plugin/export/slots.h"
+
+/* NCCL's hosted rings have 32 slots for each. */
+#define MAX_RECEIVES 32
+#define SPEED_MBITS 400000
+
+struct instance {
+	struct anvil_mode mode;
+	struct anvil_settings settings;
+	const struct anvil_platform *platform;
+	bool gin;
+	LIST_ENTRY(instance) link;
+};
+
+/* A listener or a connection, which `finalize` closes if the host has not. */
+struct holding {
+	struct instance *owner;
+	struct anvil_listener *listener;
+	struct anvil_comm *comm;
+	LIST_ENTRY(holding) link;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static LIST_HEAD(, instance) instances;
+static LIST_HEAD(, holding) holdings;
+
+static void stop_logging_if_unused(void)
+{
+	pthread_mutex_lock(&lock);
+	if (LIST_EMPTY(&instances))
+		anvil_log_to(NULL);
+	pthread_mutex_unlock(&lock);
+}
+
+static ncclResult_t init(void **out, nccl_logger_fn logger, bool gin)
+{
+	struct instance *instance = calloc(1, sizeof(*instance));
+	if (!instance || !out) {
+		free(instance);
+		return out ? ncclSystemError : ncclInvalidArgument;
+	}
+	anvil_log_to(logger);
+	anvil_settings_read(&instance->settings);
+	instance->gin = gin;
+	instance->mode = ANVIL_HOSTED_MODE;
+	int err = gin ? anvil_mode_choose(logger, &instance->settings, &instance->mode) : 0;
+	if (!err && (err = anvil_platform_select(&instance->settings, &instance->platform)))
+		anvil_log_error("%s", anvil_error_message());
+	if (err) {
+		free(instance);
+		stop_logging_if_unused();
+		return ncclInternalError;
+	}
+	pthread_mutex_lock(&lock);
+	LIST_INSERT_HEAD(&instances, instance, link);
+	/* Again: another thread's `finalize` may have found no instance meanwhile. */
+	anvil_log_to(logger);
+	pthread_mutex_unlock(&lock);
+	*out = instance;
+	return ncclSuccess;
+}
+
+ncclResult_t anvil_slot_gin_init(void **instance, uint64_t comm_id, nccl_logger_fn logger)
+{
+	(void)comm_id;
+	return init(instance, logger, true);
+}
+
+ncclResult_t anvil_slot_rma_init(void **instance, uint64_t comm_id, nccl_logger_fn logger)
+{
+	(void)comm_id;
+	return init(instance, logger, false);
+}
+
+/* Closes one thing that is `object` or belongs to it. Returns false if there is none. */
+static bool release(const void *object)
+{
+	pthread_mutex_lock(&lock);
+	struct holding *holding = object ? LIST_FIRST(&holdings) : NULL;
+	while (holding && holding->owner != object && holding->listener != object && holding->comm != object)
+		holding = LIST_NEXT(holding, link);
+	if (holding)
+		LIST_REMOVE(holding, link);
+	pthread_mutex_unlock(&lock);
+	if (!holding)
+		return false;
+	if (holding->listener)
+		anvil_listener_close(holding->listener);
+	anvil_comm_destroy(holding->comm);
+	free(holding);
+	return true;
+}
+
+static int keep(struct holding held)
+{
+	struct holding *holding = malloc(sizeof(*holding));
+	if (!holding)
+		return anvil_fail(-ENOMEM, "no host memory to list a connection");
+	*holding = held;
+	pthread_mutex_lock(&lock);
+	LIST_INSERT_HEAD(&holdings, holding, link);
+	pthread_mutex_unlock(&lock);
+	return 0;
+}
+
+ncclResult_t anvil_slot_finalize(void *opaque)
+{
+	struct instance *instance = opaque;
+	if (!instance)
+		return ncclSuccess;
+	while (release(instance)) {
+	}
+	pthread_mutex_lock(&lock);
+	LIST_REMOVE(instance, link);
+	pthread_mutex_unlock(&lock);
+	free(instance);
+	stop_logging_if_unused();
+	return ncclSuccess;
+}
+
+ncclResult_t anvil_slot_devices(int *count)
+{
+	if (!count)
+		return ncclInvalidArgument;
+	*count = 1;
+	return ncclSuccess;
+}
+
+static int check_device(int dev)
+{
+	if (!dev)
+		return 0;
+	return anvil_fail(-EINVAL, "there is no device %d: " ANVIL_TABLE_NAME " has one, device 0. Is %d a NET plugin's index?",
+			  dev, dev);
+}
+
+static ncclResult_t describe(int dev, struct anvil_mode mode, struct nccl_net_properties *properties)
+{
+	if (!properties || check_device(dev))
+		return ncclInvalidArgument;
+	*properties = (struct nccl_net_properties){
+		.name = ANVIL_TABLE_NAME,
+		/* Without the dma-buf bit NCCL refuses a window that spans allocations. */
+		.ptrSupport = NCCL_POINTER_HOST | NCCL_POINTER_DEVICE | NCCL_POINTER_DMABUF,
+		.speed = SPEED_MBITS,
+		.maxComms = INT_MAX,
+		.maxRecvs = MAX_RECEIVES,
+		.netDeviceType = mode.type,
+		.netDeviceVersion = mode.version,
+		.ndevs = 1,
+		.maxP2pBytes = (size_t)1 << 40,
+		.maxCollBytes = (size_t)1 << 40,
+		.maxMultiRequestSize = 1,
+		.railId = -1,
+		.planeId = -1};
+	return ncclSuccess;
+}
+
+/* The slot is not told which instance asks, so it answers for the latest. */
+ncclResult_t anvil_slot_gin_properties(int dev, struct nccl_net_properties *properties)
+{
+	pthread_mutex_lock(&lock);
+	struct instance *latest = LIST_FIRST(&instances);
+	while (latest && !latest->gin)
+		latest = LIST_NEXT(latest, link);
+	struct anvil_mode mode = latest ? latest->mode : anvil_mode_before_init();
+	pthread_mutex_unlock(&lock);
+	return describe(dev, mode, properties);
+}
+
+ncclResult_t anvil_slot_rma_properties(int dev, struct nccl_net_properties *properties)
+{
+	return describe(dev, ANVIL_HOSTED_MODE, properties);
+}
+
+ncclResult_t anvil_slot_listen(void *opaque, int dev, void *handle, void **out)
+{
+	struct holding held = {.owner = opaque};
+	int err = opaque && handle && out ? check_device(dev) : anvil_fail(-EINVAL, "listen: an argument is null");
+	if (err || (err = anvil_listener_open(&held.owner->settings, handle, &held.listener)))
+		return anvil_result(err);
+	if ((err = keep(held)))
+		anvil_listener_close(held.listener);
+	else
+		*out = held.listener;
+	return anvil_result(err);
+}
+
+ncclResult_t anvil_slot_close_listen(void *listener)
+{
+	release(listener);
+	return ncclSuccess;
+}
+
+/* An external plugin takes the place of NCCL's own back ends for the whole job. */
+static void warn_of_displacement(const struct anvil_team *team)
+{
+	static atomic_flag warned = ATOMIC_FLAG_INIT;
+	bool spans_hosts = false;
+	for (int peer = 0; peer < team->nranks; peer++)
+		spans_hosts |= team->peers[peer].locality == ANVIL_OTHER_HOST;
+	glob_t cards;
+	if (team->rank || !spans_hosts || team->settings.force_net || glob("/sys/class/infiniband/*", 0, NULL, &cards))
+		return;
+	if (!atomic_flag_test_and_set(&warned))
+		anvil_warn("this job spans hosts, and this one has an RDMA device (%s). NCCL's own GIN back end, which this "
+			   "plugin displaces, may be faster: compare a run without NCCL_GIN_PLUGIN.",
+			   basename(cards.gl_pathv[0]));
+	globfree(&cards);
+}
+
+ncclResult_t anvil_slot_connect(void *opaque, void *handles[], int nranks, int rank, void *listener, void **out)
+{
+	struct holding held = {.owner = opaque};
+	if (!opaque || !handles || !listener || !out)
+		return anvil_result(anvil_fail(-EINVAL, "connect: an argument is null"));
+	struct anvil_comm_request request = {.settings = &held.owner->settings,
+					     .platform = held.owner->platform,
+					     .listener = listener,
+					     .handles = handles,
+					     .rank = rank,
+					     .nranks = nranks,
+					     .hosted = held.owner->mode.hosted};
+	int err = anvil_check_ranks(rank, nranks);
+	if (err || (err = anvil_comm_connect(&request, &held.comm)))
+		return anvil_result(err);
+	if ((err = keep(held))) {
+		anvil_comm_destroy(held.comm);
+		return anvil_result(err);
+	}
+	warn_of_displacement(&held.comm->team);
+	*out = held.comm;
+	return ncclSuccess;
+}
+
+ncclResult_t anvil_slot_close_coll(void *comm)
+{
+	release(comm);
+	return ncclSuccess;
+}
+
+bool anvil_slot_mode_of(const void *comm, struct anvil_mode *out)
+{
+	pthread_mutex_lock(&lock);
+	struct holding *holding = comm ? LIST_FIRST(&holdings) : NULL;
+	while (holding && holding->comm != comm)
+		holding = LIST_NEXT(holding, link);
+	if (holding)
+		*out = holding->owner->mode;
+	pthread_mutex_unlock(&lock);
+	return holding;
+}

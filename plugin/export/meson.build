@@ -1,0 +1,1 @@
+plugin_sources += files('gin.c', 'instance.c', 'mode.c', 'objects.c')

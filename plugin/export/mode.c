@@ -1,0 +1,124 @@
+#include "plugin/export/mode.h"
+
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "plugin/util/system.h"
+
+#define TYPE_UNSET (-1)
+#define TYPE_UNREADABLE (-2)
+#define TYPE_OF_OWN_CONTEXT 5
+#define RELEASE(major, minor, patch) ((major) * 10000 + (minor) * 100 + (patch))
+#define USE_HOSTED_MODE "set NCCL_GIN_TYPE=2 and NCCL_RMA_PLUGIN=anvil"
+
+struct host {
+	const char *name; /* null if the library was not identified */
+	bool rccl;
+	int release;
+};
+
+/* RCCL numbers its releases by the NCCL that they follow, and takes these layouts from it. */
+static const struct known_layout {
+	int first, last;
+	struct anvil_view_format format;
+} known_layouts[] = {
+	{RELEASE(2, 30, 4), RELEASE(2, 30, 4), {ANVIL_VIEW_SIZE_2_30_4, 1}},
+	{RELEASE(2, 30, 5), RELEASE(2, 30, 7), {ANVIL_VIEW_SIZE_2_30_7, 2}},
+	{RELEASE(2, 32, 0), RELEASE(2, 32, 3), {ANVIL_VIEW_SIZE_2_32, 2}},
+};
+
+static struct host identify(nccl_logger_fn logger)
+{
+	struct host host = {0};
+	Dl_info found;
+	if (!logger || !dladdr((void *)logger, &found))
+		return host;
+	/* A library that is linked into the program has no file of its own to open. */
+	void *library = dlopen(found.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
+	ncclResult_t (*get_version)(int *) = (ncclResult_t (*)(int *))dlsym(library ? library : RTLD_DEFAULT, "ncclGetVersion");
+	Dl_info version_found;
+	if (get_version && dladdr((void *)get_version, &version_found) && version_found.dli_fbase == found.dli_fbase &&
+	    get_version(&host.release) == ncclSuccess) {
+		host.rccl = strstr(basename(found.dli_fname), "rccl");
+		host.name = host.rccl ? "RCCL" : "NCCL";
+	}
+	if (library)
+		dlclose(library);
+	return host;
+}
+
+static const struct anvil_view_format *format_of(const struct host *host)
+{
+	for (size_t i = 0; host->name && i < ANVIL_COUNT_OF(known_layouts); i++)
+		if (host->release >= known_layouts[i].first && host->release <= known_layouts[i].last)
+			return &known_layouts[i].format;
+	return NULL;
+}
+
+static int type_asked_for(void)
+{
+	const char *value = getenv("NCCL_GIN_TYPE");
+	char text[32], *end;
+	if (!anvil_trim(value ? value : "", text, sizeof(text)))
+		return TYPE_UNREADABLE;
+	long type = strtol(text, &end, 0);
+	return !*text ? TYPE_UNSET : *end || type < TYPE_UNSET || type > UINT8_MAX ? TYPE_UNREADABLE : (int)type;
+}
+
+static struct anvil_mode native_mode(int type, struct anvil_view_format format)
+{
+	int version = type == NCCL_GIN_KERNEL_INITIATED ? NCCL_GIN_PROXY_DEVICE_VERSION : NCCL_GIN_ANVIL_DEVICE_VERSION;
+	return (struct anvil_mode){.type = type, .version = version, .format = format};
+}
+
+struct anvil_mode anvil_mode_before_init(void)
+{
+	return type_asked_for() == NCCL_GIN_PROXY
+		       ? ANVIL_HOSTED_MODE
+		       : native_mode(TYPE_OF_OWN_CONTEXT, (struct anvil_view_format){.gfd_version = 2});
+}
+
+int anvil_mode_choose(nccl_logger_fn logger, const struct anvil_settings *settings, struct anvil_mode *out)
+{
+	struct host host = identify(logger);
+	const struct anvil_view_format *format = format_of(&host);
+	int type = type_asked_for();
+	char name[64] = "this host library";
+	if (host.name)
+		snprintf(name, sizeof(name), "%s %d.%d.%d", host.name, host.release / 10000, host.release / 100 % 100,
+			 host.release % 100);
+
+	if (type == NCCL_GIN_PROXY || (type == TYPE_OF_OWN_CONTEXT && !host.name) || (type == TYPE_UNSET && !logger)) {
+		*out = anvil_mode_before_init();
+	} else if (format && (type == TYPE_UNSET || type == NCCL_GIN_KERNEL_INITIATED)) {
+		*out = native_mode(NCCL_GIN_KERNEL_INITIATED, *format);
+	} else if (format && host.rccl && type == (int)settings->type_number) {
+		*out = native_mode(type, *format);
+	} else if (type == TYPE_UNSET) {
+		anvil_warn("the device layouts of %s are not known, so it gets hosted mode: set NCCL_RMA_PLUGIN=anvil", name);
+		*out = ANVIL_HOSTED_MODE;
+	} else {
+		return anvil_fail(-ENOTSUP,
+				  "NCCL_GIN_TYPE=%s is not served under %s. Served are 2 (hosted mode, with "
+				  "NCCL_RMA_PLUGIN=anvil); 3 under a release whose layouts are known; %d under such an "
+				  "RCCL; and 5 with neither NCCL nor RCCL. Unset it, or choose one of those.",
+				  getenv("NCCL_GIN_TYPE"), name, (int)settings->type_number);
+	}
+	return 0;
+}
+
+int anvil_mode_adapt(const struct anvil_mode *mode, int backend_version, struct anvil_view_format *out)
+{
+	*out = mode->format;
+	if (!mode->format.view_size || backend_version == 2)
+		return 0;
+	if (backend_version != 1)
+		return anvil_fail(-EINVAL,
+				  "the kernels were built for device layout version %d, which is not known. Rebuild them "
+				  "with NCCL 2.30.4 to 2.32.3, or " USE_HOSTED_MODE ".",
+				  backend_version);
+	*out = known_layouts[0].format;
+	return 0;
+}

@@ -1,0 +1,25 @@
+/* Which library has loaded the plugin, and so which engine and which device handle it gets. */
+#ifndef ANVIL_EXPORT_MODE_H
+#define ANVIL_EXPORT_MODE_H
+
+#include "abi/nccl_plugin.h"
+#include "plugin/core/core.h"
+
+struct anvil_mode {
+	bool hosted;
+	int type, version; /* in the properties */
+	struct anvil_view_format format;
+};
+
+#define ANVIL_HOSTED_MODE \
+	((struct anvil_mode){.hosted = true, .type = NCCL_GIN_PROXY, .version = NCCL_GIN_PROXY_DEVICE_VERSION})
+
+/* The mode of a GIN table, from NCCL_GIN_TYPE and from the library that `logger`, which may be null, lies in. */
+int anvil_mode_choose(nccl_logger_fn logger, const struct anvil_settings *settings, struct anvil_mode *out);
+/* What a GIN table reports before `init`. */
+struct anvil_mode anvil_mode_before_init(void);
+
+/* Adapts the format to kernels that GIN v14 says were built with an earlier release. */
+int anvil_mode_adapt(const struct anvil_mode *mode, int backend_version, struct anvil_view_format *out);
+
+#endif
