@@ -1,8 +1,27 @@
 plugin_sources = []
 subdir('util')
+subdir('platform')
 subdir('bootstrap')
+subdir('engine')
+subdir('core')
+subdir('export')
 
 # The tool and the unit tests link this; the shipped library hides all of it but the tables and the public API.
 internals = static_library('anvil-internals', plugin_sources,
+  c_args: '-DANVIL_VERSION="@0@"'.format(meson.project_version()),
   include_directories: includes, dependencies: system_deps, gnu_symbol_visibility: 'hidden', pic: true)
 internals_dep = declare_dependency(link_with: internals, include_directories: includes, dependencies: system_deps)
+
+# nodelete: after a failed init, NCCL closes the library without calling finalize.
+exports = meson.current_source_dir() / 'export' / 'exports.map'
+plugin = shared_library('nccl-gin-anvil', link_whole: internals, dependencies: system_deps,
+  link_args: ['-Wl,--version-script=' + exports, '-Wl,-z,nodelete'], link_depends: exports,
+  override_options: ['b_lundef=false'], install: true)
+plugin_dep = declare_dependency(link_with: plugin, include_directories: includes)
+
+plugin_links = []
+foreach name : ['libnccl-rma-anvil.so', 'librccl-gin-anvil.so']
+  plugin_links += custom_target(output: name, depends: plugin, build_by_default: true,
+    command: [find_program('ln'), '-sf', 'libnccl-gin-anvil.so', '@OUTPUT@'])
+  install_symlink(name, pointing_to: 'libnccl-gin-anvil.so', install_dir: get_option('libdir'))
+endforeach

@@ -58,7 +58,8 @@ static int assemble(struct anvil_comm *comm, const struct anvil_platform *platfo
 int anvil_comm_connect(const struct anvil_comm_request *request, struct anvil_comm **out)
 {
 	struct anvil_bootstrap *bootstrap;
-	int err = anvil_bootstrap_connect(request->listener, request->handles, request->nranks, request->rank, &bootstrap);
+	int err = anvil_bootstrap_connect(request->listener, request->handles, request->nranks, request->rank,
+					  &bootstrap);
 	if (err)
 		return err;
 	struct anvil_comm *comm = malloc(sizeof(*comm));
@@ -141,7 +142,8 @@ int anvil_comm_error(struct anvil_comm *comm)
 	int err = 0;
 	pthread_mutex_lock(&comm->lock);
 	anvil_comm_poll(comm);
-	for (struct anvil_context *context = LIST_FIRST(&comm->contexts); context && !err; context = LIST_NEXT(context, link))
+	for (struct anvil_context *context = LIST_FIRST(&comm->contexts); context && !err;
+	     context = LIST_NEXT(context, link))
 		err = anvil_sticky_check(&context->error);
 	pthread_mutex_unlock(&comm->lock);
 	return err ? err : anvil_sticky_check(&comm->team.error);
@@ -169,5 +171,6 @@ int anvil_comm_query(const struct anvil_comm *comm, struct anvil_comm_info *info
 				       .device_ordinal = team->device->ordinal,
 				       .threshold = comm->engine.threshold,
 				       .channels = (uint32_t)team->settings.channels};
-	return anvil_write_sized("anvil_comm_info", info, &ours, sizeof(ours), ANVIL_SIZE_THROUGH(anvil_comm_info, channels));
+	return anvil_write_sized("anvil_comm_info", info, &ours, sizeof(ours),
+				 ANVIL_SIZE_THROUGH(anvil_comm_info, channels));
 }

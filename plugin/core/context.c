@@ -39,12 +39,14 @@ static int agree_on_shape(struct anvil_team *team, int status, const struct anvi
 		status = anvil_fail(-ENOMEM, "rank %d: no host memory to create contexts", team->rank);
 	int err = anvil_bootstrap_allgather(team->bootstrap, "create context", status, mine, all, sizeof(*mine));
 	for (int peer = 1; peer < team->nranks && !err && !status; peer++)
-		if (all[peer].count != all->count || all[peer].signals != all->signals || all[peer].counters != all->counters)
-			err = anvil_fail(-EINVAL,
-					 "rank 0 asks for %u contexts of %u signals and %u counters, but rank %d for %u of "
-					 "%u and %u. Give every rank the same counts.",
-					 all->count, all->signals, all->counters, peer, all[peer].count, all[peer].signals,
-					 all[peer].counters);
+		if (all[peer].count != all->count || all[peer].signals != all->signals ||
+		    all[peer].counters != all->counters)
+			err = anvil_fail(
+				-EINVAL,
+				"rank 0 asks for %u contexts of %u signals and %u counters, but rank %d for %u of "
+				"%u and %u. Give every rank the same counts.",
+				all->count, all->signals, all->counters, peer, all[peer].count, all[peer].signals,
+				all[peer].counters);
 	free(all);
 	return err;
 }

@@ -20,9 +20,9 @@ struct anvil_window {
 struct anvil_context {
 	struct anvil_comm *comm;
 	struct anvil_sticky_error error;
-	struct anvil_proxy_client *client; /* null where the device drains the descriptors */
-	struct anvil_set set;		   /* in hosted mode, only its shape */
-	struct anvil_window *cells;	   /* null in hosted mode */
+	struct anvil_proxy_client *client;	 /* null where the device drains the descriptors */
+	struct anvil_set set;			 /* in hosted mode, only its shape */
+	struct anvil_window *cells;		 /* null in hosted mode */
 	struct nccl_device_handle device_handle; /* room for the one that the tables give out */
 	LIST_ENTRY(anvil_context) link;
 };

@@ -30,7 +30,8 @@ static int gather_invitations(const struct anvil_comm_config *config, const stru
 		return mine->status;
 	for (int peer = 0; peer < config->nranks; peer++) {
 		if (all[peer].status)
-			return anvil_fail(-EIO, "rank %d: rank %d could not start. Its log says why.", config->rank, peer);
+			return anvil_fail(-EIO, "rank %d: rank %d could not start. Its log says why.", config->rank,
+					  peer);
 		handles[peer] = all[peer].handle;
 	}
 	return 0;

@@ -44,7 +44,8 @@ int anvil_mem_free(struct anvil_comm *comm, void *address)
 	while (allocation && allocation->address != address)
 		allocation = LIST_NEXT(allocation, link);
 	if (!allocation)
-		return anvil_fail(-EINVAL, "anvil_mem_free: %p is not from this communicator's anvil_mem_alloc()", address);
+		return anvil_fail(-EINVAL, "anvil_mem_free: %p is not from this communicator's anvil_mem_alloc()",
+				  address);
 	for (struct anvil_window *window = LIST_FIRST(&comm->windows); window; window = LIST_NEXT(window, link))
 		if ((uintptr_t)window->region.address - (uintptr_t)address < allocation->size)
 			return anvil_fail(-EBUSY, "anvil_mem_free: a window is registered in %p. Deregister it first.",
@@ -55,7 +56,8 @@ int anvil_mem_free(struct anvil_comm *comm, void *address)
 
 void anvil_mem_free_all(struct anvil_comm *comm)
 {
-	for (struct anvil_allocation *allocation = LIST_FIRST(&comm->allocations), *next; allocation; allocation = next) {
+	for (struct anvil_allocation *allocation = LIST_FIRST(&comm->allocations), *next; allocation;
+	     allocation = next) {
 		next = LIST_NEXT(allocation, link);
 		release(comm->team.device, allocation);
 	}

@@ -21,13 +21,15 @@ static void visit(struct anvil_comm *comm)
 	struct anvil_team *team = &comm->team;
 	int dead = anvil_bootstrap_dead_peer(team->bootstrap);
 	if (dead >= 0)
-		anvil_sticky_fail(&team->error, -ECONNRESET,
-				  "rank %d: rank %d ended, or was cut off, without closing its communicator. Look at its "
-				  "log, and destroy this one.",
-				  team->rank, dead);
+		anvil_sticky_fail(
+			&team->error, -ECONNRESET,
+			"rank %d: rank %d ended, or was cut off, without closing its communicator. Look at its "
+			"log, and destroy this one.",
+			team->rank, dead);
 
 	uint64_t now = anvil_now();
-	bool look = now - comm->watched_at >= ANVIL_MIN(team->settings.timeout / LOOKS_PER_TIMEOUT, LONGEST_BETWEEN_LOOKS);
+	bool look =
+		now - comm->watched_at >= ANVIL_MIN(team->settings.timeout / LOOKS_PER_TIMEOUT, LONGEST_BETWEEN_LOOKS);
 	if (look)
 		comm->watched_at = now;
 	if (look && !team->error.code)
@@ -36,7 +38,8 @@ static void visit(struct anvil_comm *comm)
 	if (pthread_mutex_trylock(&comm->lock))
 		return;
 	anvil_comm_poll(comm);
-	for (struct anvil_context *context = LIST_FIRST(&comm->contexts); context && look; context = LIST_NEXT(context, link))
+	for (struct anvil_context *context = LIST_FIRST(&comm->contexts); context && look;
+	     context = LIST_NEXT(context, link))
 		anvil_set_watch(&context->set, now);
 	pthread_mutex_unlock(&comm->lock);
 }

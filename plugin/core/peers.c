@@ -30,19 +30,22 @@ static int survey(struct anvil_comm *comm, struct introduction *all, bool *all_m
 	int mapped = 0;
 	for (int peer = 0; peer < team->nranks; peer++) {
 		struct introduction *theirs = &all[peer];
-		theirs->platform[sizeof(theirs->platform) - 1] = theirs->device.text[sizeof(theirs->device.text) - 1] = 0;
+		theirs->platform[sizeof(theirs->platform) - 1] = theirs->device.text[sizeof(theirs->device.text) - 1] =
+			0;
 		if (strcmp(theirs->platform, team->device->platform->name) != 0 || theirs->hosted != comm->hosted)
-			return anvil_fail(-EINVAL,
-					  "rank %d runs in %s mode on platform %s, but rank %d in %s mode on %s. Give all "
-					  "ranks the same " ANVIL_SETTING_PREFIX "PLATFORM and NCCL_GIN_TYPE.",
-					  team->rank, comm->hosted ? "hosted" : "native", team->device->platform->name, peer,
-					  theirs->hosted ? "hosted" : "native", theirs->platform);
+			return anvil_fail(
+				-EINVAL,
+				"rank %d runs in %s mode on platform %s, but rank %d in %s mode on %s. Give all "
+				"ranks the same " ANVIL_SETTING_PREFIX "PLATFORM and NCCL_GIN_TYPE.",
+				team->rank, comm->hosted ? "hosted" : "native", team->device->platform->name, peer,
+				theirs->hosted ? "hosted" : "native", theirs->platform);
 		team->peers[peer].locality = anvil_bootstrap_locality(team->bootstrap, peer);
 		team->peers[peer].device = theirs->device;
 		mapped += team->peers[peer].mapped = can_map(comm, peer, theirs);
 	}
 	if (mapped > ANVIL_MAX_MAPPED_RANKS)
-		return anvil_fail(-EINVAL, "rank %d: %d ranks are mapped on this host, and the limit is %d. Run fewer here.",
+		return anvil_fail(-EINVAL,
+				  "rank %d: %d ranks are mapped on this host, and the limit is %d. Run fewer here.",
 				  team->rank, mapped, ANVIL_MAX_MAPPED_RANKS);
 	*all_mapped = mapped == team->nranks;
 	return 0;
@@ -65,7 +68,8 @@ int anvil_peers_meet(struct anvil_comm *comm, int status)
 	int err = anvil_bootstrap_allgather(team->bootstrap, "devices", status, &mine, all, sizeof(mine));
 	if (!err && !status) {
 		status = survey(comm, all, &maps_all);
-		err = anvil_bootstrap_allgather(team->bootstrap, "routes", status, &maps_all, each_maps_all, sizeof(bool));
+		err = anvil_bootstrap_allgather(team->bootstrap, "routes", status, &maps_all, each_maps_all,
+						sizeof(bool));
 		/* The same on every rank: one that needs its peers' proxy engines must find them running. */
 		team->all_mapped = !err && !memchr(each_maps_all, false, nranks);
 	}
@@ -102,10 +106,11 @@ int anvil_comm_query_peer(const struct anvil_comm *comm, int peer, struct anvil_
 	if (peer < 0 || peer >= comm->team.nranks)
 		return anvil_fail(-EINVAL, "there is no peer %d among %d ranks", peer, comm->team.nranks);
 	const struct anvil_peer *known = &comm->team.peers[peer];
-	struct anvil_peer_info ours = {.route = known->mapped			       ? ANVIL_ROUTE_MAPPED
+	struct anvil_peer_info ours = {.route = known->mapped			      ? ANVIL_ROUTE_MAPPED
 						: known->locality == ANVIL_OTHER_HOST ? ANVIL_ROUTE_NETWORK
-										       : ANVIL_ROUTE_SHARED_MEMORY,
+										      : ANVIL_ROUTE_SHARED_MEMORY,
 				       .device = known->device.text,
 				       .reason = reason_for(comm, peer)};
-	return anvil_write_sized("anvil_peer_info", info, &ours, sizeof(ours), ANVIL_SIZE_THROUGH(anvil_peer_info, reason));
+	return anvil_write_sized("anvil_peer_info", info, &ours, sizeof(ours),
+				 ANVIL_SIZE_THROUGH(anvil_peer_info, reason));
 }

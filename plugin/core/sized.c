@@ -25,8 +25,9 @@ int anvil_read_sized(const char *name, const void *given, void *ours, size_t our
 		return err;
 	for (size_t i = our_size; i < size; i++)
 		if (((const char *)given)[i])
-			return anvil_fail(-EINVAL, "struct %s sets a field that gin-anvil %s does not know. Upgrade it.",
-					  name, anvil_version());
+			return anvil_fail(-EINVAL,
+					  "struct %s sets a field that gin-anvil %s does not know. Upgrade it.", name,
+					  anvil_version());
 	memset(ours, 0, our_size);
 	memcpy(ours, given, ANVIL_MIN(size, our_size));
 	return 0;

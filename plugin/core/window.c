@@ -21,15 +21,18 @@ static int inspect(struct anvil_window *window)
 {
 	struct anvil_region *region = &window->region;
 	struct anvil_team *team = &window->comm->team;
-	int err = region->size ? team->device->platform->reach(team->device, region->address, region->size, &region->reach) : 0;
+	int err = region->size
+			  ? team->device->platform->reach(team->device, region->address, region->size, &region->reach)
+			  : 0;
 	if (err)
 		return err;
 	/* Stock kernels may name any window, but the pump is then their only engine. */
 	if (region->size && !region->reach.engine && (!region->reach.cpu || window->comm->engine.pumped))
-		return anvil_fail(-EINVAL,
-				  "rank %d: cannot register %zu bytes at %p: the engines cannot reach all of that range. "
-				  "Allocate it with ncclMemAlloc() or anvil_mem_alloc().",
-				  team->rank, region->size, (void *)region->address);
+		return anvil_fail(
+			-EINVAL,
+			"rank %d: cannot register %zu bytes at %p: the engines cannot reach all of that range. "
+			"Allocate it with ncclMemAlloc() or anvil_mem_alloc().",
+			team->rank, region->size, (void *)region->address);
 	region->peers = calloc((size_t)team->nranks, sizeof(*region->peers));
 	window->imports = calloc((size_t)ANVIL_MIN(team->nranks, ANVIL_MAX_MAPPED_RANKS), sizeof(*window->imports));
 	if (!region->peers || !window->imports)
@@ -72,8 +75,9 @@ static int import_memory(void *argument, int peer, const void *data, size_t byte
 				  team->rank, peer);
 	struct anvil_import_source source = {record, fds, nfds, team->peers[peer].locality == ANVIL_SAME_PROCESS};
 	struct anvil_import *imported = &window->imports[window->n_imports];
-	int err = anvil_fault("map", team->rank) ? anvil_fail_quietly(-EIO, "the platform refused")
-						 : team->device->platform->import_range(team->device, &source, imported);
+	int err = anvil_fault("map", team->rank)
+			  ? anvil_fail_quietly(-EIO, "the platform refused")
+			  : team->device->platform->import_range(team->device, &source, imported);
 	if (!err) {
 		window->region.peers[peer].base = imported->address;
 		window->n_imports++;
@@ -164,7 +168,8 @@ int anvil_window_register(struct anvil_comm *comm, void *address, size_t size, u
 		status = anvil_fail(-EINVAL, "rank %d: cannot register a window: the %s is null", comm->team.rank,
 				    out ? "address" : "output");
 	else if (flags)
-		status = anvil_fail(-EINVAL, "rank %d: window flags %#x are not known. Pass 0.", comm->team.rank, flags);
+		status =
+			anvil_fail(-EINVAL, "rank %d: window flags %#x are not known. Pass 0.", comm->team.rank, flags);
 	struct anvil_window *window;
 	int err = anvil_window_open(comm, status, address, size, &window);
 	if (err || status)

@@ -1,1 +1,2 @@
 plugin_sources += files('team.c')
+subdir('anvil')

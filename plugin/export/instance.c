@@ -2,6 +2,7 @@
 #include <glob.h>
 #include <limits.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "plugin/export/slots.h"
 
@@ -135,7 +136,8 @@ static int check_device(int dev)
 {
 	if (!dev)
 		return 0;
-	return anvil_fail(-EINVAL, "there is no device %d: " ANVIL_TABLE_NAME " has one, device 0. Is %d a NET plugin's index?",
+	return anvil_fail(-EINVAL,
+			  "there is no device %d: " ANVIL_TABLE_NAME " has one, device 0. Is %d a NET plugin's index?",
 			  dev, dev);
 }
 
@@ -208,9 +210,10 @@ static void warn_of_displacement(const struct anvil_team *team)
 	if (team->rank || !spans_hosts || team->settings.force_net || glob("/sys/class/infiniband/*", 0, NULL, &cards))
 		return;
 	if (!atomic_flag_test_and_set(&warned))
-		anvil_warn("this job spans hosts, and this one has an RDMA device (%s). NCCL's own GIN back end, which this "
-			   "plugin displaces, may be faster: compare a run without NCCL_GIN_PLUGIN.",
-			   basename(cards.gl_pathv[0]));
+		anvil_warn(
+			"this job spans hosts, and this one has an RDMA device (%s). NCCL's own GIN back end, which this "
+			"plugin displaces, may be faster: compare a run without NCCL_GIN_PLUGIN.",
+			basename(cards.gl_pathv[0]));
 	globfree(&cards);
 }
 

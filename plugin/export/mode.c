@@ -37,7 +37,8 @@ static struct host identify(nccl_logger_fn logger)
 		return host;
 	/* A library that is linked into the program has no file of its own to open. */
 	void *library = dlopen(found.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
-	ncclResult_t (*get_version)(int *) = (ncclResult_t (*)(int *))dlsym(library ? library : RTLD_DEFAULT, "ncclGetVersion");
+	ncclResult_t (*get_version)(int *) =
+		(ncclResult_t(*)(int *))dlsym(library ? library : RTLD_DEFAULT, "ncclGetVersion");
 	Dl_info version_found;
 	if (get_version && dladdr((void *)get_version, &version_found) && version_found.dli_fbase == found.dli_fbase &&
 	    get_version(&host.release) == ncclSuccess) {
@@ -97,7 +98,8 @@ int anvil_mode_choose(nccl_logger_fn logger, const struct anvil_settings *settin
 	} else if (format && host.rccl && type == (int)settings->type_number) {
 		*out = native_mode(type, *format);
 	} else if (type == TYPE_UNSET) {
-		anvil_warn("the device layouts of %s are not known, so it gets hosted mode: set NCCL_RMA_PLUGIN=anvil", name);
+		anvil_warn("the device layouts of %s are not known, so it gets hosted mode: set NCCL_RMA_PLUGIN=anvil",
+			   name);
 		*out = ANVIL_HOSTED_MODE;
 	} else {
 		return anvil_fail(-ENOTSUP,
@@ -115,10 +117,11 @@ int anvil_mode_adapt(const struct anvil_mode *mode, int backend_version, struct 
 	if (!mode->format.view_size || backend_version == 2)
 		return 0;
 	if (backend_version != 1)
-		return anvil_fail(-EINVAL,
-				  "the kernels were built for device layout version %d, which is not known. Rebuild them "
-				  "with NCCL 2.30.4 to 2.32.3, or " USE_HOSTED_MODE ".",
-				  backend_version);
+		return anvil_fail(
+			-EINVAL,
+			"the kernels were built for device layout version %d, which is not known. Rebuild them "
+			"with NCCL 2.30.4 to 2.32.3, or " USE_HOSTED_MODE ".",
+			backend_version);
 	*out = known_layouts[0].format;
 	return 0;
 }

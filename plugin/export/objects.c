@@ -19,7 +19,8 @@ ncclResult_t anvil_slot_register(void *comm, void *data, size_t size, int type, 
 	struct anvil_mode mode;
 	struct anvil_window *window;
 	int err = find_mode("regMrSym", comm, &mode);
-	if (err || (err = anvil_window_register(comm, data, size, 0, mhandle && (gin_handle || mode.hosted) ? &window : NULL)))
+	if (err ||
+	    (err = anvil_window_register(comm, data, size, 0, mhandle && (gin_handle || mode.hosted) ? &window : NULL)))
 		return anvil_result(err);
 	*mhandle = window;
 	if (gin_handle)
@@ -47,11 +48,11 @@ ncclResult_t anvil_slot_deregister(void *comm, void *mhandle)
 static struct nccl_device_handle describe(const struct anvil_set *set, const struct anvil_mode *mode)
 {
 	bool view = set->shape.view_size;
-	return (struct nccl_device_handle){
-		.netDeviceType = view ? NCCL_GIN_PROXY : mode->type,
-		.netDeviceVersion = view ? NCCL_GIN_PROXY_DEVICE_VERSION : mode->version,
-		.handle = set->table.address,
-		.size = set->shape.count * (view ? set->shape.view_size : sizeof(struct anvil_dev_context))};
+	return (struct nccl_device_handle){.netDeviceType = view ? NCCL_GIN_PROXY : mode->type,
+					   .netDeviceVersion = view ? NCCL_GIN_PROXY_DEVICE_VERSION : mode->version,
+					   .handle = set->table.address,
+					   .size = set->shape.count *
+						   (view ? set->shape.view_size : sizeof(struct anvil_dev_context))};
 }
 
 static ncclResult_t create_context(void *comm, const struct nccl_gin_config_v13 *given, int backend_version, void **out,

@@ -29,7 +29,8 @@ int anvil_platform_select(const struct anvil_settings *settings, const struct an
 	bool automatic = settings->platform == ANVIL_PLATFORM_AUTO;
 	char reasons[ANVIL_MESSAGE_BYTES] = "";
 	for (const struct anvil_platform *const *platform = anvil_platforms; *platform; platform++) {
-		if (automatic ? *platform == &anvil_cpu_platform : strcmp((*platform)->name, names[settings->platform]) != 0)
+		if (automatic ? *platform == &anvil_cpu_platform
+			      : strcmp((*platform)->name, names[settings->platform]) != 0)
 			continue;
 		if (!probe(*platform)) {
 			*out = *platform;
@@ -134,6 +135,7 @@ uint64_t anvil_software_queue_key(struct anvil_device *device, const struct anvi
 	(void)device;
 	if (request->host_producer)
 		return 0;
-	unsigned pair = (unsigned)request->rank % RANKS_KEPT_APART * RANKS_KEPT_APART + (unsigned)request->peer % RANKS_KEPT_APART;
+	unsigned pair = (unsigned)request->rank % RANKS_KEPT_APART * RANKS_KEPT_APART +
+			(unsigned)request->peer % RANKS_KEPT_APART;
 	return 1 + (uint64_t)pair * ANVIL_MAX_CHANNELS + request->channel;
 }

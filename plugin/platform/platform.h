@@ -116,7 +116,7 @@ struct anvil_drain_ops {
 		      struct anvil_drain **out);
 	/* Starts to serve the rings that use those indices: `copies` are the `count` contexts at `contexts`. */
 	int (*start)(struct anvil_device *device, struct anvil_drain *drain, const struct anvil_dev_context *contexts,
-const struct anvil_dev_context *copies);
+		     const struct anvil_dev_context *copies);
 	/* When it returns, the device no longer touches the contexts. */
 	void (*destroy)(struct anvil_device *device, struct anvil_drain *drain);
 };
@@ -153,7 +153,7 @@ struct anvil_kernel_ops {
 struct anvil_platform {
 	const char *name;
 	const char *engine; /* what serves its kernels' copy rings, for people */
-	unsigned tiers;	     /* how many of enum anvil_tier it offers */
+	unsigned tiers;	    /* how many of enum anvil_tier it offers */
 
 	/* Opens the vendor's libraries and looks for a device. Fails quietly, with the cause and the remedy. */
 	int (*probe)(void);

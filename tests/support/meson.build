@@ -10,7 +10,8 @@ test_support_dep = declare_dependency(link_with: test_support, include_directori
 
 # For test(): `env: test_env, depends: test_depends`. A copy of test_env can be added to.
 test_env = environment()
-test_depends = [mock_nccl, mock_rccl]
+test_env.set('ANVIL_TEST_PLUGIN', plugin.full_path())
+test_depends = [mock_nccl, mock_rccl, plugin, plugin_links]
 
 test('support', executable('test-support', 'test_support.c', dependencies: test_support_dep),
   env: test_env, depends: test_depends, timeout: 300)

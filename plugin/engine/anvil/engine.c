@@ -24,10 +24,10 @@ static int publish_rings(struct anvil_engine *engine)
 int anvil_engine_open(struct anvil_engine *engine, struct anvil_team *team, bool hosted)
 {
 	uint64_t threshold = team->settings.threshold;
-	*engine = (struct anvil_engine){
-		.team = team,
-		.threshold = threshold == ANVIL_AUTO ? team->device->default_threshold : (uint32_t)threshold,
-		.pumped = !hosted && team->all_mapped && team->device->platform->drain};
+	*engine = (struct anvil_engine){.team = team,
+					.threshold = threshold == ANVIL_AUTO ? team->device->default_threshold
+									     : (uint32_t)threshold,
+					.pumped = !hosted && team->all_mapped && team->device->platform->drain};
 	int err = anvil_queues_create(team, !hosted, &engine->queues);
 	if (err || hosted)
 		return err;

@@ -44,7 +44,8 @@ static int hold(struct anvil_queues *queues, int peer, unsigned channel, bool fo
 					      .rank = team->rank,
 					      .peer = peer};
 	struct held_queue *held = &queues->held[queues->count];
-	*held = (struct held_queue){.peer = peer, .channel = channel, .for_kernels = for_kernels, .moved_at = anvil_now()};
+	*held = (struct held_queue){
+		.peer = peer, .channel = channel, .for_kernels = for_kernels, .moved_at = anvil_now()};
 	int err = anvil_queue_acquire(team->device, &request, &held->queue);
 	queues->count += !err;
 	return err;
@@ -54,7 +55,8 @@ static int hold(struct anvil_queues *queues, int peer, unsigned channel, bool fo
 static int hold_tier(struct anvil_queues *queues, bool for_kernels)
 {
 	struct anvil_team *team = queues->team;
-	unsigned channels = for_kernels && team->tier == ANVIL_TIER_KERNEL_RINGS ? (unsigned)team->settings.channels : 0;
+	unsigned channels =
+		for_kernels && team->tier == ANVIL_TIER_KERNEL_RINGS ? (unsigned)team->settings.channels : 0;
 	int err = 0;
 	for (int peer = 0; peer < team->nranks && !err; peer++) {
 		if (!team->peers[peer].mapped)
@@ -144,10 +146,11 @@ static bool inspect(struct anvil_team *team, const struct held_queue *held, stru
 		anvil_sticky_fail(&team->error, err, "rank %d: lost the device: %s", team->rank, anvil_error_message());
 	} else if (state->failed) {
 		held->queue->condemned = true;
-		anvil_sticky_fail(&team->error, -EIO,
-				  "rank %d: the copy ring to rank %d has failed, by a stall or by a bad packet. Destroy "
-				  "the communicator, and look for a kernel that writes outside its memory.",
-				  team->rank, held->peer);
+		anvil_sticky_fail(
+			&team->error, -EIO,
+			"rank %d: the copy ring to rank %d has failed, by a stall or by a bad packet. Destroy "
+			"the communicator, and look for a kernel that writes outside its memory.",
+			team->rank, held->peer);
 	}
 	return !err && !state->failed;
 }
@@ -156,8 +159,8 @@ static void report_stall(struct anvil_team *team, const struct held_queue *held,
 {
 	anvil_sticky_fail(&team->error, -ETIMEDOUT,
 			  "rank %d: the copy ring to rank %d, channel %u, made no progress for %g s: published %" PRIu64
-			  ", read %" PRIu64 ", %" PRIu64 " packets waiting. Run `gin-anvil selftest` here, or raise "
-			  ANVIL_SETTING_PREFIX "TIMEOUT.",
+			  ", read %" PRIu64 ", %" PRIu64
+			  " packets waiting. Run `gin-anvil selftest` here, or raise " ANVIL_SETTING_PREFIX "TIMEOUT.",
 			  team->rank, held->peer, held->channel, (double)team->settings.timeout / ANVIL_SECOND,
 			  state->published, state->rptr, (state->published - state->rptr) / ANVIL_SDMA_SLOT_BYTES);
 	anvil_queue_condemn(held->queue);

@@ -20,8 +20,8 @@ static void describe_refusal(char *text, size_t size, const struct anvil_dev_rep
 {
 	switch (report->error) {
 	case ANVIL_DEV_BAD_PEER:
-		snprintf(text, size, "peer %d, but there are " U64 " ranks. Name a rank of the connection", report->peer,
-			 report->limit);
+		snprintf(text, size, "peer %d, but there are " U64 " ranks. Name a rank of the connection",
+			 report->peer, report->limit);
 		break;
 	case ANVIL_DEV_BAD_LOCAL_RANGE:
 		describe_range(text, size, report, rank);
@@ -51,10 +51,11 @@ static void describe_refusal(char *text, size_t size, const struct anvil_dev_rep
 		snprintf(text, size, "a value of " U64 " bytes. Put 1 to 8, or put from a window", report->size);
 		break;
 	case ANVIL_DEV_BAD_DESCRIPTOR:
-		snprintf(text, size,
-			 "an operation on rank %d by a malformed descriptor. Build the kernel with the headers of the NCCL "
-			 "that runs it, or set NCCL_GIN_TYPE=2 and NCCL_RMA_PLUGIN=anvil",
-			 report->peer);
+		snprintf(
+			text, size,
+			"an operation on rank %d by a malformed descriptor. Build the kernel with the headers of the NCCL "
+			"that runs it, or set NCCL_GIN_TYPE=2 and NCCL_RMA_PLUGIN=anvil",
+			report->peer);
 		break;
 	case ANVIL_DEV_UNMAPPED:
 		snprintf(text, size, "memory of rank %d that is not mapped here. See `gin-anvil info`", report->peer);
@@ -72,8 +73,8 @@ void anvil_report_fail(struct anvil_sticky_error *error, int rank, uint32_t cont
 		anvil_sticky_fail(error, -ECANCELED, "rank %d, context %u: a kernel's wait was aborted", rank, context);
 	} else if (report->error == ANVIL_DEV_ENGINE_FAILED) {
 		anvil_sticky_fail(error, -EIO,
-				  "rank %d, context %u: the copy ring to rank %d has failed. Destroy the communicator.", rank,
-				  context, report->peer);
+				  "rank %d, context %u: the copy ring to rank %d has failed. Destroy the communicator.",
+				  rank, context, report->peer);
 	} else {
 		char text[ANVIL_MESSAGE_BYTES / 2];
 		describe_refusal(text, sizeof(text), report, rank);

@@ -40,8 +40,9 @@ static int write_device(const struct anvil_tables *tables, void *dst, const void
 
 int anvil_tables_create(struct anvil_team *team, struct anvil_tables **out)
 {
-	size_t record_bytes = anvil_round_up(
-		sizeof(struct anvil_dev_window) + (size_t)team->nranks * sizeof(struct anvil_dev_mapping), RECORD_ALIGNMENT);
+	size_t record_bytes = anvil_round_up(sizeof(struct anvil_dev_window) +
+						     (size_t)team->nranks * sizeof(struct anvil_dev_mapping),
+					     RECORD_ALIGNMENT);
 	struct anvil_tables *tables = calloc(1, sizeof(*tables) + record_bytes);
 	if (!tables)
 		return anvil_fail(-ENOMEM, "rank %d: no host memory for the table of windows", team->rank);

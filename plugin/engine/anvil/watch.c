@@ -128,12 +128,14 @@ void anvil_set_log_counts(const struct anvil_set *set)
 		/* Stock kernels count nothing, but their rings' indices do, modulo 2^32. */
 		uint64_t descriptors = 0;
 		for (int peer = 0; peer < team->nranks; peer++)
-			descriptors += produced[i * set->index_stride + (size_t)peer] - (uint32_t)team->settings.first_index;
+			descriptors +=
+				produced[i * set->index_stride + (size_t)peer] - (uint32_t)team->settings.first_index;
 		if (!i || descriptors || state.operations[ANVIL_PATH_DIRECT] || state.operations[ANVIL_PATH_QUEUED])
 			anvil_info("rank %d, context %u: operations: %" PRIu64 " direct, %" PRIu64 " queued, %" PRIu64
 				   " descriptors to the %s",
-				   team->rank, i, state.operations[ANVIL_PATH_DIRECT], state.operations[ANVIL_PATH_QUEUED],
-				   descriptors, set->drain ? "pump" : "proxy engine");
+				   team->rank, i, state.operations[ANVIL_PATH_DIRECT],
+				   state.operations[ANVIL_PATH_QUEUED], descriptors,
+				   set->drain ? "pump" : "proxy engine");
 	}
 	free(produced);
 }

@@ -140,7 +140,8 @@ static void *run(void *argument)
 		if (now - active_at > BUSY_FOR) {
 			/* A kernel's doorbell is a plain store, which wakes nobody. */
 			engine->napping = true;
-			anvil_cond_wait_for(&engine->wake, &engine->lock, ANVIL_MIN((now - active_at) / 64, LONGEST_NAP));
+			anvil_cond_wait_for(&engine->wake, &engine->lock,
+					    ANVIL_MIN((now - active_at) / 64, LONGEST_NAP));
 			engine->napping = false;
 			continue;
 		}

@@ -106,11 +106,13 @@ int anvil_cpu_copy(struct anvil_device *device, void *dst, const void *src, size
 		memmove(dst, src, size);
 	else if (unaligned % 8)
 		for (size_t i = 0; i < size / 4; i++)
-			__atomic_store_n((uint32_t *)dst + i, __atomic_load_n((const uint32_t *)src + i, __ATOMIC_ACQUIRE),
+			__atomic_store_n((uint32_t *)dst + i,
+					 __atomic_load_n((const uint32_t *)src + i, __ATOMIC_ACQUIRE),
 					 __ATOMIC_RELEASE);
 	else
 		for (size_t i = 0; i < size / 8; i++)
-			__atomic_store_n((uint64_t *)dst + i, __atomic_load_n((const uint64_t *)src + i, __ATOMIC_ACQUIRE),
+			__atomic_store_n((uint64_t *)dst + i,
+					 __atomic_load_n((const uint64_t *)src + i, __ATOMIC_ACQUIRE),
 					 __ATOMIC_RELEASE);
 	return 0;
 }
@@ -148,14 +150,16 @@ int anvil_cpu_import(struct anvil_device *device, const struct anvil_import_sour
 	const struct anvil_export_segment *segment = &source->record->segment[0];
 	char *base = (char *)segment->token;
 	struct stat file;
-	if (source->same_process ? !retain(base, segment->size)
-				 : source->nfds != 1 || fstat(source->fds[0], &file) || (uint64_t)file.st_size != segment->size)
+	if (source->same_process
+		    ? !retain(base, segment->size)
+		    : source->nfds != 1 || fstat(source->fds[0], &file) || (uint64_t)file.st_size != segment->size)
 		return anvil_fail_quietly(-EPROTO, "the peer's memory is not what it announced");
 	if (!source->same_process)
 		base = mmap(NULL, segment->size, PROT_READ | PROT_WRITE, MAP_SHARED, source->fds[0], 0);
 	if (base == MAP_FAILED)
 		return anvil_fail_quietly(-ENOMEM, "mmap: %s; check ulimit -v and vm.max_map_count", strerror(errno));
-	*out = (struct anvil_import){(uint64_t)base + source->record->offset, base, segment->size, source->same_process};
+	*out = (struct anvil_import){(uint64_t)base + source->record->offset, base, segment->size,
+				     source->same_process};
 	return 0;
 }
 
