@@ -2,6 +2,7 @@ plugin_sources = []
 subdir('util')
 subdir('platform')
 subdir('bootstrap')
+subdir('transport/fabric')
 subdir('engine')
 subdir('core')
 subdir('export')

@@ -36,16 +36,22 @@ int anvil_handle_parse(const void *bytes, struct anvil_handle *out)
 	return known_ip && terminated && out->port <= UINT16_MAX && out->checksum == checksum(out) ? 0 : -EINVAL;
 }
 
+/* No early exit: the time taken must not tell how much of a guess was right. */
+bool anvil_secrets_equal(const unsigned char *a, const unsigned char *b)
+{
+	unsigned difference = 0;
+	for (size_t i = 0; i < ANVIL_SECRET_BYTES; i++)
+		difference |= a[i] ^ b[i];
+	return !difference;
+}
+
 bool anvil_greeting_parse(const void *bytes, const unsigned char *secret, struct anvil_hello *out)
 {
 	struct anvil_frame_header header;
 	memcpy(&header, bytes, sizeof(header));
 	memcpy(out, (const char *)bytes + sizeof(header), sizeof(*out));
-	/* No early exit: the time taken must not tell how much of a guess was right. */
-	unsigned difference = 0;
-	for (size_t i = 0; i < ANVIL_SECRET_BYTES; i++)
-		difference |= out->secret[i] ^ secret[i];
-	return !difference && header.type == ANVIL_FRAME_HELLO && header.bytes == sizeof(*out);
+	return anvil_secrets_equal(out->secret, secret) && header.type == ANVIL_FRAME_HELLO &&
+	       header.bytes == sizeof(*out);
 }
 
 bool anvil_frame_header_valid(const struct anvil_frame_header *header)

@@ -9,7 +9,7 @@
 #include "plugin/util/log.h"
 
 #define ANVIL_WIRE_MAGIC 0x4c564e41U /* "ANVL" */
-/* Raise it with any change to this file's layouts or to the shape of the tree. */
+/* Raise it with any change to what crosses a socket, the proxy engine's frames included, or to the tree's shape. */
 #define ANVIL_WIRE_VERSION 1U
 #define ANVIL_MAX_FRAME_BYTES (1U << 30)
 #define ANVIL_HASH_SEED 0xcbf29ce484222325ULL
@@ -85,6 +85,7 @@ void anvil_handle_seal(struct anvil_handle *handle);
 /* Returns -EINVAL for what is no handle, and -EPROTO for one of version out->version. */
 int anvil_handle_parse(const void *bytes, struct anvil_handle *out);
 
+bool anvil_secrets_equal(const unsigned char *a, const unsigned char *b);
 /* Whether these ANVIL_GREETING_BYTES are a hello that knows `secret`. */
 bool anvil_greeting_parse(const void *bytes, const unsigned char *secret, struct anvil_hello *out);
 

@@ -71,6 +71,8 @@ struct anvil_transport_config {
 	int rank, nranks;
 	const struct anvil_settings *settings;
 	struct anvil_bootstrap *bootstrap;
+	const char *platform; /* its name; null if no span is on a device */
+	int device_ordinal;
 };
 
 /* Both are collective over all ranks: they fail on all or on none, and log why. */

@@ -31,6 +31,9 @@ const struct anvil_setting anvil_setting_table[] = {
 
 	{"FORCE_NET", ANVIL_SETTING_SWITCH, FIELD(force_net), "off", 0, 1, NULL,
 	 "Treat every other rank as if it were on another host."},
+	{"NET_DIRECT", ANVIL_SETTING_SWITCH, FIELD(net_direct), "on", 0, 1, NULL,
+	 "Let a libfabric provider that offers it reach GPU memory. Off stages it through host memory."},
+	{"LIBFABRIC", ANVIL_SETTING_TEXT, 0, "", 0, 0, NULL, "The library to load in place of libfabric.so.1."},
 
 	{"SHUFFLE", ANVIL_SETTING_NUMBER, FIELD(shuffle), "0", 0, UINT64_MAX - 1, NULL,
 	 "CPU platform: a seed other than 0 makes the engine delay and reorder all that hardware may."},

@@ -34,6 +34,7 @@ struct anvil_settings {
 	uint64_t pump_lifetime;
 
 	uint64_t force_net;
+	uint64_t net_direct;
 
 	uint64_t shuffle;
 	uint64_t cpu_delay;

@@ -1,0 +1,56 @@
+/* A rank's libfabric objects, and the addresses of its peers. A provider connects to a peer at its first use. */
+#ifndef ANVIL_TRANSPORT_FABRIC_ENDPOINT_H
+#define ANVIL_TRANSPORT_FABRIC_ENDPOINT_H
+
+#include <rdma/fi_domain.h>
+#include <rdma/fi_endpoint.h>
+
+#include "plugin/transport/fabric/library.h"
+#include "plugin/transport/transport.h"
+
+struct anvil_address_card {
+	char provider[32];
+	uint32_t format, bytes;
+	unsigned char address[88];
+};
+
+struct anvil_endpoint {
+	int rank;
+	struct anvil_libfabric library;
+	struct fi_info *info;
+	struct fid_fabric *fabric;
+	struct fid_domain *domain;
+	struct fid_av *av;
+	struct fid_cq *cq;
+	struct fid_ep *ep;
+
+	enum fi_hmem_iface device_kind; /* FI_HMEM_SYSTEM unless the provider reaches this rank's GPU */
+	int device_ordinal;
+
+	struct anvil_address_card *cards; /* [nranks] */
+	fi_addr_t *addresses;		  /* [nranks]; FI_ADDR_NOTAVAIL before the first use */
+};
+
+/* Local; logs a failure. Start from zeros, and close it whatever this returns. */
+int anvil_endpoint_open(struct anvil_endpoint *endpoint, const struct anvil_transport_config *config,
+			size_t completions);
+/* Collective: fails on all ranks if `status` is an error on one. */
+int anvil_endpoint_introduce(struct anvil_endpoint *endpoint, const struct anvil_transport_config *config, int status);
+/* Ends all transfers, after which their registrations may be closed. */
+void anvil_endpoint_stop(struct anvil_endpoint *endpoint);
+void anvil_endpoint_close(struct anvil_endpoint *endpoint);
+
+/* These two fail quietly. */
+int anvil_endpoint_resolve(struct anvil_endpoint *endpoint, int peer);
+int anvil_endpoint_register(struct anvil_endpoint *endpoint, struct anvil_span span, uint64_t access,
+			    struct fid_mr **out);
+
+static inline bool anvil_endpoint_needs(const struct anvil_endpoint *endpoint, int mr_mode)
+{
+	return endpoint->info->domain_attr->mr_mode & mr_mode;
+}
+
+/* `code` is a negative error of libfabric's. Notes it quietly, and returns an errno other than -EAGAIN. */
+int anvil_endpoint_fail(const struct anvil_endpoint *endpoint, long code, const char *action, int peer);
+
+#endif
