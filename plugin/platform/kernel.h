@@ -39,6 +39,7 @@
 
 #define ANVIL_IMAGE(image, file, ...)
 #define ANVIL_PTX_IMAGE(image, file, ...)
+#define ANVIL_AMDGCN_IMAGE(image, file, ...)
 
 #else
 
@@ -67,6 +68,14 @@
 #define ANVIL_PTX_IMAGE(image, file, ...)                                          \
 	extern const char anvil_##file##_ptx[];                                    \
 	const struct anvil_image image = {.ptx = ANVIL_IF_PTX(anvil_##file##_ptx), \
+					  .cpu = (const struct anvil_cpu_kernel[]){__VA_ARGS__, {NULL, NULL}}};
+
+/* For a file that goes through all the others. */
+#define ANVIL_AMDGCN_IMAGE(image, file, ...)                                                         \
+	extern const char anvil_##file##_gfx90a[], anvil_##file##_gfx942[], anvil_##file##_gfx950[]; \
+	const struct anvil_image image = {.gfx90a = ANVIL_IF_GFX90A(anvil_##file##_gfx90a),          \
+					  .gfx942 = ANVIL_IF_GFX942(anvil_##file##_gfx942),          \
+					  .gfx950 = ANVIL_IF_GFX950(anvil_##file##_gfx950),          \
 					  .cpu = (const struct anvil_cpu_kernel[]){__VA_ARGS__, {NULL, NULL}}};
 
 #endif

@@ -1,2 +1,3 @@
 plugin_sources += files('device.c')
 subdir('cpu')
+subdir('hip')

@@ -196,7 +196,7 @@ struct anvil_platform {
 	const struct anvil_kernel_ops *kernels;
 };
 
-extern const struct anvil_platform anvil_cpu_platform, anvil_cuda_platform;
+extern const struct anvil_platform anvil_cpu_platform, anvil_cuda_platform, anvil_hip_platform;
 
 /* Null-terminated, in the order that `auto` tries them; the CPU platform is last. */
 extern const struct anvil_platform *const anvil_platforms[];

@@ -1,0 +1,135 @@
+/* The last tier: a thread that turns a ring's packets into HIP's copies, and its adds into kernels. */
+#include <stdalign.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "devicelib/ring.h"
+#include "plugin/platform/hip/queue.h"
+#include "plugin/util/system.h"
+
+#define DEFAULT_RING_BYTES (64u << 10)
+#define MAX_COPY_BYTES (1u << 30)
+#define BATCH_BYTES (64 * (uint64_t)ANVIL_SDMA_SLOT_BYTES)
+#define BUSY_FOR (2 * ANVIL_MS)
+#define LONGEST_NAP (10 * ANVIL_MS)
+#define CACHE_LINE 64
+
+struct copier {
+	struct anvil_queue base;
+	struct anvil_hip_device *hip;
+	void *stream;
+	pthread_t thread;
+	pthread_mutex_t lock;
+	pthread_cond_t wake;
+	atomic_bool napping, quit;
+
+	alignas(CACHE_LINE) struct anvil_ring_control control;
+	alignas(CACHE_LINE) uint64_t published;
+	alignas(CACHE_LINE) uint64_t rptr;
+	alignas(CACHE_LINE) struct anvil_sdma_slot slots[];
+};
+
+static int run_packets(struct copier *copier, uint64_t from, uint64_t to)
+{
+	const struct anvil_ring *ring = &copier->base.ring;
+	int err = 0;
+	for (uint64_t at = from; at != to && !err; at += ANVIL_SDMA_SLOT_BYTES) {
+		struct anvil_sdma_slot slot = anvil_slot_load(anvil_slot_at(ring->slots, ring->size, at));
+		struct anvil_op op;
+		err = anvil_packet_decode(&slot, &op) ? anvil_hip_enqueue(copier->hip, copier->stream, &op)
+						      : anvil_fail_quietly(-EPROTO, "bad packet %08x", slot.dword[0]);
+	}
+	return err ? err : anvil_hip_stream_wait_for(copier->stream, copier->hip->base.settings.timeout);
+}
+
+static void nap(struct copier *copier, uint64_t position)
+{
+	pthread_mutex_lock(&copier->lock);
+	copier->napping = true;
+	if (!copier->quit && anvil_load64(&copier->published) == position)
+		anvil_cond_wait_for(&copier->wake, &copier->lock, LONGEST_NAP);
+	copier->napping = false;
+	pthread_mutex_unlock(&copier->lock);
+}
+
+static void *serve(void *argument)
+{
+	struct copier *copier = argument;
+	struct anvil_hip_scope scope = anvil_hip_enter(copier->hip->base.ordinal);
+	for (uint64_t position = copier->rptr, active_at = anvil_now(); !copier->quit;) {
+		uint64_t waiting = anvil_acquire64(&copier->published) - position;
+		if (!waiting) {
+			if (anvil_now() - active_at < BUSY_FOR)
+				sched_yield();
+			else
+				nap(copier, position);
+			continue;
+		}
+		uint64_t end = position + ANVIL_MIN(waiting, BATCH_BYTES);
+		if (!anvil_ring_failed(&copier->base.ring) && run_packets(copier, position, end)) {
+			anvil_warn("GPU %s: copy ring stopped: %s", copier->hip->base.id.text, anvil_error_message());
+			anvil_store32(&copier->control.failed, 1);
+		}
+		anvil_store64(&copier->rptr, position = end);
+		active_at = anvil_now();
+	}
+	anvil_hip_leave(scope);
+	return NULL;
+}
+
+int anvil_copier_create(struct anvil_hip_device *hip, struct anvil_queue **out)
+{
+	int err = anvil_hip_require(&hip->has_kernels);
+	if (err)
+		return err;
+	const struct anvil_settings *settings = &hip->base.settings;
+	uint32_t size = settings->ring_bytes == ANVIL_AUTO ? DEFAULT_RING_BYTES : (uint32_t)settings->ring_bytes;
+	struct copier *copier = aligned_alloc(CACHE_LINE, sizeof(*copier) + size);
+	if (!copier)
+		return anvil_fail_quietly(-ENOMEM, "no host memory for a copy ring");
+	uint64_t start = anvil_first_ring_position(settings);
+	*copier = (struct copier){.base.ring = {.slots = copier->slots,
+						.control = &copier->control,
+						.published = &copier->published,
+						.rptr = &copier->rptr,
+						.size = size,
+						.max_copy = MAX_COPY_BYTES},
+				  .hip = hip,
+				  .lock = PTHREAD_MUTEX_INITIALIZER,
+				  .wake = PTHREAD_COND_INITIALIZER,
+				  .control = {.reserved = start, .rptr_cache = start},
+				  .published = start,
+				  .rptr = start};
+	if ((err = anvil_hip_private_stream(&copier->stream)))
+		goto err_free;
+	if ((err = anvil_thread_start(&copier->thread, "anvil-copier", serve, copier)))
+		goto err_destroy_stream;
+	*out = &copier->base;
+	return 0;
+
+err_destroy_stream:
+	anvil_hip.hipStreamDestroy(copier->stream);
+err_free:
+	free(copier);
+	return err;
+}
+
+void anvil_copier_wake(struct anvil_queue *queue)
+{
+	struct copier *copier = (struct copier *)queue;
+	if (!copier->napping)
+		return;
+	pthread_mutex_lock(&copier->lock);
+	pthread_cond_signal(&copier->wake);
+	pthread_mutex_unlock(&copier->lock);
+}
+
+void anvil_copier_destroy(struct anvil_queue *queue)
+{
+	struct copier *copier = (struct copier *)queue;
+	copier->quit = true;
+	anvil_copier_wake(queue);
+	pthread_join(copier->thread, NULL);
+	ANVIL_HIP(hipStreamDestroy, copier->stream);
+	free(copier);
+}

@@ -1,0 +1,128 @@
+/*
+ * The part of HIP, ROCr and libdrm_amdgpu that is used here, so that the build needs no ROCm. Handles are `void *`
+ * and enums `int`. tests/amd/ compares all of it with the vendor's headers.
+ */
+#ifndef ANVIL_PLATFORM_HIP_ROCM_ABI_H
+#define ANVIL_PLATFORM_HIP_ROCM_ABI_H
+
+#include "abi/layout.h"
+
+#define ANVIL_HIP_VERSION(major, minor) ((major) * 10000000 + (minor) * 100000)
+
+enum {
+	ANVIL_HIP_OUT_OF_MEMORY = 2,
+	ANVIL_HIP_NOT_READY = 600,
+
+	ANVIL_HIP_MALLOC_DEFAULT = 0,
+	ANVIL_HIP_MALLOC_UNCACHED = 3,
+	ANVIL_HIP_HOST_PORTABLE = 1,
+	ANVIL_HIP_HOST_MAPPED = 2,
+	ANVIL_HIP_HOST_COHERENT = 0x40000000,
+	ANVIL_HIP_MEMORY_UNREGISTERED = 0,
+	ANVIL_HIP_MEMORY_HOST = 1,
+	ANVIL_HIP_MEMORY_DEVICE = 2,
+
+	ANVIL_HIP_COPY_DEFAULT = 4,
+	ANVIL_HIP_STREAM_NON_BLOCKING = 1,
+	ANVIL_HIP_CAPTURE_RELAXED = 2,
+
+	ANVIL_HIP_IPC_LAZY_PEER_ACCESS = 1,
+	ANVIL_HIP_HANDLE_FD = 1,
+	ANVIL_HIP_LOCATION_DEVICE = 1,
+	ANVIL_HIP_ACCESS_READ_WRITE = 3,
+
+	ANVIL_DRM_HANDLE_DMA_BUF = 2,
+	ANVIL_DRM_VA_MAP = 1,
+	ANVIL_DRM_VA_UNMAP = 2,
+	ANVIL_DRM_PAGE_READ_WRITE = 6,
+	ANVIL_DRM_FIRMWARE_SDMA = 0x0B,
+};
+
+struct anvil_hip_pointer_attributes {
+	int type;
+	int device;
+	void *device_pointer;
+	void *host_pointer;
+	int is_managed;
+	unsigned flags;
+};
+
+struct anvil_hip_ipc_handle {
+	char bytes[64];
+};
+
+struct anvil_hip_access {
+	int location_type;
+	int device;
+	int flags;
+};
+
+struct anvil_hsa_handle {
+	uint64_t handle;
+};
+
+struct anvil_drm_import {
+	void *buffer;
+	uint64_t size;
+};
+
+/* F(result, name, parameters). Every ROCm from 6.0 on has these. */
+#define ANVIL_HIP_FUNCTIONS(F)                                                                 \
+	F(int, hipRuntimeGetVersion, (int *))                                                  \
+	F(const char *, hipGetErrorName, (int))                                                \
+	F(int, hipGetLastError, (void))                                                        \
+	F(int, hipGetDeviceCount, (int *))                                                     \
+	F(int, hipGetDevice, (int *))                                                          \
+	F(int, hipSetDevice, (int))                                                            \
+	F(int, hipDeviceGetPCIBusId, (char *, int, int))                                       \
+	F(int, hipThreadExchangeStreamCaptureMode, (int *))                                    \
+	F(int, hipExtMallocWithFlags, (void **, size_t, unsigned))                             \
+	F(int, hipFree, (void *))                                                              \
+	F(int, hipHostMalloc, (void **, size_t, unsigned))                                     \
+	F(int, hipHostFree, (void *))                                                          \
+	F(int, hipPointerGetAttributes, (struct anvil_hip_pointer_attributes *, const void *)) \
+	F(int, hipMemGetAddressRange, (void **, size_t *, void *))                             \
+	F(int, hipMemsetAsync, (void *, int, size_t, void *))                                  \
+	F(int, hipMemcpyAsync, (void *, const void *, size_t, int, void *))                    \
+	F(int, hipIpcGetMemHandle, (struct anvil_hip_ipc_handle *, void *))                    \
+	F(int, hipIpcOpenMemHandle, (void **, struct anvil_hip_ipc_handle, unsigned))          \
+	F(int, hipIpcCloseMemHandle, (void *))                                                 \
+	F(int, hipMemImportFromShareableHandle, (void **, void *, int))                        \
+	F(int, hipMemRelease, (void *))                                                        \
+	F(int, hipMemAddressReserve, (void **, size_t, size_t, void *, unsigned long long))    \
+	F(int, hipMemAddressFree, (void *, size_t))                                            \
+	F(int, hipMemMap, (void *, size_t, size_t, void *, unsigned long long))                \
+	F(int, hipMemUnmap, (void *, size_t))                                                  \
+	F(int, hipMemSetAccess, (void *, size_t, const struct anvil_hip_access *, size_t))     \
+	F(int, hipDeviceGetStreamPriorityRange, (int *, int *))                                \
+	F(int, hipStreamCreateWithPriority, (void **, unsigned, int))                          \
+	F(int, hipStreamDestroy, (void *))                                                     \
+	F(int, hipStreamQuery, (void *))                                                       \
+	F(int, hipStreamSynchronize, (void *))                                                 \
+	F(int, hipModuleLoadData, (void **, const void *))                                     \
+	F(int, hipModuleUnload, (void *))                                                      \
+	F(int, hipModuleGetFunction, (void **, void *, const char *))                          \
+	F(int, hipModuleLaunchKernel,                                                          \
+	  (void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *, void **, void **))
+
+/*
+ * Memory is exported by ROCr. Up to ROCm 7.1 at least, hipMemRetainAllocationHandle crashes on hipMalloc memory and
+ * takes no reference, where later releases take one.
+ */
+#define ANVIL_HSA_FUNCTIONS(F)                                                                   \
+	F(int, hsa_amd_vmem_retain_alloc_handle, (struct anvil_hsa_handle *, void *))            \
+	F(int, hsa_amd_vmem_export_shareable_handle, (int *, struct anvil_hsa_handle, uint64_t)) \
+	F(int, hsa_amd_vmem_handle_release, (struct anvil_hsa_handle))                           \
+	F(int, hsa_amd_portable_export_dmabuf, (const void *, size_t, int *, uint64_t *))
+
+#define ANVIL_DRM_FUNCTIONS(F)                                                                                \
+	F(int, amdgpu_device_initialize, (int, uint32_t *, uint32_t *, void **))                              \
+	F(int, amdgpu_device_deinitialize, (void *))                                                          \
+	F(int, amdgpu_device_get_fd, (void *))                                                                \
+	F(const char *, amdgpu_get_marketing_name, (void *))                                                  \
+	F(int, amdgpu_query_firmware_version, (void *, unsigned, unsigned, unsigned, uint32_t *, uint32_t *)) \
+	F(int, amdgpu_bo_import, (void *, int, uint32_t, struct anvil_drm_import *))                          \
+	F(int, amdgpu_bo_free, (void *))                                                                      \
+	F(int, amdgpu_bo_va_op, (void *, uint64_t, uint64_t, uint64_t, uint64_t, uint32_t))
+
+#endif
