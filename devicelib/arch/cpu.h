@@ -9,11 +9,15 @@
 
 typedef uint64_t anvil_lanes;
 
-#define ANVIL_ARCH_CPU
 #define ANVIL_DEVICE_DATA static __attribute__((unused, aligned(16)))
 
-#ifndef ANVIL_CPU_ON_RELEASE /* lets a test see the fences */
+/* A simulated GPU has its own of these, by which it sees every access and decides who runs next. */
+#ifndef ANVIL_SIMULATED_GPU
+#define ANVIL_ARCH_CPU
+#define ANVIL_CPU_ON_ATOMIC() ((void)0)
+#define ANVIL_CPU_ON_DATA(address, width) ((void)0)
 #define ANVIL_CPU_ON_RELEASE(scope) ((void)(scope))
+#define ANVIL_CPU_YIELD() sched_yield()
 #endif
 
 ANVIL_INLINE uint32_t anvil_wave_size(void)
@@ -111,6 +115,7 @@ ANVIL_INLINE void anvil_block_sync(void)
 #define ANVIL_CPU_ATOMICS(bits)                                                                                    \
 	ANVIL_INLINE uint##bits##_t anvil_load##bits(const uint##bits##_t *address)                                \
 	{                                                                                                          \
+		ANVIL_CPU_ON_ATOMIC();                                                                             \
 		return __atomic_load_n(address, __ATOMIC_ACQUIRE);                                                 \
 	}                                                                                                          \
 	ANVIL_INLINE uint##bits##_t anvil_acquire##bits(const uint##bits##_t *address)                             \
@@ -119,15 +124,18 @@ ANVIL_INLINE void anvil_block_sync(void)
 	}                                                                                                          \
 	ANVIL_INLINE void anvil_store##bits(uint##bits##_t *address, uint##bits##_t value)                         \
 	{                                                                                                          \
+		ANVIL_CPU_ON_ATOMIC();                                                                             \
 		__atomic_store_n(address, value, __ATOMIC_RELEASE);                                                \
 	}                                                                                                          \
 	ANVIL_INLINE uint##bits##_t anvil_fetch_add##bits(uint##bits##_t *address, uint##bits##_t value)           \
 	{                                                                                                          \
+		ANVIL_CPU_ON_ATOMIC();                                                                             \
 		return __atomic_fetch_add(address, value, __ATOMIC_ACQ_REL);                                       \
 	}                                                                                                          \
 	ANVIL_INLINE uint##bits##_t anvil_cas##bits(uint##bits##_t *address, uint##bits##_t expected,              \
 						    uint##bits##_t value)                                          \
 	{                                                                                                          \
+		ANVIL_CPU_ON_ATOMIC();                                                                             \
 		__atomic_compare_exchange_n(address, &expected, value, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE); \
 		return expected;                                                                                   \
 	}
@@ -141,11 +149,13 @@ ANVIL_INLINE void anvil_add64(uint64_t *address, uint64_t value)
 
 ANVIL_INLINE void anvil_or64(uint64_t *address, uint64_t value)
 {
+	ANVIL_CPU_ON_ATOMIC();
 	__atomic_fetch_or(address, value, __ATOMIC_ACQ_REL);
 }
 
 ANVIL_INLINE void anvil_and64(uint64_t *address, uint64_t value)
 {
+	ANVIL_CPU_ON_ATOMIC();
 	__atomic_fetch_and(address, value, __ATOMIC_ACQ_REL);
 }
 
@@ -193,30 +203,32 @@ ANVIL_INLINE uint32_t anvil_fixed32(const uint32_t *address)
 /* Atomic, because a window's record changes when it is deregistered; and the field may be a pointer. */
 ANVIL_INLINE uint64_t anvil_fixed64(const uint64_t *address)
 {
-	return anvil_load64(address);
+	return __atomic_load_n(address, __ATOMIC_ACQUIRE);
 }
 
 ANVIL_INLINE struct anvil_data anvil_data_load(uint64_t address, uint32_t width)
 {
 	struct anvil_data data = {0, 0};
+	ANVIL_CPU_ON_DATA(address, width);
 	memcpy(&data, (const void *)address, width);
 	return data;
 }
 
 ANVIL_INLINE void anvil_data_store(uint64_t address, uint32_t width, struct anvil_data data)
 {
+	ANVIL_CPU_ON_DATA(address, width);
 	memcpy((void *)address, &data, width);
 }
 
 /* Spinning is a thousand times slower than yielding once threads outnumber cores. */
 ANVIL_INLINE void anvil_relax(void)
 {
-	sched_yield();
+	ANVIL_CPU_YIELD();
 }
 
 ANVIL_INLINE void anvil_doze(void)
 {
-	sched_yield();
+	ANVIL_CPU_YIELD();
 }
 
 ANVIL_INLINE uint64_t anvil_clock(void)
