@@ -25,7 +25,8 @@ ANVIL_INLINE struct anvil_cursor anvil_cursor_open(const struct anvil_pump_sourc
 					   ANVIL_FIXED(at->size),
 					   ANVIL_FIXED(at->kind),
 					   0};
-	struct anvil_cursor cursor = {source, anvil_link_with_barriers(source.context, source.peer), 0, 0};
+	/* No barrier's signal comes this way: where the pump drains descriptors, kernels reach every peer's cells. */
+	struct anvil_cursor cursor = {source, anvil_link_to(source.context, source.peer), 0, 0};
 	if (source.kind == ANVIL_SOURCE_DESCRIPTORS) {
 		cursor.position = anvil_load32((const uint32_t *)source.consumed);
 		cursor.limit = anvil_load32((const uint32_t *)source.produced);
