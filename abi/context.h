@@ -73,7 +73,8 @@ struct anvil_dev_state {
 	uint32_t proxied;    /* non-zero once the device library has posted a descriptor */
 	uint64_t host_abort; /* address of the host library's 32-bit abort flag, or 0 */
 	uint64_t operations[ANVIL_PATH_COUNT];
-	uint64_t unused[27];
+	uint32_t abandoned; /* non-zero once, after an error, a ticket of a descriptor ring will never be used */
+	uint32_t unused[53];
 	uint64_t barrier_rounds[ANVIL_BARRIERS];
 };
 ANVIL_ASSERT_SIZE(anvil_dev_state, 512);

@@ -56,7 +56,7 @@ ANVIL_INLINE struct anvil_gfd *anvil_gfd_slot(struct anvil_gfd *slots, uint32_t 
 
 /*
  * Copies a descriptor to the peer's ring, once there is room. A wait that ends early leaves its slot empty for good,
- * which is harmless only because the context has failed.
+ * and says so: the context has failed, and its consumer may then skip slots.
  */
 ANVIL_INLINE int anvil_gfd_post(const struct anvil_gfd_rings *rings, int peer, const struct anvil_gfd *gfd,
 				struct anvil_wait *wait)
@@ -79,6 +79,8 @@ ANVIL_INLINE int anvil_gfd_post(const struct anvil_gfd_rings *rings, int peer, c
 			pending = !status;
 		}
 	}
+	if (ANVIL_UNLIKELY(status))
+		anvil_store32(&ANVIL_FIXED(wait->context->state)->abandoned, 1);
 	return status;
 }
 

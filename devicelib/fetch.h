@@ -89,7 +89,10 @@ ANVIL_INLINE uint32_t anvil_fetch_descriptors(struct anvil_cursor *cursor, struc
 	cursor->limit = anvil_shuffle32(wave, anvil_load32((const uint32_t *)source->produced), 0);
 
 	*op = anvil_empty_op();
-	if (ANVIL_UNLIKELY(anvil_ballot(wave, failed))) {
+	/* Slots are skipped only if they must be: a stock kernel whose ticket is passed waits for room for ever. */
+	bool discard = anvil_ballot(wave, failed);
+	if (ANVIL_UNLIKELY(discard) &&
+	    anvil_ballot(wave, anvil_load32(&ANVIL_FIXED(source->context->state)->abandoned))) {
 		cursor->position = cursor->limit;
 		return (uint32_t)cursor->limit - position;
 	}
@@ -101,8 +104,9 @@ ANVIL_INLINE uint32_t anvil_fetch_descriptors(struct anvil_cursor *cursor, struc
 	struct anvil_request request = anvil_bare_request(anvil_no_action());
 	int status = 0;
 	if (lane < count) {
-		status = anvil_gfd_decode(word, &request) ? anvil_resolve(&cursor->link, &request, op)
-							  : ANVIL_DEV_BAD_DESCRIPTOR;
+		if (!discard)
+			status = anvil_gfd_decode(word, &request) ? anvil_resolve(&cursor->link, &request, op)
+								  : ANVIL_DEV_BAD_DESCRIPTOR;
 		anvil_gfd_clear(slot);
 	}
 	anvil_lanes refused = anvil_ballot(wave, status);
