@@ -121,13 +121,15 @@ ANVIL_INLINE void anvil_run_server(struct anvil_crew crew)
 	for (;;) {
 		uint64_t notice = anvil_read_notice(&server);
 		bool pending = anvil_read_produced(&server) != server.consumed;
-		for (uint32_t base = 0; anvil_source_index(&server, base) < server.n_sources; base += anvil_wave_size()) {
+		anvil_lanes notices = anvil_ballot(wave, notice);
+		/* A wave that is to leave starts nothing new, or waves that help each other would never be done. */
+		uint32_t n_sources = notices & 1 ? 0 : server.n_sources;
+		for (uint32_t base = 0; anvil_source_index(&server, base) < n_sources; base += anvil_wave_size()) {
 			if (base)
 				pending = anvil_source_pending(&server, base + anvil_lane());
 			for (anvil_lanes rings = anvil_ballot(wave, pending); rings; rings &= rings - 1)
 				anvil_serve(&server, base + anvil_first_lane(rings));
 		}
-		anvil_lanes notices = anvil_ballot(wave, notice);
 		if (notices > 1)
 			anvil_answer_notice(&server, notice, notices & ~(anvil_lanes)1);
 		else if (notices)
