@@ -1,6 +1,7 @@
 # A folder per subject.
 subdir('support')
 subdir('bootstrap')
+subdir('device')
 subdir('settings')
 subdir('fuzz')
 subdir('net')
