@@ -1,9 +1,21 @@
 device_test_args = ['-Wno-unknown-pragmas', '-Wno-unused-parameter']
 device_world = static_library('device-world', 'traffic.c', 'world.c', dependencies: test_support_dep)
-simulated_gpu = static_library('simulated-gpu', 'coroutine.c', 'pump_host.c', 'simulated_library.c', 'simulator.c',
-  c_args: device_test_args, dependencies: test_support_dep)
 
-foreach name : ['pump', 'tenure']
-  test('device-' + name, executable('test-' + name, 'test_@0@.c'.format(name), c_args: device_test_args,
-    link_with: [device_world, simulated_gpu], dependencies: test_support_dep), suite: 'device', timeout: 300)
+# The device library on real threads, as it ships, with the CPU engine.
+on_threads = declare_dependency(
+  link_with: [static_library('device-call', 'call.c', dependencies: test_support_dep), device_world],
+  dependencies: [test_support_dep, internals_dep, cpu_archive_dep])
+# Its GPU form and the pump, under seeded schedules.
+on_simulated_gpu = declare_dependency(
+  link_with: [device_world, static_library('simulated-gpu', 'coroutine.c', 'pump_host.c', 'simulated_library.c',
+    'simulator.c', c_args: device_test_args, dependencies: test_support_dep)],
+  dependencies: test_support_dep)
+
+foreach name, machine : {
+  'calls': on_threads, 'descriptors': on_threads, 'errors': on_threads, 'packets': on_threads, 'paths': on_threads,
+  'groups': on_simulated_gpu, 'pump': on_simulated_gpu, 'ring': on_simulated_gpu, 'tenure': on_simulated_gpu,
+}
+  test('device-' + name,
+    executable('test-' + name, 'test_' + name + '.c', c_args: device_test_args, dependencies: machine),
+    env: test_env, timeout: 300)
 endforeach

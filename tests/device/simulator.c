@@ -33,6 +33,7 @@ static struct simulation {
 	uint64_t seed, random;
 	uint64_t now, patience;
 	unsigned movers;
+	uint64_t bytes_accessed;
 	enum anvil_scope released;
 	struct thread host, *self;
 	/* All but those that wait for other lanes. The host never does. */
@@ -102,6 +103,7 @@ void sim_data_access(uint64_t address, uint32_t width)
 		FAIL("a GPU would fault on %u bytes at %#" PRIx64, width, address);
 	sim.movers += !sim.self->moved_data;
 	sim.self->moved_data = true;
+	sim.bytes_accessed += width;
 	if (!roll(SWITCH_ODDS * SWITCH_ODDS))
 		sim_maybe_switch();
 }
@@ -115,6 +117,11 @@ void sim_release(enum anvil_scope scope)
 unsigned sim_movers(void)
 {
 	return sim.movers;
+}
+
+uint64_t sim_bytes_accessed(void)
+{
+	return sim.bytes_accessed;
 }
 
 enum anvil_scope sim_released_before_data(void)

@@ -39,8 +39,9 @@ void sim_join(struct sim_kernel *kernel);
 
 /* Takes the caller off the GPU for a while. */
 void sim_sleep(uint64_t duration);
-/* How many threads have moved data since the reset. */
+/* How many threads have moved data since the reset, and how many bytes they have loaded and stored. */
 unsigned sim_movers(void);
+uint64_t sim_bytes_accessed(void);
 /* The widest scope at which anything was released before the first data access since the reset. */
 enum anvil_scope sim_released_before_data(void);
 

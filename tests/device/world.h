@@ -7,7 +7,7 @@
 
 #define WORLD_SIGNALS 64
 #define WORLD_COUNTERS 64
-#define WORLD_MAX_ALLOCATIONS 1024
+#define WORLD_MAX_ALLOCATIONS 2048
 
 /* The threshold that queues nothing. */
 #define WORLD_ALL_DIRECT UINT32_MAX
