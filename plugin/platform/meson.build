@@ -1,3 +1,4 @@
-plugin_sources += files('device.c')
+plugin_sources += files('device.c', 'heap.c')
 subdir('cpu')
 subdir('hip')
+subdir('cuda')

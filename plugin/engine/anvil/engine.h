@@ -8,8 +8,8 @@
 struct anvil_engine {
 	struct anvil_team *team;
 	struct anvil_queues *queues;
-	struct anvil_tables *tables;	/* null in hosted mode, where kernels use nothing of ours */
-	struct anvil_table_space rings; /* what contexts point to as their queues */
+	struct anvil_tables *tables; /* null in hosted mode, where kernels use nothing of ours */
+	struct anvil_piece rings;    /* what contexts point to as their queues */
 	uint32_t threshold;
 	bool pumped; /* the device drains descriptor rings itself, and there is no proxy engine */
 };

@@ -200,7 +200,7 @@ void anvil_set_free(struct anvil_set *set)
 	struct anvil_device *device = set->engine->team->device;
 	if (set->drain)
 		device->platform->drain->destroy(device, set->drain);
-	anvil_tables_give(&set->table);
+	anvil_heap_give(&set->table);
 	if (set->host_memory)
 		device->platform->free(device, set->host_memory, set->host_size, ANVIL_MEMORY_HOST);
 	if (set->memory)

@@ -36,7 +36,7 @@ struct anvil_set {
 	uint32_t *produced, *consumed;
 	size_t index_stride;
 
-	struct anvil_table_space table;
+	struct anvil_piece table;
 	const struct anvil_dev_context *contexts;
 
 	/* Kept by watch.c. */

@@ -6,29 +6,19 @@
 #include "plugin/util/fault.h"
 #include "plugin/util/system.h"
 
-/* What GPUs allocate at least. */
-#define BLOCK_BYTES (2U << 20)
-#define SPACE_ALIGNMENT 256
 #define RECORD_ALIGNMENT 32
 #define RECORDS_PER_CHUNK 64
 /* An entry is used again only after this many later ones were freed. */
 #define QUARANTINE 64
 
-struct anvil_table_block {
-	char *address;
-	size_t size;
-	struct anvil_range *taken;
-	struct anvil_table_block *next;
-};
-
 struct anvil_tables {
 	struct anvil_team *team;
-	struct anvil_table_block *blocks;
-	struct anvil_table_space ipc;
+	struct anvil_heap heap;
+	struct anvil_piece ipc;
 	uint32_t entries; /* that were ever used */
 	uint32_t freed_first, freed_count;
 	uint16_t freed[ANVIL_MAX_WINDOWS];
-	struct anvil_table_space chunks[ANVIL_MAX_WINDOWS / RECORDS_PER_CHUNK];
+	struct anvil_piece chunks[ANVIL_MAX_WINDOWS / RECORDS_PER_CHUNK];
 	size_t record_bytes;
 	struct anvil_dev_window record[]; /* room to build one */
 };
@@ -47,6 +37,7 @@ int anvil_tables_create(struct anvil_team *team, struct anvil_tables **out)
 	if (!tables)
 		return anvil_fail(-ENOMEM, "rank %d: no host memory for the table of windows", team->rank);
 	tables->team = team;
+	tables->heap = (struct anvil_heap){.device = team->device, .kind = ANVIL_MEMORY_DATA};
 	tables->record_bytes = record_bytes;
 	/* The first block is fresh, so the table starts empty. */
 	int err = anvil_tables_take(tables, sizeof(struct anvil_dev_ipc_table) + ANVIL_MAX_WINDOWS * sizeof(void *),
@@ -62,52 +53,15 @@ void anvil_tables_destroy(struct anvil_tables *tables)
 {
 	if (!tables)
 		return;
-	struct anvil_device *device = tables->team->device;
-	for (struct anvil_table_block *block; (block = tables->blocks); free(block)) {
-		tables->blocks = block->next;
-		device->platform->free(device, block->address, block->size, ANVIL_MEMORY_DATA);
-	}
+	anvil_heap_clear(&tables->heap);
 	free(tables);
 }
 
-static int add_block(struct anvil_tables *tables, size_t size)
+int anvil_tables_take(struct anvil_tables *tables, size_t size, struct anvil_piece *piece)
 {
-	struct anvil_table_block *block = calloc(1, sizeof(*block));
-	if (!block)
-		return anvil_fail(-ENOMEM, "rank %d: no host memory for a table", tables->team->rank);
-	block->size = anvil_round_up(size, BLOCK_BYTES);
-	int err = anvil_team_alloc(tables->team, block->size, ANVIL_MEMORY_DATA, &block->address);
-	if (err) {
-		free(block);
-		return err;
-	}
-	block->next = tables->blocks;
-	tables->blocks = block;
-	return 0;
-}
-
-int anvil_tables_take(struct anvil_tables *tables, size_t size, struct anvil_table_space *space)
-{
-	size = anvil_round_up(size, SPACE_ALIGNMENT);
-	for (;;) {
-		for (struct anvil_table_block *block = tables->blocks; block; block = block->next) {
-			if (anvil_range_take(&block->taken, block->size, size, &space->range)) {
-				space->block = block;
-				space->address = block->address + space->range.offset;
-				return 0;
-			}
-		}
-		int err = add_block(tables, size);
-		if (err)
-			return err;
-	}
-}
-
-void anvil_tables_give(struct anvil_table_space *space)
-{
-	if (space->address)
-		anvil_range_give(&space->block->taken, &space->range);
-	space->address = NULL;
+	if (anvil_fault("alloc", tables->team->rank))
+		return anvil_fail(-ENOMEM, "rank %d: cannot allocate %zu bytes", tables->team->rank, size);
+	return anvil_heap_take(&tables->heap, size, piece);
 }
 
 const struct anvil_dev_ipc_table *anvil_tables_ipc(const struct anvil_tables *tables)
@@ -139,7 +93,7 @@ static int take_entry(struct anvil_tables *tables, uint32_t *entry)
 		tables->freed_count--;
 		return 0;
 	}
-	struct anvil_table_space *chunk = &tables->chunks[tables->entries / RECORDS_PER_CHUNK];
+	struct anvil_piece *chunk = &tables->chunks[tables->entries / RECORDS_PER_CHUNK];
 	int err = chunk->address ? 0 : anvil_tables_take(tables, RECORDS_PER_CHUNK * tables->record_bytes, chunk);
 	struct anvil_dev_ipc_table grown = {tables->entries + 1};
 	if (!err && !(err = write_device(tables, tables->ipc.address, &grown, sizeof(grown))))

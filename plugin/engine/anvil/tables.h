@@ -3,24 +3,16 @@
 #define ANVIL_ENGINE_ANVIL_TABLES_H
 
 #include "plugin/engine/team.h"
-#include "plugin/util/ranges.h"
+#include "plugin/platform/heap.h"
 
 struct anvil_tables;
-
-/* A piece of the tables' memory. It must not move while it is held. */
-struct anvil_table_space {
-	char *address; /* null if it holds nothing */
-	struct anvil_range range;
-	struct anvil_table_block *block;
-};
 
 int anvil_tables_create(struct anvil_team *team, struct anvil_tables **out);
 /* Accepts null. */
 void anvil_tables_destroy(struct anvil_tables *tables);
 
-/* The contents are undefined. */
-int anvil_tables_take(struct anvil_tables *tables, size_t size, struct anvil_table_space *space);
-void anvil_tables_give(struct anvil_table_space *space);
+/* The contents are undefined. anvil_heap_give() takes it back. */
+int anvil_tables_take(struct anvil_tables *tables, size_t size, struct anvil_piece *piece);
 
 const struct anvil_dev_ipc_table *anvil_tables_ipc(const struct anvil_tables *tables);
 

@@ -1,0 +1,134 @@
+#include "plugin/platform/cuda/device.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "plugin/platform/cuda/pump.h"
+#include "plugin/util/log.h"
+
+#define DEFAULT_THRESHOLD 1024
+#define OLDEST_ARCHITECTURE 7
+
+int anvil_cuda_report(const struct anvil_device *device, int err, const char *purpose)
+{
+	return err ? anvil_fail(err, "GPU %s: cannot %s: %s.%s", device->id.text, purpose, anvil_error_message(),
+				err == -ENOMEM ? " Free some memory, or ask for less." : "")
+		   : 0;
+}
+
+static int current_device(void)
+{
+	int ordinal;
+	return anvil_cuda.cuCtxGetDevice(&ordinal) == CU_SUCCESS ? ordinal : 0;
+}
+
+static int describe(struct anvil_cuda_device *cuda)
+{
+	struct anvil_device *device = &cuda->base;
+	struct cu_allocation shareable = anvil_cuda_shareable(device->ordinal);
+	char name[96];
+	int version, major, has_vmm, err;
+	if ((err = CU(cuDeviceGetPCIBusId, device->id.text, sizeof(device->id.text), device->ordinal)) ||
+	    (err = CU(cuDeviceGetName, name, sizeof(name), device->ordinal)) ||
+	    (err = CU(cuDriverGetVersion, &version)) ||
+	    (err = CU(cuDeviceGetAttribute, &major, CU_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device->ordinal)) ||
+	    (err = CU(cuDeviceGetAttribute, &has_vmm, CU_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT, device->ordinal)))
+		return err;
+	if (major < OLDEST_ARCHITECTURE || !has_vmm)
+		return anvil_fail_quietly(-ENODEV, "%s is older than sm_70, or lacks virtual memory management", name);
+	snprintf(device->description, sizeof(device->description), "%s, driver for CUDA %d.%d", name, version / 1000,
+		 version / 10 % 100);
+	return CU(cuMemGetAllocationGranularity, &cuda->granularity, &shareable, 0);
+}
+
+static int create_side_context(struct anvil_cuda_device *cuda)
+{
+	if (CU(cuCtxCreate, &cuda->side, 0, cuda->base.ordinal))
+		return anvil_fail_quietly(
+			-EIO, "no second context (%s); it needs about 600 MiB free, and the default compute mode",
+			anvil_error_message());
+	/* The pump uses none of these, and they are half of a context's memory. */
+	anvil_cuda.cuCtxSetLimit(CU_LIMIT_STACK, 0);
+	anvil_cuda.cuCtxSetLimit(CU_LIMIT_HEAP, 0);
+	anvil_cuda.cuCtxSetLimit(CU_LIMIT_PRINTF, 0);
+	int err = CU(cuStreamCreateWithPriority, &cuda->side_stream, CU_STREAM_FLAG_NON_BLOCKING, 0);
+	void *created;
+	anvil_cuda.cuCtxPopCurrent(&created);
+	return err;
+}
+
+static void close_device(struct anvil_device *device)
+{
+	struct anvil_cuda_device *cuda = anvil_cuda_device_of(device);
+	anvil_pump_destroy(cuda->pump);
+	anvil_heap_clear(&cuda->device_heap);
+	anvil_heap_clear(&cuda->host_heap);
+	if (cuda->side)
+		anvil_cuda.cuCtxDestroy(cuda->side);
+	if (cuda->primary)
+		anvil_cuda.cuDevicePrimaryCtxRelease(device->ordinal);
+	free(cuda);
+}
+
+static int open_device(int ordinal, const struct anvil_settings *settings, struct anvil_device **out)
+{
+	(void)settings;
+	struct anvil_cuda_device *cuda = malloc(sizeof(*cuda));
+	if (!cuda)
+		return anvil_fail(-ENOMEM, "no host memory for the CUDA platform");
+	*cuda = (struct anvil_cuda_device){.base = {.ordinal = ordinal, .default_threshold = DEFAULT_THRESHOLD},
+					   .lock = PTHREAD_MUTEX_INITIALIZER,
+					   .device_heap = {&cuda->base, ANVIL_MEMORY_DATA, NULL},
+					   .host_heap = {&cuda->base, ANVIL_MEMORY_HOST, NULL}};
+	int err;
+	if ((err = describe(cuda)) || (err = CU(cuDevicePrimaryCtxRetain, &cuda->primary, ordinal)) ||
+	    (err = create_side_context(cuda))) {
+		anvil_cuda_report(&cuda->base, err, "use it");
+		close_device(&cuda->base);
+		return err;
+	}
+	*out = &cuda->base;
+	return 0;
+}
+
+static bool can_map(struct anvil_device *device, const struct anvil_device_id *peer)
+{
+	int ordinal, access = 0, atomics = 0;
+	if (anvil_cuda.cuDeviceGetByPCIBusId(&ordinal, peer->text)) {
+		anvil_note_error("GPU %s is not visible in this process; see CUDA_VISIBLE_DEVICES", peer->text);
+		return false;
+	}
+	if (ordinal == device->ordinal)
+		return true;
+	anvil_cuda.cuDeviceCanAccessPeer(&access, device->ordinal, ordinal);
+	anvil_cuda.cuDeviceGetP2PAttribute(&atomics, CU_P2P_NATIVE_ATOMICS, device->ordinal, ordinal);
+	if (!access || !atomics)
+		anvil_note_error("the link to GPU %s has no %s", peer->text, access ? "atomics" : "peer access");
+	return access && atomics;
+}
+
+const struct anvil_platform anvil_cuda_platform = {
+	.name = "cuda",
+	.engine = "the pump, a resident kernel",
+	.tiers = 1,
+	.probe = anvil_cuda_probe,
+	.current_device = current_device,
+	.open = open_device,
+	.close = close_device,
+	.can_map = can_map,
+	.alloc = anvil_cuda_alloc,
+	.free = anvil_cuda_free,
+	.copy = anvil_cuda_copy,
+	.reach = anvil_cuda_reach,
+	.export_range = anvil_cuda_export,
+	.export_release = anvil_cuda_export_release,
+	.import_range = anvil_cuda_import,
+	.import_release = anvil_cuda_import_release,
+	.queue_key = anvil_software_queue_key,
+	.queue_create = anvil_cuda_queue_create,
+	.queue_destroy = anvil_cuda_queue_destroy,
+	.queue_settle = anvil_cuda_queue_settle,
+	.queue_wake = anvil_cuda_queue_wake,
+	.drain = &anvil_cuda_drain_ops,
+	.kernels = &anvil_cuda_kernel_ops,
+};

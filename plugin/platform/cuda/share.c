@@ -1,0 +1,117 @@
+/* What a range of memory is, and how a peer maps it: by its allocations' handles here, by descriptors elsewhere. */
+#include <unistd.h>
+
+#include "plugin/platform/cuda/device.h"
+#include "plugin/util/log.h"
+#include "plugin/util/system.h"
+
+/* Retains the VMM allocation that holds an address, if this device may write it. */
+static bool retain_segment(const struct anvil_device *device, uint64_t address, uint64_t *base,
+			   struct anvil_export_segment *segment)
+{
+	struct cu_location here = {CU_LOCATION_DEVICE, device->ordinal};
+	uint64_t access;
+	return !anvil_cuda.cuMemGetAddressRange(base, &segment->size, address) &&
+	       !anvil_cuda.cuMemGetAccess(&access, &here, *base) && access == CU_ACCESS_READ_WRITE &&
+	       !anvil_cuda.cuMemRetainAllocationHandle(&segment->token, (void *)*base);
+}
+
+int anvil_cuda_reach(struct anvil_device *device, const void *address, size_t size, struct anvil_reach *out)
+{
+	int mode = anvil_cuda_enter(anvil_cuda_device_of(device)->primary);
+	uint64_t start = (uint64_t)address, at = start, base;
+	for (struct anvil_export_segment segment; at - start < size && retain_segment(device, at, &base, &segment);) {
+		anvil_cuda.cuMemRelease(segment.token);
+		at = base + segment.size;
+	}
+	unsigned type = CU_MEMORY_HOST;
+	anvil_cuda.cuPointerGetAttribute(&type, CU_POINTER_MEMORY_TYPE, start);
+	anvil_cuda_leave(mode);
+	*out = (struct anvil_reach){.cpu = at == start && type == CU_MEMORY_HOST &&
+					   anvil_host_range_mapped(address, size),
+				    .engine = at - start >= size};
+	return 0;
+}
+
+static void close_descriptors(struct anvil_export *exported)
+{
+	while (exported->nfds)
+		close(exported->fds[--exported->nfds]);
+}
+
+/* Memory that was made without descriptors in mind gets none, and can still be mapped within this process. */
+static int export_descriptors(struct anvil_export *exported)
+{
+	for (; exported->nfds < exported->record.segments; exported->nfds++) {
+		uint64_t handle = exported->record.segment[exported->nfds].token;
+		struct cu_allocation allocation;
+		int err = CU(cuMemGetAllocationPropertiesFromHandle, &allocation, handle);
+		if (!err && !(allocation.handle_types & CU_HANDLE_DESCRIPTOR)) {
+			close_descriptors(exported);
+			return 0;
+		}
+		if (err || (err = CU(cuMemExportToShareableHandle, &exported->fds[exported->nfds], handle,
+				     CU_HANDLE_DESCRIPTOR, 0)))
+			return err;
+	}
+	return 0;
+}
+
+int anvil_cuda_export(struct anvil_device *device, const void *address, size_t size, struct anvil_export *out)
+{
+	struct anvil_export_record *record = &out->record;
+	*out = (struct anvil_export){0};
+	int mode = anvil_cuda_enter(anvil_cuda_device_of(device)->primary), err = 0;
+	for (uint64_t start = (uint64_t)address, at = start, base; at - start < size;) {
+		if (record->segments == ANVIL_MAX_SEGMENTS ||
+		    !retain_segment(device, at, &base, &record->segment[record->segments])) {
+			err = anvil_fail_quietly(-ENOTSUP, "it does not lie in %d VMM allocations or fewer",
+						 ANVIL_MAX_SEGMENTS);
+			break;
+		}
+		if (!record->segments)
+			record->offset = start - base;
+		at = base + record->segment[record->segments++].size;
+	}
+	if (err || (err = export_descriptors(out)))
+		anvil_cuda_export_release(device, out);
+	anvil_cuda_leave(mode);
+	return err;
+}
+
+void anvil_cuda_export_release(struct anvil_device *device, struct anvil_export *exported)
+{
+	int mode = anvil_cuda_enter(anvil_cuda_device_of(device)->side);
+	close_descriptors(exported);
+	while (exported->record.segments)
+		anvil_cuda.cuMemRelease(exported->record.segment[--exported->record.segments].token);
+	anvil_cuda_leave(mode);
+}
+
+int anvil_cuda_import(struct anvil_device *device, const struct anvil_import_source *source, struct anvil_import *out)
+{
+	struct anvil_export_record record = *source->record;
+	if (!source->same_process && source->nfds != record.segments)
+		return anvil_fail_quietly(-ENOTSUP, "it was not allocated for sharing by file descriptor");
+	int mode = anvil_cuda_enter(anvil_cuda_device_of(device)->side), err = 0;
+	size_t imported = 0;
+	while (!source->same_process && imported < record.segments &&
+	       !(err = CU(cuMemImportFromShareableHandle, &record.segment[imported].token,
+			  (void *)(intptr_t)source->fds[imported], CU_HANDLE_DESCRIPTOR)))
+		imported++;
+	uint64_t base;
+	size_t size;
+	if (!err && !(err = anvil_cuda_map(device, record.segment, record.segments, &base, &size)))
+		*out = (struct anvil_import){.address = base + record.offset, .base = (void *)base, .size = size};
+	while (imported)
+		anvil_cuda.cuMemRelease(record.segment[--imported].token);
+	anvil_cuda_leave(mode);
+	return err;
+}
+
+void anvil_cuda_import_release(struct anvil_device *device, struct anvil_import *imported)
+{
+	int mode = anvil_cuda_enter(anvil_cuda_device_of(device)->side);
+	anvil_cuda_unmap((uint64_t)imported->base, imported->size);
+	anvil_cuda_leave(mode);
+}

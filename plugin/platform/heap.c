@@ -1,0 +1,65 @@
+#include "plugin/platform/heap.h"
+
+#include <stdlib.h>
+
+#include "plugin/util/log.h"
+#include "plugin/util/system.h"
+
+/* What GPUs allocate at least. */
+#define BLOCK_BYTES (2U << 20)
+#define PIECE_ALIGNMENT 256
+
+struct anvil_heap_block {
+	void *address;
+	size_t size;
+	struct anvil_range *taken;
+	struct anvil_heap_block *next;
+};
+
+static int add_block(struct anvil_heap *heap, size_t size)
+{
+	struct anvil_heap_block *block = calloc(1, sizeof(*block));
+	if (!block)
+		return anvil_fail(-ENOMEM, "no host memory to list device memory");
+	block->size = anvil_round_up(size, BLOCK_BYTES);
+	int err = heap->device->platform->alloc(heap->device, block->size, heap->kind, &block->address);
+	if (err) {
+		free(block);
+		return err;
+	}
+	block->next = heap->blocks;
+	heap->blocks = block;
+	return 0;
+}
+
+int anvil_heap_take(struct anvil_heap *heap, size_t size, struct anvil_piece *piece)
+{
+	size = anvil_round_up(size, PIECE_ALIGNMENT);
+	for (;;) {
+		for (struct anvil_heap_block *block = heap->blocks; block; block = block->next) {
+			if (anvil_range_take(&block->taken, block->size, size, &piece->range)) {
+				piece->block = block;
+				piece->address = (char *)block->address + piece->range.offset;
+				return 0;
+			}
+		}
+		int err = add_block(heap, size);
+		if (err)
+			return err;
+	}
+}
+
+void anvil_heap_give(struct anvil_piece *piece)
+{
+	if (piece->address)
+		anvil_range_give(&piece->block->taken, &piece->range);
+	piece->address = NULL;
+}
+
+void anvil_heap_clear(struct anvil_heap *heap)
+{
+	for (struct anvil_heap_block *block; (block = heap->blocks); free(block)) {
+		heap->blocks = block->next;
+		heap->device->platform->free(heap->device, block->address, block->size, heap->kind);
+	}
+}
