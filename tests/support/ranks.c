@@ -81,9 +81,16 @@ static void apply_settings(const char *settings)
 	CHECK_EQ(strspn(settings, " "), strlen(settings));
 }
 
+/* Present when a test runs over the fake AMD driver. */
+__attribute__((weak)) int hipGetDeviceCount(int *count);
+__attribute__((weak)) int hipSetDevice(int ordinal);
+
 static void *run_rank(void *arg)
 {
 	struct rank_thread *rank = arg;
+	int gpus;
+	if (hipGetDeviceCount && !hipGetDeviceCount(&gpus))
+		CHECK_OK(hipSetDevice(rank->self.rank % gpus));
 	rank->body(&rank->self);
 	return NULL;
 }

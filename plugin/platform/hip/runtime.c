@@ -15,23 +15,21 @@ static const struct anvil_symbol hip_symbols[] = {ANVIL_HIP_FUNCTIONS(SYMBOL)};
 static const struct anvil_symbol hsa_symbols[] = {ANVIL_HSA_FUNCTIONS(SYMBOL)};
 static const struct anvil_symbol drm_symbols[] = {ANVIL_DRM_FUNCTIONS(SYMBOL)};
 
-static const char *const library_names[] = {"libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so",
-					    "/opt/rocm/lib/libamdhip64.so"};
-
 struct anvil_hip_runtime anvil_hip;
 
 /* The application's own HIP comes first: a second one would not know its memory. HIP does not survive unloading. */
 static void *open_library(void)
 {
-	static const int modes[] = {RTLD_NOLOAD, 0};
-	for (size_t mode = 0; mode < ANVIL_COUNT_OF(modes); mode++) {
-		for (size_t name = 0; name < ANVIL_COUNT_OF(library_names); name++) {
-			void *library = dlopen(library_names[name], RTLD_LAZY | RTLD_NODELETE | modes[mode]);
-			if (library)
-				return library;
-		}
-	}
-	return NULL;
+	static const struct {
+		const char *name;
+		int mode;
+	} candidates[] = {{"libamdhip64.so.7", RTLD_NOLOAD}, {"libamdhip64.so.6", RTLD_NOLOAD},
+			  {"libamdhip64.so", RTLD_NOLOAD},   {"libamdhip64.so.7", 0},
+			  {"libamdhip64.so.6", 0},	     {"/opt/rocm/lib/libamdhip64.so", 0}};
+	void *library = NULL;
+	for (size_t i = 0; i < ANVIL_COUNT_OF(candidates) && !library; i++)
+		library = dlopen(candidates[i].name, RTLD_LAZY | RTLD_NODELETE | candidates[i].mode);
+	return library;
 }
 
 static int explain_no_device(int result)

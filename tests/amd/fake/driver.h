@@ -1,0 +1,120 @@
+/* What the parts of the fake driver share. */
+#ifndef ANVIL_TESTS_AMD_FAKE_DRIVER_H
+#define ANVIL_TESTS_AMD_FAKE_DRIVER_H
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "plugin/platform/platform.h"
+#include "plugin/util/system.h"
+#include "tests/amd/fake/fake.h"
+
+#define FAKE_EXPORT __attribute__((visibility("default")))
+#define FAKE_MAX_GPUS 8
+#define FAKE_PAGE ((size_t)4096)
+#define FAKE_QUEUES_PER_ENGINE 8
+#define FAKE_FIRST_RENDER_MINOR 128
+
+_Noreturn void fake_die(const char *format, ...) __attribute__((format(printf, 1, 2)));
+#define REQUIRE(condition) ((condition) ? (void)0 : fake_die("%s: %s is false", __func__, #condition))
+
+/* The second is for a point that * does not stand for. */
+bool fake_call_fails(const char *point);
+bool fake_is_broken(const char *point);
+
+struct fake_counters {
+	atomic_uint queues, objects, ipc_mappings, vmm_mappings, drm_mappings;
+	_Atomic uint64_t packets, hip_copies;
+};
+extern struct fake_counters fake_counters;
+
+/* GPUs are numbered in PCI order, which is neither HIP's nor KFD's. */
+struct fake_machine {
+	const char *name, *model;
+	unsigned gpus, gfx, elf_machine, engines, xgmi_engines;
+	bool xgmi, partitioned;
+
+	unsigned kfd_minor;
+	int rocm;
+	int visible, gpu_of[FAKE_MAX_GPUS];
+};
+const struct fake_machine *fake_machine(void);
+uint32_t fake_gpu_id(unsigned gpu);
+unsigned fake_pci_bus(unsigned gpu);
+/* The text of a file below topology/nodes/. Returns false if there is none. */
+bool fake_sysfs_read(const char *path, FILE *out);
+
+/* Device files and buffers are memfds, told apart by name. The second returns the number, or -1 for another kind. */
+int fake_file_create(const char *kind, unsigned number, size_t size);
+int fake_file_number(int fd, const char *kind);
+void *fake_libc_mmap(void *address, size_t size, int protection, int flags, int fd, off_t offset);
+
+enum fake_kind {
+	FAKE_MALLOC,
+	FAKE_PINNED,
+	FAKE_IPC,
+	FAKE_VMM,
+	FAKE_DRM, /* this and the next are unknown to HIP */
+	FAKE_KFD,
+};
+
+/* A mapping in the GPUs' address space. */
+struct fake_range {
+	char *address;
+	size_t size;
+	enum fake_kind kind;
+	unsigned gpus; /* a bit for each that maps it */
+	int ordinal;
+	void *owner;
+};
+
+void fake_range_add(struct fake_range range);
+struct fake_range fake_range_remove(const void *address, enum fake_kind kind);
+bool fake_range_find(const void *address, struct fake_range *out);
+void fake_range_grant(const void *address, unsigned gpu);
+/* A page fault unless the GPU maps all of it. */
+void fake_gpu_access(unsigned gpu, uint64_t address, uint64_t size);
+/* Puts a file's pages at addresses that are reserved, and takes them away again. */
+void fake_pages_show(void *address, size_t size, int fd, off_t offset);
+void fake_pages_hide(void *address, size_t size);
+
+int fake_kfd_ioctl(unsigned long request, void *args);
+/* Either returns the descriptor and the offset to map in its place, or an errno. */
+int fake_kfd_mmap_doorbells(void *address, size_t size, uint64_t offset, int *fd);
+int fake_kfd_mmap_buffer(unsigned gpu, void *address, size_t size, uint64_t offset, int *fd);
+void fake_kfd_count_engines(unsigned engines[FAKE_MAX_GPUS]);
+
+/* Calls are serialised by the caller. */
+void fake_sdma_attach(unsigned gpu, const struct anvil_ring *ring);
+void fake_sdma_detach(unsigned gpu, const struct anvil_ring *ring);
+
+enum {
+	FAKE_HIP_INVALID_VALUE = 1,
+	FAKE_HIP_NO_DEVICE = 100,
+	FAKE_HIP_NOT_FOUND = 500,
+	FAKE_HIP_NOT_SUPPORTED = 801,
+};
+
+/* Keeps the result as the thread's last error. */
+int fake_hip_error(int result);
+#define FAKE_MAY_FAIL()                \
+	if (fake_call_fails(__func__)) \
+	return fake_hip_error(ANVIL_HIP_OUT_OF_MEMORY)
+
+int fake_current_ordinal(void);
+unsigned fake_current_gpu(void);
+
+/* Runs a function with a copy of `argument` behind the stream's earlier work, which belongs to the current device. */
+void fake_stream_enqueue(void *stream, void (*run)(unsigned gpu, const void *argument), const void *argument,
+			 size_t bytes);
+
+/* The CPU's build of a kernel that the project embeds; null if there is none. */
+const struct anvil_cpu_kernel *fake_kernel_body(const char *name);
+
+#endif

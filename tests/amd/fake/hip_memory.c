@@ -1,0 +1,295 @@
+/* HIP's allocations, its IPC and its virtual memory calls, and ROCr's exports. */
+#include <fcntl.h>
+
+#include "tests/amd/fake/driver.h"
+
+#define HSA_INVALID_ALLOCATION 0x1003
+#define HSA_OUT_OF_RESOURCES 0x1008
+#define LARGEST_ALLOCATION (192ull << 30)
+/* hipMalloc carves small allocations out of larger buffers. */
+#define SMALL_BYTES (2u << 20)
+#define FRAGMENT_OFFSET (3 * FAKE_PAGE)
+
+struct physical {
+	int fd;
+	size_t offset;
+	atomic_uint references;
+};
+
+struct ipc_handle {
+	pid_t pid;
+	int fd;
+	size_t offset, size;
+};
+
+static struct physical *physical_create(int fd, size_t offset)
+{
+	struct physical *physical = malloc(sizeof(*physical));
+	REQUIRE(physical && fd >= 0);
+	*physical = (struct physical){fd, offset, 1};
+	fake_counters.objects++;
+	return physical;
+}
+
+static void physical_release(struct physical *physical)
+{
+	if (--physical->references)
+		return;
+	close(physical->fd);
+	free(physical);
+	fake_counters.objects--;
+}
+
+static size_t in_pages(size_t size)
+{
+	return anvil_round_up(size, FAKE_PAGE);
+}
+
+static char *reserve(size_t size)
+{
+	char *address = fake_libc_mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+	REQUIRE(address != MAP_FAILED);
+	return address;
+}
+
+static char *map_on_device(enum fake_kind kind, struct physical *physical, size_t size)
+{
+	char *address = reserve(size);
+	fake_pages_show(address, in_pages(size), physical->fd, (off_t)physical->offset);
+	fake_range_add(
+		(struct fake_range){address, size, kind, 1u << fake_current_gpu(), fake_current_ordinal(), physical});
+	return address;
+}
+
+static int unmap(void *address, enum fake_kind kind)
+{
+	struct fake_range range = fake_range_remove(address, kind);
+	munmap(address, range.size);
+	if (range.owner)
+		physical_release(range.owner);
+	return 0;
+}
+
+/* HIP promises no content. */
+static void *littered(char *address, size_t size)
+{
+	address[0] = address[size - 1] = (char)0xA5;
+	return address;
+}
+
+int hipExtMallocWithFlags(void **address, size_t size, unsigned flags)
+{
+	REQUIRE(size && (flags == ANVIL_HIP_MALLOC_DEFAULT || flags == ANVIL_HIP_MALLOC_UNCACHED));
+	FAKE_MAY_FAIL();
+	size_t offset = size < SMALL_BYTES ? FRAGMENT_OFFSET : 0;
+	int fd = size > LARGEST_ALLOCATION ? -1
+					   : fake_file_create("vram", fake_current_gpu(), 2 * offset + in_pages(size));
+	if (fd < 0)
+		return fake_hip_error(ANVIL_HIP_OUT_OF_MEMORY);
+	*address = littered(map_on_device(FAKE_MALLOC, physical_create(fd, offset), size), size);
+	return 0;
+}
+
+int hipFree(void *address)
+{
+	return unmap(address, FAKE_MALLOC);
+}
+
+int hipHostMalloc(void **address, size_t size, unsigned flags)
+{
+	REQUIRE(size && flags & ANVIL_HIP_HOST_COHERENT);
+	FAKE_MAY_FAIL();
+	char *memory = fake_libc_mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	if (memory == MAP_FAILED)
+		return fake_hip_error(ANVIL_HIP_OUT_OF_MEMORY);
+	fake_range_add((struct fake_range){memory, size, FAKE_PINNED, ~0u, fake_current_ordinal(), NULL});
+	*address = littered(memory, size);
+	return 0;
+}
+
+int hipHostFree(void *address)
+{
+	return unmap(address, FAKE_PINNED);
+}
+
+static bool hip_knows(const void *address, struct fake_range *range)
+{
+	return fake_range_find(address, range) && range->kind < FAKE_DRM;
+}
+
+int hipPointerGetAttributes(struct anvil_hip_pointer_attributes *attributes, const void *address)
+{
+	struct fake_range range;
+	if (!address)
+		return fake_hip_error(FAKE_HIP_INVALID_VALUE);
+	*attributes = (struct anvil_hip_pointer_attributes){.type = ANVIL_HIP_MEMORY_UNREGISTERED, .device = -2};
+	if (!hip_knows(address, &range))
+		return fake_machine()->rocm < ANVIL_HIP_VERSION(6, 1) ? fake_hip_error(FAKE_HIP_INVALID_VALUE) : 0;
+	attributes->type = range.kind == FAKE_PINNED ? ANVIL_HIP_MEMORY_HOST : ANVIL_HIP_MEMORY_DEVICE;
+	attributes->device = range.ordinal;
+	attributes->device_pointer = (void *)address;
+	attributes->host_pointer = range.kind == FAKE_PINNED ? (void *)address : NULL;
+	return 0;
+}
+
+int hipMemGetAddressRange(void **base, size_t *size, void *address)
+{
+	struct fake_range range;
+	if (!hip_knows(address, &range))
+		return fake_hip_error(FAKE_HIP_NOT_FOUND);
+	*base = range.address;
+	*size = range.size;
+	return 0;
+}
+
+int hipIpcGetMemHandle(struct anvil_hip_ipc_handle *handle, void *address)
+{
+	struct fake_range range;
+	REQUIRE(hip_knows(address, &range) && range.kind == FAKE_MALLOC && range.address == address);
+	FAKE_MAY_FAIL();
+	const struct physical *physical = range.owner;
+	*handle = (struct anvil_hip_ipc_handle){{0}};
+	memcpy(handle, &(struct ipc_handle){getpid(), physical->fd, physical->offset, range.size},
+	       sizeof(struct ipc_handle));
+	return 0;
+}
+
+int hipIpcOpenMemHandle(void **address, struct anvil_hip_ipc_handle handle, unsigned flags)
+{
+	struct ipc_handle ipc;
+	memcpy(&ipc, &handle, sizeof(ipc));
+	REQUIRE(flags == ANVIL_HIP_IPC_LAZY_PEER_ACCESS && ipc.size && ipc.pid != getpid());
+	FAKE_MAY_FAIL();
+	char path[48];
+	snprintf(path, sizeof(path), "/proc/%d/fd/%d", ipc.pid, ipc.fd);
+	int fd = open(path, O_RDWR | O_CLOEXEC);
+	if (fd < 0)
+		return fake_hip_error(FAKE_HIP_INVALID_VALUE);
+	*address = map_on_device(FAKE_IPC, physical_create(fd, ipc.offset), ipc.size);
+	fake_counters.ipc_mappings++;
+	return 0;
+}
+
+int hipIpcCloseMemHandle(void *address)
+{
+	fake_counters.ipc_mappings--;
+	return unmap(address, FAKE_IPC);
+}
+
+void *fake_amd_mem_create(size_t size)
+{
+	return physical_create(fake_file_create("vram", fake_current_gpu(), size), 0);
+}
+
+int hipMemImportFromShareableHandle(void **handle, void *shareable, int type)
+{
+	bool by_value = fake_machine()->rocm >= ANVIL_HIP_VERSION(7, 1);
+	REQUIRE(type == ANVIL_HIP_HANDLE_FD && by_value == ((uintptr_t)shareable < 1 << 24));
+	int fd = by_value ? (int)(uintptr_t)shareable : *(const int *)shareable;
+	REQUIRE(fake_file_number(fd, "vram") >= 0);
+	if (fake_machine()->rocm < ANVIL_HIP_VERSION(6, 1))
+		return fake_hip_error(FAKE_HIP_NOT_SUPPORTED);
+	FAKE_MAY_FAIL();
+	*handle = physical_create(fcntl(fd, F_DUPFD_CLOEXEC, 0), 0);
+	return 0;
+}
+
+int hipMemRelease(void *handle)
+{
+	physical_release(handle);
+	return 0;
+}
+
+int hipMemAddressReserve(void **address, size_t size, size_t alignment, void *hint, unsigned long long flags)
+{
+	REQUIRE(size && size % FAKE_PAGE == 0 && alignment <= FAKE_PAGE && !hint && !flags);
+	FAKE_MAY_FAIL();
+	*address = reserve(size);
+	fake_counters.objects++;
+	return 0;
+}
+
+int hipMemAddressFree(void *address, size_t size)
+{
+	struct fake_range range;
+	REQUIRE(!fake_range_find(address, &range) && !fake_range_find((char *)address + size - 1, &range));
+	munmap(address, size);
+	fake_counters.objects--;
+	return 0;
+}
+
+int hipMemMap(void *address, size_t size, size_t offset, void *handle, unsigned long long flags)
+{
+	REQUIRE(!offset && !flags && anvil_host_range_mapped(address, size));
+	FAKE_MAY_FAIL();
+	struct physical *physical = handle;
+	physical->references++;
+	fake_range_add((struct fake_range){address, size, FAKE_VMM, 0, fake_current_ordinal(), physical});
+	fake_pages_show(address, size, physical->fd, 0);
+	fake_counters.vmm_mappings++;
+	return 0;
+}
+
+int hipMemUnmap(void *address, size_t size)
+{
+	struct fake_range range = fake_range_remove(address, FAKE_VMM);
+	REQUIRE(range.size == size);
+	fake_pages_hide(address, size);
+	physical_release(range.owner);
+	fake_counters.vmm_mappings--;
+	return 0;
+}
+
+int hipMemSetAccess(void *address, size_t size, const struct anvil_hip_access *access, size_t count)
+{
+	struct fake_range range;
+	REQUIRE(hip_knows(address, &range) && range.kind == FAKE_VMM && range.address == address && range.size == size);
+	REQUIRE(count == 1 && access->location_type == ANVIL_HIP_LOCATION_DEVICE);
+	REQUIRE(access->flags == ANVIL_HIP_ACCESS_READ_WRITE && access->device < fake_machine()->visible);
+	FAKE_MAY_FAIL();
+	fake_range_grant(address, (unsigned)fake_machine()->gpu_of[access->device]);
+	return 0;
+}
+
+int hsa_amd_vmem_retain_alloc_handle(struct anvil_hsa_handle *handle, void *address)
+{
+	struct fake_range range;
+	if (!hip_knows(address, &range) || range.kind != FAKE_VMM || range.address != address)
+		return HSA_INVALID_ALLOCATION;
+	((struct physical *)range.owner)->references++;
+	handle->handle = (uint64_t)range.owner;
+	return 0;
+}
+
+int hsa_amd_vmem_handle_release(struct anvil_hsa_handle handle)
+{
+	return hipMemRelease((void *)handle.handle);
+}
+
+static int export_dma_buf(const struct physical *physical, int *fd, const char *point)
+{
+	if (fake_machine()->kfd_minor < 12 || fake_call_fails(point))
+		return HSA_OUT_OF_RESOURCES;
+	*fd = fcntl(physical->fd, F_DUPFD_CLOEXEC, 0);
+	return *fd < 0 ? HSA_OUT_OF_RESOURCES : 0;
+}
+
+int hsa_amd_vmem_export_shareable_handle(int *fd, struct anvil_hsa_handle handle, uint64_t flags)
+{
+	REQUIRE(!flags);
+	return export_dma_buf((const struct physical *)handle.handle, fd, __func__);
+}
+
+int hsa_amd_portable_export_dmabuf(const void *address, size_t size, int *fd, uint64_t *offset)
+{
+	struct fake_range range;
+	if (!hip_knows(address, &range) || range.kind != FAKE_MALLOC)
+		return HSA_INVALID_ALLOCATION;
+	size_t within = (size_t)((const char *)address - range.address);
+	REQUIRE(within + size <= range.size);
+	const struct physical *physical = range.owner;
+	int status = export_dma_buf(physical, fd, __func__);
+	if (!status)
+		*offset = physical->offset + within;
+	return status;
+}

@@ -1,0 +1,33 @@
+/* Runs ranks on a machine of the fake driver. Rank r has GPU r, as far as there are GPUs. */
+#ifndef ANVIL_TESTS_AMD_MACHINE_H
+#define ANVIL_TESTS_AMD_MACHINE_H
+
+#include <stdlib.h>
+
+#include "tests/amd/fake/fake.h"
+#include "tests/support/ranks.h"
+
+/* The variables of fake.h; null leaves the default. */
+struct machine {
+	const char *name, *kfd, *rocm, *fail, *visible;
+};
+
+#define SHUFFLED_GPUS "5,2,7,0,3,6,1,4"
+
+static inline void set_variable(const char *name, const char *value)
+{
+	CHECK_OK(value ? setenv(name, value, true) : unsetenv(name));
+}
+
+static inline void run_on(struct machine machine, struct test_job job, void (*body)(struct test_rank *self))
+{
+	test_set("PLATFORM", "hip");
+	set_variable("FAKE_AMD_MACHINE", machine.name);
+	set_variable("FAKE_AMD_KFD", machine.kfd);
+	set_variable("FAKE_AMD_ROCM", machine.rocm);
+	set_variable("FAKE_AMD_FAIL", machine.fail);
+	set_variable("HIP_VISIBLE_DEVICES", machine.visible);
+	test_run_ranks(job, body);
+}
+
+#endif

@@ -1,0 +1,2 @@
+/* <linux/kfd_ioctl.h> asks for this path, which distributions install under libdrm/. */
+#include <libdrm/drm.h>

@@ -1,0 +1,305 @@
+/* Finding a GPU, and its SDMA queues. */
+#include <stdio.h>
+
+#include "devicelib/ring.h"
+#include "tests/amd/device.h"
+
+#define GPUS 8
+
+static int acquire(struct anvil_device *device, const struct anvil_device *peer, enum anvil_tier tier,
+		   bool host_producer, unsigned channel, struct anvil_queue **out)
+{
+	struct anvil_queue_request request = {
+		.tier = tier, .host_producer = host_producer, .peer_device = &peer->id, .channel = channel};
+	return anvil_queue_acquire(device, &request, out);
+}
+
+static void expect_refusal(struct test_rank *self)
+{
+	struct anvil_settings settings;
+	const struct anvil_platform *platform;
+	anvil_settings_read(&settings);
+	CHECK_EQ(anvil_platform_select(&settings, &platform), -ENODEV);
+	CHECK_CONTAINS(anvil_error_message(), self->arg);
+}
+
+static void an_unusable_machine_gets_the_cause_and_the_remedy(void **state)
+{
+	(void)state;
+	static const struct {
+		struct machine machine;
+		char *message;
+	} cases[] = {
+		{{.fail = "kfd-denied"}, "Permission denied. Add the user to the groups render and video"},
+		{{.fail = "kfd-missing"}, "No such file or directory. Load the amdgpu driver"},
+		{{.visible = ""}, "(hipErrorNoDevice). Check HIP_VISIBLE_DEVICES"},
+		{{.name = "radeon"}, "GPU 0000:0c:00.0 is a gfx1103. Use an MI200"},
+		{{.rocm = "5.7"}, "Install ROCm 6.0 or later"},
+		{{.fail = "old-hip"}, "lacks hipRuntimeGetVersion. Install ROCm 6.0"},
+	};
+	for (size_t i = 0; i < ANVIL_COUNT_OF(cases); i++)
+		run_on(cases[i].machine, (struct test_job){.arg = cases[i].message}, expect_refusal);
+}
+
+static void expect_description(struct test_rank *self)
+{
+	struct anvil_device *device = open_gpu(0);
+	CHECK_CONTAINS(device->description, self->arg);
+	anvil_device_release(device);
+}
+
+static void a_gpu_is_described_by_model_driver_and_firmware(void **state)
+{
+	(void)state;
+	run_on((struct machine){"mi210", "14", .rocm = "6.2"},
+	       (struct test_job){
+		       .arg = "AMD Instinct MI210 (gfx90a), HIP 6.2, KFD 1.14, SDMA firmware 22, 2+3 SDMA engines"},
+	       expect_description);
+	run_on((struct machine){.name = "mi355x"}, (struct test_job){.arg = "AMD GPU (gfx950), HIP 7.1"},
+	       expect_description);
+}
+
+static void queue_to_each_peer(struct test_rank *self)
+{
+	bool by_number = self->arg;
+	const unsigned home = SHUFFLED_GPUS[0] - '0';
+	struct anvil_device *device = open_gpu(0);
+	for (int ordinal = 1; ordinal < GPUS; ordinal++) {
+		struct anvil_device *peer = open_gpu(ordinal);
+		struct anvil_queue *queue;
+		CHECK(hip->can_map(device, &peer->id));
+		CHECK_CALL(acquire(device, peer, ANVIL_TIER_KERNEL_RINGS, false, 0, &queue));
+		unsigned engine = fake_amd_census().engines[home];
+		unsigned gpu = (unsigned)(SHUFFLED_GPUS[2 * (size_t)ordinal] - '0');
+		CHECK(engine & (by_number ? fake_amd_recommended_engines(home, gpu) : ~3u));
+		anvil_queue_release(queue);
+		anvil_device_release(peer);
+	}
+	anvil_device_release(device);
+	check_nothing_is_left();
+}
+
+static void each_peer_gets_its_recommended_engine_whatever_hip_calls_it(void **state)
+{
+	(void)state;
+	run_on((struct machine){"mi300x", .visible = SHUFFLED_GPUS}, (struct test_job){.arg = ""}, queue_to_each_peer);
+	run_on((struct machine){"mi355x", .visible = SHUFFLED_GPUS}, (struct test_job){.arg = ""}, queue_to_each_peer);
+}
+
+static void before_kfd_1_17_a_peer_gets_an_xgmi_engine(void **state)
+{
+	(void)state;
+	run_on((struct machine){"mi300x", "16", .visible = SHUFFLED_GPUS}, (struct test_job){0}, queue_to_each_peer);
+}
+
+static void queue_to_self(struct test_rank *self)
+{
+	(void)self;
+	struct anvil_device *device = open_gpu(0), *other = open_gpu(1);
+	struct anvil_queue *queue;
+	CHECK_CALL(acquire(device, device, ANVIL_TIER_KERNEL_RINGS, false, 0, &queue));
+	CHECK_EQ(fake_amd_census().engines[0], 1 << 1);
+	anvil_queue_release(queue);
+	CHECK(hip->can_map(device, &device->id));
+	CHECK(!hip->can_map(device, &other->id));
+	CHECK_CONTAINS(anvil_error_message(), "no xGMI link");
+	anvil_device_release(other);
+	anvil_device_release(device);
+}
+
+static void an_mi210_spares_engine_0_and_maps_nothing_over_pcie(void **state)
+{
+	(void)state;
+	run_on((struct machine){.name = "mi210-pcie"}, (struct test_job){0}, queue_to_self);
+}
+
+static void fill_one_engine(struct test_rank *self)
+{
+	(void)self;
+	struct anvil_device *device = open_gpu(0), *peer = open_gpu(1);
+	struct anvil_queue *queues[ANVIL_MAX_CHANNELS + 1];
+	for (unsigned channel = 0; channel < ANVIL_MAX_CHANNELS; channel++)
+		CHECK_CALL(acquire(device, peer, ANVIL_TIER_KERNEL_RINGS, false, channel, &queues[channel]));
+	unsigned recommended = fake_amd_recommended_engines(0, 1);
+	CHECK_EQ(fake_amd_census().engines[0], recommended);
+	CHECK_CALL(acquire(device, peer, ANVIL_TIER_KERNEL_RINGS, true, 0, &queues[ANVIL_MAX_CHANNELS]));
+	CHECK(fake_amd_census().engines[0] & ~(recommended | 3));
+	for (size_t i = 0; i < ANVIL_COUNT_OF(queues); i++)
+		anvil_queue_release(queues[i]);
+	anvil_device_release(peer);
+	anvil_device_release(device);
+}
+
+static void a_full_engine_gives_way_to_another(void **state)
+{
+	(void)state;
+	run_on((struct machine){.name = "mi300x"}, (struct test_job){0}, fill_one_engine);
+}
+
+struct obstacle {
+	struct machine machine;
+	enum anvil_tier best;
+	const char *message;
+};
+
+/* Larger than a packet of the hardware's. */
+#define LARGE_BYTES ((size_t)ANVIL_SDMA_SAFE_COPY_BYTES + 4097)
+
+static void copy_and_signal(struct anvil_device *device, struct anvil_queue *queue)
+{
+	char *data = allocate(device, 2 * LARGE_BYTES, ANVIL_MEMORY_DATA);
+	uint64_t *cells = (uint64_t *)allocate(device, 16, ANVIL_MEMORY_SIGNALS), end;
+	memset(data, 7, LARGE_BYTES);
+	struct anvil_op value = {.dst = (uint64_t)&cells[1], .src = 99, .bytes = 8, .is_value = true};
+	struct anvil_op copy = {.dst = (uint64_t)data + LARGE_BYTES,
+				.src = (uint64_t)data,
+				.bytes = LARGE_BYTES,
+				.signal = (uint64_t)cells,
+				.operand = 5};
+	CHECK(anvil_ring_post(&queue->ring, value, false, &end) && anvil_ring_post(&queue->ring, copy, false, &end));
+	hip->queue_wake(queue);
+	CHECK_EVENTUALLY(anvil_acquire64(cells) == 5);
+	CHECK_FILLED(data + LARGE_BYTES, 7, LARGE_BYTES);
+	CHECK_EQ(cells[1], 99);
+	CHECK_EVENTUALLY(anvil_load64(queue->ring.rptr) == end);
+	hip->free(device, cells, 16, ANVIL_MEMORY_SIGNALS);
+	hip->free(device, data, 2 * LARGE_BYTES, ANVIL_MEMORY_DATA);
+}
+
+static void step_down(struct test_rank *self)
+{
+	const struct obstacle *obstacle = self->arg;
+	struct anvil_device *device = open_gpu(0);
+	struct anvil_queue *queue;
+	for (enum anvil_tier tier = 0; tier < obstacle->best; tier++) {
+		CHECK(acquire(device, device, tier, tier != ANVIL_TIER_KERNEL_RINGS, 0, &queue));
+		CHECK_CONTAINS(anvil_error_message(), obstacle->message);
+		CHECK_EQ(fake_amd_census().queues, 0);
+	}
+	CHECK_CALL(acquire(device, device, obstacle->best, obstacle->best != ANVIL_TIER_KERNEL_RINGS, 0, &queue));
+	CHECK_EQ(fake_amd_census().queues, obstacle->best != ANVIL_TIER_DRIVER_COPIES);
+	copy_and_signal(device, queue);
+	anvil_queue_release(queue);
+	anvil_device_release(device);
+	check_nothing_is_left();
+}
+
+static void each_obstacle_is_named_and_leaves_a_tier_that_works(void **state)
+{
+	(void)state;
+	static const struct obstacle obstacles[] = {
+		{{.name = "mi300x"}, ANVIL_TIER_KERNEL_RINGS, ""},
+		{{.name = "cpx"}, ANVIL_TIER_KERNEL_RINGS, ""},
+		{{.fail = "small-bar"}, ANVIL_TIER_HOST_RINGS, "needs a large BAR"},
+		{{.fail = "hipModuleLoadData"}, ANVIL_TIER_HOST_RINGS, "hipModuleLoadData returned"},
+		{{.fail = "lost-copy"}, ANVIL_TIER_DRIVER_COPIES, "signalled a copy that had not arrived"},
+		{{.fail = "CREATE_QUEUE"}, ANVIL_TIER_DRIVER_COPIES, "no free SDMA queue"},
+		{{.fail = "render-denied"}, ANVIL_TIER_DRIVER_COPIES, "renderD128 does not open"},
+		{{.fail = "old-drm"}, ANVIL_TIER_DRIVER_COPIES, "lacks amdgpu_device_get_fd"},
+		{{.fail = "second-drm"}, ANVIL_TIER_DRIVER_COPIES, "libdrm's render descriptor"},
+		{{"cpx", .rocm = "6.2"}, ANVIL_TIER_DRIVER_COPIES, "GPUs 0 and 1 one PCI address"},
+	};
+	for (size_t i = 0; i < ANVIL_COUNT_OF(obstacles); i++)
+		run_on(obstacles[i].machine, (struct test_job){.arg = (void *)&obstacles[i]}, step_down);
+}
+
+static void settle_slow_queue(struct test_rank *self)
+{
+	(void)self;
+	struct anvil_device *device = open_gpu(0);
+	char *data = allocate(device, 2, ANVIL_MEMORY_DATA);
+	for (char host_producer = 0; host_producer < 2; host_producer++) {
+		struct anvil_queue *queue;
+		CHECK_CALL(acquire(device, device, ANVIL_TIER_KERNEL_RINGS, host_producer, 0, &queue));
+		data[0] = (char)(1 + host_producer);
+		uint64_t end;
+		struct anvil_op copy = {.dst = (uint64_t)data + 1, .src = (uint64_t)data, .bytes = 1};
+		CHECK(anvil_ring_post(&queue->ring, copy, false, &end));
+		CHECK_EVENTUALLY(anvil_load64(queue->ring.rptr) == end);
+		CHECK_CALL(hip->queue_settle(queue));
+		CHECK_EQ(data[1], data[0]);
+
+		uint64_t published = anvil_load64(queue->ring.published);
+		CHECK_CALL(hip->queue_settle(queue));
+		CHECK_EQ(anvil_load64(queue->ring.published), published);
+		anvil_queue_release(queue);
+	}
+	hip->free(device, data, 2, ANVIL_MEMORY_DATA);
+	anvil_device_release(device);
+}
+
+static void settling_waits_for_fetched_packets_and_posts_nothing_to_an_idle_queue(void **state)
+{
+	(void)state;
+	run_on((struct machine){0}, (struct test_job){.settings = "CPU_DELAY=30ms"}, settle_slow_queue);
+}
+
+static void fail_each_call(struct test_rank *self)
+{
+	(void)self;
+	anvil_log_to(test_logger);
+	unsigned k = 0;
+	do {
+		fake_amd_fail(NULL, 0);
+		fake_amd_fail("*", ++k);
+		struct anvil_device *device;
+		if (!try_open_gpu(0, &device)) {
+			struct anvil_queue *queue;
+			int made = 0;
+			for (enum anvil_tier tier = 0; tier < ANVIL_TIER_COUNT; tier++) {
+				if (!acquire(device, device, tier, tier != ANVIL_TIER_KERNEL_RINGS, 0, &queue)) {
+					anvil_queue_release(queue);
+					made++;
+				}
+			}
+			CHECK(made);
+			anvil_device_release(device);
+		}
+		check_nothing_is_left();
+	} while (fake_amd_failures());
+	CHECK(k > 30);
+}
+
+static void a_failure_of_any_driver_call_leaves_nothing_behind(void **state)
+{
+	(void)state;
+	run_on((struct machine){0}, (struct test_job){.settings = "SDMA_RING_SIZE=8k"}, fail_each_call);
+}
+
+static void work_on_another_gpu(struct test_rank *self)
+{
+	(void)self;
+	int ordinal, capture_mode = 0;
+	CHECK_OK(hipSetDevice(3));
+	struct anvil_device *device = open_gpu(6);
+	struct anvil_queue *queue;
+	CHECK_CALL(acquire(device, device, ANVIL_TIER_KERNEL_RINGS, false, 0, &queue));
+	copy_and_signal(device, queue);
+	void *memory;
+	CHECK_EQ(hip->alloc(device, 1ull << 40, ANVIL_MEMORY_DATA, &memory), -ENOMEM);
+	anvil_queue_release(queue);
+	anvil_device_release(device);
+
+	CHECK_OK(hipGetLastError());
+	CHECK_OK(hipGetDevice(&ordinal));
+	CHECK_EQ(ordinal, 3);
+	CHECK_OK(hipThreadExchangeStreamCaptureMode(&capture_mode));
+	CHECK_EQ(capture_mode, 0);
+}
+
+static void the_thread_keeps_its_device_capture_mode_and_last_error(void **state)
+{
+	(void)state;
+	run_on((struct machine){0}, (struct test_job){0}, work_on_another_gpu);
+}
+
+TEST_MAIN(cmocka_unit_test(an_unusable_machine_gets_the_cause_and_the_remedy),
+	  cmocka_unit_test(a_gpu_is_described_by_model_driver_and_firmware),
+	  cmocka_unit_test(each_peer_gets_its_recommended_engine_whatever_hip_calls_it),
+	  cmocka_unit_test(before_kfd_1_17_a_peer_gets_an_xgmi_engine),
+	  cmocka_unit_test(an_mi210_spares_engine_0_and_maps_nothing_over_pcie),
+	  cmocka_unit_test(a_full_engine_gives_way_to_another),
+	  cmocka_unit_test(each_obstacle_is_named_and_leaves_a_tier_that_works),
+	  cmocka_unit_test(settling_waits_for_fetched_packets_and_posts_nothing_to_an_idle_queue),
+	  cmocka_unit_test(a_failure_of_any_driver_call_leaves_nothing_behind),
+	  cmocka_unit_test(the_thread_keeps_its_device_capture_mode_and_last_error))
