@@ -2,7 +2,7 @@ plugin_sources = []
 subdir('util')
 subdir('platform')
 subdir('bootstrap')
-subdir('transport/fabric')
+subdir('transport')
 subdir('engine')
 subdir('core')
 subdir('export')
@@ -17,7 +17,8 @@ internals_dep = declare_dependency(link_with: internals, include_directories: in
 exports = meson.current_source_dir() / 'export' / 'exports.map'
 plugin = shared_library('nccl-gin-anvil', link_whole: internals, dependencies: system_deps,
   link_args: ['-Wl,--version-script=' + exports, '-Wl,-z,nodelete'], link_depends: exports,
-  override_options: ['b_lundef=false'], install: true)
+  # clang leaves a sanitizer's runtime to the program.
+  override_options: get_option('b_sanitize') == 'none' ? [] : ['b_lundef=false'], install: true)
 plugin_dep = declare_dependency(link_with: plugin, include_directories: includes)
 
 plugin_links = []

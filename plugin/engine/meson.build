@@ -1,2 +1,3 @@
 plugin_sources += files('team.c')
 subdir('anvil')
+subdir('proxy')

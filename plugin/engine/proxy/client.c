@@ -1,0 +1,192 @@
+/* Clients, and the calls by which the host posts and tests operations. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "devicelib/resolve.h"
+#include "plugin/engine/proxy/flow.h"
+#include "plugin/util/system.h"
+
+/* NCCL tests every pending request in turn, so only the oldest of a flow makes progress each time. */
+#define TESTS_PER_PROGRESS 32
+
+int anvil_proxy_client_create(struct anvil_proxy *proxy, const struct anvil_proxy_rings *rings,
+			      struct anvil_sticky_error *error, struct anvil_proxy_client **out)
+{
+	size_t nranks = (size_t)proxy->team->nranks, n_flows = nranks * (rings ? rings->contexts : 1);
+	struct anvil_proxy_client *client = calloc(1, sizeof(*client) + n_flows * sizeof(client->flows[0]));
+	if (!client)
+		return anvil_fail(-ENOMEM, "rank %d: no host memory for %zu queues. Ask for fewer contexts.",
+				  proxy->team->rank, n_flows);
+	int err = anvil_proxy_start(proxy);
+	if (err) {
+		free(client);
+		return err;
+	}
+	client->proxy = proxy;
+	client->error = error;
+	if (rings)
+		client->rings = *rings;
+	client->n_flows = n_flows;
+	for (size_t i = 0; i < n_flows; i++) {
+		client->flows[i].client = client;
+		client->flows[i].context = (unsigned)(i / nranks);
+		client->flows[i].peer = (int)(i % nranks);
+	}
+	anvil_proxy_lock(proxy);
+	client->next = proxy->clients;
+	proxy->clients = client;
+	anvil_proxy_unlock(proxy);
+	*out = client;
+	return 0;
+}
+
+/* So that a drain ends even while other threads keep posting. */
+static void set_drain_goals(struct anvil_proxy_client *client)
+{
+	for (struct anvil_flow *flow = client->flows; flow < client->flows + client->n_flows; flow++) {
+		flow->drain_goal = flow->accepted + anvil_descriptors_waiting(flow, client->rings.depth);
+		if (flow->drain_goal != flow->completed)
+			anvil_flow_list(flow);
+	}
+}
+
+static int await_drain_goals(struct anvil_proxy_client *client, uint64_t since)
+{
+	struct anvil_team *team = client->proxy->team;
+	uint64_t active_at = anvil_now();
+	for (struct anvil_flow *flow = client->flows; flow < client->flows + client->n_flows; flow++)
+		while (flow->completed < flow->drain_goal) {
+			if (anvil_now() - since > team->settings.timeout && !anvil_client_status(client)) {
+				anvil_proxy_dump(client->proxy);
+				return anvil_sticky_fail(
+					client->error, -ETIMEDOUT,
+					"rank %d: %" PRIu64 " operations to rank %d were not complete after "
+					"%.3g s. See that rank's log, or raise " ANVIL_SETTING_PREFIX "TIMEOUT.",
+					team->rank, flow->drain_goal - flow->completed, flow->peer,
+					(double)team->settings.timeout / ANVIL_SECOND);
+			}
+			anvil_proxy_wait_step(client->proxy, &active_at);
+		}
+	return 0;
+}
+
+int anvil_proxy_drain(struct anvil_proxy *proxy)
+{
+	uint64_t since = anvil_now();
+	int err = 0;
+	anvil_proxy_lock(proxy);
+	for (struct anvil_proxy_client *client = proxy->clients; client; client = client->next)
+		set_drain_goals(client);
+	for (struct anvil_proxy_client *client = proxy->clients; client && !err; client = client->next)
+		err = await_drain_goals(client, since);
+	anvil_proxy_unlock(proxy);
+	return err ? err : anvil_sticky_check(&proxy->team->error);
+}
+
+void anvil_proxy_client_destroy(struct anvil_proxy_client *client)
+{
+	if (!client)
+		return;
+	struct anvil_proxy *proxy = client->proxy;
+	anvil_proxy_lock(proxy);
+	set_drain_goals(client);
+	await_drain_goals(client, anvil_now());
+	for (size_t i = 0; i < client->n_flows; i++)
+		anvil_flow_unlist(&client->flows[i]);
+	ANVIL_UNLINK(proxy->clients, client);
+	anvil_proxy_unlock(proxy);
+	anvil_client_free_requests(client);
+	free(client);
+}
+
+struct anvil_proxy_counts anvil_proxy_client_counts(struct anvil_proxy_client *client)
+{
+	anvil_proxy_lock(client->proxy);
+	struct anvil_proxy_counts counts = client->counts;
+	anvil_proxy_unlock(client->proxy);
+	return counts;
+}
+
+static int check_range(const char *what, struct anvil_proxy_place place, uint64_t bytes, int owner)
+{
+	if (!place.region)
+		return anvil_fail_quietly(-EINVAL, "the %s has no window. Pass the handle of a registration.", what);
+	uint64_t size = place.region->peers[owner].size;
+	if (anvil_within(place.offset, bytes, size))
+		return 0;
+	return anvil_fail_quietly(-EINVAL,
+				  "the %s, %" PRIu64 " bytes at offset %" PRIu64 ", lies outside window %" PRIu64
+				  ", which has %" PRIu64 " bytes on rank %d. Check the offset and the size.",
+				  what, bytes, place.offset, place.region->serial, size, owner);
+}
+
+static int check_signal(const struct anvil_team *team, struct anvil_proxy_place cell, int peer)
+{
+	int err = check_range("signal", cell, 8, peer);
+	uint64_t base = peer == team->rank ? (uint64_t)cell.region->address : cell.region->peers[peer].base;
+	if (err || (base + cell.offset) % 8 == 0)
+		return err;
+	return anvil_fail_quietly(
+		-EINVAL, "the signal at offset %" PRIu64 " of window %" PRIu64 " is misaligned. Align it to 8 bytes.",
+		cell.offset, cell.region->serial);
+}
+
+int anvil_check_op(const struct anvil_team *team, const struct anvil_proxy_op *op, bool is_value)
+{
+	if (op->peer < 0 || op->peer >= team->nranks)
+		return anvil_fail_quietly(-EINVAL, "there is no such peer. Ranks are 0 to %d.", team->nranks - 1);
+	bool get = op->verb == ANVIL_PROXY_GET;
+	int err = op->bytes ? check_range(get ? "source" : "destination", op->remote, op->bytes, op->peer) : 0;
+	if (!err && op->bytes && !is_value)
+		err = check_range(get ? "destination" : "source", op->local, op->bytes, team->rank);
+	return err || !op->signal.region ? err : check_signal(team, op->signal, op->peer);
+}
+
+/* Makes the error that stopped a client this thread's last. */
+static int recall_error(const struct anvil_proxy_client *client)
+{
+	int err = anvil_sticky_check(client->error);
+	return err ? err : anvil_sticky_check(&client->proxy->team->error);
+}
+
+int anvil_proxy_post(struct anvil_proxy_client *client, const struct anvil_proxy_op *op,
+		     struct anvil_proxy_request **out)
+{
+	struct anvil_proxy *proxy = client->proxy;
+	if (anvil_client_status(client))
+		return recall_error(client);
+	struct anvil_task task = {.op = *op};
+	if (op->verb == ANVIL_PROXY_FLUSH)
+		task.op.bytes = 0;
+	int err = anvil_check_op(proxy->team, &task.op, false);
+	if (err)
+		return anvil_sticky_fail(client->error, err, "rank %d: refused an operation for rank %d: %s",
+					 proxy->team->rank, op->peer, anvil_error_message());
+
+	struct anvil_flow *flow = &client->flows[op->peer];
+	anvil_proxy_lock(proxy);
+	struct anvil_proxy_request *request = anvil_flow_accept(flow, &task);
+	anvil_flow_progress(flow);
+	anvil_proxy_push(proxy);
+	anvil_proxy_unlock(proxy);
+	if (!request)
+		return -ENOMEM;
+	*out = request;
+	return 0;
+}
+
+int anvil_proxy_test(struct anvil_proxy_request *request, bool *done)
+{
+	struct anvil_proxy_client *client = request->flow->client;
+	if (request->status == ANVIL_REQUEST_PENDING &&
+	    (request->number == request->flow->completed || ++request->tests % TESTS_PER_PROGRESS == 0))
+		anvil_proxy_progress(client->proxy);
+	int status = request->status;
+	*done = !status;
+	if (status == ANVIL_REQUEST_PENDING)
+		return 0;
+	request->next = atomic_load_explicit(&client->returned, memory_order_relaxed);
+	while (!atomic_compare_exchange_weak(&client->returned, &request->next, request))
+		;
+	return status ? recall_error(client) : 0;
+}

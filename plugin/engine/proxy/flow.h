@@ -1,0 +1,106 @@
+/*
+ * A flow is the operations of one context to one peer. Each passes four steps, and each step takes them in order:
+ * move the data, signal, count, complete. A step waits for the earlier ones only where their paths differ.
+ */
+#ifndef ANVIL_ENGINE_PROXY_FLOW_H
+#define ANVIL_ENGINE_PROXY_FLOW_H
+
+#include "plugin/engine/proxy/state.h"
+
+/* Each keeps a signal behind its own earlier work, and counts what is complete. */
+enum anvil_proxy_path {
+	ANVIL_BY_RING,
+	ANVIL_BY_LINK,
+	ANVIL_BY_REPLY,
+	ANVIL_PROXY_PATHS,
+};
+
+struct anvil_goals {
+	uint64_t on[ANVIL_PROXY_PATHS];
+};
+
+/* A checked operation, with what only descriptors can ask for. */
+struct anvil_task {
+	struct anvil_proxy_op op; /* its data part shrinks as it is moved */
+	bool is_value;
+	uint64_t value;
+	struct anvil_proxy_place counter; /* here; no region, no counter */
+};
+
+#define ANVIL_REQUEST_PENDING 1
+
+struct anvil_proxy_request {
+	struct anvil_proxy_request *next;
+	struct anvil_flow *flow;
+	uint64_t number; /* in its flow */
+	_Atomic int status;
+	unsigned tests; /* the caller's */
+	bool bare;	/* it never had data */
+	struct anvil_goals goals;
+	struct anvil_task task;
+};
+
+struct anvil_flow {
+	struct anvil_proxy_client *client;
+	unsigned context;
+	int peer;
+	uint64_t accepted, drain_goal;
+	_Atomic uint64_t completed;
+	/* The first request that has not passed each step, or null. */
+	struct anvil_proxy_request *to_move, *to_signal, *to_count, *first, *last;
+	struct anvil_goals signal_after;
+	bool listed; /* among the proxy's busy flows */
+	unsigned idle_rounds;
+	TAILQ_ENTRY(anvil_flow) busy;
+};
+
+struct anvil_proxy_client {
+	struct anvil_proxy *proxy;
+	struct anvil_sticky_error *error;
+	struct anvil_proxy_rings rings; /* without slots in hosted mode */
+	struct anvil_proxy_counts counts;
+	struct anvil_request_block *blocks;
+	struct anvil_proxy_request *spare;
+	_Atomic(struct anvil_proxy_request *) returned; /* by callers, who hold no lock */
+	struct anvil_proxy_client *next;
+	size_t n_flows, next_to_scan;
+	struct anvil_flow flows[]; /* [context][peer] */
+};
+
+/* The error that stops a client's work, or 0. */
+static inline int anvil_client_status(const struct anvil_proxy_client *client)
+{
+	int code = client->error->code;
+	return code ? code : client->proxy->team->error.code;
+}
+
+/* flow.c */
+
+/* Queues a task. Without memory, fails the client and returns null. */
+struct anvil_proxy_request *anvil_flow_accept(struct anvil_flow *flow, const struct anvil_task *task);
+void anvil_flow_list(struct anvil_flow *flow);
+void anvil_flow_unlist(struct anvil_flow *flow);
+/* Returns whether anything happened. */
+bool anvil_flow_progress(struct anvil_flow *flow);
+/* Completes all its requests as failed. */
+void anvil_flow_discard(struct anvil_flow *flow, int code);
+bool anvil_flow_uses(const struct anvil_flow *flow, const struct anvil_region *region);
+void anvil_client_free_requests(struct anvil_proxy_client *client);
+
+/* client.c */
+
+/* Fails quietly, with what is wrong and the remedy. */
+int anvil_check_op(const struct anvil_team *team, const struct anvil_proxy_op *op, bool is_value);
+
+/* descriptors.c */
+
+/* Accepts what kernels have posted to a flow's ring. Returns whether there was anything. */
+bool anvil_descriptors_take(struct anvil_flow *flow);
+/* How many are there to take, up to `most`. */
+uint32_t anvil_descriptors_waiting(const struct anvil_flow *flow, uint32_t most);
+/* Tells the kernels how many are complete. */
+void anvil_descriptors_report(const struct anvil_flow *flow);
+/* Whether a kernel has met an error on the flow's context. */
+bool anvil_descriptors_spoilt(const struct anvil_flow *flow);
+
+#endif

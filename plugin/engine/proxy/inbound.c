@@ -1,0 +1,276 @@
+/* A link's incoming stream: puts frames in order, checks every record, and applies it. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "devicelib/resolve.h"
+#include "plugin/engine/proxy/link.h"
+
+struct anvil_held_frame {
+	struct anvil_held_frame *next;
+	uint64_t position; /* of the first record that is not applied */
+	size_t applied, bytes;
+	char records[];
+};
+
+/* Returns false, as do the functions below when a record must wait. */
+static bool reject(struct anvil_peer_link *link, const char *what)
+{
+	struct anvil_team *team = link->proxy->team;
+	anvil_sticky_fail(&team->error, -EPROTO,
+			  "rank %d: rank %d sent %s, at position %" PRIu64
+			  " of its stream. Run the same release on every rank; if it is, report this.",
+			  team->rank, link->peer, what, link->in.applied.position);
+	return false;
+}
+
+static bool start_fetch(struct anvil_peer_link *link, struct anvil_proxy_place to, size_t bytes, const char *payload)
+{
+	struct anvil_transport *transport = link->transport;
+	struct anvil_inbound *in = &link->in;
+	if (in->fetches_started - in->fetches_ended == ANVIL_MAX_LOANS)
+		return false;
+	struct anvil_fetch *fetch = &in->fetches[in->fetches_started % ANVIL_MAX_LOANS];
+	*fetch = (struct anvil_fetch){in->applied, to.region, anvil_own_memory(to).address, NULL, bytes, false};
+	struct anvil_span span = {fetch->to, bytes, !to.region->reach.cpu};
+	if (span.on_device && !transport->lends_device) {
+		if (!(fetch->staged = anvil_staging_take(&link->proxy->arriving, bytes)))
+			return false;
+		span = (struct anvil_span){fetch->staged, bytes, false};
+	}
+	struct anvil_voucher voucher;
+	memcpy(&voucher, payload, sizeof(voucher));
+	bool started =
+		anvil_link_succeeded(link, transport->ops->fetch(transport, link->peer, &voucher, span, &fetch->done));
+	if (!started && fetch->staged)
+		anvil_staging_give(&link->proxy->arriving, fetch->staged);
+	in->fetches_started += started;
+	return started;
+}
+
+static bool land(struct anvil_peer_link *link, struct anvil_proxy_place to, const struct anvil_record *record,
+		 const char *payload)
+{
+	if (record->flags & ANVIL_RECORD_LENT)
+		return start_fetch(link, to, record->amount, payload);
+	struct anvil_memory from = {(char *)payload, {.cpu = true}};
+	return anvil_mover_copy(link->proxy->own_mover, anvil_own_memory(to), from, record->amount,
+				&link->in.last_packet);
+}
+
+static bool apply_signal(struct anvil_peer_link *link, struct anvil_proxy_place place,
+			 const struct anvil_record *record)
+{
+	struct anvil_inbound *in = &link->in;
+	struct anvil_mover *mover = link->proxy->own_mover;
+	struct anvil_memory cell = anvil_own_memory(place);
+	if ((uintptr_t)cell.address % 8)
+		return reject(link, "a signal that is not aligned to 8 bytes");
+	/* The ring keeps its own add behind its copies; the CPU's must wait for them. */
+	if (in->fetches_ended != in->fetches_started || (cell.reach.cpu && mover->done < in->last_packet))
+		return false;
+	return anvil_mover_add(mover, cell, record->amount, record->flags & ANVIL_RECORD_AFTER_SIGNALS,
+			       &in->last_packet);
+}
+
+static bool owe_reply(struct anvil_peer_link *link, struct anvil_proxy_place from, uint64_t bytes)
+{
+	struct anvil_outbound *out = &link->out;
+	if (!bytes || out->replies_owed - out->replies_queued == ANVIL_MAX_GETS)
+		return reject(link, "an empty get, or too many gets");
+	out->replies[out->replies_owed++ % ANVIL_MAX_GETS] = (struct anvil_get){from.region, from.offset, bytes};
+	return true;
+}
+
+static bool apply_to_window(struct anvil_peer_link *link, const struct anvil_record *record, const char *payload)
+{
+	struct anvil_proxy_place place = {anvil_proxy_region_by_serial(link->proxy, record->window), record->offset};
+	uint64_t bytes = record->kind == ANVIL_RECORD_SIGNAL ? 8 : record->amount;
+	if (place.region && !anvil_within(place.offset, bytes, place.region->size))
+		return reject(link, "an operation that reaches outside its window");
+	if (record->kind == ANVIL_RECORD_GET)
+		return owe_reply(link, place, bytes);
+	/* Deregistration is local, so a slower peer may still write. */
+	if (!place.region)
+		return true;
+	return record->kind == ANVIL_RECORD_PUT ? land(link, place, record, payload)
+						: apply_signal(link, place, record);
+}
+
+static bool apply_answer(struct anvil_peer_link *link, const struct anvil_record *record, const char *payload)
+{
+	struct anvil_team *team = link->proxy->team;
+	struct anvil_inbound *in = &link->in;
+	struct anvil_get *get = &in->gets[in->applied.gets % ANVIL_MAX_GETS];
+	if (in->applied.gets == in->gets_asked || record->amount > get->bytes)
+		return reject(link, "an answer that fits no get");
+	if (record->kind == ANVIL_RECORD_REFUSAL) {
+		anvil_sticky_fail(&team->error, -ENOENT,
+				  "rank %d: a get reads from a window that rank %d has deregistered. Keep a window "
+				  "until its peers have finished reading from it.",
+				  team->rank, link->peer);
+		return false;
+	}
+	if (!land(link, (struct anvil_proxy_place){get->region, get->offset}, record, payload))
+		return false;
+	get->offset += record->amount;
+	get->bytes -= record->amount;
+	in->applied.gets += !get->bytes;
+	return true;
+}
+
+static bool well_formed(const struct anvil_peer_link *link, const struct anvil_record *record)
+{
+	if (anvil_record_has_data(record))
+		return record->amount - 1 < ANVIL_PIECE_BYTES &&
+		       (!record->flags || (record->flags == ANVIL_RECORD_LENT && link->transport->loan_bytes));
+	if (record->kind == ANVIL_RECORD_SIGNAL)
+		return !(record->flags & ~(uint32_t)ANVIL_RECORD_AFTER_SIGNALS);
+	return (record->kind == ANVIL_RECORD_GET || record->kind == ANVIL_RECORD_REFUSAL) && !record->flags;
+}
+
+/* Returns how many bytes it has applied. */
+static size_t apply_records(struct anvil_peer_link *link, const char *records, size_t bytes)
+{
+	size_t applied = 0;
+	while (applied < bytes && !anvil_proxy_failed(link->proxy)) {
+		/* A copy, as the sender may still be able to write to the frame. */
+		struct anvil_record record = {0};
+		if (bytes - applied >= sizeof(record))
+			memcpy(&record, records + applied, sizeof(record));
+		if (!well_formed(link, &record) || anvil_record_bytes(&record) > bytes - applied) {
+			reject(link, "a malformed record");
+			break;
+		}
+		const char *payload = records + applied + sizeof(record);
+		bool answers = record.kind == ANVIL_RECORD_REPLY || record.kind == ANVIL_RECORD_REFUSAL;
+		if (!(answers ? apply_answer(link, &record, payload) : apply_to_window(link, &record, payload)))
+			break;
+		link->in.applied.position += anvil_record_cost(&record);
+		applied += anvil_record_bytes(&record);
+	}
+	return applied;
+}
+
+static void hold(struct anvil_peer_link *link, uint64_t position, const char *records, size_t bytes)
+{
+	struct anvil_team *team = link->proxy->team;
+	struct anvil_inbound *in = &link->in;
+	if (position - in->applied.position >= ANVIL_STREAM_WINDOW || in->held_bytes + bytes > ANVIL_STREAM_WINDOW) {
+		reject(link, "a frame that is out of sequence");
+		return;
+	}
+	struct anvil_held_frame *frame = malloc(sizeof(*frame) + bytes);
+	if (!frame) {
+		anvil_sticky_fail(&team->error, -ENOMEM, "rank %d: no host memory for what rank %d sends", team->rank,
+				  link->peer);
+		return;
+	}
+	struct anvil_held_frame **place =
+		in->held && in->last_held->position < position ? &in->last_held->next : &in->held;
+	while (*place && (*place)->position < position)
+		place = &(*place)->next;
+	*frame = (struct anvil_held_frame){.next = *place, .position = position, .bytes = bytes};
+	memcpy(frame->records, records, bytes);
+	*place = frame;
+	if (!frame->next)
+		in->last_held = frame;
+	in->held_bytes += bytes;
+}
+
+static bool take_header(struct anvil_peer_link *link, const struct anvil_frame_header *header)
+{
+	struct anvil_team *team = link->proxy->team;
+	if (header->version != ANVIL_PROXY_WIRE_VERSION)
+		return reject(link, "a frame that is not in this release's version of the proxy protocol");
+	if (header->acknowledged > link->out.sent)
+		return reject(link, "an acknowledgement of more than it was sent");
+	link->out.acknowledged = ANVIL_MAX(link->out.acknowledged, header->acknowledged);
+	anvil_link_end_loans(link, link->out.acknowledged);
+	if (header->flags & ANVIL_FRAME_FAILED)
+		anvil_sticky_fail(&team->error, -ECONNABORTED,
+				  "rank %d: rank %d has failed or was aborted. See its log for the cause.", team->rank,
+				  link->peer);
+	link->peer_left |= header->flags & ANVIL_FRAME_LEFT;
+	return true;
+}
+
+void anvil_link_receive(struct anvil_peer_link *link, const void *frame, size_t bytes)
+{
+	struct anvil_frame_header header;
+	if (bytes < sizeof(header)) {
+		reject(link, "a frame without a header");
+		return;
+	}
+	memcpy(&header, frame, sizeof(header));
+	if (!take_header(link, &header))
+		return;
+	const char *records = (const char *)frame + sizeof(header);
+	size_t applied = 0;
+	bytes -= sizeof(header);
+	if (header.position == link->in.applied.position) {
+		applied = apply_records(link, records, bytes);
+		header.position = link->in.applied.position;
+	}
+	if (applied < bytes && !anvil_proxy_failed(link->proxy))
+		hold(link, header.position, records + applied, bytes - applied);
+}
+
+static void free_first_held(struct anvil_inbound *in)
+{
+	struct anvil_held_frame *frame = in->held;
+	in->held = frame->next;
+	in->held_bytes -= frame->bytes;
+	free(frame);
+}
+
+void anvil_link_drop_held(struct anvil_peer_link *link)
+{
+	while (link->in.held)
+		free_first_held(&link->in);
+}
+
+static void apply_held(struct anvil_peer_link *link)
+{
+	struct anvil_inbound *in = &link->in;
+	for (struct anvil_held_frame *frame; (frame = in->held) && frame->position <= in->applied.position;) {
+		if (frame->position != in->applied.position) {
+			reject(link, "frames that overlap");
+			return;
+		}
+		frame->applied += apply_records(link, frame->records + frame->applied, frame->bytes - frame->applied);
+		frame->position = in->applied.position;
+		if (frame->applied != frame->bytes)
+			return;
+		free_first_held(in);
+	}
+}
+
+static void end_fetches(struct anvil_peer_link *link)
+{
+	struct anvil_inbound *in = &link->in;
+	for (; in->fetches_ended != in->fetches_started; in->fetches_ended++) {
+		const struct anvil_fetch *fetch = &in->fetches[in->fetches_ended % ANVIL_MAX_LOANS];
+		if (!fetch->done ||
+		    (fetch->staged && !anvil_mover_unload(link->proxy->own_mover, fetch->to, fetch->staged,
+							  fetch->bytes, &in->last_packet)))
+			return;
+	}
+}
+
+bool anvil_link_settle(struct anvil_peer_link *link)
+{
+	struct anvil_inbound *in = &link->in;
+	uint64_t before = in->applied.position + in->settled.position;
+	end_fetches(link);
+	apply_held(link);
+	while (link->proxy->own_mover->done >= in->settling_packet) {
+		bool fetching = in->fetches_ended != in->fetches_started;
+		in->settled = in->settling;
+		in->settling = fetching ? in->fetches[in->fetches_ended % ANVIL_MAX_LOANS].before : in->applied;
+		in->settling_packet = in->last_packet;
+		if (in->settling.position == in->settled.position)
+			break;
+	}
+	return in->applied.position + in->settled.position != before;
+}

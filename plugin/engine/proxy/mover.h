@@ -1,0 +1,67 @@
+/*
+ * Copies and adds between any memory that this rank reaches: by the CPU where it can, else by packets in a copy ring.
+ * Nothing here waits for the ring or calls a driver, which might be blocked behind the kernel that is waiting for us.
+ *
+ * Packets are numbered from 1. A call that queues one stores its number in *goal, and has taken effect once `done`
+ * reaches that; what the CPU does has taken effect on return. An add follows all earlier packets' copies.
+ */
+#ifndef ANVIL_ENGINE_PROXY_MOVER_H
+#define ANVIL_ENGINE_PROXY_MOVER_H
+
+#include "plugin/engine/proxy/staging.h"
+#include "plugin/platform/platform.h"
+
+#define ANVIL_BATCH_PACKETS 128
+/* With this many in the ring, packets gather for the next one: a busy ring gets large batches, an idle one no delay. */
+#define ANVIL_BATCHES 8
+#define ANVIL_CHORES 512
+
+struct anvil_memory {
+	char *address;
+	struct anvil_reach reach;
+};
+
+struct anvil_mover {
+	struct anvil_queue *queue;
+	struct anvil_staging *staging;
+	uint64_t *marks; /* host memory in which a hardware ring counts our batches */
+	bool failed;
+
+	uint64_t posted, submitted, done;
+	struct anvil_sdma_slot packets[ANVIL_BATCH_PACKETS + 1]; /* posted but not submitted, and room for a mark */
+
+	uint64_t batches_submitted, batches_done;
+	struct anvil_batch {
+		uint64_t last_packet;
+		uint64_t end; /* in the ring */
+	} batches[ANVIL_BATCHES];
+
+	/* Staging to give back, and first to copy out if `to` is set. */
+	uint64_t chores_added, chores_done;
+	struct anvil_chore {
+		uint64_t packet;
+		char *staged, *to;
+		size_t bytes;
+	} chores[ANVIL_CHORES];
+
+	uint64_t watched_done, stalled_for;
+	struct anvil_mover *next;
+};
+
+/* Starts on the first bytes. Returns how many: all of up to a piece, or 0 if there is no room now. */
+uint64_t anvil_mover_copy(struct anvil_mover *mover, struct anvil_memory to, struct anvil_memory from, uint64_t bytes,
+			  uint64_t *goal);
+/* Copies from the mover's staging, and gives that back afterwards. False if there is no room now. */
+bool anvil_mover_unload(struct anvil_mover *mover, char *to, char *staged, size_t bytes, uint64_t *goal);
+/* With `after_adds` it follows earlier adds too. False if there is no room now. */
+bool anvil_mover_add(struct anvil_mover *mover, struct anvil_memory cell, uint64_t operand, bool after_adds,
+		     uint64_t *goal);
+
+/* Both return whether anything happened. */
+bool anvil_mover_submit(struct anvil_mover *mover);
+bool anvil_mover_reap(struct anvil_mover *mover);
+
+/* Forgets the packets that the ring has not been given. */
+void anvil_mover_cancel(struct anvil_mover *mover);
+
+#endif

@@ -1,0 +1,181 @@
+/* A round of the engine, and who runs it: a caller that tests or waits, else the proxy's thread. */
+#include <sched.h>
+
+#include "plugin/engine/proxy/flow.h"
+#include "plugin/engine/proxy/link.h"
+
+/* A ring that has had work is polled every round for this long; the others take turns, so that they cost little. */
+#define WARM_ROUNDS 4096
+#define COLD_RINGS_PER_ROUND 16
+
+#define WATCH_EVERY (10 * ANVIL_MS)
+#define SPIN_FOR (2 * ANVIL_MS)
+#define LONGEST_NAP (4 * ANVIL_MS)
+#define NAP_WHILE_HELPED (500 * ANVIL_US)
+/* A sleeping thread's nap is this fraction of how long it has been idle. */
+#define NAP_RATIO 64
+
+/* Whoever comes first gets the staging and the room in the rings, so each comes first in turn. */
+#define ROTATE(list)                                                     \
+	do {                                                             \
+		__typeof__(TAILQ_FIRST(list)) first = TAILQ_FIRST(list); \
+		if (first && TAILQ_NEXT(first, busy)) {                  \
+			TAILQ_REMOVE(list, first, busy);                 \
+			TAILQ_INSERT_TAIL(list, first, busy);            \
+		}                                                        \
+	} while (0)
+
+void anvil_proxy_lock(struct anvil_proxy *proxy)
+{
+	if (!pthread_mutex_trylock(&proxy->lock))
+		return;
+	proxy->waiters++;
+	pthread_mutex_lock(&proxy->lock);
+	proxy->waiters--;
+}
+
+void anvil_proxy_unlock(struct anvil_proxy *proxy)
+{
+	pthread_mutex_unlock(&proxy->lock);
+}
+
+static void deliver(void *proxy, int peer, const void *frame, size_t bytes)
+{
+	struct anvil_peer_link *link = anvil_link_open(proxy, peer);
+	if (link)
+		anvil_link_receive(link, frame, bytes);
+}
+
+static bool receive(struct anvil_proxy *proxy, struct anvil_transport *transport)
+{
+	int count = transport ? transport->ops->poll(transport, deliver, proxy) : 0;
+	if (count < 0 && count != -EAGAIN)
+		anvil_sticky_fail(&proxy->team->error, count, "rank %d: %s", proxy->team->rank, anvil_error_message());
+	return count > 0;
+}
+
+/* Lists the flows whose rings have something. */
+static void scan_rings(struct anvil_proxy_client *client, size_t count)
+{
+	for (count = ANVIL_MIN(count, client->n_flows); count; count--) {
+		struct anvil_flow *flow = &client->flows[client->next_to_scan];
+		if (++client->next_to_scan == client->n_flows)
+			client->next_to_scan = 0;
+		if (!flow->listed && anvil_descriptors_waiting(flow, 1))
+			anvil_flow_list(flow);
+	}
+}
+
+static bool serve_flows(struct anvil_proxy *proxy)
+{
+	bool happened = false;
+	ROTATE(&proxy->busy_flows);
+	for (struct anvil_flow *flow = TAILQ_FIRST(&proxy->busy_flows), *next; flow; flow = next) {
+		next = TAILQ_NEXT(flow, busy);
+		bool has_ring = flow->client->rings.slots;
+		happened |= has_ring && anvil_descriptors_take(flow);
+		happened |= anvil_flow_progress(flow);
+		if (!flow->first && (!has_ring || ++flow->idle_rounds > WARM_ROUNDS))
+			anvil_flow_unlist(flow);
+	}
+	return happened;
+}
+
+static bool submit_packets(struct anvil_proxy *proxy)
+{
+	bool happened = false;
+	for (struct anvil_mover *mover = proxy->movers; mover; mover = mover->next) {
+		if (anvil_proxy_failed(proxy))
+			anvil_mover_cancel(mover);
+		happened |= anvil_mover_submit(mover);
+	}
+	return happened;
+}
+
+bool anvil_proxy_push(struct anvil_proxy *proxy)
+{
+	bool happened = submit_packets(proxy);
+	if (TAILQ_EMPTY(&proxy->busy_links))
+		return happened;
+	ROTATE(&proxy->busy_links);
+	for (struct anvil_peer_link *link = TAILQ_FIRST(&proxy->busy_links), *next; link; link = next) {
+		next = TAILQ_NEXT(link, busy);
+		happened |= anvil_link_progress(link);
+		if (anvil_link_idle(link)) {
+			TAILQ_REMOVE(&proxy->busy_links, link, busy);
+			link->listed = false;
+		}
+	}
+	return submit_packets(proxy) || happened;
+}
+
+/* Returns whether anything happened. */
+static bool run_round(struct anvil_proxy *proxy, size_t cold_rings)
+{
+	if (!proxy->started)
+		return false;
+	bool happened = receive(proxy, proxy->shm);
+	happened |= receive(proxy, proxy->network);
+	for (struct anvil_mover *mover = proxy->movers; mover; mover = mover->next)
+		happened |= anvil_mover_reap(mover);
+	for (struct anvil_proxy_client *client = proxy->clients; client; client = client->next)
+		if (client->rings.slots)
+			scan_rings(client, cold_rings);
+	happened |= serve_flows(proxy);
+	return anvil_proxy_push(proxy) || happened;
+}
+
+void anvil_proxy_progress(struct anvil_proxy *proxy)
+{
+	atomic_store_explicit(&proxy->helped, true, memory_order_relaxed);
+	if (proxy->waiters || pthread_mutex_trylock(&proxy->lock))
+		return;
+	run_round(proxy, COLD_RINGS_PER_ROUND);
+	anvil_proxy_unlock(proxy);
+}
+
+/* Returns how long to sleep before the next round; 0 to spin. */
+static uint64_t run_timed_round(struct anvil_proxy *proxy, uint64_t *active_at)
+{
+	uint64_t now = anvil_now(), idle = now - *active_at;
+	if (now - proxy->watched_at >= WATCH_EVERY)
+		anvil_proxy_watch(proxy, now);
+	if (run_round(proxy, idle < SPIN_FOR ? COLD_RINGS_PER_ROUND : SIZE_MAX)) {
+		*active_at = anvil_now();
+		return 0;
+	}
+	return idle < SPIN_FOR ? 0 : ANVIL_MIN(idle / NAP_RATIO, LONGEST_NAP);
+}
+
+static void pause_unlocked(struct anvil_proxy *proxy, uint64_t nap)
+{
+	anvil_proxy_unlock(proxy);
+	if (nap)
+		anvil_sleep(nap);
+	else
+		sched_yield();
+	while (proxy->waiters)
+		sched_yield();
+}
+
+void anvil_proxy_wait_step(struct anvil_proxy *proxy, uint64_t *active_at)
+{
+	pause_unlocked(proxy, run_timed_round(proxy, active_at));
+	anvil_proxy_lock(proxy);
+}
+
+/* Neither a kernel's descriptor nor a peer's frame can wake a thread, so it polls, ever more rarely. */
+void *anvil_proxy_thread(void *arg)
+{
+	struct anvil_proxy *proxy = arg;
+	for (uint64_t active_at = anvil_now(); !proxy->quit;) {
+		for (uint64_t slept = 0; slept < WATCH_EVERY && proxy->helped; slept += NAP_WHILE_HELPED) {
+			proxy->helped = false;
+			anvil_sleep(NAP_WHILE_HELPED);
+			active_at = anvil_now();
+		}
+		anvil_proxy_lock(proxy);
+		pause_unlocked(proxy, run_timed_round(proxy, &active_at));
+	}
+	return NULL;
+}

@@ -1,0 +1,2 @@
+plugin_sources += files('shm.c')
+subdir('fabric')
