@@ -1,5 +1,5 @@
 /* The GIN tables. */
-#include "plugin/export/slots.h"
+#include "plugin/export/hosted.h"
 
 #define SHARED_SLOTS                                                                                            \
 	.name = ANVIL_TABLE_NAME, .init = anvil_slot_gin_init, .devices = anvil_slot_devices,                   \
@@ -21,6 +21,7 @@ static ncclResult_t get_gin_properties(struct nccl_gin_properties_v14 *propertie
 ANVIL_API const struct nccl_gin_v13 ncclGinPlugin_v13 = {
 	SHARED_SLOTS,
 	.createContext = anvil_slot_create_context_v13,
+	ANVIL_DATA_SLOTS_V13,
 };
 
 ANVIL_API const struct nccl_gin_v14 ncclGinPlugin_v14 = {

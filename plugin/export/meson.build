@@ -1,1 +1,1 @@
-plugin_sources += files('gin.c', 'instance.c', 'mode.c', 'objects.c')
+plugin_sources += files('gin.c', 'hosted.c', 'instance.c', 'mode.c', 'objects.c', 'rma.c')
