@@ -69,7 +69,8 @@ static int create_client(struct anvil_context *context)
 					  .counter_stride = set->counters.stride,
 					  .signal_cells = set->shape.signals + ANVIL_BARRIER_CELLS,
 					  .n_counters = set->shape.counters,
-					  .reports = set->reports};
+					  .reports = set->reports,
+					  .halted = &set->halted};
 	return anvil_proxy_client_create(comm->proxy, &rings, &context->error, &context->client);
 }
 

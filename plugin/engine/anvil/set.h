@@ -41,7 +41,7 @@ struct anvil_set {
 
 	/* Kept by watch.c. */
 	struct anvil_ring_watch *watches;
-	bool halted;
+	atomic_bool halted;
 };
 
 /* After a failure of either, the set is freed by anvil_set_free(). */

@@ -22,12 +22,15 @@ uint32_t anvil_descriptors_waiting(const struct anvil_flow *flow, uint32_t most)
 	return count;
 }
 
-void anvil_descriptors_report(const struct anvil_flow *flow)
+void anvil_descriptors_report(struct anvil_flow *flow)
 {
 	const struct anvil_proxy_rings *rings = &flow->client->rings;
-	if (rings->slots)
-		anvil_store32(rings->consumed + flow->context * rings->index_stride + flow->peer,
-			      rings->first_index + (uint32_t)flow->completed);
+	/* Discarded work looks complete, so a kernel that had not seen the error might go on to signal it. */
+	if (flow->reported == flow->completed || (anvil_client_status(flow->client) && !*rings->halted))
+		return;
+	flow->reported = flow->completed;
+	anvil_store32(rings->consumed + flow->context * rings->index_stride + flow->peer,
+		      rings->first_index + (uint32_t)flow->reported);
 }
 
 bool anvil_descriptors_spoilt(const struct anvil_flow *flow)
@@ -127,7 +130,7 @@ static bool take(struct anvil_flow *flow, const uint64_t word[ANVIL_GFD_USED_WOR
 
 bool anvil_descriptors_take(struct anvil_flow *flow)
 {
-	uint64_t completed = flow->completed, word[ANVIL_GFD_USED_WORDS];
+	uint64_t word[ANVIL_GFD_USED_WORDS];
 	unsigned count = 0;
 	for (; count < DESCRIPTORS_PER_ROUND; count++) {
 		struct anvil_gfd *slot = slot_of(flow, flow->accepted);
@@ -135,7 +138,5 @@ bool anvil_descriptors_take(struct anvil_flow *flow)
 			break;
 		anvil_gfd_clear(slot);
 	}
-	if (flow->completed != completed)
-		anvil_descriptors_report(flow);
 	return count;
 }

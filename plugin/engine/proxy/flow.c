@@ -221,12 +221,11 @@ static void complete_first(struct anvil_flow *flow, int status)
 	}
 }
 
-void anvil_flow_discard(struct anvil_flow *flow, int code)
+static void discard(struct anvil_flow *flow, int code)
 {
 	flow->to_move = flow->to_signal = flow->to_count = NULL;
 	while (flow->first)
 		complete_first(flow, code);
-	anvil_descriptors_report(flow);
 }
 
 bool anvil_flow_progress(struct anvil_flow *flow)
@@ -235,7 +234,7 @@ bool anvil_flow_progress(struct anvil_flow *flow)
 		return false;
 	int status = anvil_client_status(flow->client);
 	if (status || anvil_descriptors_spoilt(flow)) {
-		anvil_flow_discard(flow, status ? status : -ECANCELED);
+		discard(flow, status ? status : -ECANCELED);
 		return true;
 	}
 	bool happened = send_signals(flow);
@@ -247,10 +246,7 @@ bool anvil_flow_progress(struct anvil_flow *flow)
 		tally(flow, flow->first);
 		complete_first(flow, 0);
 	}
-	if (flow->first == oldest)
-		return happened;
-	anvil_descriptors_report(flow);
-	return true;
+	return happened || flow->first != oldest;
 }
 
 bool anvil_flow_uses(const struct anvil_flow *flow, const struct anvil_region *region)

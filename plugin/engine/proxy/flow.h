@@ -44,7 +44,7 @@ struct anvil_flow {
 	struct anvil_proxy_client *client;
 	unsigned context;
 	int peer;
-	uint64_t accepted, drain_goal;
+	uint64_t accepted, reported, drain_goal;
 	_Atomic uint64_t completed;
 	/* The first request that has not passed each step, or null. */
 	struct anvil_proxy_request *to_move, *to_signal, *to_count, *first, *last;
@@ -82,8 +82,6 @@ void anvil_flow_list(struct anvil_flow *flow);
 void anvil_flow_unlist(struct anvil_flow *flow);
 /* Returns whether anything happened. */
 bool anvil_flow_progress(struct anvil_flow *flow);
-/* Completes all its requests as failed. */
-void anvil_flow_discard(struct anvil_flow *flow, int code);
 bool anvil_flow_uses(const struct anvil_flow *flow, const struct anvil_region *region);
 void anvil_client_free_requests(struct anvil_proxy_client *client);
 
@@ -99,7 +97,7 @@ bool anvil_descriptors_take(struct anvil_flow *flow);
 /* How many are there to take, up to `most`. */
 uint32_t anvil_descriptors_waiting(const struct anvil_flow *flow, uint32_t most);
 /* Tells the kernels how many are complete. */
-void anvil_descriptors_report(const struct anvil_flow *flow);
+void anvil_descriptors_report(struct anvil_flow *flow);
 /* Whether a kernel has met an error on the flow's context. */
 bool anvil_descriptors_spoilt(const struct anvil_flow *flow);
 

@@ -75,7 +75,9 @@ static bool serve_flows(struct anvil_proxy *proxy)
 		bool has_ring = flow->client->rings.slots;
 		happened |= has_ring && anvil_descriptors_take(flow);
 		happened |= anvil_flow_progress(flow);
-		if (!flow->first && (!has_ring || ++flow->idle_rounds > WARM_ROUNDS))
+		if (has_ring)
+			anvil_descriptors_report(flow);
+		if (has_ring ? flow->reported == flow->accepted && ++flow->idle_rounds > WARM_ROUNDS : !flow->first)
 			anvil_flow_unlist(flow);
 	}
 	return happened;

@@ -34,6 +34,7 @@ struct anvil_proxy_rings {
 	size_t signal_stride, counter_offset, counter_stride;
 	uint32_t signal_cells, n_counters;	/* per context; signal_cells includes the barriers' */
 	const struct anvil_dev_report *reports; /* [context], host memory: after a kernel's error, never signal */
+	const atomic_bool *halted; /* set once the kernels can see that the client or the team has failed */
 };
 
 /* A client is one set of contexts. `rings` is null in hosted mode. Its faults go to `error`, which outlives it. */
