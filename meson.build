@@ -12,6 +12,7 @@ system_deps = [dependency('threads'), dependency('dl')]
 subdir('devicelib')
 subdir('plugin')
 subdir('tools/nccl-job')
+subdir('tools')
 subdir('examples/nccl')
 
 cmocka = dependency('cmocka', required: get_option('tests'))

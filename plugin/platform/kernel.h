@@ -10,7 +10,10 @@
 #ifndef ANVIL_PLATFORM_KERNEL_H
 #define ANVIL_PLATFORM_KERNEL_H
 
+/* On the CPU, a file that defines ANVIL_KERNEL_LINKS_ARCHIVE calls the CPU archive, and compiles much faster. */
+#if !defined(ANVIL_KERNEL_LINKS_ARCHIVE) || defined(__NVPTX__) || defined(__AMDGCN__)
 #define ANVIL_DEVICE_INLINE
+#endif
 #include <anvil/device.h>
 
 #define ANVIL_QUOTE(text) #text

@@ -1,0 +1,193 @@
+/* The command line. */
+#include "tools/command/command.h"
+
+#include <getopt.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "plugin/util/log.h"
+#include "plugin/util/system.h"
+
+#define DEFAULT_DEADLINE (30 * ANVIL_SECOND)
+#define OPTION_HELP (1 << 15)
+#define PROGRAM program_invocation_short_name
+
+static const struct {
+	int flag;
+	const char *name, *argument, *help;
+} option_table[] = {
+	{OPTION_RANKS, "ranks", "N", "how many ranks (default: one per GPU, and at least 2); they share GPUs in turn"},
+	{OPTION_PROCESSES, "processes", NULL, "run ranks as processes rather than threads"},
+	{OPTION_ONLY, "only", "NAME,...", "run only these"},
+	{OPTION_JSON, "json", NULL, "print JSON"},
+	{OPTION_MARKDOWN, "markdown", NULL, "print only the manual page of the settings"},
+	{OPTION_PLATFORM, "platform", "NAME", "auto, hip, cuda or cpu (default: " ANVIL_SETTING_PREFIX "PLATFORM)"},
+	{OPTION_DEADLINE, "deadline", "SECONDS", "give up, saying what hung, when one step takes longer (default: 30)"},
+	{OPTION_HELP, "help", NULL, "print this"},
+};
+
+static ANVIL_PRINTF(2) enum exit_status refuse(const struct command *command, const char *format, ...)
+{
+	va_list arguments;
+	va_start(arguments, format);
+	fprintf(stderr, "%s: ", PROGRAM);
+	vfprintf(stderr, format, arguments);
+	fprintf(stderr, "; see `%s%s%s --help`\n", PROGRAM, command ? " " : "", command ? command->name : "");
+	va_end(arguments);
+	return STATUS_USAGE;
+}
+
+static void print_commands(const struct command *const *commands, FILE *to)
+{
+	fprintf(to, "Usage: %s COMMAND [OPTION...]\n\nCommands:\n", PROGRAM);
+	for (; *commands; commands++)
+		fprintf(to, "  %-10s %s\n", (*commands)->name, (*commands)->summary);
+	fprintf(to,
+		"\n`%s COMMAND --help` lists a command's options. With no GPU, add `--platform cpu`.\n"
+		"Exit status: 0 passed, 1 failed, 2 bad usage, 77 the platform is not usable.\n",
+		PROGRAM);
+}
+
+static void print_help(const struct command *command)
+{
+	printf("Usage: %s %s [OPTION...]\n%s\n\nOptions:\n", PROGRAM, command->name, command->summary);
+	for (size_t i = 0; i < ANVIL_COUNT_OF(option_table); i++) {
+		char usage[32];
+		snprintf(usage, sizeof(usage), "--%s %s", option_table[i].name,
+			 option_table[i].argument ? option_table[i].argument : "");
+		if ((command->options | OPTION_HELP) & (unsigned)option_table[i].flag)
+			printf("  %-20s %s\n", usage, option_table[i].help);
+	}
+	if (!command->part)
+		return;
+	printf("\nNames for --only:\n");
+	const struct part *part;
+	for (size_t i = 0; (part = command->part(i)); i++)
+		printf("  %-20s %s\n", part->name, part->summary);
+}
+
+static enum exit_status check_names(const struct command *command, const char *list)
+{
+	for (;; list++) {
+		size_t length = strcspn(list, ","), i = 0;
+		const struct part *part;
+		while ((part = command->part(i++)) &&
+		       (strlen(part->name) != length || strncmp(part->name, list, length) != 0))
+			continue;
+		if (!part)
+			return refuse(command, "%s has nothing named '%.*s'", command->name, (int)length, list);
+		list += length;
+		if (!*list)
+			return STATUS_PASSED;
+	}
+}
+
+/* Options read their values as the settings of the same kind do. */
+static bool parse_like(const char *setting_name, const char *text, uint64_t *out)
+{
+	const struct anvil_setting *setting = anvil_setting_table;
+	while (strcmp(setting->name, setting_name) != 0)
+		setting++;
+	return anvil_setting_parse(setting, text, out);
+}
+
+static enum exit_status apply_option(const struct command *command, int flag, const char *text, struct options *options)
+{
+	struct anvil_setting ranks = {
+		.type = ANVIL_SETTING_NUMBER, .fallback = "", .min = (uint64_t)command->least_ranks, .max = MAX_RANKS};
+	uint64_t value;
+	switch (flag) {
+	case OPTION_RANKS:
+		if (!anvil_setting_parse(&ranks, text, &value))
+			return refuse(command, "--ranks takes a number from %d to %d, not '%s'", command->least_ranks,
+				      MAX_RANKS, text);
+		options->nranks = (int)value;
+		break;
+	case OPTION_PLATFORM:
+		if (!parse_like("PLATFORM", text, &value))
+			return refuse(command, "--platform takes auto, hip, cuda or cpu, not '%s'", text);
+		setenv(ANVIL_SETTING_PREFIX "PLATFORM", text, true);
+		break;
+	case OPTION_DEADLINE:
+		if (!parse_like("TIMEOUT", text, &options->deadline))
+			return refuse(command, "--deadline takes a time such as 10 or 500ms, not '%s'", text);
+		break;
+	case OPTION_ONLY:
+		if (options->only)
+			return refuse(command, "give --only once, with commas between the names");
+		options->only = text;
+		return check_names(command, text);
+	default:
+		options->processes |= flag == OPTION_PROCESSES;
+		options->json |= flag == OPTION_JSON;
+		options->markdown |= flag == OPTION_MARKDOWN;
+	}
+	return STATUS_PASSED;
+}
+
+static enum exit_status run_command(const struct command *command, int argc, char **argv)
+{
+	struct option known[ANVIL_COUNT_OF(option_table) + 1] = {0}, *next = known;
+	for (size_t i = 0; i < ANVIL_COUNT_OF(option_table); i++)
+		if ((command->options | OPTION_HELP) & (unsigned)option_table[i].flag)
+			*next++ = (struct option){option_table[i].name, option_table[i].argument != NULL, NULL,
+						  option_table[i].flag};
+
+	struct options options = {.deadline = DEFAULT_DEADLINE};
+	for (int flag, at = optind; (flag = getopt_long(argc, argv, "+:h", known, NULL)) != -1; at = optind) {
+		if (flag == OPTION_HELP || flag == 'h') {
+			print_help(command);
+			return STATUS_PASSED;
+		}
+		if (flag == ':')
+			return refuse(command, "%s needs a value", argv[at]);
+		if (flag == '?')
+			return refuse(command, "%s has no option %s", command->name, argv[at]);
+		if (apply_option(command, flag, optarg, &options))
+			return STATUS_USAGE;
+	}
+	if (optind < argc)
+		return refuse(command, "%s takes only options, not '%s'", command->name, argv[optind]);
+	return command->run(&options);
+}
+
+enum exit_status command_run_job(const struct options *options, bool (*body)(struct rank *rank))
+{
+	struct job job;
+	if (job_plan(options, &job))
+		return job_run(&job, body);
+	fprintf(stderr, "%s: %s\n", PROGRAM, anvil_error_message());
+	return STATUS_NO_PLATFORM;
+}
+
+static enum exit_status dispatch(const struct command *const *commands, int argc, char **argv)
+{
+	if (argc < 2) {
+		print_commands(commands, stderr);
+		return STATUS_USAGE;
+	}
+	if (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h") || !strcmp(argv[1], "help")) {
+		print_commands(commands, stdout);
+		return STATUS_PASSED;
+	}
+	if (!strcmp(argv[1], "--version")) {
+		printf("gin-anvil " ANVIL_TOOL_VERSION "\n");
+		return STATUS_PASSED;
+	}
+	for (; *commands; commands++)
+		if (!strcmp((*commands)->name, argv[1]))
+			return run_command(*commands, argc - 1, argv + 1);
+	return refuse(NULL, "there is no command '%s'", argv[1]);
+}
+
+enum exit_status command_main(const struct command *const *commands, int argc, char **argv)
+{
+	setvbuf(stdout, NULL, _IOLBF, 0);
+	enum exit_status status = dispatch(commands, argc, argv);
+	if (!fflush(stdout) && !ferror(stdout))
+		return status;
+	fprintf(stderr, "%s: the output could not be written in full\n", PROGRAM);
+	return STATUS_FAILED;
+}

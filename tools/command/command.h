@@ -1,0 +1,46 @@
+#ifndef ANVIL_TOOLS_COMMAND_H
+#define ANVIL_TOOLS_COMMAND_H
+
+#include "tools/command/job.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum option_flags {
+	OPTION_RANKS = 1 << 0,
+	OPTION_PROCESSES = 1 << 1,
+	OPTION_ONLY = 1 << 2,
+	OPTION_JSON = 1 << 3,
+	OPTION_MARKDOWN = 1 << 4,
+	OPTION_PLATFORM = 1 << 5,
+	OPTION_DEADLINE = 1 << 6,
+	OPTIONS_OF_JOBS = OPTION_RANKS | OPTION_PROCESSES | OPTION_PLATFORM | OPTION_DEADLINE,
+};
+
+/* What --only picks. */
+struct part {
+	const char *name, *summary;
+};
+
+struct command {
+	const char *name, *summary;
+	unsigned options;
+	int least_ranks;
+	const struct part *(*part)(size_t index); /* null past the last */
+	enum exit_status (*run)(const struct options *options);
+};
+
+extern const struct command info_command, selftest_command, bench_command;
+
+/* Plans a job and runs it, or says why it cannot. */
+enum exit_status command_run_job(const struct options *options, bool (*body)(struct rank *rank));
+
+/* `commands` ends with null. */
+enum exit_status command_main(const struct command *const *commands, int argc, char **argv);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,325 @@
+#include "tools/command/job.h"
+
+#include <signal.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "plugin/platform/platform.h"
+#include "plugin/util/log.h"
+#include "plugin/util/system.h"
+#include "tools/command/vendor.h"
+
+#define PIECE_BYTES 1024
+#define WATCH_INTERVAL (20 * ANVIL_MS)
+#define EXPLAIN_SECONDS 5
+
+/* Shared by all ranks. */
+struct meeting {
+	_Atomic uint64_t barriers_entered[MAX_RANKS];
+	_Atomic bool stalled, broken;
+	char piece[MAX_RANKS][PIECE_BYTES];
+};
+
+struct rank_thread {
+	struct rank rank;
+	struct meeting *meeting;
+	bool (*body)(struct rank *rank);
+	pthread_t id;
+	_Atomic bool at_barrier, done;
+	bool passed;
+
+	pthread_mutex_t lock; /* guards the rest */
+	char doing[128];
+	uint64_t since;
+	void (*explain)(void *argument);
+	void *explain_argument;
+};
+
+static struct rank_thread *thread_of(struct rank *rank)
+{
+	return ANVIL_CONTAINER_OF(rank, struct rank_thread, rank);
+}
+
+/* Exit handlers of GPU runtimes would wait for kernels that never end. */
+void rank_give_up(void)
+{
+	fflush(stdout);
+	_exit(STATUS_FAILED);
+}
+
+static _Noreturn void fail_system_call(const char *what, int error)
+{
+	fprintf(stderr, "gin-anvil: cannot %s: %s. Use fewer ranks, or raise the limits (ulimit -u, -v).\n", what,
+		strerror(error));
+	rank_give_up();
+}
+
+void *job_shared_memory(size_t size)
+{
+	void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	if (memory == MAP_FAILED)
+		fail_system_call("map memory", errno);
+	return memory;
+}
+
+static pid_t start_process(void)
+{
+	fflush(NULL);
+	pid_t pid = fork();
+	if (pid < 0)
+		fail_system_call("start a process", errno);
+	if (!pid)
+		prctl(PR_SET_PDEATHSIG, SIGKILL);
+	return pid;
+}
+
+struct findings {
+	const struct anvil_platform *platform;
+	int devices;
+	char problem[ANVIL_MESSAGE_BYTES];
+};
+
+static void look_for_devices(const struct anvil_settings *settings, struct findings *found)
+{
+	if (anvil_platform_select(settings, &found->platform))
+		snprintf(found->problem, sizeof(found->problem), "%s", anvil_error_message());
+	else
+		found->devices = vendor_count_devices(found->platform);
+}
+
+bool job_plan(const struct options *options, struct job *job)
+{
+	/* Streams that share a hardware queue may run in turn, and ranks that share a GPU must run at once. */
+	setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", false);
+	setenv("GPU_MAX_HW_QUEUES", "16", false);
+
+	*job = (struct job){.options = *options};
+	anvil_settings_read(&job->settings);
+	struct findings *found = job_shared_memory(sizeof(*found));
+	strcpy(found->problem, "the process that looked for a GPU crashed");
+	/* A process that has used a GPU's driver cannot hand it on to a child. */
+	if (!options->processes) {
+		look_for_devices(&job->settings, found);
+	} else if (!start_process()) {
+		look_for_devices(&job->settings, found);
+		_exit(STATUS_PASSED);
+	} else {
+		wait(NULL);
+	}
+	if (!found->devices)
+		return anvil_fail_quietly(false, "%s", found->problem);
+	job->platform = found->platform;
+	job->on_gpu = job->platform != &anvil_cpu_platform;
+	job->nranks = options->nranks ? options->nranks : ANVIL_MIN(ANVIL_MAX(found->devices, 2), MAX_RANKS);
+	job->devices = ANVIL_MIN(found->devices, job->nranks);
+	return true;
+}
+
+bool job_selects(const struct job *job, const char *name)
+{
+	const char *list = job->options.only;
+	for (size_t length; list && *list; list += length + (list[length] == ',')) {
+		length = strcspn(list, ",");
+		if (length == strlen(name) && !strncmp(list, name, length))
+			return true;
+	}
+	return !list;
+}
+
+void job_describe(const struct job *job, char *out, size_t size)
+{
+	int used = snprintf(out, size, "%d rank%s as %s on ", job->nranks, job->nranks == 1 ? "" : "s",
+			    job->options.processes ? "processes" : "threads");
+	if (job->on_gpu)
+		snprintf(out + used, size - (size_t)used, "%d GPU%s", job->devices, job->devices == 1 ? "" : "s");
+	else
+		snprintf(out + used, size - (size_t)used, "the CPU platform");
+}
+
+void rank_barrier(struct rank *rank)
+{
+	struct rank_thread *thread = thread_of(rank);
+	_Atomic uint64_t *entered = thread->meeting->barriers_entered;
+	uint64_t round = ++entered[rank->index], start = anvil_now();
+	thread->at_barrier = true;
+	for (int peer = 0; peer < rank->count; peer++)
+		while (entered[peer] < round)
+			anvil_backoff(start);
+	thread->at_barrier = false;
+}
+
+int rank_gather(void *self, const void *mine, void *all, size_t bytes)
+{
+	struct rank *rank = self;
+	struct meeting *meeting = thread_of(rank)->meeting;
+	for (size_t at = 0; at < bytes; at += PIECE_BYTES) {
+		size_t size = ANVIL_MIN(bytes - at, PIECE_BYTES);
+		memcpy(meeting->piece[rank->index], (const char *)mine + at, size);
+		rank_barrier(rank);
+		for (int peer = 0; peer < rank->count; peer++)
+			memcpy((char *)all + (size_t)peer * bytes + at, meeting->piece[peer], size);
+		rank_barrier(rank);
+	}
+	return 0;
+}
+
+uint64_t rank_max(struct rank *rank, uint64_t mine)
+{
+	uint64_t all[MAX_RANKS] = {0}, max = 0;
+	rank_gather(rank, &mine, all, sizeof(mine));
+	for (int peer = 0; peer < rank->count; peer++)
+		max = ANVIL_MAX(max, all[peer]);
+	return max;
+}
+
+uint64_t rank_sum(struct rank *rank, uint64_t mine)
+{
+	uint64_t all[MAX_RANKS] = {0}, sum = 0;
+	rank_gather(rank, &mine, all, sizeof(mine));
+	for (int peer = 0; peer < rank->count; peer++)
+		sum += all[peer];
+	return sum;
+}
+
+void rank_doing(struct rank *rank, const char *format, ...)
+{
+	struct rank_thread *thread = thread_of(rank);
+	va_list arguments;
+	va_start(arguments, format);
+	pthread_mutex_lock(&thread->lock);
+	vsnprintf(thread->doing, sizeof(thread->doing), format, arguments);
+	thread->since = anvil_now();
+	pthread_mutex_unlock(&thread->lock);
+	va_end(arguments);
+}
+
+void rank_on_stall(struct rank *rank, void (*explain)(void *argument), void *argument)
+{
+	struct rank_thread *thread = thread_of(rank);
+	pthread_mutex_lock(&thread->lock);
+	thread->explain = explain;
+	thread->explain_argument = argument;
+	pthread_mutex_unlock(&thread->lock);
+}
+
+void rank_complain(struct rank *rank, const char *format, ...)
+{
+	char message[2 * ANVIL_MESSAGE_BYTES];
+	va_list arguments;
+	va_start(arguments, format);
+	vsnprintf(message, sizeof(message), format, arguments);
+	va_end(arguments);
+	fprintf(stderr, "gin-anvil: rank %d, %s: %s\n", rank->index, thread_of(rank)->doing, message);
+}
+
+static void *run_rank(void *argument)
+{
+	struct rank_thread *thread = argument;
+	const struct job *job = thread->rank.job;
+	if (job->platform->probe() || vendor_use_device(job->platform, thread->rank.index % job->devices))
+		rank_fail(&thread->rank, "%s", anvil_error_message());
+	thread->passed = thread->body(&thread->rank);
+	thread->done = true;
+	return NULL;
+}
+
+static bool overdue(struct rank_thread *thread)
+{
+	pthread_mutex_lock(&thread->lock);
+	bool late = !thread->done && anvil_now() - thread->since > thread->rank.job->options.deadline;
+	pthread_mutex_unlock(&thread->lock);
+	return late;
+}
+
+static void end_explanation(int signal_number)
+{
+	(void)signal_number;
+	_exit(STATUS_FAILED);
+}
+
+static _Noreturn void explain_stall(struct rank_thread *threads, int count)
+{
+	/* Explaining reads the GPU's memory, and a driver that is stuck may not answer. */
+	signal(SIGALRM, end_explanation);
+	alarm(EXPLAIN_SECONDS);
+	if (!atomic_exchange(&threads->meeting->stalled, true))
+		fprintf(stderr, "gin-anvil: no progress for %g s; --deadline sets that time\n",
+			(double)threads->rank.job->options.deadline / ANVIL_SECOND);
+	for (struct rank_thread *thread = threads; thread < threads + count; thread++) {
+		pthread_mutex_lock(&thread->lock);
+		rank_complain(&thread->rank, "%s",
+			      thread->done	   ? "has finished"
+			      : thread->at_barrier ? "waits for the other ranks"
+						   : "hung");
+	}
+	for (struct rank_thread *thread = threads; thread < threads + count; thread++)
+		if (thread->explain)
+			thread->explain(thread->explain_argument);
+	rank_give_up();
+}
+
+/* Runs some ranks in this process, and watches them. */
+static enum exit_status run_threads(const struct job *job, struct meeting *meeting, int first, int count,
+				    bool (*body)(struct rank *rank))
+{
+	struct rank_thread threads[MAX_RANKS];
+	for (int i = 0; i < count; i++) {
+		threads[i] = (struct rank_thread){.rank = {job, first + i, job->nranks},
+						  .meeting = meeting,
+						  .body = body,
+						  .lock = PTHREAD_MUTEX_INITIALIZER,
+						  .doing = "starting",
+						  .since = anvil_now()};
+		int error = pthread_create(&threads[i].id, NULL, run_rank, &threads[i]);
+		if (error)
+			fail_system_call("start a thread", error);
+	}
+	for (bool running = true; running;) {
+		anvil_sleep(WATCH_INTERVAL);
+		bool broken = meeting->broken, stalled = meeting->stalled;
+		running = false;
+		for (int i = 0; i < count; i++) {
+			running |= !threads[i].done;
+			stalled |= overdue(&threads[i]);
+		}
+		if (running && stalled)
+			explain_stall(threads, count);
+		if (running && broken)
+			rank_give_up();
+	}
+	bool passed = true;
+	for (int i = 0; i < count; i++) {
+		pthread_join(threads[i].id, NULL);
+		passed &= threads[i].passed;
+	}
+	return passed ? STATUS_PASSED : STATUS_FAILED;
+}
+
+enum exit_status job_run(const struct job *job, bool (*body)(struct rank *rank))
+{
+	struct meeting *meeting = job_shared_memory(sizeof(*meeting));
+	if (!job->options.processes)
+		return run_threads(job, meeting, 0, job->nranks, body);
+
+	pid_t pids[MAX_RANKS];
+	for (int rank = 0; rank < job->nranks; rank++)
+		if (!(pids[rank] = start_process()))
+			exit(run_threads(job, meeting, rank, 1, body));
+	int status;
+	for (pid_t pid; (pid = wait(&status)) > 0;) {
+		for (int rank = 0; rank < job->nranks; rank++)
+			if (pids[rank] == pid && WIFSIGNALED(status))
+				fprintf(stderr, "gin-anvil: the process of rank %d was ended by a signal: %s\n", rank,
+					strsignal(WTERMSIG(status)));
+		if (status)
+			meeting->broken = true;
+	}
+	return meeting->broken ? STATUS_FAILED : STATUS_PASSED;
+}

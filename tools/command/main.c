@@ -1,0 +1,7 @@
+#include "tools/command/command.h"
+
+int main(int argc, char **argv)
+{
+	static const struct command *const commands[] = {&info_command, &selftest_command, &bench_command, NULL};
+	return (int)command_main(commands, argc, argv);
+}

@@ -1,0 +1,21 @@
+command_kernels = files('bench_kernels.c', 'script_kernels.c')
+command_ptx = []
+command_sources = files('bench.c', 'command.c', 'job.c', 'json.c', 'measure.c', 'results.c', 'script.c', 'selftest.c',
+  'session.c', 'test_calls.c', 'test_limits.c', 'vendor.c') + command_kernels
+foreach target, compiler : kernel_compilers
+  if target == 'ptx'
+    command_ptx += compiler.process(command_kernels)
+  else
+    command_sources += compiler.process(command_kernels)
+  endif
+endforeach
+
+# All that gin-anvil and gin-anvil-nccl share. Each adds its host and its code for NVIDIA GPUs.
+command_library = static_library('command', command_sources, include_directories: includes,
+  c_args: '-DANVIL_TOOL_VERSION="@0@"'.format(meson.project_version()))
+command_main = static_library('command-main', 'host_api.c', 'info.c', 'main.c', 'settings_page.c', command_ptx,
+  include_directories: includes)
+
+# The shipped library comes before the internals, which have the public API too.
+command_dep = declare_dependency(link_whole: [command_main, command_library], link_with: [plugin, internals, cpu_archive],
+  dependencies: system_deps)
