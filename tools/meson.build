@@ -12,7 +12,7 @@ if nccl_releases.length() > 0
       '-MD', '-MF', '@DEPFILE@', '-MT', '@OUTPUT@', '@INPUT@'])
   cubins = static_library('command-cubins', nvcc_kernels.process(command_kernels), build_by_default: false)
   nccl_tool = custom_target(input: 'command/host_nccl.cu', output: 'gin-anvil-nccl', depfile: 'gin-anvil-nccl.d',
-    command: [nvcc_flags, nvcc_target, '-I' + prefix / 'include', command_library, cubins, internals, cpu_archive,
+    command: [nvcc_flags, nvcc_target, '--no-device-link', '-I' + prefix / 'include', command_library, cubins, internals, cpu_archive,
       '-L' + prefix / 'lib', '-lnccl', '-Xlinker', '--allow-shlib-undefined,--enable-new-dtags,-rpath=' + prefix / 'lib'])
   gpu_programs += nccl_tool
 endif
