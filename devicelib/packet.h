@@ -59,7 +59,8 @@ ANVIL_INLINE bool anvil_packet_decode(const struct anvil_sdma_slot *slot, struct
 		op->signal = anvil_packet_qword(slot, 1);
 		op->operand = anvil_packet_qword(slot, 3);
 		op->after_signals = dword[ANVIL_SDMA_AFTER_ATOMICS_DWORD] == ANVIL_SDMA_AFTER_ATOMICS;
-		return op->signal && !(op->signal & 7) && !(dword[6] | dword[7]);
+		return op->signal && !(op->signal & 7) &&
+		       dword[ANVIL_SDMA_AFTER_ATOMICS_DWORD] <= ANVIL_SDMA_AFTER_ATOMICS && !(dword[6] | dword[7]);
 	default:
 		return !(dword[0] | dword[1] | dword[2] | dword[3] | dword[4] | dword[5] | dword[6] | dword[7]);
 	}
