@@ -17,5 +17,5 @@ foreach name, machine : {
 }
   test('device-' + name,
     executable('test-' + name, 'test_' + name + '.c', c_args: device_test_args, dependencies: machine),
-    env: test_env, timeout: 300)
+    env: test_env, depends: test_depends, timeout: 300)
 endforeach

@@ -2,6 +2,7 @@
 #include "anvil/device.h"
 #include "devicelib/packet.h"
 #include "tests/device/call.h"
+#include "tests/support/host.h"
 
 #define THRESHOLD 128
 
@@ -69,6 +70,24 @@ static void a_queued_put_marks_its_queue_dirty(void **state)
 	pair_destroy(&pair);
 }
 
+static void put_past_the_end_through_the_plugin(struct test_rank *self)
+{
+	static uint8_t bytes[512];
+	struct test_host host = test_host_open(self, "ncclGinPlugin_v13", NULL);
+	struct test_host_context context;
+	struct test_host_window window;
+	CHECK_OK(test_host_register(&host, bytes, sizeof(bytes), &window));
+	CHECK_OK(test_host_create_context(&host, (struct nccl_gin_config_v14){0}, &context));
+	CHECK(!test_host_has_error(&host, &context));
+	memset(bytes, 1, 256);
+	CHECK_EQ(anvil_dev_put(anvil_dev_context_of(context.device->handle, 0), ANVIL_THREAD, 0, window.gin_handle, 257,
+			       window.gin_handle, 0, 256, anvil_no_action()),
+		 ANVIL_DEV_BAD_REMOTE_RANGE);
+	CHECK(test_host_has_error(&host, &context));
+	CHECK_FILLED(bytes + 256, 0, 256);
+	test_host_close(&host);
+}
+
 static void a_put_lands_at_the_peers_mapping_or_is_refused(void **state)
 {
 	enum {
@@ -104,6 +123,7 @@ static void a_put_lands_at_the_peers_mapping_or_is_refused(void **state)
 		CHECK_EQ(self->state.operations[ANVIL_PATH_QUEUED], i == QUEUED);
 		pair_destroy(&pair);
 	}
+	test_run_ranks((struct test_job){0}, put_past_the_end_through_the_plugin);
 }
 
 static int put_add_and_count(struct world_rank *self)

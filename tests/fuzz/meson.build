@@ -2,6 +2,8 @@
 # one, start build/tests/fuzz/fuzz-NAME with no arguments.
 util = ['util/fault.c', 'util/log.c', 'util/setting_table.c', 'util/settings.c', 'util/system.c']
 fuzz_targets = {
+  'descriptors': ['../devicelib/arch/cpu_launch.c'],
+  'packets': [],
   'settings': util,
   'bootstrap': util + ['bootstrap/channel.c', 'bootstrap/exchange.c', 'bootstrap/interface.c', 'bootstrap/lifeline.c',
     'bootstrap/listener.c', 'bootstrap/mesh.c', 'bootstrap/round.c', 'bootstrap/tree.c', 'bootstrap/wire.c'],
