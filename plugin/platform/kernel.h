@@ -19,7 +19,7 @@
 #define ANVIL_QUOTE(text) #text
 
 #if defined(__CUDACC__)
-#define ANVIL_GPU_KERNEL(name, threads) extern "C" __global__ __launch_bounds__(threads)
+#define ANVIL_GPU_KERNEL(name, threads) extern "C" __global__ __launch_bounds__(threads, 1)
 #elif defined(__NVPTX__)
 #define ANVIL_GPU_KERNEL(name, threads)                             \
 	__asm__("// anvil-bounds " #name " " ANVIL_QUOTE(threads)); \
