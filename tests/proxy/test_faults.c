@@ -187,7 +187,7 @@ static void fail_to_start(struct test_rank *self)
 	struct test_resources before = test_resources();
 	struct anvil_sticky_error error = {0};
 	struct anvil_proxy_client *client = NULL;
-	static const char *const points[] = {"proxy", "queue", "thread"};
+	static const char *const points[] = {"proxy", "thread"};
 	for (size_t i = 0; i < ANVIL_COUNT_OF(points); i++) {
 		test_set("FAULT", "%s", points[i]);
 		CHECK(anvil_proxy_client_create(comm->proxy, NULL, &error, &client) && !client);

@@ -223,6 +223,8 @@ static void complete_first(struct anvil_flow *flow, int status)
 
 static void discard(struct anvil_flow *flow, int code)
 {
+	if (anvil_proxy_failed(flow->client->proxy))
+		anvil_proxy_dump(flow->client->proxy);
 	flow->to_move = flow->to_signal = flow->to_count = NULL;
 	while (flow->first)
 		complete_first(flow, code);

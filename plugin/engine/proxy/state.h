@@ -32,6 +32,7 @@ struct anvil_proxy {
 	TAILQ_HEAD(, anvil_flow) busy_flows;
 	TAILQ_HEAD(, anvil_peer_link) busy_links;
 	uint64_t watched_at;
+	bool dumped; /* since the team failed */
 
 	/* Spare the data path the team's lock. */
 	const struct anvil_region *by_serial[ANVIL_CACHED_REGIONS], *by_handle[ANVIL_CACHED_REGIONS];
@@ -66,9 +67,9 @@ void *anvil_proxy_thread(void *proxy);
 
 /* watch.c */
 
-/* Looks for dead peers and for stalls. */
+/* Looks for stalls. */
 void anvil_proxy_watch(struct anvil_proxy *proxy, uint64_t now);
-/* Logs every queue that holds work. */
+/* Logs every queue that holds work; after the team has failed, only once. */
 void anvil_proxy_dump(struct anvil_proxy *proxy);
 
 #endif

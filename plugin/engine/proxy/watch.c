@@ -1,4 +1,4 @@
-/* Turns a dead peer, or work that makes no progress, into the team's error, and says what was waiting. */
+/* Turns work that makes no progress into the team's error, and says what was waiting. */
 #include <inttypes.h>
 
 #include "devicelib/ring.h"
@@ -45,6 +45,9 @@ static void dump_mover(int rank, const struct anvil_mover *mover)
 
 void anvil_proxy_dump(struct anvil_proxy *proxy)
 {
+	if (proxy->dumped)
+		return;
+	proxy->dumped = anvil_proxy_failed(proxy);
 	int rank = proxy->team->rank, flows = 0, links = 0;
 	for (struct anvil_flow *flow = TAILQ_FIRST(&proxy->busy_flows); flow; flow = TAILQ_NEXT(flow, busy))
 		if (flow->first && flows++ < MOST_LINES)
@@ -74,8 +77,6 @@ static void watch_mover(struct anvil_proxy *proxy, struct anvil_mover *mover, ui
 	bool waits = mover->done != mover->posted, broken = waits && anvil_ring_failed(&mover->queue->ring);
 	if (!stalled(team, tick, waits, mover->done, &mover->watched_done, &mover->stalled_for) && !broken)
 		return;
-	if (!anvil_proxy_failed(proxy))
-		anvil_proxy_dump(proxy);
 	if (broken)
 		anvil_sticky_fail(&team->error, -EIO,
 				  "rank %d: the copy ring has failed. See the log for its first error.", team->rank);
@@ -96,7 +97,6 @@ static void watch_link(struct anvil_proxy *proxy, struct anvil_peer_link *link, 
 	uint64_t progress = link->out.acknowledged + link->in.settled.position;
 	if (!stalled(team, tick, anvil_link_waits(link), progress, &link->watched_progress, &link->stalled_for))
 		return;
-	anvil_proxy_dump(proxy);
 	anvil_sticky_fail(&team->error, -ETIMEDOUT,
 			  "rank %d: rank %d has not answered for %.3g s. Check that it is running%s, or "
 			  "raise " ANVIL_SETTING_PREFIX "TIMEOUT.",
@@ -106,22 +106,19 @@ static void watch_link(struct anvil_proxy *proxy, struct anvil_peer_link *link, 
 
 void anvil_proxy_watch(struct anvil_proxy *proxy, uint64_t now)
 {
-	struct anvil_team *team = proxy->team;
 	uint64_t tick = ANVIL_MIN(now - proxy->watched_at, LONGEST_TICK);
 	proxy->watched_at = now;
-
-	int dead = anvil_bootstrap_dead_peer(team->bootstrap);
-	if (dead >= 0 && !anvil_proxy_failed(proxy)) {
-		anvil_proxy_dump(proxy);
-		anvil_sticky_fail(
-			&team->error, -ECONNRESET,
-			"rank %d: rank %d has ended without closing its communicator. See its log for the cause.",
-			team->rank, dead);
-	}
 	for (struct anvil_mover *mover = proxy->movers; mover; mover = mover->next)
 		if (!mover->failed)
 			watch_mover(proxy, mover, tick);
 	for (struct anvil_peer_link *link = TAILQ_FIRST(&proxy->busy_links); link; link = TAILQ_NEXT(link, busy))
 		if (!anvil_proxy_failed(proxy))
 			watch_link(proxy, link, tick);
+	if (!anvil_proxy_failed(proxy))
+		return;
+	anvil_proxy_dump(proxy);
+	/* A peer with no work for this rank may still be waiting for its signal. */
+	for (int peer = 0; peer < proxy->team->nranks; peer++)
+		if (proxy->links[peer] && !(proxy->links[peer]->out.flags & ANVIL_FRAME_FAILED))
+			anvil_link_open(proxy, peer);
 }
