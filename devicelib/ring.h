@@ -86,7 +86,10 @@ ANVIL_INLINE void anvil_ring_write(const struct anvil_ring *ring, uint64_t start
 				 op->is_value ? anvil_packet_write(op->dst, op->src, (uint32_t)op->bytes)
 					      : anvil_packet_copy(op->dst, op->src, (uint32_t)op->bytes));
 	if (op->signal) {
-		struct anvil_sdma_slot add = anvil_packet_add(op->signal, op->operand);
+		uint64_t signal = op->signal, operand = op->operand;
+		ANVIL_NO_HOISTING(signal);
+		ANVIL_NO_HOISTING(operand);
+		struct anvil_sdma_slot add = anvil_packet_add(signal, operand);
 		if (op->after_signals && !(ANVIL_FIXED(ring->flags) & ANVIL_RING_HARDWARE))
 			add.dword[ANVIL_SDMA_AFTER_ATOMICS_DWORD] = ANVIL_SDMA_AFTER_ATOMICS;
 		anvil_slot_store(anvil_ring_slot(ring, start, place->signal), add);
@@ -95,11 +98,57 @@ ANVIL_INLINE void anvil_ring_write(const struct anvil_ring *ring, uint64_t start
 		anvil_slot_store(anvil_ring_slot(ring, start, place->counter), anvil_packet_add(op->counter, 1));
 }
 
-/*
- * Queues an op that is not empty and has at most ring->max_copy bytes. Lanes that call together on one ring share a
- * reservation and a doorbell. Returns false if the ring has failed; else *end is the position behind the packets.
- */
-ANVIL_INLINE bool anvil_ring_submit(const struct anvil_ring *ring, const struct anvil_op *op, bool fused, uint64_t *end)
+/* The engine must find the packets, and the source data, when it sees the new end. */
+ANVIL_INLINE void anvil_ring_release(const struct anvil_ring *ring)
+{
+	anvil_release(ANVIL_FIXED(ring->flags) & ANVIL_RING_HARDWARE ? ANVIL_SCOPE_SYSTEM : ANVIL_SCOPE_DEVICE);
+}
+
+/* For lanes that all have the same ring. They hold no place in any other, so they may wait as one. */
+ANVIL_INLINE bool anvil_ring_submit_as_one(const struct anvil_ring *ring, const struct anvil_op *op, bool fused,
+					   uint64_t *end)
+{
+	struct anvil_ring_control *control = ANVIL_FIXED(ring->control);
+	anvil_lanes active = anvil_active_lanes();
+	bool leads = !anvil_count_below(active);
+	struct anvil_placement place = anvil_ring_place(active, active, op, fused);
+
+	uint64_t start = 0, cached_rptr = 0, published = 0;
+	bool failed = false;
+	if (leads) {
+		start = anvil_fetch_add64(&control->reserved, place.total * ANVIL_SDMA_SLOT_BYTES);
+		cached_rptr = anvil_load64(&control->rptr_cache);
+		published = anvil_load64(ANVIL_FIXED(ring->published));
+		failed = anvil_ring_failed(ring);
+	}
+	start = anvil_broadcast64(active, start);
+	*end = start + place.total * ANVIL_SDMA_SLOT_BYTES;
+	while (leads && !failed && !anvil_ring_has_room(ring, cached_rptr, *end)) {
+		anvil_relax();
+		failed = anvil_ring_failed(ring);
+	}
+	if (anvil_ballot(active, failed))
+		return false;
+	published = anvil_broadcast64(active, published);
+
+	anvil_ring_write(ring, start, &place, op);
+	anvil_wave_sync(active);
+	if (leads) {
+		anvil_ring_release(ring);
+		while (published != start && !(failed = anvil_ring_failed(ring))) {
+			anvil_relax();
+			published = anvil_load64(ANVIL_FIXED(ring->published));
+		}
+		if (!failed)
+			anvil_ring_publish(ring, start, *end);
+	}
+	anvil_wave_sync(active);
+	return !anvil_ballot(active, failed);
+}
+
+/* For lanes with any mix of rings, all served at once. */
+ANVIL_INLINE bool anvil_ring_submit_mixed(const struct anvil_ring *ring, const struct anvil_op *op, bool fused,
+					  uint64_t *end)
 {
 	struct anvil_ring_control *control = ANVIL_FIXED(ring->control);
 	anvil_lanes active = anvil_active_lanes();
@@ -131,10 +180,8 @@ ANVIL_INLINE bool anvil_ring_submit(const struct anvil_ring *ring, const struct 
 		if (room)
 			anvil_ring_write(ring, start, &place, op);
 		anvil_wave_sync(active);
-		/* The engine must find the packets, and the source data, when it sees the new end. */
 		if (room && leads)
-			anvil_release(ANVIL_FIXED(ring->flags) & ANVIL_RING_HARDWARE ? ANVIL_SCOPE_SYSTEM
-										     : ANVIL_SCOPE_DEVICE);
+			anvil_ring_release(ring);
 		written |= room;
 		if (pending && written && published == start) {
 			anvil_ring_publish(ring, start, *end);
@@ -153,25 +200,64 @@ ANVIL_INLINE bool anvil_ring_submit(const struct anvil_ring *ring, const struct 
 	return !(anvil_ballot(active, failed) & sharing);
 }
 
-/* Queues an op of any size. */
-ANVIL_INLINE bool anvil_ring_post(const struct anvil_ring *ring, struct anvil_op op, bool fused, uint64_t *end)
+/*
+ * Queues an op that is not empty and has at most ring->max_copy bytes. Lanes that call together on one ring share a
+ * reservation and a doorbell; on AMD they all have the same. Returns false if the ring has failed; else *end is the
+ * position behind the packets.
+ */
+ANVIL_INLINE bool anvil_ring_submit(const struct anvil_ring *ring, const struct anvil_op *op, bool fused, uint64_t *end)
+{
+#if defined(ANVIL_ARCH_AMDGCN)
+	bool as_one = true;
+#elif defined(ANVIL_ARCH_CPU) /* stands in for AMD's GPUs on a hardware ring, and for NVIDIA's on any other */
+	anvil_lanes active = anvil_active_lanes();
+	bool as_one = anvil_match(active, (uint64_t)ring) == active && ring->flags & ANVIL_RING_HARDWARE;
+#else
+	bool as_one = false;
+#endif
+	return as_one ? anvil_ring_submit_as_one(ring, op, fused, end) : anvil_ring_submit_mixed(ring, op, fused, end);
+}
+
+/* Uses the op up. */
+ANVIL_INLINE bool anvil_ring_submit_in_parts(const struct anvil_ring *ring, struct anvil_op *op, bool fused,
+					     uint64_t *end)
 {
 	uint32_t max_copy = ANVIL_FIXED(ring->max_copy);
 	for (;;) {
-		struct anvil_op part = op;
-		bool last = op.bytes <= max_copy;
-		if (!last) {
-			part.bytes = max_copy;
+		struct anvil_op part = *op;
+		bool last = op->bytes <= max_copy;
+		part.bytes = last ? (uint32_t)op->bytes : max_copy;
+		if (!last)
 			part.signal = part.counter = 0;
-		}
 		if (!anvil_ring_submit(ring, &part, fused, end))
 			return false;
 		if (last)
 			return true;
-		op.dst += max_copy;
-		op.src += max_copy;
-		op.bytes -= max_copy;
+		op->dst += max_copy;
+		op->src += max_copy;
+		op->bytes -= max_copy;
 	}
+}
+
+/* Queues an op of any size, on any ring. */
+ANVIL_INLINE bool anvil_ring_post(const struct anvil_ring *ring, struct anvil_op op, bool fused, uint64_t *end)
+{
+#ifdef ANVIL_ARCH_AMDGCN
+	/* Ring after ring, which keeps each one's pointers and positions in scalar registers. */
+	bool queued = false;
+	for (anvil_lanes left = anvil_active_lanes(); left;) {
+		uint64_t next = anvil_broadcast64(left, (uint64_t)ring);
+		bool mine = next == (uint64_t)ring;
+		left &= ~anvil_ballot(left, mine);
+		/* Or the compiler would use each lane's own, equal, pointer. */
+		__asm__ volatile("" : "+s"(next));
+		if (mine)
+			queued = anvil_ring_submit_in_parts((const struct anvil_ring *)next, &op, fused, end);
+	}
+	return queued;
+#else
+	return anvil_ring_submit_in_parts(ring, &op, fused, end);
+#endif
 }
 
 /* A word that reaches `goal` when certain packets are complete. */
@@ -194,7 +280,7 @@ ANVIL_INLINE struct anvil_milestone anvil_ring_milestone(const struct anvil_ring
 		mark.operand = 1;
 		milestone.word = &control->marks_done;
 		milestone.goal = anvil_fetch_add64(&control->marks_posted, 1) + 1;
-		anvil_ring_submit(ring, &mark, false, &end);
+		anvil_ring_post(ring, mark, false, &end);
 	}
 	return milestone;
 }

@@ -2,7 +2,15 @@
 #ifndef ANVIL_DEVICELIB_ARCH_AMDGCN_H
 #define ANVIL_DEVICELIB_ARCH_AMDGCN_H
 
+#define ANVIL_ARCH_AMDGCN
+
 typedef uint64_t anvil_lanes;
+
+/* Keeps what is computed from a variable inside the loops around this point; hoisted, it holds registers throughout. */
+#define ANVIL_NO_HOISTING(variable) __asm__ volatile("" : "+v"(variable))
+#define ANVIL_NO_HOISTING_OF_CONSTANT(variable) \
+	if (__builtin_constant_p(variable))     \
+	__asm__ volatile("" : "+s"(variable))
 
 #define ANVIL_DEVICE_DATA static ANVIL_DEVICE __attribute__((unused, aligned(16)))
 
@@ -23,9 +31,14 @@ ANVIL_INLINE uint32_t anvil_grid_extent(uint32_t dimension)
 	return ANVIL_CONSTANT(uint32_t, __builtin_amdgcn_dispatch_ptr())[3 + dimension] / anvil_block_extent(dimension);
 }
 
+ANVIL_INLINE uint32_t anvil_count_below(anvil_lanes lanes)
+{
+	return __builtin_amdgcn_mbcnt_hi((uint32_t)(lanes >> 32), __builtin_amdgcn_mbcnt_lo((uint32_t)lanes, 0));
+}
+
 ANVIL_INLINE uint32_t anvil_lane(void)
 {
-	return __builtin_amdgcn_mbcnt_hi(~0U, __builtin_amdgcn_mbcnt_lo(~0U, 0));
+	return anvil_count_below(UINT64_MAX);
 }
 
 ANVIL_INLINE uint32_t anvil_wave_size(void)
@@ -86,13 +99,19 @@ ANVIL_INLINE uint64_t anvil_shuffle64(anvil_lanes among, uint64_t value, uint32_
 	       (uint64_t)anvil_shuffle32(among, (uint32_t)(value >> 32), from) << 32;
 }
 
+/* The result is in scalar registers, and so is all that is computed from it alone. */
+ANVIL_INLINE uint64_t anvil_broadcast64(anvil_lanes among, uint64_t value)
+{
+	int lane = (int)anvil_first_lane(among);
+	return (uint32_t)__builtin_amdgcn_readlane((int)value, lane) |
+	       (uint64_t)(uint32_t)__builtin_amdgcn_readlane((int)(value >> 32), lane) << 32;
+}
+
 ANVIL_INLINE anvil_lanes anvil_match(anvil_lanes among, uint64_t value)
 {
 	anvil_lanes mine = 0;
 	for (anvil_lanes left = among; left;) {
-		int lane = (int)anvil_first_lane(left);
-		uint64_t theirs = (uint32_t)__builtin_amdgcn_readlane((int)value, lane) |
-				  (uint64_t)(uint32_t)__builtin_amdgcn_readlane((int)(value >> 32), lane) << 32;
+		uint64_t theirs = anvil_broadcast64(left, value);
 		anvil_lanes equal = anvil_ballot(among, value == theirs);
 		if (value == theirs)
 			mine = equal;
@@ -142,6 +161,7 @@ ANVIL_INLINE bool anvil_block_sync_maybe(bool flag)
 	}                                                                                                     \
 	ANVIL_INLINE void anvil_store##bits(uint##bits##_t *address, uint##bits##_t value)                    \
 	{                                                                                                     \
+		ANVIL_NO_HOISTING_OF_CONSTANT(value);                                                         \
 		__atomic_store_n(ANVIL_GLOBAL(uint##bits##_t, address), value, __ATOMIC_RELAXED);             \
 	}                                                                                                     \
 	ANVIL_INLINE uint##bits##_t anvil_fetch_add##bits(uint##bits##_t *address, uint##bits##_t value)      \
@@ -182,7 +202,9 @@ ANVIL_INLINE struct anvil_data anvil_load_pair(const uint64_t *address)
 
 ANVIL_INLINE void anvil_store_pair(uint64_t *address, uint64_t low, uint64_t high)
 {
+	ANVIL_NO_HOISTING(low);
 	anvil_store64(address, low);
+	ANVIL_NO_HOISTING(high);
 	anvil_store64(address + 1, high);
 }
 

@@ -61,9 +61,20 @@ ANVIL_INLINE anvil_lanes anvil_lanes_before(anvil_lanes lanes)
 	return (lanes - 1) & ~lanes;
 }
 
+#ifndef ANVIL_ARCH_AMDGCN
 ANVIL_INLINE uint32_t anvil_count_below(anvil_lanes lanes)
 {
 	return anvil_count_lanes(lanes & (anvil_lane_bit(anvil_lane()) - 1));
 }
+
+/* The value of the first lane `among` those that call. */
+ANVIL_INLINE uint64_t anvil_broadcast64(anvil_lanes among, uint64_t value)
+{
+	return anvil_shuffle64(among, value, anvil_first_lane(among));
+}
+
+/* Only AMD's compiler needs this: see amdgcn.h. */
+#define ANVIL_NO_HOISTING(variable) ((void)0)
+#endif
 
 #endif
