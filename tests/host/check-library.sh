@@ -1,0 +1,37 @@
+#!/usr/bin/env bash
+# usage: check-library.sh LIBRARY HEADER-DIRECTORY
+# The shipped library exports its tables and the API of the headers, and nothing else; it needs only the C library.
+set -euo pipefail
+library=$1 headers=$2
+status=0
+
+fail() {
+	echo "$*"
+	status=1
+}
+
+exported=$(nm --dynamic --defined-only --format=just-symbols "$library" | sort)
+expected=$({
+	printf 'ncclGinPlugin_v%s\n' 13 14
+	printf 'ncclRmaPlugin_v%s\n' 13 14 15 16
+	sed -n 's/^ANVIL_API [^(]*\b\(anvil_[a-z0-9_]*\)(.*/\1/p' "$headers"/*.h
+} | sort)
+diff <(echo "$expected") <(echo "$exported") || fail "these symbols are missing (<) or should be hidden (>)"
+
+# Neither a vendor's runtime nor anything else that a host may lack. A sanitizer brings its own.
+dynamic=$(readelf --dynamic "$library")
+if sed -n 's/.*(NEEDED).*\[\(.*\)\]/\1/p' <<<"$dynamic" | grep -Ev '^(lib(c|m|dl|rt|pthread|asan|ubsan|tsan)\.so|ld-linux)'; then
+	fail "these libraries must be opened at run time"
+fi
+if nm --dynamic --undefined-only --format=just-symbols "$library" | grep -E '^(anvil_|nccl|cu[A-Zd]|hip|hsa|fi_)'; then
+	fail "these symbols are undefined"
+fi
+if nm --dynamic --undefined-only --format=just-symbols "$library" | grep -E '^(_?exit|abort|__assert_fail)(@|$)'; then
+	fail "the library must never end the process"
+fi
+grep -q NODELETE <<<"$dynamic" || fail "the library must be linked with -z nodelete"
+
+for link in libnccl-rma-anvil.so librccl-gin-anvil.so; do
+	[[ $(dirname "$library")/$link -ef $library ]] || fail "$link does not lead to the library"
+done
+exit $status

@@ -1,0 +1,38 @@
+/* Counts the library's private mappings too, which /proc cannot tell from those that the C library keeps. */
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "tests/host/rig.h"
+
+static _Atomic long mapped;
+
+long rig_mapped_bytes(void)
+{
+	return mapped;
+}
+
+#if !TEST_SANITIZED
+static long in_whole_pages(size_t size)
+{
+	long page = sysconf(_SC_PAGESIZE);
+	return ((long)size + page - 1) / page * page;
+}
+
+/* Meson builds with 64-bit file offsets, so this and the library's calls are both named mmap64. */
+void *mmap(void *address, size_t size, int protection, int flags, int fd, off_t offset)
+{
+	void *result = (void *)syscall(SYS_mmap, address, size, protection, flags, fd, offset);
+	if (result != MAP_FAILED && !(flags & MAP_FIXED))
+		mapped += in_whole_pages(size);
+	return result;
+}
+
+int munmap(void *address, size_t size)
+{
+	int result = (int)syscall(SYS_munmap, address, size);
+	if (!result)
+		mapped -= in_whole_pages(size);
+	return result;
+}
+#endif

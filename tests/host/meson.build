@@ -1,0 +1,25 @@
+# mappings.c stands in for the C library's calls, so the programs export their symbols.
+rig = static_library('test-rig', 'rig.c', 'mappings.c', dependencies: test_support_dep)
+rig_dep = declare_dependency(link_whole: rig, dependencies: [test_support_dep, cpu_archive_dep])
+
+# The first few reach the library through dlopen() alone.
+host_tests = {'connection': [], 'contexts': [], 'modes': [], 'views': [], 'windows': [],
+  'api': plugin_dep, 'endings': plugin_dep, 'faults': plugin_dep}
+foreach name, library : host_tests
+  test('host-' + name, executable('test-' + name, 'test_@0@.c'.format(name), dependencies: [rig_dep, library],
+      c_args: '-DANVIL_VERSION="@0@"'.format(meson.project_version()), export_dynamic: true),
+    env: test_env, depends: test_depends, timeout: 600)
+endforeach
+
+test('host-library', find_program('check-library.sh'),
+  args: [plugin, meson.project_source_root() / 'include/anvil'], depends: test_depends)
+
+foreach prefix : get_option('nccl')
+  release = run_command('sed', '-n', 's/^#define NCCL_VERSION_CODE //p', prefix / 'include/nccl.h', check: true)
+  release = release.stdout().strip()
+  test('host-layouts-' + release, executable('test-layouts-' + release, 'test_layouts.c',
+    c_args: ['-isystem', prefix / 'include', '-DNCCL_RELEASE=' + release], dependencies: [test_support_dep, cpu_archive_dep]))
+endforeach
+if get_option('nccl').length() == 0
+  test('host-layouts', find_program('sh'), args: ['-c', 'echo "skipped: -Dnccl names no release"; exit 77'])
+endif
