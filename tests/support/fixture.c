@@ -22,6 +22,7 @@ struct test_window test_window_create(struct anvil_comm *comm, size_t size, bool
 	else
 		CHECK_API(anvil_mem_alloc(comm, size, &memory));
 	CHECK(memory);
+	test_ordered_by_peers(memory, size);
 	struct test_window window = {.bytes = memory, .size = size, .from_malloc = from_malloc};
 	CHECK_API(anvil_window_register(comm, memory, size, 0, &window.host));
 	window.dev = anvil_window_device(window.host);

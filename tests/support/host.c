@@ -80,7 +80,10 @@ ncclResult_t test_host_create_context(const struct test_host *host, struct nccl_
 
 ncclResult_t test_host_register(const struct test_host *host, void *data, size_t size, struct test_host_window *out)
 {
-	return host->table.regMrSym(host->comm, data, size, 0, 0, &out->mhandle, &out->gin_handle);
+	ncclResult_t result = host->table.regMrSym(host->comm, data, size, 0, 0, &out->mhandle, &out->gin_handle);
+	if (result == ncclSuccess)
+		test_ordered_by_peers(data, size);
+	return result;
 }
 
 bool test_host_has_error(const struct test_host *host, const struct test_host_context *context)

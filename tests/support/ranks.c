@@ -36,6 +36,17 @@ void *test_shared(size_t size)
 	return memory;
 }
 
+void AnnotateBenignRaceSized(const char *file, int line, const void *address, size_t size, const char *description)
+	__attribute__((weak));
+
+static bool job_spans_processes;
+
+void test_ordered_by_peers(void *bytes, size_t size)
+{
+	if (AnnotateBenignRaceSized && job_spans_processes)
+		AnnotateBenignRaceSized(__FILE__, __LINE__, bytes, size, "ordered by another process");
+}
+
 void test_barrier(struct test_rank *self)
 {
 	_Atomic uint64_t *entered = self->meeting->barriers_entered;
@@ -103,6 +114,7 @@ static _Noreturn void run_process(const struct test_job *job, struct test_meetin
 	static const int caught[] = {SIGFPE, SIGILL, SIGSEGV, SIGBUS, SIGSYS};
 	for (size_t i = 0; i < sizeof(caught) / sizeof(caught[0]); i++)
 		signal(caught[i], SIG_DFL);
+	job_spans_processes = job->per_process < job->nranks;
 	test_default_environment();
 	apply_settings(job->settings ? job->settings : "");
 

@@ -34,6 +34,12 @@ void test_barrier(struct test_rank *self);
 /* Kills this rank's process, which does not fail the test. Barriers go on without its ranks. */
 _Noreturn void test_die(struct test_rank *self);
 
+/*
+ * ThreadSanitizer cannot see an ordering that passes through another process, so in a job of several processes this
+ * hides a window's bytes from it. Jobs of one process keep that check. The fixtures call it for their windows.
+ */
+void test_ordered_by_peers(void *bytes, size_t size);
+
 /* Zeroed memory that the processes of later jobs share with the test. Release it with munmap(). */
 void *test_shared(size_t size);
 
