@@ -47,6 +47,7 @@ static bool use_comm(struct test_rank *self, struct anvil_comm *comm)
 	struct anvil_window *windows[2];
 	const struct anvil_context_config config = {sizeof(config), .contexts = 2, .signals = 1};
 	struct anvil_context *context;
+	test_ordered_by_peers(unmapped, BYTES);
 	bool whole = all_succeed(self, anvil_mem_alloc(comm, BYTES, (void **)&memory[0])) &&
 		     agreed(self, anvil_window_register(comm, memory[0], BYTES, 0, &windows[0])) &&
 		     agreed(self, anvil_context_create(comm, &config, &context)) &&

@@ -230,6 +230,14 @@ static void type_two_is_hosted_mode_for_any_host(void **state)
 		check_both_tables((struct mode){"NCCL_GIN_TYPE=2", TEST_NCCL, releases[i], .outcome = HOSTED, 2});
 }
 
+static void rma_tables_are_hosted_whatever_the_type(void **state)
+{
+	(void)state;
+	check_mode_of_table("ncclRmaPlugin_v13", (struct mode){"", TEST_NCCL, 23203, .outcome = HOSTED, 2});
+	check_mode_of_table("ncclRmaPlugin_v13",
+			    (struct mode){"NCCL_GIN_TYPE=4", TEST_NCCL, 23300, .outcome = HOSTED, 2});
+}
+
 static void other_combinations_are_refused(void **state)
 {
 	(void)state;
@@ -247,4 +255,5 @@ TEST_MAIN(cmocka_unit_test(known_releases_get_their_own_view), cmocka_unit_test(
 	  cmocka_unit_test(old_kernels_get_the_old_view), cmocka_unit_test(kernels_of_an_unknown_layout_are_refused),
 	  cmocka_unit_test(tools_get_our_own_context),
 	  cmocka_unit_test(unknown_releases_get_hosted_mode_and_one_warning),
-	  cmocka_unit_test(type_two_is_hosted_mode_for_any_host), cmocka_unit_test(other_combinations_are_refused))
+	  cmocka_unit_test(type_two_is_hosted_mode_for_any_host),
+	  cmocka_unit_test(rma_tables_are_hosted_whatever_the_type), cmocka_unit_test(other_combinations_are_refused))
