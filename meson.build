@@ -11,6 +11,7 @@ system_deps = [dependency('threads'), dependency('dl')]
 
 subdir('devicelib')
 subdir('plugin')
+subdir('tools/net-bench')
 subdir('tools/nccl-job')
 subdir('tools')
 subdir('examples/nccl')

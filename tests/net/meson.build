@@ -6,9 +6,13 @@ endif
 unruly_provider = shared_library('unruly-provider', 'unruly_provider.c', include_directories: includes,
   dependencies: [libfabric, system_deps])
 
-foreach name : ['transport']
-  test('net-' + name,
-    executable('test-' + name, 'test_' + name + '.c', dependencies: [test_support_dep, internals_dep],
-      c_args: '-DUNRULY_PROVIDER="@0@"'.format(unruly_provider.full_path())),
-    env: test_env, depends: [test_depends, unruly_provider], timeout: 300)
-endforeach
+unruly_path = '-DUNRULY_PROVIDER="@0@"'.format(unruly_provider.full_path())
+job_deps = [test_support_dep, plugin_dep, cpu_archive_dep]
+
+test('net-transport',
+  executable('test-transport', 'test_transport.c', c_args: unruly_path, dependencies: [test_support_dep, internals_dep]),
+  depends: unruly_provider, timeout: 300)
+test('net-loopback', executable('test-loopback', 'test_loopback.c', 'traffic.c', c_args: unruly_path, dependencies: job_deps),
+  depends: unruly_provider, timeout: 300)
+test('net-hosts', find_program('in-namespace'),
+  args: executable('test-hosts', 'test_hosts.c', 'hosts.c', 'traffic.c', dependencies: job_deps), timeout: 300)
