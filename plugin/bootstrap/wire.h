@@ -9,7 +9,7 @@
 #include "plugin/util/log.h"
 
 #define ANVIL_WIRE_MAGIC 0x4c564e41U /* "ANVL" */
-/* Raise it with any change to what crosses a socket, the proxy engine's frames included, or to the tree's shape. */
+/* Raise it with any change to these layouts, to the network's envelope or to the shape of the tree. */
 #define ANVIL_WIRE_VERSION 1U
 #define ANVIL_MAX_FRAME_BYTES (1U << 30)
 #define ANVIL_HASH_SEED 0xcbf29ce484222325ULL

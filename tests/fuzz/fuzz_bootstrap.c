@@ -1,8 +1,9 @@
-/* Handles, greetings, and all that a neighbour may send during exchanges, through a real socket. */
+/* Handles, greetings, envelopes, and all that a neighbour may send during exchanges, through a real socket. */
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "plugin/bootstrap/exchange.h"
+#include "plugin/transport/fabric/envelope.h"
 #include "tests/fuzz/fuzz.h"
 
 #define STEP "step"
@@ -22,6 +23,13 @@ static void parse_handle_and_greeting(struct fuzz_input input)
 		anvil_handle_describe(&handle, text, sizeof(text));
 		REQUIRE(strlen(handle.host_name) < sizeof(handle.host_name));
 	}
+}
+
+static void open_envelope(struct fuzz_input input)
+{
+	static const struct anvil_envelope own = {{1}, ANVIL_WIRE_VERSION, 1};
+	int sender = anvil_envelope_sender(&own, 3, input.next, input.left);
+	REQUIRE(sender == -1 || ((sender == 0 || sender == 2) && !memcmp(input.next, own.secret, sizeof(own.secret))));
 }
 
 /* Spells a frame out from a few bytes, as chance seldom gets past the header. */
@@ -57,6 +65,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	anvil_log_to(fuzz_silence);
 	struct fuzz_input input = {data, size < 4096 ? size : 4096};
 	parse_handle_and_greeting(input);
+	open_envelope(input);
 
 	const uint8_t mode = fuzz_byte(&input);
 	int ends[2];

@@ -158,6 +158,7 @@ int main(int argc, char **argv)
 	const bool gpu = !strcmp(mode, "gpu"), scale = !strcmp(mode, "scale");
 	if (!gpu && !scale && strcmp(mode, "host") != 0)
 		errx(2, USAGE);
+	setlinebuf(stdout);
 	setenv("NCCL_GIN_ANVIL_FORCE_NET", "1", true);
 	setenv("NCCL_GIN_ANVIL_PLATFORM", gpu ? "auto" : "cpu", true);
 	setenv("NCCL_SOCKET_IFNAME", "=lo", false);

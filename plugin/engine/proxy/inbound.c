@@ -187,6 +187,17 @@ static bool take_header(struct anvil_peer_link *link, const struct anvil_frame_h
 		return reject(link, "an acknowledgement of more than it was sent");
 	link->out.acknowledged = ANVIL_MAX(link->out.acknowledged, header->acknowledged);
 	anvil_link_end_loans(link, link->out.acknowledged);
+	uint32_t lost = header->flags >> ANVIL_FRAME_LOST_SHIFT;
+	if (lost > (uint32_t)team->nranks)
+		return reject(link, "news of a rank that does not exist");
+	if (lost) {
+		link->proxy->hearsay = lost;
+		anvil_sticky_fail(
+			&team->error, -ECONNRESET,
+			"rank %d: rank %u ended, or was cut off, without closing its communicator, as rank %d "
+			"reports. See its log for the cause.",
+			team->rank, lost - 1, link->peer);
+	}
 	if (header->flags & ANVIL_FRAME_FAILED)
 		anvil_sticky_fail(&team->error, -ECONNABORTED,
 				  "rank %d: rank %d has failed or was aborted. See its log for the cause.", team->rank,

@@ -250,16 +250,23 @@ static bool drop_records(struct anvil_peer_link *link)
 	}
 }
 
+/* The frame may overtake the bootstrap's news of a death, and its sender would then get the blame. */
+static uint32_t failure_flags(const struct anvil_proxy *proxy)
+{
+	int lost = proxy->hearsay ? (int)proxy->hearsay : anvil_bootstrap_dead_peer(proxy->team->bootstrap) + 1;
+	return ANVIL_FRAME_FAILED | (uint32_t)lost << ANVIL_FRAME_LOST_SHIFT;
+}
+
 bool anvil_link_send(struct anvil_peer_link *link)
 {
 	if (!link->transport)
 		return false;
 	if (link->peer_left)
 		return drop_records(link);
-	if (anvil_proxy_failed(link->proxy))
-		link->out.flags |= ANVIL_FRAME_FAILED;
-	else
+	if (!anvil_proxy_failed(link->proxy))
 		queue_replies(link);
+	else if (!(link->out.flags & ANVIL_FRAME_FAILED))
+		link->out.flags |= failure_flags(link->proxy);
 	bool sent = false;
 	while ((records_due(link) || header_due(link)) && send_frame(link))
 		sent = true;

@@ -32,7 +32,8 @@ struct anvil_proxy {
 	TAILQ_HEAD(, anvil_flow) busy_flows;
 	TAILQ_HEAD(, anvil_peer_link) busy_links;
 	uint64_t watched_at;
-	bool dumped; /* since the team failed */
+	uint32_t hearsay; /* 0, or one more than a rank that a peer has lost */
+	bool dumped;	  /* since the team failed */
 
 	/* Spare the data path the team's lock. */
 	const struct anvil_region *by_serial[ANVIL_CACHED_REGIONS], *by_handle[ANVIL_CACHED_REGIONS];

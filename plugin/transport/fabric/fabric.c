@@ -58,6 +58,12 @@ struct fabric {
 	struct operation operations[OPERATIONS];
 	struct operation *idle[FETCH + 1], *backlog;
 	unsigned sends;
+
+	struct {
+		uint64_t due; /* 0 if there was none */
+		long code;
+		int peer;
+	} failed_read;
 	struct peer peers[];
 };
 
@@ -172,6 +178,16 @@ static void release_target(struct operation *fetch)
 	fetch->target = NULL;
 }
 
+/* The error waits a moment: if the peer has died or failed, that news tells more, and names it to the whole job. */
+static void note_failed_read(struct fabric *fabric, int peer, long code)
+{
+	if (fabric->failed_read.due)
+		return;
+	fabric->failed_read.due = anvil_now() + ANVIL_MIN(fabric->timeout / 2, 2 * ANVIL_SECOND);
+	fabric->failed_read.code = code;
+	fabric->failed_read.peer = peer;
+}
+
 static int fabric_fetch(struct anvil_transport *transport, int peer, const struct anvil_voucher *voucher,
 			struct anvil_span to, bool *done)
 {
@@ -187,7 +203,9 @@ static int fabric_fetch(struct anvil_transport *transport, int peer, const struc
 			       endpoint->addresses[peer], voucher->word[0], voucher->word[1], fetch);
 	if (code) {
 		release_target(fetch);
-		return code == -FI_EAGAIN ? -EAGAIN : anvil_endpoint_fail(endpoint, code, "read from", peer);
+		if (code != -FI_EAGAIN)
+			note_failed_read(fabric, peer, code);
+		return -EAGAIN;
 	}
 	fabric->idle[FETCH] = fetch->next;
 	fetch->peer = peer;
@@ -209,8 +227,9 @@ static int take_failure(struct fabric *fabric)
 	}
 	release_target(operation);
 	push(&fabric->idle[operation->kind], operation);
-	return operation->kind == FETCH ? anvil_endpoint_fail(&fabric->endpoint, code, "read from", operation->peer)
-					: 1;
+	if (operation->kind == FETCH)
+		note_failed_read(fabric, operation->peer, code);
+	return 1;
 }
 
 static void take_completion(struct fabric *fabric, const struct fi_cq_msg_entry *completion, anvil_deliver_fn deliver,
@@ -251,6 +270,9 @@ static int fabric_poll(struct anvil_transport *transport, anvil_deliver_fn deliv
 
 	struct fi_cq_msg_entry completions[COMPLETIONS_PER_POLL];
 	ssize_t count = fi_cq_read(fabric->endpoint.cq, completions, COMPLETIONS_PER_POLL);
+	if (count == -FI_EAGAIN && fabric->failed_read.due && anvil_now() >= fabric->failed_read.due)
+		return anvil_endpoint_fail(&fabric->endpoint, fabric->failed_read.code, "read from",
+					   fabric->failed_read.peer);
 	if (count == -FI_EAGAIN)
 		return 0;
 	if (count == -FI_EAVAIL)
