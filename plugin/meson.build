@@ -5,6 +5,7 @@ subdir('bootstrap')
 subdir('transport')
 subdir('engine')
 subdir('core')
+subdir('coll')
 subdir('export')
 
 # The tool and the unit tests link this; the shipped library hides all of it but the tables and the public API.

@@ -12,3 +12,4 @@ subdir('amd')
 subdir('proxy')
 
 test('conformance', find_program('check-conformance.sh'))
+subdir('coll')

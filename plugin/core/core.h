@@ -11,7 +11,8 @@
 struct anvil_window {
 	struct anvil_region region;
 	struct anvil_comm *comm;
-	uint32_t entry; /* in the IPC table, if the region has a handle */
+	uint32_t entry;	 /* in the IPC table, if the region has a handle */
+	bool all_mapped; /* by every rank, and so the same on all */
 	size_t n_imports;
 	struct anvil_import *imports;
 	LIST_ENTRY(anvil_window) link;
@@ -60,6 +61,8 @@ struct anvil_comm_request {
 
 /* Collective, from the listen handles. The rank uses the calling thread's current device. */
 int anvil_comm_connect(const struct anvil_comm_request *request, struct anvil_comm **out);
+/* `name` is as in struct anvil_comm_config, and overrides the settings. Fails quietly. */
+int anvil_choose_platform(const char *name, struct anvil_settings *settings, const struct anvil_platform **out);
 int anvil_check_ranks(int rank, int nranks);
 /* Waits, for at most the timeout without progress, until what this rank has posted is complete. */
 void anvil_comm_drain(struct anvil_comm *comm);

@@ -9,14 +9,20 @@ struct invitation {
 	char handle[ANVIL_HANDLE_BYTES];
 };
 
-static int choose_platform(const char *name, struct anvil_settings *settings, const struct anvil_platform **out)
+int anvil_choose_platform(const char *name, struct anvil_settings *settings, const struct anvil_platform **out)
 {
 	const struct anvil_setting *setting = anvil_setting_table;
 	while (strcmp(setting->name, "PLATFORM") != 0)
 		setting++;
 	if (name && !anvil_setting_parse(setting, name, &settings->platform))
-		return anvil_fail(-EINVAL, "there is no platform \"%s\". Name one of: %s.", name, setting->choices);
-	int err = anvil_platform_select(settings, out);
+		return anvil_fail_quietly(-EINVAL, "there is no platform \"%s\". Name one of: %s.", name,
+					  setting->choices);
+	return anvil_platform_select(settings, out);
+}
+
+static int choose_platform(const char *name, struct anvil_settings *settings, const struct anvil_platform **out)
+{
+	int err = anvil_choose_platform(name, settings, out);
 	return err ? anvil_fail(err, "%s", anvil_error_message()) : 0;
 }
 

@@ -98,6 +98,20 @@ static int list(struct anvil_window *window, const uint64_t *sizes)
 	return anvil_registry_add(window, ANVIL_OBJECT_WINDOW);
 }
 
+/* The last exchange. `votes` has room for every rank. */
+static int agree_on_mappings(struct anvil_window *window, int status, uint64_t *votes)
+{
+	struct anvil_team *team = &window->comm->team;
+	uint64_t maps_all = true;
+	for (int peer = 0; peer < team->nranks; peer++)
+		maps_all &= window->region.peers[peer].base != 0;
+	int err = anvil_bootstrap_allgather(team->bootstrap, "map", status, &maps_all, votes, sizeof(maps_all));
+	window->all_mapped = !err;
+	for (int peer = 0; peer < team->nranks; peer++)
+		window->all_mapped &= votes[peer];
+	return err;
+}
+
 /* A rank lists the window before the last exchange, as a peer may use it straight after. */
 static int exchange(struct anvil_window *window, int status, uint64_t *sizes)
 {
@@ -112,7 +126,7 @@ static int exchange(struct anvil_window *window, int status, uint64_t *sizes)
 		err = anvil_bootstrap_share(team->bootstrap, "share", &exported.record,
 					    exported.record.segments ? sizeof(exported.record) : 0, exported.fds,
 					    exported.nfds, import_memory, window);
-		err = anvil_bootstrap_agree(team->bootstrap, "map", err ? err : list(window, sizes));
+		err = agree_on_mappings(window, err ? err : list(window, sizes), sizes);
 	}
 	if (exported.record.segments)
 		team->device->platform->export_release(team->device, &exported);

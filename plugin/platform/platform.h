@@ -194,6 +194,7 @@ struct anvil_platform {
 
 	const struct anvil_drain_ops *drain; /* null: the proxy engine drains all descriptor rings */
 	const struct anvil_kernel_ops *kernels;
+	const struct anvil_stream_ops *streams; /* see stream.h */
 };
 
 extern const struct anvil_platform anvil_cpu_platform, anvil_cuda_platform, anvil_hip_platform;

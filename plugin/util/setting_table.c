@@ -29,6 +29,13 @@ const struct anvil_setting anvil_setting_table[] = {
 	{"PUMP_LIFETIME", ANVIL_SETTING_DURATION, FIELD(pump_lifetime), "200ms", ANVIL_MS, DAY, NULL,
 	 "NVIDIA: how long a busy pump stays before it lets a device-wide wait through."},
 
+	{"COLL_COMPUTE_UNITS", ANVIL_SETTING_SWITCH, FIELD(coll_compute_units), "on", 0, 1, NULL,
+	 "Let collectives launch a kernel: for small blocks, and for peers that are not mapped."},
+	{"COLL_THRESHOLD", ANVIL_SETTING_BYTES, FIELD(coll_threshold), "256k", 0, 1U << 30, NULL,
+	 "The largest block per rank that a collective's kernel copies itself."},
+	{"COLL_RINGS", ANVIL_SETTING_SWITCH, FIELD(coll_rings), "off", 0, 1, NULL,
+	 "Give larger blocks to the copy rings, from a kernel, rather than to the driver's copy calls."},
+
 	{"FORCE_NET", ANVIL_SETTING_SWITCH, FIELD(force_net), "off", 0, 1, NULL,
 	 "Treat every other rank as if it were on another host."},
 	{"NET_DIRECT", ANVIL_SETTING_SWITCH, FIELD(net_direct), "on", 0, 1, NULL,

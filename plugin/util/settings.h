@@ -33,6 +33,10 @@ struct anvil_settings {
 	uint64_t pump_idle;
 	uint64_t pump_lifetime;
 
+	uint64_t coll_compute_units;
+	uint64_t coll_threshold;
+	uint64_t coll_rings;
+
 	uint64_t force_net;
 	uint64_t net_direct;
 

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "plugin/platform/cpu/engine.h"
+#include "plugin/platform/stream.h"
 #include "plugin/util/log.h"
 #include "plugin/util/system.h"
 
@@ -140,4 +141,5 @@ const struct anvil_platform anvil_cpu_platform = {
 	.queue_settle = queue_settle,
 	.queue_wake = queue_wake,
 	.kernels = &anvil_cpu_kernel_ops,
+	.streams = &anvil_cpu_stream_ops,
 };

@@ -9,11 +9,12 @@
 #include "plugin/util/system.h"
 
 #define MAX_ARGUMENT_BYTES 4096
+#define TASK_BYTES (MAX_ARGUMENT_BYTES + 64)
 
 struct task {
 	int (*run)(const void *argument);
 	struct task *next;
-	alignas(max_align_t) char argument[];
+	alignas(max_align_t) char argument[TASK_BYTES];
 };
 
 struct anvil_cpu_stream {
@@ -21,6 +22,7 @@ struct anvil_cpu_stream {
 	pthread_mutex_t lock;
 	pthread_cond_t changed;
 	struct task *first, **last; /* a task leaves when it has run */
+	struct task *spare;	    /* so that queueing allocates only when the stream is deeper than ever */
 	int error;
 	char message[ANVIL_MESSAGE_BYTES];
 	bool quit;
@@ -46,7 +48,8 @@ static void *run_stream(void *argument)
 		stream->first = task->next;
 		if (!stream->first)
 			stream->last = &stream->first;
-		free(task);
+		task->next = stream->spare;
+		stream->spare = task;
 		pthread_cond_broadcast(&stream->changed);
 	}
 	pthread_mutex_unlock(&stream->lock);
@@ -78,6 +81,8 @@ static void stream_destroy(struct anvil_device *device, void *handle)
 	pthread_cond_broadcast(&stream->changed);
 	pthread_mutex_unlock(&stream->lock);
 	pthread_join(stream->thread, NULL);
+	for (struct task *task; (task = stream->spare); free(task))
+		stream->spare = task->next;
 	free(stream);
 }
 
@@ -101,18 +106,22 @@ static int lock_stream(struct anvil_device *device, void *handle, struct anvil_c
 int anvil_cpu_stream_enqueue(struct anvil_device *device, void *handle, int (*run)(const void *argument),
 			     const void *argument, size_t bytes)
 {
-	struct task *task = malloc(sizeof(*task) + bytes);
-	if (!task)
+	if (bytes > TASK_BYTES)
+		return anvil_fail(-EINVAL, "a task's argument has at most %d bytes", TASK_BYTES);
+	struct anvil_cpu_stream *stream;
+	int err = lock_stream(device, handle, &stream);
+	if (err)
+		return err;
+	struct task *task = stream->spare;
+	if (task) {
+		stream->spare = task->next;
+	} else if (!(task = malloc(sizeof(*task)))) {
+		pthread_mutex_unlock(&stream->lock);
 		return anvil_fail(-ENOMEM, "no host memory to queue work on a stream");
+	}
 	task->run = run;
 	task->next = NULL;
 	memcpy(task->argument, argument, bytes);
-	struct anvil_cpu_stream *stream;
-	int err = lock_stream(device, handle, &stream);
-	if (err) {
-		free(task);
-		return err;
-	}
 	*stream->last = task;
 	stream->last = &task->next;
 	pthread_cond_broadcast(&stream->changed);
@@ -170,6 +179,10 @@ struct grid_task {
 static int run_grid(const void *argument)
 {
 	const struct grid_task *task = argument;
+	if (task->grid.blocks == 1 && task->grid.threads == 1) {
+		task->kernel->run(task->argument);
+		return 0;
+	}
 	int err = anvil_cpu_launch(task->grid, task->kernel->run, task->argument);
 	return err ? anvil_fail(err, "cannot run %s on %u blocks of %u threads: %s", task->kernel->name,
 				task->grid.blocks, task->grid.threads, strerror(-err))

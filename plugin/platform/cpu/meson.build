@@ -1,1 +1,1 @@
-plugin_sources += files('cpu.c', 'engine.c', 'kernels.c', 'memory.c') + cpu_launch_source
+plugin_sources += files('cpu.c', 'engine.c', 'kernels.c', 'memory.c', 'stream.c') + cpu_launch_source

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "plugin/platform/cuda/pump.h"
+#include "plugin/platform/stream.h"
 #include "plugin/util/log.h"
 
 #define DEFAULT_THRESHOLD 1024
@@ -131,4 +132,5 @@ const struct anvil_platform anvil_cuda_platform = {
 	.queue_wake = anvil_cuda_queue_wake,
 	.drain = &anvil_cuda_drain_ops,
 	.kernels = &anvil_cuda_kernel_ops,
+	.streams = &anvil_cuda_stream_ops,
 };

@@ -16,6 +16,8 @@ static char why_not_loaded[ANVIL_MESSAGE_BYTES / 2];
 static void load(void)
 {
 	static const struct anvil_symbol symbols[] = {ANVIL_CUDA_CALLS(SYMBOL)};
+	static const struct anvil_symbol batched_copy = {"cuMemcpyBatchAsync_v2",
+							 offsetof(struct anvil_cuda_driver, cuMemcpyBatchAsync)};
 	void *library = dlopen("libcuda.so.1", RTLD_NOW);
 	const char *missing =
 		library ? anvil_load_symbols(library, symbols, ANVIL_COUNT_OF(symbols), &anvil_cuda) : NULL;
@@ -24,6 +26,8 @@ static void load(void)
 	else if (missing)
 		snprintf(why_not_loaded, sizeof(why_not_loaded),
 			 "libcuda.so.1 lacks %s; install a driver for CUDA 12 or later", missing);
+	else
+		anvil_load_symbols(library, &batched_copy, 1, &anvil_cuda);
 }
 
 int anvil_cuda_probe(void)

@@ -18,6 +18,9 @@ enum {
 	CU_LIMIT_HEAP = 2,
 	CU_STREAM_FLAG_NON_BLOCKING = 1,
 	CU_CAPTURE_RELAXED = 2,
+	CU_STREAM_LEGACY_HANDLE = 1,
+	CU_COPY_IN_STREAM_ORDER = 1,
+	CU_COPY_BESIDE_COMPUTE = 1,
 
 	CU_HOST_PORTABLE_AND_MAPPED = 1 | 2,
 	CU_POINTER_MEMORY_TYPE = 2,
@@ -47,6 +50,13 @@ struct cu_access {
 	int flags;
 };
 
+/* CUmemcpyAttributes */
+struct cu_copy_attributes {
+	int order;
+	struct cu_location source_hint, destination_hint;
+	unsigned flags;
+};
+
 /* Name, the suffix of the symbol that has this signature, parameters. Contexts, streams and modules are pointers. */
 #define ANVIL_CUDA_CALLS(X)                                                                                         \
 	X(cuInit, "", unsigned)                                                                                     \
@@ -72,6 +82,8 @@ struct cu_access {
 	X(cuStreamCreateWithPriority, "", void **, unsigned, int)                                                   \
 	X(cuStreamDestroy, "_v2", void *)                                                                           \
 	X(cuStreamSynchronize, "", void *)                                                                          \
+	X(cuStreamIsCapturing, "", void *, int *)                                                                   \
+	X(cuStreamBatchMemOp, "_v2", void *, unsigned, void *, unsigned)                                            \
 	X(cuModuleLoadData, "", void **, const void *)                                                              \
 	X(cuModuleUnload, "", void *)                                                                               \
 	X(cuModuleGetFunction, "", void **, void *, const char *)                                                   \
@@ -101,6 +113,9 @@ struct anvil_cuda_driver {
 #define ANVIL_CUDA_MEMBER(name, suffix, ...) int (*name)(__VA_ARGS__); /* NOLINT(bugprone-macro-parentheses) */
 	ANVIL_CUDA_CALLS(ANVIL_CUDA_MEMBER)
 #undef ANVIL_CUDA_MEMBER
+	/* Null before CUDA 13. */
+	int (*cuMemcpyBatchAsync)(void **, void **, size_t *, size_t, struct cu_copy_attributes *, size_t *, size_t,
+				  void *);
 };
 
 /* Filled once anvil_cuda_probe() has succeeded. */

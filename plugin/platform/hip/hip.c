@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "plugin/platform/hip/queue.h"
+#include "plugin/platform/stream.h"
 #include "plugin/util/system.h"
 
 /* The upper end of the crossover that AMD publishes for MI355X. */
@@ -222,4 +223,5 @@ const struct anvil_platform anvil_hip_platform = {
 	.queue_settle = queue_settle,
 	.queue_wake = queue_wake,
 	.kernels = &anvil_hip_kernel_ops,
+	.streams = &anvil_hip_stream_ops,
 };

@@ -61,6 +61,9 @@ int anvil_hip_export(struct anvil_device *device, const void *address, size_t si
 void anvil_hip_export_release(struct anvil_device *device, struct anvil_export *exported);
 int anvil_hip_import(struct anvil_device *device, const struct anvil_import_source *source, struct anvil_import *out);
 void anvil_hip_import_release(struct anvil_device *device, struct anvil_import *imported);
+/* Leaves the scope, and logs the quiet error `err`, which it returns. */
+int anvil_hip_finish(struct anvil_device *device, struct anvil_hip_scope scope, int err);
+
 extern const struct anvil_kernel_ops anvil_hip_kernel_ops;
 
 /* The rest fails quietly, and is called between anvil_hip_enter() and anvil_hip_leave(). */

@@ -75,7 +75,7 @@ int anvil_hip_builtin_launch(struct anvil_hip_device *hip, void *stream, enum an
 	return err ? err : launch_on(stream, &launch);
 }
 
-static int finish(struct anvil_device *device, struct anvil_hip_scope scope, int err)
+int anvil_hip_finish(struct anvil_device *device, struct anvil_hip_scope scope, int err)
 {
 	anvil_hip_leave(scope);
 	return err ? anvil_fail(err, "GPU %s: %s", device->id.text, anvil_error_message()) : 0;
@@ -84,45 +84,46 @@ static int finish(struct anvil_device *device, struct anvil_hip_scope scope, int
 static int module_load(struct anvil_device *device, const struct anvil_image *image, void **module)
 {
 	struct anvil_hip_scope scope = anvil_hip_enter(device->ordinal);
-	return finish(device, scope, load_image(anvil_hip_device_of(device), image, module));
+	return anvil_hip_finish(device, scope, load_image(anvil_hip_device_of(device), image, module));
 }
 
 static void module_unload(struct anvil_device *device, void *module)
 {
 	struct anvil_hip_scope scope = anvil_hip_enter(device->ordinal);
-	finish(device, scope, ANVIL_HIP(hipModuleUnload, module));
+	anvil_hip_finish(device, scope, ANVIL_HIP(hipModuleUnload, module));
 }
 
 static int kernel_find(struct anvil_device *device, void *module, const char *name, void **kernel)
 {
 	struct anvil_hip_scope scope = anvil_hip_enter(device->ordinal);
 	int err = ANVIL_HIP(hipModuleGetFunction, kernel, module, name);
-	return finish(device, scope,
-		      err ? anvil_fail_quietly(-ENOENT, "no kernel %s: %s", name, anvil_error_message()) : 0);
+	return anvil_hip_finish(device, scope,
+				err ? anvil_fail_quietly(-ENOENT, "no kernel %s: %s", name, anvil_error_message()) : 0);
 }
 
 static int stream_create(struct anvil_device *device, void **stream)
 {
 	struct anvil_hip_scope scope = anvil_hip_enter(device->ordinal);
-	return finish(device, scope, ANVIL_HIP(hipStreamCreateWithPriority, stream, ANVIL_HIP_STREAM_NON_BLOCKING, 0));
+	return anvil_hip_finish(device, scope,
+				ANVIL_HIP(hipStreamCreateWithPriority, stream, ANVIL_HIP_STREAM_NON_BLOCKING, 0));
 }
 
 static void stream_destroy(struct anvil_device *device, void *stream)
 {
 	struct anvil_hip_scope scope = anvil_hip_enter(device->ordinal);
-	finish(device, scope, ANVIL_HIP(hipStreamDestroy, stream));
+	anvil_hip_finish(device, scope, ANVIL_HIP(hipStreamDestroy, stream));
 }
 
 static int stream_wait(struct anvil_device *device, void *stream)
 {
 	struct anvil_hip_scope scope = anvil_hip_enter(device->ordinal);
-	return finish(device, scope, ANVIL_HIP(hipStreamSynchronize, stream));
+	return anvil_hip_finish(device, scope, ANVIL_HIP(hipStreamSynchronize, stream));
 }
 
 static int launch_kernel(struct anvil_device *device, void *stream, const struct anvil_launch *launch)
 {
 	struct anvil_hip_scope scope = anvil_hip_enter(device->ordinal);
-	return finish(device, scope, launch_on(stream, launch));
+	return anvil_hip_finish(device, scope, launch_on(stream, launch));
 }
 
 const struct anvil_kernel_ops anvil_hip_kernel_ops = {

@@ -99,11 +99,19 @@ struct anvil_drm_import {
 	F(int, hipStreamDestroy, (void *))                                                     \
 	F(int, hipStreamQuery, (void *))                                                       \
 	F(int, hipStreamSynchronize, (void *))                                                 \
+	F(int, hipStreamIsCapturing, (void *, int *))                                          \
+	F(int, hipStreamWriteValue32, (void *, void *, uint32_t, unsigned))                    \
+	F(int, hipStreamWaitValue32, (void *, void *, uint32_t, unsigned, uint32_t))           \
 	F(int, hipModuleLoadData, (void **, const void *))                                     \
 	F(int, hipModuleUnload, (void *))                                                      \
 	F(int, hipModuleGetFunction, (void **, void *, const char *))                          \
 	F(int, hipModuleLaunchKernel,                                                          \
 	  (void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *, void **, void **))
+
+/* Only recent releases have these. */
+#define ANVIL_HIP_BATCH_FUNCTIONS(F)                                      \
+	F(int, hipStreamBatchMemOp, (void *, unsigned, void *, unsigned)) \
+	F(int, hipMemcpyBatchAsync, (void **, void **, size_t *, size_t, void *, size_t *, size_t, size_t *, void *))
 
 /*
  * Memory is exported by ROCr. Up to ROCm 7.1 at least, hipMemRetainAllocationHandle crashes on hipMalloc memory and

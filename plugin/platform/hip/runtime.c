@@ -12,6 +12,7 @@
 #define SYMBOL(result, name, parameters) {#name, offsetof(struct anvil_hip_runtime, name)},
 
 static const struct anvil_symbol hip_symbols[] = {ANVIL_HIP_FUNCTIONS(SYMBOL)};
+static const struct anvil_symbol batch_symbols[] = {ANVIL_HIP_BATCH_FUNCTIONS(SYMBOL)};
 static const struct anvil_symbol hsa_symbols[] = {ANVIL_HSA_FUNCTIONS(SYMBOL)};
 static const struct anvil_symbol drm_symbols[] = {ANVIL_DRM_FUNCTIONS(SYMBOL)};
 
@@ -68,6 +69,7 @@ static int load(void *library)
 	missing = anvil_load_symbols(library, hsa_symbols, ANVIL_COUNT_OF(hsa_symbols), &anvil_hip);
 	if (missing)
 		return anvil_fail_quietly(-ENOTSUP, "libhsa-runtime64 lacks %s. Install ROCm 6.0 or later.", missing);
+	anvil_hip.batches_lack = anvil_load_symbols(library, batch_symbols, ANVIL_COUNT_OF(batch_symbols), &anvil_hip);
 	anvil_hip.drm_lacks = anvil_load_symbols(library, drm_symbols, ANVIL_COUNT_OF(drm_symbols), &anvil_hip);
 	return 0;
 }

@@ -4,16 +4,19 @@
 
 #include "plugin/platform/hip/rocm_abi.h"
 
-#define ANVIL_ROCM_POINTER(result, name, parameters) result(*name) parameters; /* NOLINT(bugprone-macro-parentheses) \
-										*/
+#define ANVIL_ROCM_POINTER(result, name, parameters)                    \
+	result(*name) parameters; /* NOLINT(bugprone-macro-parentheses) \
+				   */
 
 /* Filled by the first anvil_hip_load() that succeeds. */
 struct anvil_hip_runtime {
 	ANVIL_HIP_FUNCTIONS(ANVIL_ROCM_POINTER)
+	ANVIL_HIP_BATCH_FUNCTIONS(ANVIL_ROCM_POINTER)
 	ANVIL_HSA_FUNCTIONS(ANVIL_ROCM_POINTER)
 	ANVIL_DRM_FUNCTIONS(ANVIL_ROCM_POINTER)
 	int version;
-	const char *drm_lacks; /* not null: a function that libdrm_amdgpu lacks, so none of them may be called */
+	const char *drm_lacks;	  /* not null: a function that libdrm_amdgpu lacks, so none of them may be called */
+	const char *batches_lack; /* likewise */
 };
 
 extern struct anvil_hip_runtime anvil_hip;

@@ -47,6 +47,7 @@ uint32_t fake_amd_recommended_engines(unsigned from, unsigned to);
 
 #define FAKE_DECLARE(result, name, parameters) result name parameters;
 ANVIL_HIP_FUNCTIONS(FAKE_DECLARE)
+ANVIL_HIP_BATCH_FUNCTIONS(FAKE_DECLARE)
 ANVIL_HSA_FUNCTIONS(FAKE_DECLARE)
 
 /* hipMemCreate, for the current device. */

@@ -1,0 +1,319 @@
+/*
+ * A whole collective in one kernel: tell the peers that this rank is ready, wait for them, copy, tell them, and wait
+ * again. A direct kernel stores to mapped peers itself; a routed one leaves each move to the device library, which
+ * has copy rings and reaches any peer.
+ *
+ * Only the first block sends what peers wait for before they copy, and only the last waits for their copies, so the
+ * blocks need not be on the device together.
+ */
+#include "plugin/coll/layout.h"
+#include "plugin/platform/kernel.h"
+
+#define ROUND_WEIGHT (1u << ANVIL_COLL_ROUND_SHIFT)
+#define PATIENT_SPINS 256u
+#define SLICE_ALIGNMENT 128u
+
+struct job {
+	const struct anvil_coll_round *round;
+	const struct anvil_coll_pattern *pattern;
+	const struct anvil_coll_uneven_round *table; /* null unless it is an all-to-all-v */
+	bool routed;
+	uint64_t number; /* of this round, from 1 */
+};
+
+struct vigil {
+	uint64_t deadline;
+	uint32_t spins;
+};
+
+ANVIL_INLINE uint64_t box_offset(uint32_t rank, size_t field)
+{
+	return offsetof(struct anvil_coll_board, boxes) + rank * sizeof(struct anvil_coll_mailbox) + field;
+}
+#define OURS_AT_PEER(job, field) box_offset((job)->round->rank, offsetof(struct anvil_coll_mailbox, field))
+
+ANVIL_INLINE uint64_t address_at(const struct anvil_dev_window *window, uint32_t peer, uint64_t offset)
+{
+	return ANVIL_FIXED(((const struct anvil_dev_mapping *)(window + 1))[peer].base) + offset;
+}
+
+/* The first of `parts` makes up the rest, so that only all of them together complete a round. */
+ANVIL_INLINE uint64_t weight(uint32_t part, uint32_t parts)
+{
+	return part ? 1 : ROUND_WEIGHT - (parts - 1);
+}
+
+/* Two ranks have the same pair number for each other. Null if this round is not theirs. */
+ANVIL_INLINE const struct anvil_coll_pair *pair_with(const struct job *job, uint32_t peer)
+{
+	uint32_t index = (job->round->rank + peer) % job->round->nranks - job->table->first_pair;
+	return index < job->table->pairs ? &job->table->pair[index] : NULL;
+}
+
+ANVIL_INLINE void complain(const struct job *job, enum anvil_coll_grievance grievance, uint32_t peer)
+{
+	anvil_store32(&job->round->report->culprit[grievance], peer + 1);
+}
+
+ANVIL_INLINE bool await_release(const struct job *job)
+{
+	while (!anvil_acquire32(&job->round->report->released))
+		anvil_doze();
+	anvil_store32(&job->round->board->failed[anvil_block_index()], 1);
+	return false;
+}
+
+/* One pause of a wait for `peer`. Returns false if the wait is to end in failure. */
+ANVIL_INLINE bool keep_waiting(const struct job *job, struct vigil *vigil, enum anvil_coll_grievance grievance,
+			       uint32_t peer)
+{
+	anvil_relax();
+	if (!ANVIL_UNLIKELY(++vigil->spins % PATIENT_SPINS == 0))
+		return true;
+	if (anvil_load32(&job->round->report->released))
+		return await_release(job);
+	if (!vigil->deadline)
+		vigil->deadline = anvil_clock() + job->round->timeout;
+	if (anvil_clock() < vigil->deadline)
+		return true;
+	complain(job, grievance, peer);
+	return await_release(job);
+}
+
+/* A barrier. Returns whether every thread of the block is still sound. */
+ANVIL_INLINE bool all_sound(const struct job *job, bool sound)
+{
+	if (!anvil_block_sync_maybe(!sound))
+		return true;
+	return !anvil_load32(&job->round->board->failed[anvil_block_index()]);
+}
+
+ANVIL_INLINE void announce_directly(const struct job *job, uint32_t peer, uint64_t ready)
+{
+	const struct anvil_coll_round *round = job->round;
+	const struct anvil_coll_pair *pair = job->table ? pair_with(job, peer) : NULL;
+	if (pair)
+		anvil_store_pair((uint64_t *)address_at(round->sync, peer, OURS_AT_PEER(job, offset)),
+				 pair->recv_offset, pair->recv_bytes);
+	/* The peer reads these two words, or our buffer, once it sees `ready`. Otherwise it only writes. */
+	if (pair || round->pull)
+		anvil_release(ANVIL_SCOPE_SYSTEM);
+	anvil_store64((uint64_t *)address_at(round->sync, peer, OURS_AT_PEER(job, ready)), ready);
+}
+
+ANVIL_INLINE void announce_by_route(const struct job *job, uint32_t peer, uint64_t ready)
+{
+	const struct anvil_coll_round *round = job->round;
+	const struct anvil_coll_pair *pair = job->table ? pair_with(job, peer) : NULL;
+#pragma GCC unroll 1
+	for (uint32_t word = 0; pair && word < 2; word++)
+		anvil_dev_put_value(round->context, ANVIL_THREAD, (int)peer, round->sync,
+				    OURS_AT_PEER(job, offset) + 8 * word, word ? pair->recv_bytes : pair->recv_offset,
+				    8, anvil_no_action());
+	/* Only a signal arrives in one piece on every route, and a signal adds. */
+	uint64_t step = ready - anvil_load64(&round->board->boxes[peer].announced);
+	anvil_dev_signal(round->context, ANVIL_THREAD, (int)peer,
+			 anvil_signal_at(round->sync, OURS_AT_PEER(job, ready), step));
+}
+
+ANVIL_INLINE void announce(const struct job *job)
+{
+	const struct anvil_coll_round *round = job->round;
+	uint64_t ready = job->number << 32 | round->digest;
+	for (uint32_t peer = anvil_thread_index(); peer < round->nranks; peer += anvil_block_size()) {
+		if (peer == round->rank)
+			continue;
+		if (job->routed)
+			announce_by_route(job, peer, ready);
+		else
+			announce_directly(job, peer, ready);
+		anvil_store64(&round->board->boxes[peer].announced, ready);
+	}
+}
+
+ANVIL_INLINE bool await_ready(const struct job *job, uint32_t peer)
+{
+	const struct anvil_coll_mailbox *box = &job->round->board->boxes[peer];
+	struct vigil vigil = {0, 0};
+	uint64_t ready;
+	while (!anvil_reached32((uint32_t)((ready = anvil_acquire64(&box->ready)) >> 32), (uint32_t)job->number))
+		if (!keep_waiting(job, &vigil, ANVIL_COLL_ABSENT, peer))
+			return false;
+	/* A peer that is a round ahead has had all of its data, from blocks that checked. */
+	if ((uint32_t)(ready >> 32) != (uint32_t)job->number || (uint32_t)ready == job->round->digest)
+		return true;
+	complain(job, ANVIL_COLL_MISMATCH, peer);
+	return await_release(job);
+}
+
+ANVIL_INLINE bool await_done(const struct job *job, uint32_t peer)
+{
+	struct vigil vigil = {0, 0};
+	while (!anvil_reached64(anvil_acquire64(&job->round->board->boxes[peer].done),
+				job->number << ANVIL_COLL_ROUND_SHIFT))
+		if (!keep_waiting(job, &vigil, ANVIL_COLL_UNFINISHED, peer))
+			return false;
+	return true;
+}
+
+/* Returns false, in all threads, if the peer expects another count. */
+ANVIL_INLINE bool find_move(const struct job *job, uint32_t peer, struct anvil_coll_move *move)
+{
+	if (!job->table) {
+		*move = job->pattern->first;
+		move->local += peer * job->pattern->local_stride;
+		move->remote += peer * job->pattern->remote_stride;
+		if (peer == job->round->rank && job->round->in_place)
+			move->bytes = 0;
+		return true;
+	}
+	const struct anvil_coll_pair *pair = pair_with(job, peer);
+	*move = (struct anvil_coll_move){0, 0, 0};
+	if (!pair)
+		return true;
+	struct anvil_data wanted = {pair->recv_offset, pair->recv_bytes};
+	if (peer != job->round->rank)
+		wanted = anvil_load_pair(&job->round->board->boxes[peer].offset);
+	*move = (struct anvil_coll_move){pair->send_offset, wanted.low, pair->send_bytes};
+	if (wanted.high == pair->send_bytes)
+		return true;
+	complain(job, ANVIL_COLL_BAD_COUNT, peer);
+	return await_release(job);
+}
+
+ANVIL_INLINE void copy_slice(const struct job *job, uint32_t peer, struct anvil_coll_move move, uint32_t slice)
+{
+	const struct anvil_coll_round *round = job->round;
+	uint64_t here = ANVIL_FIXED(round->local->local.base) + move.local;
+	uint64_t there = address_at(round->remote, peer, move.remote);
+	uint64_t length = ((move.bytes >> round->slice_shift) + SLICE_ALIGNMENT) & ~(uint64_t)(SLICE_ALIGNMENT - 1);
+	uint64_t start = anvil_min64(slice * length, move.bytes);
+	struct anvil_op op = anvil_empty_op();
+	op.dst = (round->pull ? here : there) + start;
+	op.src = (round->pull ? there : here) + start;
+	op.bytes = anvil_min64(length, move.bytes - start);
+	anvil_move_directly(&op, anvil_thread_index(), anvil_block_size(), true);
+}
+
+ANVIL_INLINE void move_directly(const struct job *job, uint32_t peer, struct anvil_coll_move move, uint32_t slice,
+				bool sound)
+{
+	const struct anvil_coll_round *round = job->round;
+	uint64_t done = address_at(round->sync, peer, OURS_AT_PEER(job, done));
+	if (sound)
+		copy_slice(job, peer, move, slice);
+	if (!all_sound(job, sound) || anvil_thread_index())
+		return;
+	anvil_release(peer == round->rank ? ANVIL_SCOPE_DEVICE : ANVIL_SCOPE_SYSTEM);
+	if (peer != round->rank)
+		anvil_add64((uint64_t *)done, weight(slice, 1u << round->slice_shift));
+}
+
+/* After a fault the context raises no signal, and the watchdog, which sees its error, ends the waits. */
+ANVIL_INLINE void move_by_route(const struct job *job, uint32_t peer, struct anvil_coll_move move, bool sound)
+{
+	const struct anvil_coll_round *round = job->round;
+	bool self = peer == round->rank;
+	if (!sound)
+		move.bytes = 0;
+	struct anvil_link link = anvil_link_to(round->context, (int)peer);
+	struct anvil_request request = {round->pull ? ANVIL_VERB_GET : ANVIL_VERB_PUT,
+					round->local,
+					round->remote,
+					move.local,
+					move.remote,
+					move.bytes,
+					0,
+					anvil_no_action()};
+	if (!move.bytes)
+		request.verb = ANVIL_VERB_NONE;
+	if (sound && !self && !round->pull)
+		request.action = anvil_signal_at(round->sync, OURS_AT_PEER(job, done), ROUND_WEIGHT);
+	if (move.bytes || anvil_signals(&request.action))
+		anvil_transfer(&link, ANVIL_BLOCK, &request);
+}
+
+/* Waits until the block's moves have left their sources. A peer whose memory was read learns of it only now. */
+ANVIL_INLINE void finish_routes(const struct job *job, bool sound)
+{
+	const struct anvil_coll_round *round = job->round;
+	uint32_t stride = anvil_block_size() * round->blocks;
+	anvil_block_sync();
+	for (uint32_t item = anvil_block_index() + anvil_thread_index() * round->blocks; item < round->nranks;
+	     item += stride) {
+		uint32_t peer = (round->rank + 1 + item) % round->nranks;
+		if (anvil_dev_flush_for(round->context, ANVIL_THREAD, (int)peer, ANVIL_FOREVER))
+			await_release(job);
+		else if (sound && round->pull && peer != round->rank)
+			anvil_dev_signal(round->context, ANVIL_THREAD, (int)peer,
+					 anvil_signal_at(round->sync, OURS_AT_PEER(job, done), ROUND_WEIGHT));
+	}
+	anvil_block_sync();
+	anvil_release(ANVIL_SCOPE_DEVICE);
+}
+
+ANVIL_INLINE void exchange(struct job *job)
+{
+	const struct anvil_coll_round *round = job->round;
+	uint64_t *own_done = &round->board->boxes[round->rank].done;
+	uint32_t block = anvil_block_index(), thread = anvil_thread_index();
+	job->number = (anvil_load64(own_done) >> ANVIL_COLL_ROUND_SHIFT) + 1;
+	if (!block)
+		announce(job);
+	/* On a lock-step GPU no lane may wait before its wave's other lanes have sent. */
+	anvil_block_sync();
+
+	bool sound = true;
+	for (uint32_t peer = thread; peer < round->nranks && sound; peer += anvil_block_size())
+		sound = peer == round->rank || await_ready(job, peer);
+	sound = all_sound(job, sound);
+
+	/* Each rank starts with the next, so that they do not all write to one. */
+	for (uint32_t item = block; item < round->nranks << round->slice_shift; item += round->blocks) {
+		uint32_t peer = (round->rank + 1 + (item >> round->slice_shift)) % round->nranks;
+		struct anvil_coll_move move = {0, 0, 0};
+		sound = sound && find_move(job, peer, &move);
+		if (job->routed)
+			move_by_route(job, peer, move, sound);
+		else
+			move_directly(job, peer, move, item & ((1u << round->slice_shift) - 1), sound);
+	}
+	if (job->routed)
+		finish_routes(job, sound);
+	if (!thread)
+		anvil_add64(own_done, weight(block, round->blocks));
+	if (block != round->blocks - 1)
+		return;
+
+	anvil_block_sync();
+	for (uint32_t peer = thread; peer < round->nranks && sound; peer += anvil_block_size())
+		sound = await_done(job, peer);
+	if (!all_sound(job, sound) && !thread)
+		while (!anvil_reached64(anvil_acquire64(own_done), job->number << ANVIL_COLL_ROUND_SHIFT))
+			anvil_doze();
+	if (!thread && round->ticket)
+		anvil_store32(&round->board->departed, round->ticket);
+}
+
+ANVIL_KERNEL(anvil_coll_direct, ANVIL_COLL_DIRECT_THREADS, struct anvil_coll_even_round, even)
+{
+	exchange(&(struct job){&even->round, &even->pattern, NULL, false, 0});
+}
+
+ANVIL_KERNEL(anvil_coll_direct_v, ANVIL_COLL_DIRECT_THREADS, struct anvil_coll_uneven_round, uneven)
+{
+	exchange(&(struct job){&uneven->round, NULL, uneven, false, 0});
+}
+
+ANVIL_KERNEL(anvil_coll_routed, ANVIL_COLL_ROUTED_THREADS, struct anvil_coll_even_round, even)
+{
+	exchange(&(struct job){&even->round, &even->pattern, NULL, true, 0});
+}
+
+ANVIL_KERNEL(anvil_coll_routed_v, ANVIL_COLL_ROUTED_THREADS, struct anvil_coll_uneven_round, uneven)
+{
+	exchange(&(struct job){&uneven->round, NULL, uneven, true, 0});
+}
+
+ANVIL_IMAGE(anvil_coll_image, coll_kernels, ANVIL_ENTRY(anvil_coll_direct), ANVIL_ENTRY(anvil_coll_direct_v),
+	    ANVIL_ENTRY(anvil_coll_routed), ANVIL_ENTRY(anvil_coll_routed_v))

@@ -1,0 +1,112 @@
+/* A collective as one of the kernels of coll_kernels.c. */
+#include <string.h>
+
+#include "plugin/coll/coll.h"
+#include "plugin/util/system.h"
+
+/* What a block copies with all of its loads in flight at once, or nearly. */
+#define SLICE_BYTES (16U << 10)
+/* Ranks that share a GPU wait for each other, so all of their blocks must fit on it together. */
+#define BLOCKS_PER_GPU 64U
+
+extern const struct anvil_image anvil_coll_image;
+
+static unsigned ranks_on_device(const struct anvil_team *team)
+{
+	unsigned count = 0;
+	for (int peer = 0; peer < team->nranks; peer++)
+		count += peer == team->rank || !strcmp(team->peers[peer].device.text, team->device->id.text);
+	return count;
+}
+
+int anvil_coll_load_kernels(struct anvil_coll *coll)
+{
+	static const char *const names[2][2] = {{"anvil_coll_direct", "anvil_coll_direct_v"},
+						{"anvil_coll_routed", "anvil_coll_routed_v"}};
+	struct anvil_device *device = coll->team->device;
+	bool on_cpu = device->platform == &anvil_cpu_platform;
+	coll->max_blocks = on_cpu ? 1 : ANVIL_MAX(1, BLOCKS_PER_GPU / ranks_on_device(coll->team));
+	coll->max_blocks = ANVIL_MIN(coll->max_blocks, ANVIL_COLL_MAX_BLOCKS);
+	coll->threads[false] = on_cpu ? 1 : ANVIL_COLL_DIRECT_THREADS;
+	coll->threads[true] = on_cpu ? 1 : ANVIL_COLL_ROUTED_THREADS;
+
+	int err = coll->kernels->module_load(device, &anvil_coll_image, &coll->module);
+	for (int i = 0; i < 4 && !err; i++)
+		err = coll->kernels->kernel_find(device, coll->module, names[i / 2][i % 2],
+						 &coll->kernel[i / 2][i % 2]);
+	return err;
+}
+
+static struct anvil_coll_round describe(const struct anvil_coll *coll, const struct anvil_coll_plan *plan, bool routed)
+{
+	const struct anvil_team *team = coll->team;
+	uint32_t shift = 0, nranks = (uint32_t)team->nranks;
+	while (!routed && plan->block_bytes >> shift > SLICE_BYTES && nranks << (shift + 1) <= coll->max_blocks)
+		shift++;
+	return (struct anvil_coll_round){.board = coll->board,
+					 .report = coll->report,
+					 .sync = coll->window->region.handle,
+					 .local = plan->local->handle,
+					 .remote = plan->remote->handle,
+					 .context = routed ? anvil_context_device(coll->context, 0) : NULL,
+					 .timeout = coll->timeout,
+					 .rank = (uint32_t)team->rank,
+					 .nranks = nranks,
+					 .blocks = ANVIL_MIN(nranks << shift, coll->max_blocks),
+					 .slice_shift = shift,
+					 .digest = plan->digest,
+					 .pull = plan->pull,
+					 .in_place = plan->in_place};
+}
+
+/* `round` is the start of the kernel's argument. */
+static int launch_round(struct anvil_coll *coll, struct anvil_coll_round *round, size_t bytes, void *stream,
+			bool captured)
+{
+	bool routed = round->context, uneven = bytes == sizeof(struct anvil_coll_uneven_round);
+	round->ticket = captured ? 0 : coll->ticket % UINT32_MAX + 1;
+	const struct anvil_launch launch = {coll->kernel[routed][uneven], round->blocks, coll->threads[routed], round,
+					    bytes};
+	int err = coll->kernels->launch(coll->team->device, stream, &launch);
+	if (!err && !captured) {
+		coll->ticket = round->ticket;
+		coll->last = (struct anvil_stream_op){ANVIL_STREAM_WAIT, round->ticket, &coll->board->departed};
+		coll->last_stream = stream;
+	}
+	return err;
+}
+
+static void fill_pairs(const struct anvil_coll_plan *plan, struct anvil_coll_uneven_round *uneven)
+{
+	const struct anvil_coll_call *call = plan->call;
+	uint32_t nranks = uneven->round.nranks;
+	uneven->pairs = ANVIL_MIN(nranks - uneven->first_pair, ANVIL_COLL_GROUP);
+	for (uint32_t i = 0; i < uneven->pairs; i++) {
+		uint32_t peer = (uneven->first_pair + i + nranks - uneven->round.rank) % nranks;
+		uneven->pair[i] =
+			(struct anvil_coll_pair){plan->pattern.first.local + call->send_offsets[peer] * plan->element,
+						 call->send_counts[peer] * plan->element,
+						 plan->pattern.first.remote + call->recv_offsets[peer] * plan->element,
+						 call->recv_counts[peer] * plan->element};
+	}
+}
+
+int anvil_coll_launch(struct anvil_coll *coll, const struct anvil_coll_plan *plan, void *stream, bool captured,
+		      bool routed)
+{
+	if (plan->call->collective != ANVIL_ALL_TO_ALL_V) {
+		struct anvil_coll_even_round even = {describe(coll, plan, routed), plan->pattern};
+		return launch_round(coll, &even.round, sizeof(even), stream, captured);
+	}
+	struct anvil_coll_uneven_round uneven = {.round = describe(coll, plan, routed)};
+	for (; uneven.first_pair < uneven.round.nranks; uneven.first_pair += ANVIL_COLL_GROUP) {
+		fill_pairs(plan, &uneven);
+		int err = launch_round(coll, &uneven.round, sizeof(uneven), stream, captured);
+		if (err && uneven.first_pair)
+			return anvil_sticky_fail(&coll->team->error, err, "rank %d: %s was queued only in part: %s",
+						 coll->team->rank, plan->name, anvil_error_message());
+		if (err)
+			return err;
+	}
+	return 0;
+}

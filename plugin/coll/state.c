@@ -1,0 +1,199 @@
+/* The life of a communicator's collectives. */
+#include <stdlib.h>
+
+#include "plugin/coll/coll.h"
+#include "plugin/util/fault.h"
+#include "plugin/util/system.h"
+
+/* How long finalize gives the watchdog, first to name a rank and then to release the stream. */
+#define GRACE (2 * ANVIL_SECOND)
+
+/* What a rank brings to init. */
+struct offer {
+	uint16_t protocol;
+	uint8_t use_kernels, use_rings;
+	uint32_t threshold;
+};
+
+static size_t board_bytes(const struct anvil_coll *coll)
+{
+	return sizeof(struct anvil_coll_board) + coll->team->nranks * sizeof(struct anvil_coll_mailbox);
+}
+
+static void dismantle(struct anvil_coll *coll)
+{
+	struct anvil_device *device = coll->team->device;
+	anvil_coll_watchdog_stop(coll);
+	anvil_context_destroy(coll->context);
+	if (coll->module)
+		coll->kernels->module_unload(device, coll->module);
+	if (coll->window)
+		anvil_window_close(coll->window);
+	if (coll->board)
+		device->platform->free(device, coll->board, board_bytes(coll), ANVIL_MEMORY_SIGNALS);
+	if (coll->report)
+		device->platform->free(device, coll->report, sizeof(*coll->report), ANVIL_MEMORY_HOST);
+	anvil_coll_batch_destroy(&coll->batch);
+	*coll = (struct anvil_coll){.comm = coll->comm,
+				    .team = coll->team,
+				    .streams = coll->streams,
+				    .kernels = coll->kernels,
+				    .faults = coll->faults};
+}
+
+static void destroy(struct anvil_comm *comm)
+{
+	anvil_coll_finalize(comm);
+	free(comm->collectives);
+	comm->collectives = NULL;
+}
+
+int anvil_coll_state(struct anvil_comm *comm, struct anvil_coll **out)
+{
+	if (!comm->collectives) {
+		struct anvil_coll *coll = calloc(1, sizeof(*coll));
+		if (!coll)
+			return anvil_fail(-ENOMEM, "rank %d: no host memory for the collectives", comm->team.rank);
+		coll->comm = comm;
+		coll->team = &comm->team;
+		coll->streams = comm->team.device->platform->streams;
+		coll->kernels = comm->team.device->platform->kernels;
+		comm->collectives = coll;
+		comm->destroy_collectives = destroy;
+	}
+	*out = comm->collectives;
+	return 0;
+}
+
+/* Makes the eager lane look as if a collective had just ended with the first sequence number. */
+static int preset_lane(struct anvil_coll *coll)
+{
+	struct anvil_device *device = coll->team->device;
+	coll->sequence = (uint32_t)coll->team->settings.first_index;
+	struct anvil_coll_lane lane = {.entered = coll->sequence - 1, .left = coll->sequence};
+	for (int peer = 0; peer < ANVIL_MAX_MAPPED_RANKS; peer++) {
+		lane.slots[ANVIL_COLL_READY][peer] = lane.entered;
+		lane.slots[ANVIL_COLL_COMPLETE][peer] = lane.left;
+	}
+	return device->platform->copy(device, &coll->board->lanes[ANVIL_COLL_EAGER], &lane, sizeof(lane));
+}
+
+static int build(struct anvil_coll *coll)
+{
+	struct anvil_team *team = coll->team;
+	char *board, *report;
+	coll->timeout = team->settings.timeout;
+	if (coll->faults & ANVIL_COLL_FAULT_INIT || anvil_fault("collectives", team->rank))
+		return anvil_fail(-EIO, "rank %d: the collectives' init fault is set", team->rank);
+	int err = anvil_team_alloc(team, board_bytes(coll), ANVIL_MEMORY_SIGNALS, &board);
+	if (err)
+		return err;
+	coll->board = (struct anvil_coll_board *)board;
+	if ((err = anvil_team_alloc(team, sizeof(*coll->report), ANVIL_MEMORY_HOST, &report)))
+		return err;
+	coll->report = (struct anvil_coll_report *)report;
+	if ((err = preset_lane(coll)) || (err = anvil_coll_batch_create(ANVIL_MAX_MAPPED_RANKS, &coll->batch)))
+		return err;
+	/* A library built without a GPU compiler still has the streams. */
+	err = team->settings.coll_compute_units ? anvil_coll_load_kernels(coll) : 0;
+	return err == -ENOEXEC && !coll->module ? 0 : err;
+}
+
+/* The most cautious of the ranks' settings holds for all. */
+static int agree_on_paths(struct anvil_coll *coll, int status)
+{
+	struct anvil_team *team = coll->team;
+	const struct offer mine = {ANVIL_COLL_PROTOCOL, coll->module != NULL, (uint8_t)team->settings.coll_rings,
+				   (uint32_t)team->settings.coll_threshold};
+	struct offer *all = calloc((size_t)team->nranks, sizeof(*all));
+	if (!all && !status)
+		status = anvil_fail(-ENOMEM, "rank %d: no host memory for the collectives", team->rank);
+	int err = anvil_bootstrap_allgather(team->bootstrap, "anvil_coll_init", status, &mine, all, sizeof(mine));
+	coll->use_kernels = coll->use_rings = true;
+	coll->threshold = mine.threshold;
+	for (int peer = 0; all && peer < team->nranks && !err; peer++) {
+		if (all[peer].protocol != mine.protocol)
+			err = anvil_fail(
+				-EPROTO,
+				"rank %d: its collectives have version %d, rank %d's version %d. Use one release of "
+				"gin-anvil.",
+				team->rank, mine.protocol, peer, all[peer].protocol);
+		coll->use_kernels &= all[peer].use_kernels;
+		coll->use_rings &= all[peer].use_rings;
+		coll->threshold = ANVIL_MIN(coll->threshold, all[peer].threshold);
+	}
+	free(all);
+	return err;
+}
+
+int anvil_coll_prepare_routes(struct anvil_coll *coll)
+{
+	const struct anvil_context_config config = {.size = sizeof(config)};
+	if (coll->context)
+		return 0;
+	int err = anvil_context_create(coll->comm, &config, &coll->context);
+	if (!err)
+		anvil_coll_watch_context(coll, coll->context);
+	return err;
+}
+
+int anvil_coll_init(struct anvil_comm *comm)
+{
+	if (!comm)
+		return anvil_fail(-EINVAL, "anvil_coll_init: the communicator is null");
+	struct anvil_coll *coll;
+	int err = anvil_coll_state(comm, &coll);
+	if (err)
+		return anvil_bootstrap_agree(comm->team.bootstrap, "anvil_coll_init", err);
+	if (coll->ready)
+		return 0;
+	/*
+	 * Set-up may wait for the whole GPU, so it starts only when no rank has a launch to make that a running kernel
+	 * might wait for. And no rank leaves before every rank's kernels are loaded.
+	 */
+	err = anvil_bootstrap_agree(comm->team.bootstrap, "anvil_coll_init", anvil_sticky_check(&comm->team.error));
+	if (err)
+		return err;
+	int status = build(coll);
+	if (!(err = anvil_window_open(comm, status, coll->board, board_bytes(coll), &coll->window)))
+		err = agree_on_paths(coll, anvil_coll_watchdog_start(coll));
+	if (!err && coll->use_kernels && (coll->use_rings || !coll->window->all_mapped))
+		err = anvil_coll_prepare_routes(coll);
+	if (err) {
+		dismantle(coll);
+		return err;
+	}
+	coll->ready = coll->board->lanes[ANVIL_COLL_EAGER].slots[ANVIL_COLL_READY];
+	coll->complete = coll->board->lanes[ANVIL_COLL_EAGER].slots[ANVIL_COLL_COMPLETE];
+	return 0;
+}
+
+static bool await_last(struct anvil_coll *coll, uint64_t patience)
+{
+	struct anvil_device *device = coll->team->device;
+	for (uint64_t start = anvil_now(); anvil_now() - start < patience; anvil_backoff(start)) {
+		uint32_t seen;
+		if (!coll->last.word || device->platform->copy(device, &seen, coll->last.word, sizeof(seen)) ||
+		    seen == coll->last.value)
+			return true;
+	}
+	return false;
+}
+
+int anvil_coll_finalize(struct anvil_comm *comm)
+{
+	struct anvil_coll *coll = comm ? comm->collectives : NULL;
+	if (!coll || !coll->ready)
+		return 0;
+	int err = 0;
+	if (!await_last(coll, coll->timeout + GRACE)) {
+		err = anvil_sticky_fail(
+			&coll->team->error, -ETIMEDOUT,
+			"rank %d: collectives are still queued after the timeout. Synchronize their stream "
+			"before you finalize them or destroy the communicator.",
+			coll->team->rank);
+		await_last(coll, GRACE);
+	}
+	dismantle(coll);
+	return err;
+}

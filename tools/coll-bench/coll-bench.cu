@@ -1,0 +1,251 @@
+/*
+ * Times all-gather and all-to-all on each of gin-anvil's paths, beside NCCL's own, with every result checked.
+ * usage: coll-bench [RANKS [BYTES...]]
+ *
+ * Ranks are threads, on as many GPUs as there are. BYTES is what one rank sends to one rank. A figure is the median of
+ * three runs of back-to-back calls, from the first call until every rank's stream is idle, in microseconds per call.
+ */
+#include <anvil/coll.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <string>
+#include <vector>
+
+#include "tools/nccl-job/job.h"
+
+#define ANVIL(call) ((call) ? job_fail("%s: %s", #call, anvil_last_error()) : (void)0)
+
+constexpr int runs = 3;
+
+struct path {
+	const char *compute_units, *threshold, *rings; /* the COLL_ settings; an empty one keeps its default */
+};
+enum {
+	AUTO,
+	STREAMS,
+	KERNEL,
+	RINGS,
+	PATHS,
+	NCCL_DEFAULT = PATHS,
+	NCCL_ZERO_CTA
+};
+static const path paths[PATHS] = {{"", "", ""}, {"0", "", ""}, {"1", "1g", "0"}, {"1", "0", "1"}};
+
+static const struct column {
+	const char *name;
+	int library;
+	bool graph;
+} columns[] = {
+	{"default", AUTO, false},      {"streams", STREAMS, false},	    {"kernel", KERNEL, false},
+	{"rings", RINGS, false},       {"g:streams", STREAMS, true},	    {"g:kernel", KERNEL, true},
+	{"NCCL", NCCL_DEFAULT, false}, {"NCCL-0CTA", NCCL_ZERO_CTA, false},
+};
+
+struct bench {
+	job_rank *self;
+	anvil_comm *anvil[PATHS];
+	ncclComm_t zero_cta;
+	uint32_t *send, *recv;
+	unsigned *errors; /* pinned */
+	bool gathers;
+	size_t words; /* in a block */
+};
+
+__device__ static uint32_t word_of(uint32_t salt, int rank, size_t index)
+{
+	return (uint32_t)index * 2654435761u + salt * 40503u + rank;
+}
+
+__global__ static void fill(uint32_t *send, size_t words, uint32_t salt, int rank)
+{
+	for (size_t i = blockIdx.x * blockDim.x + threadIdx.x; i < words; i += gridDim.x * blockDim.x)
+		send[i] = word_of(salt, rank, i);
+}
+
+__global__ static void check(const uint32_t *recv, size_t words, int nranks, size_t from, uint32_t salt,
+			     unsigned *errors)
+{
+	for (size_t i = blockIdx.x * blockDim.x + threadIdx.x; i < words * nranks; i += gridDim.x * blockDim.x)
+		if (recv[i] != word_of(salt, (int)(i / words), from + i % words))
+			*errors = 1;
+}
+
+static void call(const bench &b, int library)
+{
+	cudaStream_t stream = b.self->stream;
+	if (library < PATHS)
+		ANVIL((b.gathers ? anvil_all_gather : anvil_all_to_all)(b.send, b.recv, b.words, ncclUint32,
+									b.anvil[library], stream));
+	else
+		JOB_NCCL((b.gathers ? ncclAllGather : ncclAlltoAll)(b.send, b.recv, b.words, ncclUint32,
+								    library == NCCL_DEFAULT ? b.self->comm : b.zero_cta,
+								    stream));
+}
+
+static cudaGraphExec_t capture(const bench &b, int library)
+{
+	cudaGraph_t graph;
+	cudaGraphExec_t runnable;
+	JOB_CUDA(cudaStreamBeginCapture(b.self->stream, cudaStreamCaptureModeThreadLocal));
+	call(b, library);
+	JOB_CUDA(cudaStreamEndCapture(b.self->stream, &graph));
+	JOB_CUDA(cudaGraphInstantiate(&runnable, graph));
+	JOB_CUDA(cudaGraphDestroy(graph));
+	JOB_CUDA(cudaGraphUpload(runnable, b.self->stream));
+	return runnable;
+}
+
+static void settle(job_rank *self)
+{
+	JOB_CUDA(cudaStreamSynchronize(self->stream));
+	job_barrier(self);
+}
+
+static double time_calls(const bench &b, int library, cudaGraphExec_t graph, int calls)
+{
+	settle(b.self);
+	double span[2] = {job_now()}, spans[JOB_MAX_RANKS][2];
+	for (int i = 0; i < calls; i++)
+		graph ? JOB_CUDA(cudaGraphLaunch(graph, b.self->stream)) : call(b, library);
+	JOB_CUDA(cudaStreamSynchronize(b.self->stream));
+	span[1] = job_now();
+	job_allgather(b.self, span, spans, sizeof(span));
+	for (int rank = 0; rank < b.self->nranks; rank++) {
+		span[0] = std::min(span[0], spans[rank][0]);
+		span[1] = std::max(span[1], spans[rank][1]);
+	}
+	return (span[1] - span[0]) * 1e6 / calls;
+}
+
+static double measure(const bench &b, const column &column)
+{
+	static thread_local uint32_t salt;
+	job_rank *self = b.self;
+	size_t traffic = b.words * sizeof(uint32_t) * self->nranks * self->nranks;
+	int calls = (int)std::clamp<size_t>((4ull << 30) / traffic, 4, std::max(400 / self->nranks, 4));
+	job_step(self, column.name, 20);
+	cudaGraphExec_t graph = column.graph ? capture(b, column.library) : nullptr;
+	time_calls(b, column.library, graph, 2);
+
+	fill<<<128, 512, 0, self->stream>>>(b.send, b.words * self->nranks, ++salt, self->rank);
+	double times[runs];
+	for (double &time : times)
+		time = time_calls(b, column.library, graph, calls);
+	check<<<128, 512, 0, self->stream>>>(b.recv, b.words, self->nranks, b.gathers ? 0 : self->rank * b.words, salt,
+					     b.errors);
+	settle(self);
+	if (column.library < PATHS)
+		ANVIL(anvil_comm_error(b.anvil[column.library]));
+	if (*b.errors)
+		job_fail("\n%s: rank %d received wrong data", column.name, self->rank);
+	if (graph)
+		JOB_CUDA(cudaGraphExecDestroy(graph));
+	std::sort(times, times + runs);
+	return times[runs / 2];
+}
+
+static anvil_comm *open_path(job_rank *self, const path &path, void *memory, size_t size)
+{
+	job_barrier(self);
+	if (!self->rank) {
+		setenv("NCCL_GIN_ANVIL_COLL_COMPUTE_UNITS", path.compute_units, true);
+		setenv("NCCL_GIN_ANVIL_COLL_THRESHOLD", path.threshold, true);
+		setenv("NCCL_GIN_ANVIL_COLL_RINGS", path.rings, true);
+	}
+	job_barrier(self);
+	anvil_comm_config config = {sizeof(config), self->rank, self->nranks, job_allgather, self, "cuda"};
+	anvil_comm *comm;
+	anvil_window *window;
+	ANVIL(anvil_comm_create(&config, &comm));
+	ANVIL(anvil_window_register(comm, memory, size, 0, &window));
+	ANVIL(anvil_coll_init(comm));
+	return comm;
+}
+
+static ncclComm_t open_zero_cta(job_rank *self)
+{
+	ncclUniqueId id = {}, ids[JOB_MAX_RANKS];
+	if (!self->rank)
+		JOB_NCCL(ncclGetUniqueId(&id));
+	job_allgather(self, &id, ids, sizeof(id));
+	ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+	config.CTAPolicy = NCCL_CTA_POLICY_ZERO;
+	ncclComm_t comm;
+	JOB_NCCL(ncclCommInitRankConfig(&comm, self->nranks, ids[0], self->rank, &config));
+	return comm;
+}
+
+template <typename... Values> static void print(job_rank *self, const char *format, Values... values)
+{
+	if (!self->rank) {
+		printf(format, values...);
+		fflush(stdout);
+	}
+}
+
+static void run_rank(job_rank *self)
+{
+	const std::vector<size_t> &sizes = *(const std::vector<size_t> *)self->arg;
+	size_t half = (*std::max_element(sizes.begin(), sizes.end()) * self->nranks + 4095) / 4096 * 4096;
+	bench b = {self};
+	job_window window = job_window_create(self, 2 * half);
+	ncclWindow_t zero_cta_window;
+	b.send = (uint32_t *)window.memory;
+	b.recv = b.send + half / sizeof(uint32_t);
+	b.zero_cta = open_zero_cta(self);
+	JOB_NCCL(
+		ncclCommWindowRegister(b.zero_cta, window.memory, 2 * half, &zero_cta_window, NCCL_WIN_COLL_SYMMETRIC));
+	JOB_CUDA(cudaMallocHost(&b.errors, sizeof(*b.errors)));
+	*b.errors = 0;
+	for (int path = 0; path < PATHS; path++)
+		b.anvil[path] = open_path(self, paths[path], window.memory, 2 * half);
+
+	cudaDeviceProp gpu;
+	JOB_CUDA(cudaGetDeviceProperties(&gpu, self->device));
+	print(self, "%d ranks, %s, NCCL %d.%d.%d; microseconds per call; g: is a graph of one call\n%-10s %9s",
+	      self->nranks, gpu.name, NCCL_MAJOR, NCCL_MINOR, NCCL_PATCH, "", "bytes");
+	for (const column &column : columns)
+		print(self, " %9s", column.name);
+	for (size_t bytes : sizes) {
+		for (bool gathers : {true, false}) {
+			b.gathers = gathers;
+			b.words = bytes / sizeof(uint32_t);
+			print(self, "\n%-10s %9zu", gathers ? "all-gather" : "all-to-all", bytes);
+			for (const column &column : columns)
+				print(self, " %9.1f", measure(b, column));
+		}
+	}
+	print(self, "%s", "\n");
+
+	job_step(self, "teardown", 20);
+	for (anvil_comm *comm : b.anvil)
+		anvil_comm_destroy(comm);
+	JOB_NCCL(ncclCommWindowDeregister(b.zero_cta, zero_cta_window));
+	JOB_NCCL(ncclCommDestroy(b.zero_cta));
+	JOB_CUDA(cudaFreeHost(b.errors));
+	job_window_destroy(self, window);
+}
+
+int main(int argc, char **argv)
+{
+	std::vector<size_t> sizes;
+	for (int i = 2; i < argc; i++)
+		sizes.push_back(strtoull(argv[i], nullptr, 0));
+	if (sizes.empty())
+		sizes = {128, 8 << 10, 128 << 10, 1 << 20, 8 << 20, 64 << 20};
+	job job = {};
+	job.nranks = argc > 1 ? atoi(argv[1]) : 2;
+	if (job.nranks < 1 ||
+	    std::any_of(sizes.begin(), sizes.end(), [](size_t bytes) { return !bytes || bytes % 4; })) {
+		fprintf(stderr, "usage: coll-bench [RANKS [BYTES...]], where BYTES is a multiple of 4\n");
+		return 2;
+	}
+	/* NCCL runs as it would without the plugin, with as many blocks as let all ranks fit on one GPU. */
+	std::string settings = "NCCL_GIN_PLUGIN=none NCCL_LSA_TEAM_SIZE= NCCL_MAX_CTAS=" +
+			       std::to_string(std::clamp(128 / job.nranks, 1, 64));
+	job.settings = settings.c_str();
+	job.arg = &sizes;
+	return job_run(&job, run_rank);
+}
