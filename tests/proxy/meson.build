@@ -10,3 +10,8 @@ foreach name, parts : proxy_tests
       c_args: '-DHAS_NETWORK=@0@'.format(libfabric.found().to_int())),
     env: test_env, depends: test_depends, timeout: 300)
 endforeach
+
+foreach release : nccl_releases
+  gpu_programs += custom_target(input: 'one_sided.cu', output: 'one-sided-' + release['version'],
+    kwargs: release['program'])
+endforeach
