@@ -146,3 +146,9 @@ int anvil_bootstrap_dead_peer(struct anvil_bootstrap *bootstrap)
 	}
 	return bootstrap->mesh.dead;
 }
+
+bool anvil_bootstrap_has_left(struct anvil_bootstrap *bootstrap, int peer)
+{
+	anvil_for_each_link(link, &bootstrap->mesh) if (link->peer.rank == peer) return link->left;
+	return false;
+}

@@ -66,5 +66,7 @@ int anvil_bootstrap_share(struct anvil_bootstrap *bootstrap, const char *step, c
 
 /* Any thread; never blocks. Returns a rank that ended without closing, or -1. Call it often: it relays the news. */
 int anvil_bootstrap_dead_peer(struct anvil_bootstrap *bootstrap);
+/* Any thread. Whether the calls above have heard that the peer closed. Only its neighbours in the tree do. */
+bool anvil_bootstrap_has_left(struct anvil_bootstrap *bootstrap, int peer);
 
 #endif

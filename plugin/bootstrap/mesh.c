@@ -83,7 +83,8 @@ static int take_frame(struct anvil_mesh *mesh, struct anvil_link *link, struct a
 {
 	const struct anvil_frame_header *header = &frame->header;
 	struct anvil_report report;
-	if (header->type == ANVIL_FRAME_BYE) {
+	if (header->type == ANVIL_FRAME_BYE || header->type == ANVIL_FRAME_LEFT) {
+		link->left = header->type == ANVIL_FRAME_LEFT;
 		end_link(link, ANVIL_LINK_CLOSED, 0);
 	} else if (header->type == ANVIL_FRAME_PROBE) {
 		link->probed = header->round;
@@ -104,9 +105,9 @@ static int take_frame(struct anvil_mesh *mesh, struct anvil_link *link, struct a
 	return 0;
 }
 
-static void say_goodbye(struct anvil_link *link)
+static void say_goodbye(struct anvil_link *link, enum anvil_frame_type type)
 {
-	struct anvil_frame *frame = anvil_frame_create(ANVIL_FRAME_BYE, 0, NULL, 0);
+	struct anvil_frame *frame = anvil_frame_create(type, 0, NULL, 0);
 	if (frame)
 		anvil_channel_send(&link->channel, frame);
 	anvil_frame_release(frame);
@@ -131,7 +132,7 @@ static void read_link(struct anvil_mesh *mesh, struct anvil_link *link)
 		break_mesh(mesh, err, "rank %d cannot take a message from rank %d: %s.%s", mesh->rank, link->peer.rank,
 			   strerror(-err), err == -EMFILE ? " Raise the limit on open files (ulimit -n)." : "");
 		link->error = err;
-		say_goodbye(link);
+		say_goodbye(link, ANVIL_FRAME_BYE);
 	} else if (err && err != -EAGAIN) {
 		end_link(link, ANVIL_LINK_LOST, err);
 		anvil_mesh_report_death(mesh, link->peer.rank);
@@ -384,7 +385,7 @@ void anvil_mesh_close(struct anvil_mesh *mesh)
 {
 	anvil_for_each_link(link, mesh)
 	{
-		say_goodbye(link);
+		say_goodbye(link, ANVIL_FRAME_LEFT);
 		anvil_frame_release(link->inbox);
 	}
 }

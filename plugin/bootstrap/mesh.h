@@ -22,6 +22,7 @@ struct anvil_link {
 	struct anvil_neighbour peer;
 	enum anvil_link_state state;
 	int error; /* why it was lost */
+	atomic_bool left;
 	struct anvil_channel channel;
 	/* The peer's frame for a round. It sends no other before we answer. */
 	struct anvil_frame *inbox;

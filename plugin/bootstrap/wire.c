@@ -66,6 +66,7 @@ bool anvil_frame_header_valid(const struct anvil_frame_header *header)
 		return header->bytes == sizeof(struct anvil_report) && !header->nfds;
 	case ANVIL_FRAME_PROBE:
 	case ANVIL_FRAME_BYE:
+	case ANVIL_FRAME_LEFT:
 		return !header->bytes && !header->nfds;
 	default:
 		return false;

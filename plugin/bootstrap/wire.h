@@ -36,6 +36,7 @@ enum anvil_frame_type {
 	ANVIL_FRAME_ABORT,     /* a report: this round and all later ones fail */
 	ANVIL_FRAME_DEATH,     /* a report that names the dead rank */
 	ANVIL_FRAME_BYE,       /* empty: the end of this link is no death */
+	ANVIL_FRAME_LEFT,      /* the same, and the sender has closed its communicator */
 };
 
 struct anvil_frame_header {

@@ -1,6 +1,6 @@
 /* Whole jobs with the network forced, over loopback. */
+#include <anvil/device.h>
 #include <dlfcn.h>
-#include <stdio.h>
 
 #include "tests/net/traffic.h"
 
@@ -64,6 +64,30 @@ static void a_rank_may_close_as_soon_as_it_has_its_signals(void **state)
 	test_run_ranks((struct test_job){2, 1, .settings = "FORCE_NET=1"}, leave_at_once);
 }
 
+static void write_after_the_peer_has_closed(struct test_rank *self)
+{
+	struct test_fixture fixture = traffic_open(self);
+	const struct anvil_dev_window *window = fixture.window.dev;
+	if (self->arg)
+		traffic_between_all(&fixture);
+	if (self->rank)
+		anvil_comm_destroy(fixture.comm);
+	test_barrier(self);
+	if (self->rank)
+		return;
+	CHECK_OK(anvil_dev_put(fixture.dev, ANVIL_THREAD, 1, window, 0, window, 0, 1 << 20, anvil_signal_inc(0)));
+	CHECK_OK(anvil_dev_flush(fixture.dev, ANVIL_THREAD));
+	CHECK_API(anvil_context_error(fixture.context));
+	anvil_comm_destroy(fixture.comm);
+}
+
+static void a_late_write_harms_nothing_with_or_without_a_connection(void **state)
+{
+	test_run_ranks((struct test_job){2, 1, .settings = "FORCE_NET=1"}, write_after_the_peer_has_closed);
+	test_run_ranks((struct test_job){2, 1, .settings = "FORCE_NET=1", .arg = state},
+		       write_after_the_peer_has_closed);
+}
+
 static void stay_on_one_host(struct test_rank *self)
 {
 	struct test_fixture fixture = traffic_open(self);
@@ -92,4 +116,5 @@ TEST_MAIN(cmocka_unit_test(puts_gets_and_signals_cross_the_network),
 	  cmocka_unit_test(signals_follow_their_puts_on_a_provider_that_orders_nothing),
 	  cmocka_unit_test(a_killed_peer_is_named_by_every_survivor),
 	  cmocka_unit_test(a_rank_may_close_as_soon_as_it_has_its_signals),
+	  cmocka_unit_test(a_late_write_harms_nothing_with_or_without_a_connection),
 	  cmocka_unit_test(only_a_job_that_spans_hosts_needs_libfabric))

@@ -48,6 +48,7 @@ struct peer {
 struct fabric {
 	struct anvil_transport transport;
 	struct anvil_endpoint endpoint;
+	struct anvil_bootstrap *bootstrap;
 	struct anvil_envelope envelope;
 	int nranks;
 	uint64_t timeout;
@@ -118,6 +119,8 @@ static void post_send(struct fabric *fabric, struct operation *send)
 		send->refused_at = anvil_now();
 	else if (code == -FI_EAGAIN && anvil_now() - send->refused_at > fabric->timeout)
 		code = -FI_ETIMEDOUT;
+	if (code == -FI_EAGAIN && anvil_bootstrap_has_left(fabric->bootstrap, send->peer))
+		code = -FI_ENOTCONN;
 	peer->refusing = code == -FI_EAGAIN;
 	if (peer->refusing)
 		push(&fabric->backlog, send);
@@ -148,6 +151,11 @@ static int fabric_send(struct anvil_transport *transport, int peer, void *frame,
 	fabric->sends++;
 	post_send(fabric, send);
 	return 0;
+}
+
+static bool fabric_has_left(struct anvil_transport *transport, int peer)
+{
+	return anvil_bootstrap_has_left(fabric_of(transport)->bootstrap, peer);
 }
 
 static int fabric_lend(struct anvil_transport *transport, int peer, struct anvil_span from,
@@ -310,6 +318,7 @@ static const struct anvil_transport_ops fabric_ops = {
 	.reserve = fabric_reserve,
 	.send = fabric_send,
 	.poll = fabric_poll,
+	.has_left = fabric_has_left,
 	.lend = fabric_lend,
 	.reclaim = fabric_reclaim,
 	.fetch = fabric_fetch,
@@ -325,6 +334,7 @@ static int open_fabric(struct fabric *fabric, const struct anvil_transport_confi
 						     .ack_delay = 20 * ANVIL_US};
 	fabric->envelope = (struct anvil_envelope){.version = ANVIL_WIRE_VERSION, .rank = (uint32_t)config->rank};
 	memcpy(fabric->envelope.secret, anvil_bootstrap_secret(config->bootstrap), ANVIL_SECRET_BYTES);
+	fabric->bootstrap = config->bootstrap;
 	fabric->nranks = config->nranks;
 	fabric->timeout = config->settings->timeout;
 	fabric->messages = aligned_alloc(MESSAGE_BYTES, bytes);
