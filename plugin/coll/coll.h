@@ -31,6 +31,12 @@ struct anvil_coll_batch {
 	size_t capacity;
 };
 
+struct anvil_coll_module {
+	void *handle;
+	void *kernel[2]; /* for even blocks, and for all-to-all-v */
+	unsigned max_blocks, threads;
+};
+
 struct anvil_coll_watchdog;
 
 /* A communicator's state. It outlives anvil_coll_finalize(), and is initialised exactly when `ready` is not null. */
@@ -52,10 +58,8 @@ struct anvil_coll {
 	bool use_kernels, use_rings;
 	uint64_t threshold;
 
-	void *module;	    /* null if compute units are forbidden */
-	void *kernel[2][2]; /* [routed][uneven] */
-	unsigned max_blocks, threads[2];
-	struct anvil_context *context; /* from the first routed collective on */
+	struct anvil_coll_module modules[2]; /* direct and routed */
+	struct anvil_context *context;	     /* from the first routed collective on */
 	uint32_t ticket;
 
 	/* The last eager collective has finished when this wait would end. No word, no collective. */
@@ -69,7 +73,7 @@ struct anvil_coll {
 
 /* Returns the communicator's state, which it makes, uninitialised, on first use. */
 int anvil_coll_state(struct anvil_comm *comm, struct anvil_coll **out);
-/* Collective. Makes the context that routed kernels need. */
+/* Collective. Loads the routed kernels, and makes the context that they need. */
 int anvil_coll_prepare_routes(struct anvil_coll *coll);
 
 /* Where `peer`'s counterpart of a word of our board is mapped. */
@@ -135,8 +139,8 @@ int anvil_coll_stream(struct anvil_coll *coll, const struct anvil_coll_plan *pla
 int anvil_coll_launch(struct anvil_coll *coll, const struct anvil_coll_plan *plan, void *stream, bool captured,
 		      bool routed);
 
-/* Local. Fails quietly with -ENOEXEC if the library was built without kernels for this GPU. */
-int anvil_coll_load_kernels(struct anvil_coll *coll);
+/* Local. Fails with -ENOEXEC if the library was built without kernels for this GPU. */
+int anvil_coll_load_kernels(struct anvil_coll *coll, bool routed);
 
 int anvil_coll_watchdog_start(struct anvil_coll *coll);
 /* Accepts a state without one. */

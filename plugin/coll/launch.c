@@ -1,4 +1,4 @@
-/* A collective as one of the kernels of coll_kernels.c. */
+/* A collective as one of the kernels of exchange.h. */
 #include <string.h>
 
 #include "plugin/coll/coll.h"
@@ -9,7 +9,7 @@
 /* Ranks that share a GPU wait for each other, so all of their blocks must fit on it together. */
 #define BLOCKS_PER_GPU 64U
 
-extern const struct anvil_image anvil_coll_image;
+extern const struct anvil_image anvil_coll_direct_image, anvil_coll_routed_image;
 
 static unsigned ranks_on_device(const struct anvil_team *team)
 {
@@ -19,29 +19,30 @@ static unsigned ranks_on_device(const struct anvil_team *team)
 	return count;
 }
 
-int anvil_coll_load_kernels(struct anvil_coll *coll)
+int anvil_coll_load_kernels(struct anvil_coll *coll, bool routed)
 {
 	static const char *const names[2][2] = {{"anvil_coll_direct", "anvil_coll_direct_v"},
 						{"anvil_coll_routed", "anvil_coll_routed_v"}};
 	struct anvil_device *device = coll->team->device;
+	struct anvil_coll_module *module = &coll->modules[routed];
 	bool on_cpu = device->platform == &anvil_cpu_platform;
-	coll->max_blocks = on_cpu ? 1 : ANVIL_MAX(1, BLOCKS_PER_GPU / ranks_on_device(coll->team));
-	coll->max_blocks = ANVIL_MIN(coll->max_blocks, ANVIL_COLL_MAX_BLOCKS);
-	coll->threads[false] = on_cpu ? 1 : ANVIL_COLL_DIRECT_THREADS;
-	coll->threads[true] = on_cpu ? 1 : ANVIL_COLL_ROUTED_THREADS;
+	module->max_blocks = on_cpu ? 1 : ANVIL_MAX(1, BLOCKS_PER_GPU / ranks_on_device(coll->team));
+	module->max_blocks = ANVIL_MIN(module->max_blocks, ANVIL_COLL_MAX_BLOCKS);
+	module->threads = on_cpu ? 1 : routed ? ANVIL_COLL_ROUTED_THREADS : ANVIL_COLL_DIRECT_THREADS;
 
-	int err = coll->kernels->module_load(device, &anvil_coll_image, &coll->module);
-	for (int i = 0; i < 4 && !err; i++)
-		err = coll->kernels->kernel_find(device, coll->module, names[i / 2][i % 2],
-						 &coll->kernel[i / 2][i % 2]);
+	const struct anvil_image *image = routed ? &anvil_coll_routed_image : &anvil_coll_direct_image;
+	int err = module->handle ? 0 : coll->kernels->module_load(device, image, &module->handle);
+	for (int uneven = 0; uneven < 2 && !err; uneven++)
+		err = coll->kernels->kernel_find(device, module->handle, names[routed][uneven],
+						 &module->kernel[uneven]);
 	return err;
 }
 
 static struct anvil_coll_round describe(const struct anvil_coll *coll, const struct anvil_coll_plan *plan, bool routed)
 {
 	const struct anvil_team *team = coll->team;
-	uint32_t shift = 0, nranks = (uint32_t)team->nranks;
-	while (!routed && plan->block_bytes >> shift > SLICE_BYTES && nranks << (shift + 1) <= coll->max_blocks)
+	uint32_t shift = 0, nranks = (uint32_t)team->nranks, max_blocks = coll->modules[routed].max_blocks;
+	while (!routed && plan->block_bytes >> shift > SLICE_BYTES && nranks << (shift + 1) <= max_blocks)
 		shift++;
 	return (struct anvil_coll_round){.board = coll->board,
 					 .report = coll->report,
@@ -52,7 +53,7 @@ static struct anvil_coll_round describe(const struct anvil_coll *coll, const str
 					 .timeout = coll->timeout,
 					 .rank = (uint32_t)team->rank,
 					 .nranks = nranks,
-					 .blocks = ANVIL_MIN(nranks << shift, coll->max_blocks),
+					 .blocks = ANVIL_MIN(nranks << shift, max_blocks),
 					 .slice_shift = shift,
 					 .digest = plan->digest,
 					 .pull = plan->pull,
@@ -63,10 +64,10 @@ static struct anvil_coll_round describe(const struct anvil_coll *coll, const str
 static int launch_round(struct anvil_coll *coll, struct anvil_coll_round *round, size_t bytes, void *stream,
 			bool captured)
 {
-	bool routed = round->context, uneven = bytes == sizeof(struct anvil_coll_uneven_round);
+	const struct anvil_coll_module *module = &coll->modules[round->context != NULL];
+	bool uneven = bytes == sizeof(struct anvil_coll_uneven_round);
 	round->ticket = captured ? 0 : coll->ticket % UINT32_MAX + 1;
-	const struct anvil_launch launch = {coll->kernel[routed][uneven], round->blocks, coll->threads[routed], round,
-					    bytes};
+	const struct anvil_launch launch = {module->kernel[uneven], round->blocks, module->threads, round, bytes};
 	int err = coll->kernels->launch(coll->team->device, stream, &launch);
 	if (!err && !captured) {
 		coll->ticket = round->ticket;

@@ -1,5 +1,6 @@
-plugin_sources += files('api.c', 'batch.c', 'coll_kernels.c', 'launch.c', 'plan.c', 'state.c', 'streamed.c', 'sync.c',
+coll_kernels = files('coll_direct.c', 'coll_routed.c')
+plugin_sources += coll_kernels + files('api.c', 'batch.c', 'launch.c', 'plan.c', 'state.c', 'streamed.c', 'sync.c',
   'watchdog.c')
 foreach target, compiler : kernel_compilers
-  plugin_sources += compiler.process('coll_kernels.c')
+  plugin_sources += compiler.process(coll_kernels)
 endforeach

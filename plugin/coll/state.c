@@ -25,8 +25,9 @@ static void dismantle(struct anvil_coll *coll)
 	struct anvil_device *device = coll->team->device;
 	anvil_coll_watchdog_stop(coll);
 	anvil_context_destroy(coll->context);
-	if (coll->module)
-		coll->kernels->module_unload(device, coll->module);
+	for (size_t i = 0; i < ANVIL_COUNT_OF(coll->modules); i++)
+		if (coll->modules[i].handle)
+			coll->kernels->module_unload(device, coll->modules[i].handle);
 	if (coll->window)
 		anvil_window_close(coll->window);
 	if (coll->board)
@@ -95,16 +96,16 @@ static int build(struct anvil_coll *coll)
 	if ((err = preset_lane(coll)) || (err = anvil_coll_batch_create(ANVIL_MAX_MAPPED_RANKS, &coll->batch)))
 		return err;
 	/* A library built without a GPU compiler still has the streams. */
-	err = team->settings.coll_compute_units ? anvil_coll_load_kernels(coll) : 0;
-	return err == -ENOEXEC && !coll->module ? 0 : err;
+	err = team->settings.coll_compute_units ? anvil_coll_load_kernels(coll, false) : 0;
+	return err == -ENOEXEC ? 0 : err;
 }
 
 /* The most cautious of the ranks' settings holds for all. */
 static int agree_on_paths(struct anvil_coll *coll, int status)
 {
 	struct anvil_team *team = coll->team;
-	const struct offer mine = {ANVIL_COLL_PROTOCOL, coll->module != NULL, (uint8_t)team->settings.coll_rings,
-				   (uint32_t)team->settings.coll_threshold};
+	const struct offer mine = {ANVIL_COLL_PROTOCOL, coll->modules[false].handle != NULL,
+				   (uint8_t)team->settings.coll_rings, (uint32_t)team->settings.coll_threshold};
 	struct offer *all = calloc((size_t)team->nranks, sizeof(*all));
 	if (!all && !status)
 		status = anvil_fail(-ENOMEM, "rank %d: no host memory for the collectives", team->rank);
@@ -126,12 +127,24 @@ static int agree_on_paths(struct anvil_coll *coll, int status)
 	return err;
 }
 
+/*
+ * Set-up may wait for the whole GPU, so it starts only when no rank has a launch to make that a running kernel might
+ * wait for. It also ends with an exchange, so no new kernel runs before every rank has loaded its own.
+ */
+static int meet(struct anvil_coll *coll)
+{
+	return anvil_bootstrap_agree(coll->team->bootstrap, "anvil_coll_init", anvil_sticky_check(&coll->team->error));
+}
+
 int anvil_coll_prepare_routes(struct anvil_coll *coll)
 {
 	const struct anvil_context_config config = {.size = sizeof(config)};
 	if (coll->context)
 		return 0;
-	int err = anvil_context_create(coll->comm, &config, &coll->context);
+	int err = meet(coll);
+	if (!err)
+		err = anvil_context_open(coll->comm, anvil_coll_load_kernels(coll, true), &config,
+					 (struct anvil_view_format){.gfd_version = 2}, &coll->context);
 	if (!err)
 		anvil_coll_watch_context(coll, coll->context);
 	return err;
@@ -147,12 +160,7 @@ int anvil_coll_init(struct anvil_comm *comm)
 		return anvil_bootstrap_agree(comm->team.bootstrap, "anvil_coll_init", err);
 	if (coll->ready)
 		return 0;
-	/*
-	 * Set-up may wait for the whole GPU, so it starts only when no rank has a launch to make that a running kernel
-	 * might wait for. And no rank leaves before every rank's kernels are loaded.
-	 */
-	err = anvil_bootstrap_agree(comm->team.bootstrap, "anvil_coll_init", anvil_sticky_check(&comm->team.error));
-	if (err)
+	if ((err = meet(coll)))
 		return err;
 	int status = build(coll);
 	if (!(err = anvil_window_open(comm, status, coll->board, board_bytes(coll), &coll->window)))

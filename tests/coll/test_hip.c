@@ -19,7 +19,7 @@ static void run_cases(struct test_rank *self)
 	CHECK_API(anvil_stream_create(comm, &stream));
 	CHECK_API(anvil_coll_init(comm));
 	/* Each thread of a fake kernel is a real one. */
-	comm->collectives->threads[0] = comm->collectives->threads[1] = 2;
+	comm->collectives->modules[0].threads = comm->collectives->modules[1].threads = 2;
 
 	for (uint64_t seed = 0; seed < 30; seed++) {
 		struct coll_case c = case_from_seed(seed, RANKS, MAX_BYTES);

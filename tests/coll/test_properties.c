@@ -42,8 +42,10 @@ static void run_cases(struct test_rank *self)
 	uint64_t random = (uint64_t)self->rank;
 	if (work->blocks) {
 		CHECK_API(anvil_coll_init(m.comm));
-		m.coll->max_blocks = work->blocks;
-		m.coll->threads[0] = m.coll->threads[1] = work->threads;
+		for (int routed = 0; routed < 2; routed++) {
+			m.coll->modules[routed].max_blocks = work->blocks;
+			m.coll->modules[routed].threads = work->threads;
+		}
 	}
 	for (unsigned i = 0; i < work->calls; i++) {
 		struct coll_case c = next_case(&m, work, i);

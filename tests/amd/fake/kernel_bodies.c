@@ -9,13 +9,14 @@
 #define ANVIL_AMDGCN_IMAGE ANVIL_IMAGE
 
 /* NOLINTBEGIN(bugprone-suspicious-include) */
-#include "plugin/coll/coll_kernels.c"
+#include "plugin/coll/coll_direct.c"
+#include "plugin/coll/coll_routed.c"
 #include "plugin/platform/hip/hip_kernels.c"
 /* NOLINTEND(bugprone-suspicious-include) */
 
 const struct anvil_cpu_kernel *fake_kernel_body(const char *name)
 {
-	static const struct anvil_cpu_kernel *const files[] = {coll_kernels, hip_kernels};
+	static const struct anvil_cpu_kernel *const files[] = {coll_direct, coll_routed, hip_kernels};
 	for (size_t i = 0; i < ANVIL_COUNT_OF(files); i++)
 		for (const struct anvil_cpu_kernel *kernel = files[i]; kernel->name; kernel++)
 			if (!strcmp(kernel->name, name))

@@ -6,6 +6,9 @@
  * Only the first block sends what peers wait for before they copy, and only the last waits for their copies, so the
  * blocks need not be on the device together.
  */
+#ifndef ANVIL_COLL_EXCHANGE_H
+#define ANVIL_COLL_EXCHANGE_H
+
 #include "plugin/coll/layout.h"
 #include "plugin/platform/kernel.h"
 
@@ -43,11 +46,17 @@ ANVIL_INLINE uint64_t weight(uint32_t part, uint32_t parts)
 	return part ? 1 : ROUND_WEIGHT - (parts - 1);
 }
 
-/* Two ranks have the same pair number for each other. Null if this round is not theirs. */
-ANVIL_INLINE const struct anvil_coll_pair *pair_with(const struct job *job, uint32_t peer)
+/*
+ * Two ranks have the same pair number for each other. Returns false if this round is not theirs. The entry is copied,
+ * as a pointer into the argument would make a compiler copy all of that to every thread's stack.
+ */
+ANVIL_INLINE bool pair_with(const struct job *job, uint32_t peer, struct anvil_coll_pair *pair)
 {
+	if (!job->table)
+		return false;
 	uint32_t index = (job->round->rank + peer) % job->round->nranks - job->table->first_pair;
-	return index < job->table->pairs ? &job->table->pair[index] : NULL;
+	*pair = job->table->pair[index % ANVIL_COLL_GROUP];
+	return index < job->table->pairs;
 }
 
 ANVIL_INLINE void complain(const struct job *job, enum anvil_coll_grievance grievance, uint32_t peer)
@@ -91,12 +100,13 @@ ANVIL_INLINE bool all_sound(const struct job *job, bool sound)
 ANVIL_INLINE void announce_directly(const struct job *job, uint32_t peer, uint64_t ready)
 {
 	const struct anvil_coll_round *round = job->round;
-	const struct anvil_coll_pair *pair = job->table ? pair_with(job, peer) : NULL;
-	if (pair)
-		anvil_store_pair((uint64_t *)address_at(round->sync, peer, OURS_AT_PEER(job, offset)),
-				 pair->recv_offset, pair->recv_bytes);
+	struct anvil_coll_pair pair;
+	bool paired = pair_with(job, peer, &pair);
+	if (paired)
+		anvil_store_pair((uint64_t *)address_at(round->sync, peer, OURS_AT_PEER(job, offset)), pair.recv_offset,
+				 pair.recv_bytes);
 	/* The peer reads these two words, or our buffer, once it sees `ready`. Otherwise it only writes. */
-	if (pair || round->pull)
+	if (paired || round->pull)
 		anvil_release(ANVIL_SCOPE_SYSTEM);
 	anvil_store64((uint64_t *)address_at(round->sync, peer, OURS_AT_PEER(job, ready)), ready);
 }
@@ -104,12 +114,13 @@ ANVIL_INLINE void announce_directly(const struct job *job, uint32_t peer, uint64
 ANVIL_INLINE void announce_by_route(const struct job *job, uint32_t peer, uint64_t ready)
 {
 	const struct anvil_coll_round *round = job->round;
-	const struct anvil_coll_pair *pair = job->table ? pair_with(job, peer) : NULL;
+	struct anvil_coll_pair pair;
+	bool paired = pair_with(job, peer, &pair);
 #pragma GCC unroll 1
-	for (uint32_t word = 0; pair && word < 2; word++)
+	for (uint32_t word = 0; paired && word < 2; word++)
 		anvil_dev_put_value(round->context, ANVIL_THREAD, (int)peer, round->sync,
-				    OURS_AT_PEER(job, offset) + 8 * word, word ? pair->recv_bytes : pair->recv_offset,
-				    8, anvil_no_action());
+				    OURS_AT_PEER(job, offset) + 8 * word, word ? pair.recv_bytes : pair.recv_offset, 8,
+				    anvil_no_action());
 	/* Only a signal arrives in one piece on every route, and a signal adds. */
 	uint64_t step = ready - anvil_load64(&round->board->boxes[peer].announced);
 	anvil_dev_signal(round->context, ANVIL_THREAD, (int)peer,
@@ -167,15 +178,15 @@ ANVIL_INLINE bool find_move(const struct job *job, uint32_t peer, struct anvil_c
 			move->bytes = 0;
 		return true;
 	}
-	const struct anvil_coll_pair *pair = pair_with(job, peer);
+	struct anvil_coll_pair pair;
 	*move = (struct anvil_coll_move){0, 0, 0};
-	if (!pair)
+	if (!pair_with(job, peer, &pair))
 		return true;
-	struct anvil_data wanted = {pair->recv_offset, pair->recv_bytes};
+	struct anvil_data wanted = {pair.recv_offset, pair.recv_bytes};
 	if (peer != job->round->rank)
 		wanted = anvil_load_pair(&job->round->board->boxes[peer].offset);
-	*move = (struct anvil_coll_move){pair->send_offset, wanted.low, pair->send_bytes};
-	if (wanted.high == pair->send_bytes)
+	*move = (struct anvil_coll_move){pair.send_offset, wanted.low, pair.send_bytes};
+	if (wanted.high == pair.send_bytes)
 		return true;
 	complain(job, ANVIL_COLL_BAD_COUNT, peer);
 	return await_release(job);
@@ -295,25 +306,4 @@ ANVIL_INLINE void exchange(struct job *job)
 		anvil_store32(&round->board->departed, round->ticket);
 }
 
-ANVIL_KERNEL(anvil_coll_direct, ANVIL_COLL_DIRECT_THREADS, struct anvil_coll_even_round, even)
-{
-	exchange(&(struct job){&even->round, &even->pattern, NULL, false, 0});
-}
-
-ANVIL_KERNEL(anvil_coll_direct_v, ANVIL_COLL_DIRECT_THREADS, struct anvil_coll_uneven_round, uneven)
-{
-	exchange(&(struct job){&uneven->round, NULL, uneven, false, 0});
-}
-
-ANVIL_KERNEL(anvil_coll_routed, ANVIL_COLL_ROUTED_THREADS, struct anvil_coll_even_round, even)
-{
-	exchange(&(struct job){&even->round, &even->pattern, NULL, true, 0});
-}
-
-ANVIL_KERNEL(anvil_coll_routed_v, ANVIL_COLL_ROUTED_THREADS, struct anvil_coll_uneven_round, uneven)
-{
-	exchange(&(struct job){&uneven->round, NULL, uneven, true, 0});
-}
-
-ANVIL_IMAGE(anvil_coll_image, coll_kernels, ANVIL_ENTRY(anvil_coll_direct), ANVIL_ENTRY(anvil_coll_direct_v),
-	    ANVIL_ENTRY(anvil_coll_routed), ANVIL_ENTRY(anvil_coll_routed_v))
+#endif
