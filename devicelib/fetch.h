@@ -92,7 +92,7 @@ ANVIL_INLINE uint32_t anvil_fetch_descriptors(struct anvil_cursor *cursor, struc
 	/* Slots are skipped only if they must be: a stock kernel whose ticket is passed waits for room for ever. */
 	bool discard = anvil_ballot(wave, failed);
 	if (ANVIL_UNLIKELY(discard) &&
-	    anvil_ballot(wave, anvil_load32(&ANVIL_FIXED(source->context->state)->abandoned))) {
+	    anvil_ballot(wave, anvil_load32(&ANVIL_FIXED(cursor->link.context->state)->abandoned))) {
 		cursor->position = cursor->limit;
 		return (uint32_t)cursor->limit - position;
 	}
