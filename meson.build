@@ -15,6 +15,7 @@ subdir('tools/net-bench')
 subdir('tools/nccl-job')
 subdir('tools')
 subdir('tools/coll-bench')
+subdir('examples/cpu')
 subdir('examples/nccl')
 subdir('examples/collectives')
 

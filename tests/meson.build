@@ -10,6 +10,7 @@ subdir('models')
 subdir('net')
 subdir('amd')
 subdir('proxy')
+subdir('tool')
 
 test('conformance', find_program('check-conformance.sh'))
 subdir('coll')

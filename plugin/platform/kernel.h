@@ -31,7 +31,10 @@
 /* NOLINTBEGIN(bugprone-macro-parentheses): these arguments are names and types */
 #ifdef ANVIL_GPU_KERNEL
 
-/* `threads` is the most that a block may have, as a plain number. The body sees `const type *argument`. */
+/*
+ * `threads` is the most that a block may have, as a plain number. The body sees `const type *argument`. clang reads it
+ * again after every fence or atomic, with all that depends on it: give hot loops a local copy.
+ */
 #define ANVIL_KERNEL(name, threads, type, argument)           \
 	ANVIL_INLINE void name##_body(const type *argument);  \
 	ANVIL_GPU_KERNEL(name, threads) void name(type value) \
@@ -80,6 +83,11 @@
 					  .gfx942 = ANVIL_IF_GFX942(anvil_##file##_gfx942),          \
 					  .gfx950 = ANVIL_IF_GFX950(anvil_##file##_gfx950),          \
 					  .cpu = (const struct anvil_cpu_kernel[]){__VA_ARGS__, {NULL, NULL}}};
+
+#ifdef ANVIL_WITHOUT_AMD_CODE
+#undef ANVIL_IMAGE
+#define ANVIL_IMAGE ANVIL_PTX_IMAGE
+#endif
 
 #endif
 /* NOLINTEND(bugprone-macro-parentheses) */

@@ -94,15 +94,13 @@ ANVIL_INLINE int await(const struct load_launch *load, enum method method, enum 
 	return 0;
 }
 
-/* The flush leaves no ring marked as busy for the next measurement. */
-ANVIL_INLINE void finish(const struct load_launch *load, struct outcome out)
+ANVIL_INLINE void report(const struct load_launch *load, struct outcome out)
 {
-	int status = out.status ? out.status : anvil_dev_flush(load->context, ANVIL_BLOCK);
 	if (anvil_block_index() || anvil_thread_index())
 		return;
 	anvil_store64(&load->mailbox->nanoseconds, out.nanoseconds);
 	anvil_store64(&load->mailbox->arrivals, out.arrivals);
-	anvil_store64(&load->mailbox->found, (uint64_t)status);
+	anvil_store64(&load->mailbox->found, (uint64_t)out.status);
 }
 
 ANVIL_INLINE int send_with_signal(const struct load_launch *load, enum method method, enum anvil_group group,
@@ -147,8 +145,9 @@ ANVIL_INLINE struct outcome make_trips(const struct load_launch *load, enum meth
 }
 
 /* One block; of one thread, unless the method is a block's. */
-ANVIL_KERNEL(round_trips, TRIP_THREADS, struct load_launch, load)
+ANVIL_KERNEL(round_trips, TRIP_THREADS, struct load_launch, argument)
 {
+	const struct load_launch copy = *argument, *load = &copy;
 	struct outcome out;
 	if (load->method == PUT_SMALL)
 		out = make_trips(load, PUT_SMALL, ANVIL_THREAD);
@@ -162,7 +161,7 @@ ANVIL_KERNEL(round_trips, TRIP_THREADS, struct load_launch, load)
 		out = make_trips(load, HAND_SMALL, ANVIL_THREAD);
 	else
 		out = make_trips(load, HAND_BY_GRID, ANVIL_BLOCK);
-	finish(load, out);
+	report(load, out);
 }
 
 /* A put that fails makes the context's error sticky, which the signal at the end of the stream returns. */
@@ -230,16 +229,18 @@ ANVIL_INLINE void make_stream(const struct load_launch *load, enum method kind)
 		out.status |= meet(load, kind, &at, out.arrivals);
 		out.nanoseconds = anvil_clock() - start;
 	}
-	finish(load, out);
+	report(load, out);
 }
 
-ANVIL_KERNEL(stream_of_puts, STREAM_THREADS, struct load_launch, load)
+ANVIL_KERNEL(stream_of_puts, STREAM_THREADS, struct load_launch, argument)
 {
+	const struct load_launch copy = *argument, *load = &copy;
 	make_stream(load, PUT_SMALL);
 }
 
-ANVIL_KERNEL(stream_by_hand, STREAM_THREADS, struct load_launch, load)
+ANVIL_KERNEL(stream_by_hand, STREAM_THREADS, struct load_launch, argument)
 {
+	const struct load_launch copy = *argument, *load = &copy;
 	make_stream(load, HAND_SMALL);
 }
 

@@ -92,6 +92,8 @@ uint64_t measure_run(struct meter *meter, const struct load *load, uint32_t roun
 		STEP(session, CHECK, .dst = session->target, .src = SOURCE, .bytes = bytes_touched(load, rounds),
 		     .value = source_pattern(session, partner(session)));
 	STEP(session, SIGNAL_READ, .index = LIBRARY_SIGNAL, .value = meter->arrivals[0]);
+	/* Or the next measurement's signals would find a ring marked as busy. */
+	STEP(session, FLUSH, .status = ANVIL_DEV_OK);
 	script_run_wide(session);
 	return ANVIL_MAX(slowest, 1);
 }

@@ -2,17 +2,21 @@ command_kernels = files('bench_kernels.c', 'script_kernels.c')
 command_ptx = []
 command_sources = files('bench.c', 'command.c', 'job.c', 'json.c', 'measure.c', 'results.c', 'script.c', 'selftest.c',
   'session.c', 'test_calls.c', 'test_limits.c', 'vendor.c') + command_kernels
+command_args = ['-DANVIL_TOOL_VERSION="@0@"'.format(meson.project_version())]
+
+# The three code objects for AMD take as long to build as all the rest, and a sanitizer does not look into them.
+sanitized = get_option('b_sanitize') != 'none'
+command_args += sanitized ? ['-DANVIL_WITHOUT_AMD_CODE'] : []
 foreach target, compiler : kernel_compilers
   if target == 'ptx'
     command_ptx += compiler.process(command_kernels)
-  else
+  elif not sanitized
     command_sources += compiler.process(command_kernels)
   endif
 endforeach
 
 # All that gin-anvil and gin-anvil-nccl share. Each adds its host and its code for NVIDIA GPUs.
-command_library = static_library('command', command_sources, include_directories: includes,
-  c_args: '-DANVIL_TOOL_VERSION="@0@"'.format(meson.project_version()))
+command_library = static_library('command', command_sources, include_directories: includes, c_args: command_args)
 command_main = static_library('command-main', 'host_api.c', 'info.c', 'main.c', 'settings_page.c', command_ptx,
   include_directories: includes)
 

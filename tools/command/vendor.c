@@ -14,7 +14,6 @@ static void *find(const struct anvil_platform *platform, const char *cuda_name, 
 	} runtimes[] = {{"cuda", "libcuda.so.1"},
 			{"hip", "libamdhip64.so.7"},
 			{"hip", "libamdhip64.so.6"},
-			{"hip", "libamdhip64.so.5"},
 			{"hip", "libamdhip64.so"}};
 	const char *name = strcmp(platform->name, "cuda") ? hip_name : cuda_name;
 	for (size_t i = 0; name && i < ANVIL_COUNT_OF(runtimes); i++) {
