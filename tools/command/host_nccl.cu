@@ -26,7 +26,7 @@ struct host {
 static void must(struct host *host, ncclResult_t result, const char *call)
 {
 	if (result != ncclSuccess)
-		rank_fail(host->rank, "%s: %s. %s", call, ncclGetErrorString(result), ncclGetLastError(host->comm));
+		rank_fail(host->rank, "%s: %s. %s", call, ncclGetErrorString(result), ncclGetLastError(nullptr));
 }
 
 static void must(struct host *host, cudaError_t result, const char *call)
@@ -94,8 +94,10 @@ void host_connect(struct host *host, const struct anvil_dev_context *contexts[HO
 
 void host_close(struct host *host)
 {
+	/* After an error, which the selftest causes on purpose, NCCL only lets a communicator be aborted. */
+	bool failed = rank_max(host->rank, host_error(host) != nullptr);
 	MUST(ncclDevCommDestroy(host->comm, &host->device_comm));
-	MUST(ncclCommDestroy(host->comm));
+	MUST(failed ? ncclCommAbort(host->comm) : ncclCommDestroy(host->comm));
 	MUST(cudaFreeHost(host->found));
 	MUST(cudaStreamDestroy(host->stream));
 	delete host;
