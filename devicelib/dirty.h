@@ -39,7 +39,10 @@ ANVIL_INLINE uint32_t anvil_queue_index(const struct anvil_link *link, uint32_t 
 ANVIL_INLINE const struct anvil_ring *anvil_queue_ring(const struct anvil_dev_context *context, uint32_t queue)
 {
 	const struct anvil_ring *queues = ANVIL_FIXED(context->queues);
-	return queues && ANVIL_FIXED(queues[queue].slots) ? &queues[queue] : NULL;
+	if (!queues)
+		return NULL;
+	ANVIL_CHECKED(queues);
+	return ANVIL_FIXED(queues[queue].slots) ? &queues[queue] : NULL;
 }
 
 ANVIL_INLINE void anvil_mark_dirty(const struct anvil_dev_context *context, uint32_t queue)

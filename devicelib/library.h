@@ -12,18 +12,18 @@ ANVIL_DEV_API const struct anvil_dev_context *anvil_dev_context_of(const void *h
 	if (tag - count == ANVIL_VIEW_TAG)
 		own = (const struct anvil_dev_context *)((const char *)handle + count * ANVIL_VIEW_ROOM);
 	else
-		count = tag == ANVIL_CONTEXT_MAGIC ? ANVIL_FIXED(own->siblings) : 0;
+		count = ANVIL_FIXED(ANVIL_OR_ZEROS(tag == ANVIL_CONTEXT_MAGIC ? own : NULL)->siblings);
 	return index < count ? own + index : NULL;
 }
 
 ANVIL_DEV_API int anvil_dev_rank(const struct anvil_dev_context *context)
 {
-	return anvil_context_valid(context) ? (int)ANVIL_FIXED(context->rank) : -1;
+	return anvil_context_valid(context) ? (int)ANVIL_FIXED(ANVIL_OR_ZEROS(context)->rank) : -1;
 }
 
 ANVIL_DEV_API int anvil_dev_nranks(const struct anvil_dev_context *context)
 {
-	return anvil_context_valid(context) ? (int)ANVIL_FIXED(context->nranks) : 0;
+	return anvil_context_valid(context) ? (int)ANVIL_FIXED(ANVIL_OR_ZEROS(context)->nranks) : 0;
 }
 
 ANVIL_DEV_API int anvil_dev_error(const struct anvil_dev_context *context)
@@ -34,7 +34,7 @@ ANVIL_DEV_API int anvil_dev_error(const struct anvil_dev_context *context)
 ANVIL_DEV_API void anvil_dev_watch_abort(const struct anvil_dev_context *context, const uint32_t *flag)
 {
 	if (anvil_context_valid(context))
-		anvil_store64(&ANVIL_FIXED(context->state)->host_abort, (uint64_t)flag);
+		anvil_store64(&ANVIL_FIXED(ANVIL_OR_ZEROS(context)->state)->host_abort, (uint64_t)flag);
 }
 
 ANVIL_DEV_API int anvil_dev_put(const struct anvil_dev_context *context, enum anvil_group group, int peer,
@@ -87,7 +87,7 @@ ANVIL_INLINE int anvil_flush_peers(const struct anvil_dev_context *context, uint
 	}
 	/* A queue may be clean because another thread saw a get complete; that must be readable here too. */
 	if (first < last && !status)
-		status = (int)anvil_acquire32(&ANVIL_FIXED(context->state)->error);
+		status = (int)anvil_acquire32(&ANVIL_FIXED(wait.context->state)->error);
 	return status;
 }
 
@@ -119,6 +119,7 @@ ANVIL_DEV_API int anvil_dev_barrier(const struct anvil_dev_context *context, enu
 	if (!anvil_context_valid(context) || barrier >= ANVIL_BARRIERS)
 		return anvil_group_finish(context, group,
 					  anvil_raise_index(context, ANVIL_DEV_BAD_BARRIER, barrier, ANVIL_BARRIERS));
+	ANVIL_CHECKED(context);
 	uint32_t nranks = ANVIL_FIXED(context->nranks), member = anvil_group_rank(group);
 	uint64_t *rounds = &ANVIL_FIXED(context->state)->barrier_rounds[barrier];
 	/* Rounds alternate between two cells, or a rank that is one ahead could stand in for one whose puts are late.

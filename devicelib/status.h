@@ -16,7 +16,7 @@ ANVIL_INLINE bool anvil_context_valid(const struct anvil_dev_context *context)
 
 ANVIL_INLINE int anvil_context_status(const struct anvil_dev_context *context)
 {
-	return (int)anvil_load32(&ANVIL_FIXED(context->state)->error);
+	return (int)anvil_load32(&ANVIL_FIXED(ANVIL_OR_ZEROS(context)->state)->error);
 }
 
 /* Makes `status` the context's error if it has none, and tells the host. The rest says what was refused. */
@@ -25,6 +25,7 @@ ANVIL_INLINE int anvil_raise(const struct anvil_dev_context *context, int status
 {
 	if (!anvil_context_valid(context))
 		return ANVIL_DEV_BAD_CONTEXT;
+	ANVIL_CHECKED(context);
 	struct anvil_dev_report *report = ANVIL_FIXED(context->report);
 	if (!anvil_cas32(&ANVIL_FIXED(context->state)->error, 0, (uint32_t)status) && report) {
 		anvil_store32((uint32_t *)&report->peer, (uint32_t)peer);
@@ -55,6 +56,7 @@ struct anvil_wait {
 
 ANVIL_INLINE struct anvil_wait anvil_wait_begin(const struct anvil_dev_context *context, uint64_t timeout)
 {
+	context = ANVIL_OR_ZEROS(context);
 	struct anvil_wait wait = {context, timeout > INT64_MAX ? ANVIL_FOREVER : anvil_clock() + timeout, 0};
 	return wait;
 }

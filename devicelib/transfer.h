@@ -134,7 +134,9 @@ ANVIL_INLINE int anvil_enqueue(const struct anvil_link *link, const struct anvil
 		return anvil_post_descriptors(link, *request, &wait);
 
 	uint64_t end;
-	if (!anvil_ring_post(ANVIL_FIXED(context->queues) + queue, op, anvil_may_fuse(context, &request->action), &end))
+	const struct anvil_ring *ring = ANVIL_FIXED(context->queues) + queue;
+	ANVIL_CHECKED(ring);
+	if (!anvil_ring_post(ring, op, anvil_may_fuse(context, &request->action), &end))
 		return anvil_raise(context, ANVIL_DEV_ENGINE_FAILED, link->peer, NULL, 0, 0, 0);
 	ANVIL_NO_HOISTING(queue);
 	anvil_note_queued(context, queue, end);

@@ -42,7 +42,14 @@ ANVIL_INLINE uint64_t anvil_fixed(const void *address, size_t size)
 	return size == 8 ? anvil_fixed64((const uint64_t *)address) : anvil_fixed32((const uint32_t *)address);
 }
 
-/* Reads a 4- or 8-byte field that does not change while a kernel runs. */
+#ifndef ANVIL_CHECKED
+#define ANVIL_CHECKED(pointer) ((void)0)
+#endif
+
+/*
+ * Reads a 4- or 8-byte field that does not change while a kernel runs. Its address must be readable whatever was
+ * tested before, or come from a pointer that went through ANVIL_CHECKED() after the test.
+ */
 #define ANVIL_FIXED(field) ((__typeof__((field) + 0))anvil_fixed(&(field), sizeof(__typeof__(field))))
 
 ANVIL_INLINE anvil_lanes anvil_lane_bit(uint32_t lane)

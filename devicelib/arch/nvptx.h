@@ -201,6 +201,9 @@ ANVIL_INLINE void anvil_order_io(void)
 	anvil_release(ANVIL_SCOPE_SYSTEM);
 }
 
+/* The compiler takes the two below for arithmetic, and may lift them out of a loop and above any test in it. */
+#define ANVIL_CHECKED(pointer) __asm__ volatile("" : "+l"(pointer))
+
 ANVIL_INLINE uint32_t anvil_fixed32(const uint32_t *address)
 {
 	uint32_t value;
