@@ -6,18 +6,13 @@
 
 #define STACK_BYTES (256 << 10)
 
-/* Null unless that sanitizer is linked. */
-void *__tsan_get_current_fiber(void) __attribute__((weak));
-void *__tsan_create_fiber(unsigned flags) __attribute__((weak));
-void __tsan_destroy_fiber(void *fiber) __attribute__((weak));
-void __tsan_switch_to_fiber(void *fiber, unsigned flags) __attribute__((weak));
+/* Null unless AddressSanitizer is linked. */
 void __asan_unpoison_memory_region(const volatile void *address, size_t size) __attribute__((weak));
 
 void coroutine_create(struct coroutine *coroutine, void (*run)(void))
 {
 	*coroutine = (struct coroutine){
-		.stack = mmap(NULL, STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0),
-		.sanitizer = __tsan_create_fiber ? __tsan_create_fiber(0) : NULL};
+		.stack = mmap(NULL, STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)};
 	CHECK(coroutine->stack != MAP_FAILED);
 	CHECK_OK(getcontext(&coroutine->context));
 	coroutine->context.uc_stack = (stack_t){.ss_sp = coroutine->stack, .ss_size = STACK_BYTES};
@@ -28,8 +23,6 @@ void coroutine_create(struct coroutine *coroutine, void (*run)(void))
 
 void coroutine_destroy(struct coroutine *coroutine)
 {
-	if (__tsan_destroy_fiber)
-		__tsan_destroy_fiber(coroutine->sanitizer);
 	if (__asan_unpoison_memory_region)
 		__asan_unpoison_memory_region(coroutine->stack, STACK_BYTES);
 	munmap(coroutine->stack, STACK_BYTES);
@@ -56,10 +49,6 @@ void coroutine_switch(struct coroutine *from, struct coroutine *to)
 
 void coroutine_switch(struct coroutine *from, struct coroutine *to)
 {
-	if (__tsan_switch_to_fiber) {
-		from->sanitizer = __tsan_get_current_fiber();
-		__tsan_switch_to_fiber(to->sanitizer, 0);
-	}
 	swapcontext(&from->context, &to->context);
 }
 

@@ -1,4 +1,4 @@
-/* Coroutines that the sanitizers can follow. */
+/* Coroutines, for the simulated GPU. AddressSanitizer can follow them; ThreadSanitizer cannot. */
 #ifndef ANVIL_TESTS_DEVICE_COROUTINE_H
 #define ANVIL_TESTS_DEVICE_COROUTINE_H
 
@@ -11,7 +11,6 @@ struct coroutine {
 	void *resume[5];
 	ucontext_t context;
 	void *stack;
-	void *sanitizer;
 	bool entered;
 };
 

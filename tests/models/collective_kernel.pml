@@ -1,5 +1,5 @@
 /*
- * The collectives' syncs within a kernel: plugin/coll/coll_kernels.c, on two ranks of three blocks that need not run
+ * The collectives' syncs within a kernel: plugin/coll/exchange.h, on two ranks of three blocks that need not run
  * together. Two blocks copy a slice each to the peer, and the last copies the rank's own part. A buffer is written
  * only while its rank is in the same round, and is whole when the kernel ends.
  */
