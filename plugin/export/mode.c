@@ -102,11 +102,13 @@ int anvil_mode_choose(nccl_logger_fn logger, const struct anvil_settings *settin
 			   name);
 		*out = ANVIL_HOSTED_MODE;
 	} else {
-		return anvil_fail(-ENOTSUP,
-				  "NCCL_GIN_TYPE=%s is not served under %s. Served are 2 (hosted mode, with "
-				  "NCCL_RMA_PLUGIN=anvil); 3 under a release whose layouts are known; %d under such an "
-				  "RCCL; and 5 with neither NCCL nor RCCL. Unset it, or choose one of those.",
-				  getenv("NCCL_GIN_TYPE"), name, (int)settings->type_number);
+		return anvil_fail(
+			-ENOTSUP,
+			"NCCL_GIN_TYPE=%s is not served under %s. Served are 2 (hosted mode, with "
+			"NCCL_RMA_PLUGIN=anvil); 3 under a release whose layouts are known; %d (" ANVIL_SETTING_PREFIX
+			"TYPE) under such an "
+			"RCCL; and 5 with neither NCCL nor RCCL. Unset it, or choose one of those.",
+			getenv("NCCL_GIN_TYPE"), name, (int)settings->type_number);
 	}
 	return 0;
 }
@@ -114,7 +116,8 @@ int anvil_mode_choose(nccl_logger_fn logger, const struct anvil_settings *settin
 int anvil_mode_adapt(const struct anvil_mode *mode, int backend_version, struct anvil_view_format *out)
 {
 	*out = mode->format;
-	if (!mode->format.view_size || backend_version == 2)
+	/* Under anvil's number, RCCL counts the layouts of its own anvil, which say nothing of the view. */
+	if (!mode->format.view_size || mode->type != NCCL_GIN_KERNEL_INITIATED || backend_version == 2)
 		return 0;
 	if (backend_version != 1)
 		return anvil_fail(

@@ -114,7 +114,4 @@ unsigned fake_current_gpu(void);
 void fake_stream_enqueue(void *stream, void (*run)(unsigned gpu, const void *argument), const void *argument,
 			 size_t bytes);
 
-/* The CPU's build of a kernel that the project embeds; null if there is none. */
-const struct anvil_cpu_kernel *fake_kernel_body(const char *name);
-
 #endif

@@ -12,6 +12,9 @@
 #define ELF_MACHINE_MASK 0xFF
 #define DESCRIPTOR_ARGUMENT_BYTES 8 /* the offset of kernarg_size in a kernel descriptor */
 
+extern const struct anvil_image bench_image, script_image;
+static const struct anvil_image *const images[] = {&anvil_hip_image, &bench_image, &script_image};
+
 struct function {
 	const struct anvil_cpu_kernel *body;
 	uint32_t argument_bytes;
@@ -80,6 +83,15 @@ static uint32_t first_argument_bytes(const char *image, const char *name, uint32
 	return bytes;
 }
 
+static const struct anvil_cpu_kernel *find_body(const char *name)
+{
+	for (size_t i = 0; i < ANVIL_COUNT_OF(images); i++)
+		for (const struct anvil_cpu_kernel *kernel = images[i]->cpu; kernel->name; kernel++)
+			if (!strcmp(kernel->name, name))
+				return kernel;
+	fake_die("kernel %s is in none of the images that " __FILE__ " lists", name);
+}
+
 int hipModuleGetFunction(void **handle, void *module_handle, const char *name)
 {
 	struct module *module = module_handle;
@@ -87,9 +99,7 @@ int hipModuleGetFunction(void **handle, void *module_handle, const char *name)
 	if (!descriptor)
 		return fake_hip_error(FAKE_HIP_NOT_FOUND);
 	FAKE_MAY_FAIL();
-	const struct anvil_cpu_kernel *body = fake_kernel_body(name);
-	if (!body)
-		fake_die("kernel %s is not among those of kernel_bodies.c", name);
+	const struct anvil_cpu_kernel *body = find_body(name);
 	struct function *function = module->functions;
 	while (function < module->functions + module->count && function->body != body)
 		function++;
