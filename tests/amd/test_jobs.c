@@ -161,7 +161,7 @@ static void a_job_survives_the_failure_of_any_queue_creation(void **state)
 	}
 }
 
-/* The GPU has 16 general queues for all processes. */
+/* The GPU has 24 queues on its xGMI engines for all processes. */
 static void crowd_one_gpu(struct test_rank *self)
 {
 	struct test_fixture job = join(self);
@@ -174,7 +174,7 @@ static void processes_that_exhaust_a_gpus_queues_step_down(void **state)
 {
 	(void)state;
 	run_on((struct machine){.name = "mi210"},
-	       (struct test_job){.nranks = 4, .per_process = 1, .settings = "SDMA_NUM_CHANNELS=4"}, crowd_one_gpu);
+	       (struct test_job){.nranks = 4, .per_process = 1, .settings = "SDMA_NUM_CHANNELS=8"}, crowd_one_gpu);
 }
 
 static void open_many(struct test_rank *self)

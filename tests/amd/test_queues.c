@@ -98,7 +98,7 @@ static void queue_to_self(struct test_rank *self)
 	struct anvil_device *device = open_gpu(0), *other = open_gpu(1);
 	struct anvil_queue *queue;
 	CHECK_CALL(acquire(device, device, ANVIL_TIER_KERNEL_RINGS, false, 0, &queue));
-	CHECK_EQ(fake_amd_census().engines[0], 1 << 1);
+	CHECK(fake_amd_census().engines[0] & ~1u);
 	anvil_queue_release(queue);
 	CHECK(hip->can_map(device, &device->id));
 	CHECK(!hip->can_map(device, &other->id));

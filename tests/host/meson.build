@@ -5,10 +5,11 @@ rig_dep = declare_dependency(link_whole: rig, dependencies: [test_support_dep, c
 # The first few reach the library through dlopen() alone.
 host_tests = {'connection': [], 'contexts': [], 'modes': [], 'views': [], 'windows': [],
   'api': plugin_dep, 'endings': plugin_dep, 'faults': plugin_dep}
+host_programs = {}
 foreach name, library : host_tests
-  test('host-' + name, executable('test-' + name, 'test_@0@.c'.format(name), dependencies: [rig_dep, library],
-      c_args: '-DANVIL_VERSION="@0@"'.format(meson.project_version()), export_dynamic: true),
-    env: test_env, depends: test_depends, timeout: 600)
+  host_programs += {name: executable('test-' + name, 'test_@0@.c'.format(name), dependencies: [rig_dep, library],
+    c_args: '-DANVIL_VERSION="@0@"'.format(meson.project_version()), export_dynamic: true)}
+  test('host-' + name, host_programs[name], env: test_env, depends: test_depends, timeout: 600)
 endforeach
 
 test('host-library', find_program('check-library.sh'),

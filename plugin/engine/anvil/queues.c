@@ -90,6 +90,9 @@ static int choose_tier(struct anvil_queues *queues, bool for_kernels, int *resul
 		if (unable == team->rank && team->tier == ANVIL_TIER_KERNEL_RINGS)
 			snprintf(reason, sizeof(reason), "%s", anvil_error_message());
 		release_all(queues);
+		/* Ranks may share a GPU's queues, so none asks for the next tier's before all have let go. */
+		if ((err = anvil_bootstrap_agree(team->bootstrap, "step down", 0)))
+			return err;
 	}
 	if (*reason)
 		anvil_warn("all ranks use %s, which are slower, as rank %d cannot have %s: %s", tier_names[team->tier],

@@ -75,22 +75,12 @@ static void free_queue(struct sdma_queue *queue)
 	free(queue);
 }
 
-/* The engines to ask for by number. */
-static uint32_t preferred_engines(const struct anvil_hip_device *hip, const struct anvil_kfd_route *route)
-{
-	if (hip->kfd.minor_version < ANVIL_KFD_WITH_ENGINE_CHOICE)
-		return 0;
-	if (route->xgmi)
-		return route->engine_mask;
-	/* ROCr keeps engine 0 of a gfx90a for copies from the host, because of a hardware fault. */
-	return hip->node.gfx == ANVIL_GFX90A ? 1u << 1 : 0;
-}
-
 static int start_on_engine(struct sdma_queue *queue, const struct anvil_kfd_route *route, unsigned channel)
 {
 	struct anvil_hip_device *hip = queue->hip;
 	uint32_t engines[32], count = 0;
-	for (uint32_t mask = preferred_engines(hip, route); mask; mask &= mask - 1)
+	bool by_number = hip->kfd.minor_version >= ANVIL_KFD_WITH_ENGINE_CHOICE;
+	for (uint32_t mask = by_number ? route->engine_mask : 0; mask; mask &= mask - 1)
 		engines[count++] = (uint32_t)__builtin_ctz(mask);
 	/* Where KFD recommends several engines, peers and channels start at different ones. */
 	for (uint32_t i = 0; i < count; i++) {
@@ -101,8 +91,8 @@ static int start_on_engine(struct sdma_queue *queue, const struct anvil_kfd_rout
 		if (err != -ENOMEM)
 			return err;
 	}
-	/* The few general engines are left to ROCr's own copies where there are others. */
-	bool xgmi = route->xgmi && hip->node.xgmi_engines;
+	/* A general engine of a gfx90a may be engine 0, which ROCr keeps for copies from the host for a hardware fault. */
+	bool xgmi = (route->xgmi || hip->node.gfx == ANVIL_GFX90A) && hip->node.xgmi_engines;
 	snprintf(queue->engine, sizeof(queue->engine), xgmi ? "any xGMI engine" : "any general engine");
 	return anvil_kfd_queue_create(&hip->kfd, xgmi ? ANVIL_KFD_QUEUE_SDMA_XGMI : ANVIL_KFD_QUEUE_SDMA, 0,
 				      &queue->base.ring, &queue->id);

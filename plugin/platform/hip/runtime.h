@@ -4,9 +4,8 @@
 
 #include "plugin/platform/hip/rocm_abi.h"
 
-#define ANVIL_ROCM_POINTER(result, name, parameters)                    \
-	result(*name) parameters; /* NOLINT(bugprone-macro-parentheses) \
-				   */
+/* NOLINTNEXTLINE(bugprone-macro-parentheses) */
+#define ANVIL_ROCM_POINTER(result, name, parameters) result(*name) parameters;
 
 /* Filled by the first anvil_hip_load() that succeeds. */
 struct anvil_hip_runtime {

@@ -2,6 +2,7 @@
  * them. */
 #include "plugin/platform/stream.h"
 
+#include "devicelib/op.h"
 #include "plugin/platform/hip/hip.h"
 #include "plugin/util/system.h"
 
@@ -54,18 +55,30 @@ static int operate(struct anvil_device *device, void *stream, const struct anvil
 					      : operate_singly(stream, ops, count));
 }
 
+static bool hip_knows_all(struct anvil_hip_device *hip, const struct anvil_copies *copies)
+{
+	for (size_t i = 0; i < copies->count; i++)
+		if (anvil_hip_mapped_by_drm(hip, (uint64_t)copies->dsts[i]) ||
+		    anvil_hip_mapped_by_drm(hip, (uint64_t)copies->srcs[i]))
+			return false;
+	return true;
+}
+
 static int queue_copies(struct anvil_device *device, void *stream, const struct anvil_copies *copies)
 {
 	struct anvil_hip_scope scope = anvil_hip_enter(device->ordinal);
+	struct anvil_hip_device *hip = anvil_hip_device_of(device);
 	size_t failed;
 	int err = 0;
-	if (has_batches())
+	if (has_batches() && hip_knows_all(hip, copies))
 		err = ANVIL_HIP(hipMemcpyBatchAsync, copies->dsts, copies->srcs, copies->sizes, copies->count, NULL,
 				NULL, 0, &failed, stream);
 	else
 		for (size_t i = 0; i < copies->count && !err; i++)
-			err = ANVIL_HIP(hipMemcpyAsync, copies->dsts[i], copies->srcs[i], copies->sizes[i],
-					ANVIL_HIP_COPY_DEFAULT, stream);
+			err = anvil_hip_enqueue(hip, stream,
+						&(struct anvil_op){.dst = (uint64_t)copies->dsts[i],
+								   .src = (uint64_t)copies->srcs[i],
+								   .bytes = copies->sizes[i]});
 	return anvil_hip_finish(device, scope, err);
 }
 

@@ -75,10 +75,10 @@ void fake_gpu_access(unsigned gpu, uint64_t address, uint64_t size)
 void fake_pages_show(void *address, size_t size, int fd, off_t offset)
 {
 	REQUIRE(size % FAKE_PAGE == 0 && (size_t)offset + size <= (size_t)lseek(fd, 0, SEEK_END));
-	REQUIRE(fake_libc_mmap(address, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd, offset) == address);
+	REQUIRE(mmap(address, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd, offset) == address);
 }
 
 void fake_pages_hide(void *address, size_t size)
 {
-	REQUIRE(fake_libc_mmap(address, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == address);
+	REQUIRE(mmap(address, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == address);
 }

@@ -53,7 +53,6 @@ bool fake_sysfs_read(const char *path, FILE *out);
 /* Device files and buffers are memfds, told apart by name. The second returns the number, or -1 for another kind. */
 int fake_file_create(const char *kind, unsigned number, size_t size);
 int fake_file_number(int fd, const char *kind);
-void *fake_libc_mmap(void *address, size_t size, int protection, int flags, int fd, off_t offset);
 
 enum fake_kind {
 	FAKE_MALLOC,

@@ -23,12 +23,6 @@ __attribute__((constructor)) static void find_libc(void)
 	libc_mmap = dlsym(RTLD_NEXT, "mmap64");
 }
 
-void *fake_libc_mmap(void *address, size_t size, int protection, int flags, int fd, off_t offset)
-{
-	find_libc();
-	return libc_mmap(address, size, protection, flags, fd, offset);
-}
-
 int fake_file_create(const char *kind, unsigned number, size_t size)
 {
 	char name[48];
@@ -131,6 +125,7 @@ FAKE_EXPORT void *mmap(void *address, size_t size, int protection, int flags, in
 			offset = 0;
 		}
 	}
-	return fake_libc_mmap(address, size, protection, flags, fd, offset);
+	find_libc();
+	return libc_mmap(address, size, protection, flags, fd, offset);
 }
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

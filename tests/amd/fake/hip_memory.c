@@ -47,7 +47,7 @@ static size_t in_pages(size_t size)
 
 static char *reserve(size_t size)
 {
-	char *address = fake_libc_mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+	char *address = mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 	REQUIRE(address != MAP_FAILED);
 	return address;
 }
@@ -99,7 +99,7 @@ int hipHostMalloc(void **address, size_t size, unsigned flags)
 {
 	REQUIRE(size && flags & ANVIL_HIP_HOST_COHERENT);
 	FAKE_MAY_FAIL();
-	char *memory = fake_libc_mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	char *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	if (memory == MAP_FAILED)
 		return fake_hip_error(ANVIL_HIP_OUT_OF_MEMORY);
 	fake_range_add((struct fake_range){memory, size, FAKE_PINNED, ~0u, fake_current_ordinal(), NULL});

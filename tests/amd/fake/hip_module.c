@@ -12,8 +12,9 @@
 #define ELF_MACHINE_MASK 0xFF
 #define DESCRIPTOR_ARGUMENT_BYTES 8 /* the offset of kernarg_size in a kernel descriptor */
 
-extern const struct anvil_image bench_image, script_image;
-static const struct anvil_image *const images[] = {&anvil_hip_image, &bench_image, &script_image};
+extern const struct anvil_image anvil_coll_direct_image, anvil_coll_routed_image, bench_image, script_image;
+static const struct anvil_image *const images[] = {&anvil_hip_image, &anvil_coll_direct_image, &anvil_coll_routed_image,
+						   &bench_image, &script_image};
 
 struct function {
 	const struct anvil_cpu_kernel *body;

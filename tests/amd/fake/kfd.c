@@ -189,8 +189,7 @@ static int create_queue(struct kfd_ioctl_create_queue_args *args)
 	struct gpu *gpu = &gpus[index];
 	if (!gpu->doorbells) {
 		gpu->doorbell_fd = fake_file_create("doorbells", index, DOORBELL_BYTES);
-		gpu->doorbells =
-			fake_libc_mmap(NULL, DOORBELL_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, gpu->doorbell_fd, 0);
+		gpu->doorbells = mmap(NULL, DOORBELL_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, gpu->doorbell_fd, 0);
 		REQUIRE(gpu->doorbells != MAP_FAILED);
 	}
 	size_t doorbell = (size_t)slot * DOORBELL_STRIDE + 1024;

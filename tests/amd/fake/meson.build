@@ -1,6 +1,6 @@
 # Under the real library's name, so that the platform takes it for the application's HIP.
 fake_amd = shared_library('amdhip64', 'address_space.c', 'drm.c', 'files.c', 'hip_device.c', 'hip_memory.c',
-  'hip_module.c', 'hip_stream.c', 'kfd.c', 'machine.c', 'sdma.c',
+  'hip_module.c', 'hip_stream.c', 'hip_stream_ops.c', 'kfd.c', 'machine.c', 'sdma.c',
   soversion: 7, c_args: '-U_FORTIFY_SOURCE', gnu_symbol_visibility: 'hidden', include_directories: '../shim',
   link_with: [command_library, command_main, cpu_archive], link_args: '-Wl,--exclude-libs,ALL',
   dependencies: [internals_dep, libdrm_headers])
