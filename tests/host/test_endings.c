@@ -154,7 +154,8 @@ static void abort_rank_zero(struct test_rank *self)
 	test_barrier(self);
 	CHECK_EQ(anvil_dev_signal_read(fixture.dev, 0), 0);
 	struct anvil_window *window;
-	CHECK_EQ(anvil_window_register(fixture.comm, fixture.window.bytes, 8, 0, &window), -ECANCELED);
+	CHECK(anvil_window_register(fixture.comm, fixture.window.bytes, 8, 0, &window) < 0);
+	CHECK_CONTAINS(anvil_last_error(), "rank 0");
 	anvil_comm_destroy(fixture.comm);
 
 	/* It shared its device and its copy rings with the aborted one. */

@@ -115,12 +115,20 @@ static void run_stage(const struct player *player, const struct stage *stage)
 	anvil_dev_group_sync(ANVIL_BLOCK);
 }
 
+static uint64_t read_word(const struct player *player, const struct anvil_dev_context *dev, struct place word)
+{
+	const struct anvil_dev_window *window = player->windows[word.window].dev;
+	/* A GPU platform keeps plain host memory from its kernels. */
+	if (!anvil_dev_local_pointer(window, 0))
+		return __atomic_load_n((const uint64_t *)bytes_at(player, word), __ATOMIC_ACQUIRE);
+	return anvil_dev_signal_read_at(dev, window, word.offset);
+}
+
 static bool signal_seen(const struct player *player, const struct op *op)
 {
 	const struct anvil_dev_context *dev = player->contexts[op->context];
-	uint64_t value = op->signal_cell == OWN_WORD
-				 ? anvil_dev_signal_read_at(dev, player->windows[op->word.window].dev, op->word.offset)
-				 : anvil_dev_signal_read(dev, op->signal);
+	uint64_t value =
+		op->signal_cell == OWN_WORD ? read_word(player, dev, op->word) : anvil_dev_signal_read(dev, op->signal);
 	CHECK_OK(anvil_dev_error(dev));
 	if (value)
 		CHECK_EQ(value, op->operand);
