@@ -87,7 +87,7 @@ static struct anvil_mover *mover_of(const struct anvil_flow *flow)
 static bool reached(const struct anvil_flow *flow, const struct anvil_goals *goals, bool but_ring, bool but_link)
 {
 	const struct anvil_peer_link *link = flow->client->proxy->links[flow->peer];
-	if (!but_ring && mover_of(flow)->done < goals->on[ANVIL_BY_RING])
+	if (mover_of(flow)->done < goals->on[but_ring ? ANVIL_BY_COPY_OUT : ANVIL_BY_RING])
 		return false;
 	return !link || ((but_link || link->out.acknowledged >= goals->on[ANVIL_BY_LINK]) &&
 			 link->in.settled.gets >= goals->on[ANVIL_BY_REPLY]);
@@ -126,8 +126,12 @@ static uint64_t move_piece(struct anvil_flow *flow, struct anvil_proxy_request *
 	struct anvil_memory here = task->is_value ? (struct anvil_memory){(char *)&task->value, {.cpu = true}}
 						  : anvil_own_memory(task->op.local);
 	bool get = task->op.verb == ANVIL_PROXY_GET;
-	return anvil_mover_copy(mover_of(flow), get ? here : there, get ? there : here, task->op.bytes,
-				&request->goals.on[ANVIL_BY_RING]);
+	struct anvil_memory to = get ? here : there, from = get ? there : here;
+	uint64_t *goals = request->goals.on;
+	uint64_t bytes = anvil_mover_copy(mover_of(flow), to, from, task->op.bytes, &goals[ANVIL_BY_RING]);
+	if (!to.reach.engine)
+		goals[ANVIL_BY_COPY_OUT] = goals[ANVIL_BY_RING];
+	return bytes;
 }
 
 static bool signal_peer(struct anvil_flow *flow, struct anvil_proxy_request *request)

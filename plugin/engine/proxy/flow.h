@@ -10,6 +10,7 @@
 /* Each keeps a signal behind its own earlier work, and counts what is complete. */
 enum anvil_proxy_path {
 	ANVIL_BY_RING,
+	ANVIL_BY_COPY_OUT, /* a ring's copy that the CPU finishes, which the ring's next add would pass */
 	ANVIL_BY_LINK,
 	ANVIL_BY_REPLY,
 	ANVIL_PROXY_PATHS,

@@ -3,7 +3,8 @@
  * Nothing here waits for the ring or calls a driver, which might be blocked behind the kernel that is waiting for us.
  *
  * Packets are numbered from 1. A call that queues one stores its number in *goal, and has taken effect once `done`
- * reaches that; what the CPU does has taken effect on return. An add follows all earlier packets' copies.
+ * reaches that; what the CPU does has taken effect on return. An add follows all earlier packets' copies, but
+ * for those to memory that only the CPU reaches: they go through staging, and end after the ring has passed them.
  */
 #ifndef ANVIL_ENGINE_PROXY_MOVER_H
 #define ANVIL_ENGINE_PROXY_MOVER_H
