@@ -145,8 +145,9 @@ static void sweep_points(bool (*life)(struct test_rank *self), const char *setti
 static void every_fault_in_native_mode_is_survived(void **state)
 {
 	(void)state;
-	static const char *const points[] = {"socket", "probe", "exchange", "queue", "queue_handles", "export", "map",
-					     "table",  "alloc", "thread",   NULL};
+	static const char *const points[] = {"socket",	      "probe",	"exchange", "queue",
+					     "queue_handles", "export", "table",    "alloc",
+					     "thread",	      "map",	NULL};
 	sweep_points(live_through_the_api, "NCCL_GIN_TYPE=5 SDMA_THRESHOLD=0 SDMA_NUM_CHANNELS=2", points);
 }
 
