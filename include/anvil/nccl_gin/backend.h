@@ -1,0 +1,182 @@
+/*
+ * Takes the place of NCCL's proxy back end, which is the type that gin-anvil's device handles carry. Every ncclGin
+ * operation, and every function of NCCL's C device API, ends in one of these calls.
+ */
+#ifndef ANVIL_NCCL_GIN_BACKEND_H
+#define ANVIL_NCCL_GIN_BACKEND_H
+
+#include "transfer.h"
+
+/* NCCL's own proxy back end is compiled under a type that GIN never dispatches on, and serves foreign handles. */
+#define ANVIL_GIN_STOCK NCCL_NET_DEVICE_HOST
+#define NCCL_NET_DEVICE_GIN_PROXY ANVIL_GIN_STOCK
+#include <nccl_device/gin/proxy/gin_proxy.h>
+#undef NCCL_NET_DEVICE_GIN_PROXY
+
+ANVIL_INLINE const struct anvil_dev_window *anvil_gin_window(ncclGinWindow_t window)
+{
+	return (const struct anvil_dev_window *)window;
+}
+
+template <> struct ncclGinApi_Put<NCCL_NET_DEVICE_GIN_PROXY> {
+	template <typename Coop>
+	NCCL_DEVICE_INLINE static void
+	call(ncclGinCtx ctx, Coop coop, int peer, bool has_windows, ncclGinWindow_t dst, size_t dst_offset,
+	     ncclGinWindow_t src, size_t src_offset, size_t bytes, ncclGinSignalDescriptor signal, ncclGinSignalOp_t op,
+	     uint64_t operand, bool counts, ncclGinCounter_t counter, bool has_scratch, ncclGinDescriptorSmem *scratch,
+	     cuda::thread_scope required, cuda::thread_scope given, uint32_t flags = ncclGinOptFlagsDefault)
+	{
+		const struct anvil_dev_context *context = anvil_gin_context(ctx);
+		if (!context)
+			return ncclGinApi_Put<ANVIL_GIN_STOCK>::call(
+				ctx, coop, peer, has_windows, dst, dst_offset, src, src_offset, bytes, signal, op,
+				operand, counts, counter, has_scratch, scratch, required, given, flags);
+		anvil_gin_transfer(context, ctx.nRanks, coop, peer,
+				   {has_windows ? ANVIL_VERB_PUT : ANVIL_VERB_NONE, anvil_gin_window(src),
+				    anvil_gin_window(dst), src_offset, dst_offset, bytes, 0,
+				    anvil_gin_action(signal, op, operand, counts, counter, given, required)});
+	}
+};
+
+template <> struct ncclGinApi_PutValue<NCCL_NET_DEVICE_GIN_PROXY> {
+	template <typename Coop, typename T>
+	NCCL_DEVICE_INLINE static void call(ncclGinCtx ctx, Coop coop, int peer, ncclGinWindow_t dst, size_t dst_offset,
+					    T value, ncclGinSignalDescriptor signal, ncclGinSignalOp_t op,
+					    uint64_t operand, bool has_scratch, ncclGinDescriptorSmem *scratch,
+					    cuda::thread_scope required, cuda::thread_scope given,
+					    uint32_t flags = ncclGinOptFlagsDefault)
+	{
+		const struct anvil_dev_context *context = anvil_gin_context(ctx);
+		if (!context)
+			return ncclGinApi_PutValue<ANVIL_GIN_STOCK>::call(ctx, coop, peer, dst, dst_offset, value,
+									  signal, op, operand, has_scratch, scratch,
+									  required, given, flags);
+		uint64_t bits = 0;
+		memcpy(&bits, &value, sizeof(T));
+		anvil_gin_transfer(context, ctx.nRanks, coop, peer,
+				   {ANVIL_VERB_PUT_VALUE, NULL, anvil_gin_window(dst), 0, dst_offset, sizeof(T), bits,
+				    anvil_gin_action(signal, op, operand, false, 0, given, required)});
+	}
+};
+
+template <> struct ncclGinApi_Get<NCCL_NET_DEVICE_GIN_PROXY> {
+	template <typename Coop>
+	NCCL_DEVICE_INLINE static void call(ncclGinCtx ctx, Coop coop, int peer, ncclGinWindow_t remote,
+					    size_t remote_offset, ncclGinWindow_t local, size_t local_offset,
+					    size_t bytes, bool has_scratch, ncclGinDescriptorSmem *scratch,
+					    uint32_t flags = ncclGinOptFlagsDefault)
+	{
+		const struct anvil_dev_context *context = anvil_gin_context(ctx);
+		if (!context)
+			return ncclGinApi_Get<ANVIL_GIN_STOCK>::call(ctx, coop, peer, remote, remote_offset, local,
+								     local_offset, bytes, has_scratch, scratch, flags);
+		anvil_gin_transfer(context, ctx.nRanks, coop, peer,
+				   {ANVIL_VERB_GET, anvil_gin_window(local), anvil_gin_window(remote), local_offset,
+				    remote_offset, bytes, 0, anvil_no_action()});
+	}
+};
+
+template <> struct ncclGinApi_Flush<NCCL_NET_DEVICE_GIN_PROXY> {
+	template <typename Coop, typename... Rest>
+	NCCL_DEVICE_INLINE static auto call(ncclGinCtx ctx, Coop coop, Rest... rest)
+	{
+		using Stock = ncclGinApi_Flush<ANVIL_GIN_STOCK>;
+		const struct anvil_dev_context *context = anvil_gin_context(ctx);
+		if (!context)
+			return Stock::call(ctx, coop, rest...);
+		return (decltype(Stock::call(ctx, coop, rest...)))anvil_gin_flush(
+			context, ctx.nRanks, coop.thread_rank(), ctx.nRanks, coop.size(), anvil_gin_patience(rest...));
+	}
+};
+
+/* A request only names its peer, so its wait also covers what has been posted since. */
+template <> struct ncclGinApi_FlushAsync<NCCL_NET_DEVICE_GIN_PROXY> {
+	template <typename... Rest>
+	NCCL_DEVICE_INLINE static void call(ncclGinCtx ctx, int peer, ncclGinRequest_t *request, Rest... rest)
+	{
+		if (anvil_gin_context(ctx))
+			request->opaque[0] = (uint32_t)peer;
+		else
+			ncclGinApi_FlushAsync<ANVIL_GIN_STOCK>::call(ctx, peer, request, rest...);
+	}
+};
+
+template <> struct ncclGinApi_Wait<NCCL_NET_DEVICE_GIN_PROXY> {
+	template <typename... Rest>
+	NCCL_DEVICE_INLINE static auto call(ncclGinCtx ctx, ncclGinRequest_t &request, Rest... rest)
+	{
+		using Stock = ncclGinApi_Wait<ANVIL_GIN_STOCK>;
+		const struct anvil_dev_context *context = anvil_gin_context(ctx);
+		if (!context)
+			return Stock::call(ctx, request, rest...);
+		int peer = (int)request.opaque[0];
+		return (decltype(Stock::call(ctx, request, rest...)))anvil_gin_flush(
+			context, ctx.nRanks, peer, peer + 1, 1, anvil_gin_patience(rest...));
+	}
+};
+
+/* A refused index has failed the context, and reads a stand-in. */
+#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 30, 5)
+ANVIL_INLINE ncclGinOffsetPtr anvil_gin_pointer(struct anvil_cell cell)
+{
+	return {cell.status ? &anvil_stand_in : cell.value, anvil_cell_baseline(cell)};
+}
+#else
+ANVIL_INLINE uint64_t *anvil_gin_pointer(struct anvil_cell cell)
+{
+	return cell.status ? &anvil_stand_in : cell.value;
+}
+#endif
+
+template <> struct ncclGinApi_GetSignalPtr<NCCL_NET_DEVICE_GIN_PROXY> {
+	NCCL_DEVICE_INLINE static auto call(ncclGinCtx ctx, ncclGinSignal_t signal)
+	{
+		const struct anvil_dev_context *context = anvil_gin_context(ctx);
+		return context ? anvil_gin_pointer(anvil_signal_cell(context, signal))
+			       : ncclGinApi_GetSignalPtr<ANVIL_GIN_STOCK>::call(ctx, signal);
+	}
+};
+
+template <> struct ncclGinApi_GetCounterPtr<NCCL_NET_DEVICE_GIN_PROXY> {
+	NCCL_DEVICE_INLINE static auto call(ncclGinCtx ctx, ncclGinCounter_t counter)
+	{
+		const struct anvil_dev_context *context = anvil_gin_context(ctx);
+		return context ? anvil_gin_pointer(anvil_counter_cell(context, counter))
+			       : ncclGinApi_GetCounterPtr<ANVIL_GIN_STOCK>::call(ctx, counter);
+	}
+};
+
+/* NCCL reads a signal by address through its own window, so its reset goes the same way. */
+template <> struct ncclGinApi_ResetSignal<NCCL_NET_DEVICE_GIN_PROXY> {
+	NCCL_DEVICE_INLINE static void call(ncclGinCtx ctx, ncclGinSignalDescriptor signal)
+	{
+		const struct anvil_dev_context *context = anvil_gin_context(ctx);
+		if (context && signal.type == NCCL_GIN_SIGNAL_TYPE_INDEXED)
+			anvil_dev_signal_reset(context, signal.indexedSignal.signalId);
+		else
+			ncclGinApi_ResetSignal<ANVIL_GIN_STOCK>::call(ctx, signal);
+	}
+};
+
+template <> struct ncclGinApi_ResetCounter<NCCL_NET_DEVICE_GIN_PROXY> {
+	NCCL_DEVICE_INLINE static void call(ncclGinCtx ctx, ncclGinCounter_t counter)
+	{
+		if (const struct anvil_dev_context *context = anvil_gin_context(ctx))
+			anvil_dev_counter_reset(context, counter);
+		else
+			ncclGinApi_ResetCounter<ANVIL_GIN_STOCK>::call(ctx, counter);
+	}
+};
+
+#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 32, 0)
+template <>
+struct ncclGinApi_SupportsStrongSignal<NCCL_NET_DEVICE_GIN_PROXY> : ncclGinApi_SupportsStrongSignal<ANVIL_GIN_STOCK> {
+};
+
+template <>
+struct ncclGinApi_FlushesAllPutsOnAnySignal<NCCL_NET_DEVICE_GIN_PROXY>
+    : ncclGinApi_FlushesAllPutsOnAnySignal<ANVIL_GIN_STOCK> {
+};
+#endif
+
+#endif
