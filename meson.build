@@ -16,6 +16,7 @@ subdir('tools/nccl-job')
 subdir('tools')
 subdir('tools/coll-bench')
 subdir('examples/cpu')
+subdir('tools/gin-bench')
 subdir('examples/nccl')
 subdir('examples/collectives')
 

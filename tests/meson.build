@@ -14,3 +14,4 @@ subdir('tool')
 
 test('conformance', find_program('check-conformance.sh'))
 subdir('coll')
+subdir('gpu')

@@ -7,11 +7,14 @@
 # For more flags, give `command: [release['command'], FLAGS]` and a `depfile` instead of `kwargs`.
 nccl_releases = []
 gpu_programs = []
+gin_builds = {'plain': [], 'header': ['-include', 'anvil/nccl_gin.h']}
 
 nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: false)
 if nvcc.found() and get_option('b_sanitize') == 'none'
-  nvcc_flags = [nvcc, '-O2', '-I' + meson.project_source_root(), '-I' + meson.project_source_root() / 'include',
+  nvcc_flags = [nvcc, '-O1', '-I' + meson.project_source_root(), '-I' + meson.project_source_root() / 'include',
     '-Xcompiler', '-Wall', '-MD', '-MF', '@DEPFILE@', '@INPUT@', '-o', '@OUTPUT@']
+  nvcc_target = ['-std=c++17', '-gencode=arch=compute_@0@,code=sm_@0@'.format(get_option('sm')),
+    '-Xfatbin', '-compress-all']
   foreach prefix : get_option('nccl')
     parts = []
     foreach part : ['MAJOR', 'MINOR', 'PATCH']
@@ -21,9 +24,7 @@ if nvcc.found() and get_option('b_sanitize') == 'none'
     version = '.'.join(parts)
     job = custom_target(input: 'job.c', output: 'job-@0@.o'.format(version), depfile: 'job-@0@.d'.format(version),
       command: [nvcc_flags, '-I' + prefix / 'include', '-D_GNU_SOURCE', '-c'])
-    command = [nvcc_flags, '-I' + prefix / 'include', '-std=c++17',
-      '-gencode=arch=compute_@0@,code=sm_@0@'.format(get_option('sm')),
-      '-Xfatbin', '-compress-all', job, '-L' + prefix / 'lib', '-lnccl', '-lcuda',
+    command = [nvcc_flags, '-I' + prefix / 'include', nvcc_target, job, '-L' + prefix / 'lib', '-lnccl', '-lcuda',
       '-Xlinker', '--as-needed,--allow-shlib-undefined,--enable-new-dtags,-rpath=' + prefix / 'lib']
     nccl_releases += {'version': version, 'prefix': prefix, 'command': command,
       'program': {'command': command, 'depfile': '@PLAINNAME@-@0@.d'.format(version)}}

@@ -135,14 +135,15 @@ struct anvil_gin_patience {
 	uint32_t *abort_flag;
 	uint64_t cycles;
 
-	NCCL_DEVICE_INLINE anvil_gin_patience(cuda::memory_order, uint32_t *flag, uint64_t timeout = ANVIL_GIN_NO_TIMEOUT)
-		: abort_flag(flag), cycles(timeout)
+	NCCL_DEVICE_INLINE anvil_gin_patience(cuda::memory_order, uint32_t *flag,
+					      uint64_t timeout = ANVIL_GIN_NO_TIMEOUT)
+	    : abort_flag(flag), cycles(timeout)
 	{
 	}
 
 	NCCL_DEVICE_INLINE anvil_gin_patience(bool, ncclGinDescriptorSmem *, cuda::memory_order order, uint32_t *flag,
 					      uint64_t timeout = ANVIL_GIN_NO_TIMEOUT)
-		: anvil_gin_patience(order, flag, timeout)
+	    : anvil_gin_patience(order, flag, timeout)
 	{
 	}
 };

@@ -1,0 +1,246 @@
+/*
+ * Checks every ncclGin call against real NCCL on a GPU. It is built for each release, with and without the drop-in
+ * header. A case that hangs or crashes costs one job; the next job goes on behind it.
+ */
+#include <getopt.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cinttypes>
+#include <cstdlib>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "hazards.cuh"
+#include "objects.cuh"
+#include "signals.cuh"
+#include "transfers.cuh"
+
+static const char usage[] = "usage: gin [--ranks N] [--processes] [--hosted] [--hazards] [CASE...]\n";
+
+struct test_case {
+	const char *name;
+	void (*body)(fixture &f);
+};
+
+static const std::vector<test_case> calls = {
+	{"H04-back-end", back_end},
+	{"put-thread", put_by<ncclCoopThread>},
+	{"put-warp", put_by<ncclCoopWarp>},
+	{"put-block", put_by<ncclCoopCta>},
+	{"put-warp-span", put_by_span},
+	{"put-value", values},
+	{"c-api", c_api},
+	{"get", get_sizes},
+	{"crowd", crowd},
+	{"source-reuse", reuse},
+	{"signal-index", indexed_signals},
+	{"signal-address", addressed_signals},
+	{"signal-order", order},
+	{"signal-strength", strength},
+	{"H09-backlog", backlog},
+	{"timed-waits", timed_waits},
+	{"barriers", barriers},
+	{"rail-connection", rail_connection},
+	{"communicators", communicators},
+	{"129-contexts", many_contexts},
+	{"device-library", device_library},
+	{"host-calls", host_calls},
+	{"window-of-two", split_windows<ncclGin_SegmentDevice>},
+	{"window-with-host", split_windows<ncclGin_SegmentMixed>},
+	{"overrun", overrun},
+};
+
+static const std::vector<test_case> hazards = {
+	{"H01-lazy-load", lazy_load}, {"H02-long-queue", long_queue},		{"H03-default-stream", default_stream},
+	{"H20-capture", capture},     {"H21-sleeping-engine", sleeping_engine},
+};
+
+constexpr int max_lost_jobs = 3;
+
+/* Shared with the ranks. */
+struct tally {
+	size_t next;
+	int passed, failed, skipped;
+};
+
+struct plan {
+	std::vector<test_case> cases;
+	bool hosted, processes;
+	tally *count;
+};
+
+static void report(fixture &f, const char *name, double seconds, tally *count)
+{
+	verdict verdicts[JOB_MAX_RANKS];
+	job_allgather(f.self, f.view.outcome, verdicts, sizeof(verdict));
+	if (f.view.rank)
+		return;
+	verdict *end = verdicts + f.view.nranks;
+	verdict *first = std::find_if(verdicts, end, [](const verdict &v) { return v.failed; });
+	if (first != end)
+		printf("FAIL %s: rank %d: %s [%#" PRIx64 "]%s\n", name, (int)(first - verdicts), first->where,
+		       first->detail, f.remark);
+	else if (f.skipped)
+		printf("skip %s: %s\n", name, f.skipped);
+	else
+		printf("ok   %s %.0f ms%s\n", name, seconds * 1e3, f.remark);
+	++(first != end ? count->failed : f.skipped ? count->skipped : count->passed);
+	count->next++;
+	fflush(stdout);
+}
+
+static void run_cases(job_rank *self)
+{
+	const plan &p = *(plan *)self->arg;
+	size_t first = p.count->next;
+	job_step(self, "windows", 20);
+	job_window src = job_window_create(self, window_bytes), dst = job_window_create(self, window_bytes);
+	verdict *outcome;
+	JOB_CUDA(cudaMallocHost(&outcome, sizeof(*outcome)));
+
+	for (size_t i = first; i < p.cases.size(); i++) {
+		double start = job_now();
+		job_step(self, p.cases[i].name, p.processes ? 10 : 5);
+		*outcome = {};
+		fixture f = {self, p.hosted, p.processes};
+		f.view = {{},
+			  src.window,
+			  dst.window,
+			  (uint8_t *)src.memory,
+			  (uint8_t *)dst.memory,
+			  self->rank,
+			  self->nranks,
+			  (self->rank + 1) % self->nranks,
+			  (self->rank + self->nranks - 1) % self->nranks,
+			  (uint32_t)i * 100,
+			  outcome};
+		ncclDevCommRequirements needs = usual_needs();
+		JOB_NCCL(ncclDevCommCreate(self->comm, &needs, &f.view.comm));
+		job_barrier(self);
+		refill(f, f.view);
+
+		p.cases[i].body(f);
+
+		job_barrier(self);
+		JOB_NCCL(ncclDevCommDestroy(self->comm, &f.view.comm));
+		report(f, p.cases[i].name, job_now() - start, p.count);
+	}
+	job_step(self, "deregistration", 10);
+	job_window_destroy(self, src);
+	job_window_destroy(self, dst);
+	JOB_CUDA(cudaFreeHost(outcome));
+}
+
+struct operations {
+	uint64_t direct, queued, descriptors, proxied;
+};
+
+/* Adds up what the plugin says it did, and keeps the first warnings. */
+static void read_log(const char *path, operations &sum, std::string &warnings)
+{
+	FILE *log = fopen(path, "r");
+	char line[1024];
+	while (log && fgets(line, sizeof(line), log)) {
+		const char *counts = strstr(line, ": operations: "), *warning = strstr(line, "NCCL WARN");
+		uint64_t a, b, c;
+		if (warning && warnings.size() < 1000)
+			warnings += warning;
+		if (!counts || !strstr(line, "gin-anvil"))
+			continue;
+		if (sscanf(counts, ": operations: %" SCNu64 " direct, %" SCNu64 " queued, %" SCNu64, &a, &b, &c) == 3)
+			sum = {sum.direct + a, sum.queued + b, sum.descriptors + c, sum.proxied};
+		else if (sscanf(counts,
+				": operations: %" SCNu64 " by copy ring, %" SCNu64 " by shared memory, %" SCNu64, &a,
+				&b, &c) == 3)
+			sum.proxied += a + b + c;
+	}
+	if (log)
+		fclose(log);
+}
+
+/* The plugin did the work, and by the path that this mode and this build stand for. */
+static bool counts_fit(const operations &sum, const plan &p, bool all_calls)
+{
+	if (p.hosted)
+		return sum.proxied && !sum.direct;
+#ifdef ANVIL_NCCL_GIN
+	if (all_calls && !getenv("NCCL_GIN_ANVIL_FORCE_NET"))
+		return sum.direct > 1000 && sum.descriptors;
+#endif
+	return all_calls ? sum.descriptors > 1000 : sum.descriptors + sum.direct + sum.queued > 0;
+}
+
+int main(int argc, char **argv)
+{
+	static const option options[] = {{"ranks", required_argument, nullptr, 'n'},
+					 {"processes", no_argument, nullptr, 'p'},
+					 {"hosted", no_argument, nullptr, 'o'},
+					 {"hazards", no_argument, nullptr, 'z'},
+					 {}};
+	plan p = {calls, false, false, (tally *)job_shared(sizeof(tally))};
+	int nranks = 2;
+	bool hazardous = false;
+	for (int letter; (letter = getopt_long(argc, argv, "", options, nullptr)) != -1;) {
+		if (letter == '?')
+			return fputs(usage, stderr), 2;
+		nranks = letter == 'n' ? atoi(optarg) : nranks;
+		p.processes |= letter == 'p';
+		p.hosted |= letter == 'o';
+		hazardous |= letter == 'z';
+	}
+	const std::vector<test_case> &known = hazardous ? hazards : calls;
+	p.cases = optind < argc ? std::vector<test_case>() : known;
+	for (int i = optind; i < argc; i++) {
+		auto found = std::find_if(known.begin(), known.end(),
+					  [&](const test_case &c) { return !strcmp(c.name, argv[i]); });
+		if (found == known.end())
+			return fprintf(stderr, "there is no case %s\n%s", argv[i], usage), 2;
+		p.cases.push_back(*found);
+	}
+
+	/* NCCL truncates its log, so each process gets a file of its own. */
+	std::string folder = std::filesystem::temp_directory_path() / "gin-anvil-XXXXXX";
+	if (!mkdtemp(folder.data()))
+		job_fail("cannot make a folder for NCCL's logs");
+	std::string settings = "NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=INIT NCCL_DEBUG_FILE=" + folder + "/%p";
+	if (p.hosted)
+		settings += " NCCL_GIN_TYPE=2 NCCL_RMA_PLUGIN=anvil";
+	if (hazardous)
+		settings += " CUDA_MODULE_LOADING=LAZY CUDA_DEVICE_MAX_CONNECTIONS=1";
+
+	job job = {nranks, p.processes, settings.c_str(), nullptr, &p};
+	operations sum = {};
+	int result = 0;
+	for (int lost = 0; p.count->next < p.cases.size() && lost < max_lost_jobs && result != JOB_SKIPPED;) {
+		int failed_before = p.count->failed;
+		result = job_run(&job, run_cases);
+		if (result == 1) {
+			lost++;
+			p.count->failed++;
+			p.count->next++;
+		}
+		std::string warnings;
+		for (const auto &log : std::filesystem::directory_iterator(folder)) {
+			read_log(log.path().c_str(), sum, warnings);
+			std::filesystem::remove(log);
+		}
+		if (p.count->failed > failed_before)
+			fputs(warnings.c_str(), stdout);
+	}
+	std::filesystem::remove(folder);
+	if (result == JOB_SKIPPED)
+		return result;
+
+	if (optind == argc && !counts_fit(sum, p, !hazardous)) {
+		printf("FAIL the plugin's counts do not fit this mode\n");
+		p.count->failed++;
+	}
+	printf("%d passed, %d failed, %d skipped, %zu not run; %" PRIu64 " direct, %" PRIu64 " queued, %" PRIu64
+	       " descriptors, %" PRIu64 " proxied\n",
+	       p.count->passed, p.count->failed, p.count->skipped,
+	       p.cases.size() - std::min(p.count->next, p.cases.size()), sum.direct, sum.queued, sum.descriptors,
+	       sum.proxied);
+	return p.count->failed ? 1 : p.count->passed ? 0 : JOB_SKIPPED;
+}

@@ -1,0 +1,10 @@
+# NCCL's other back ends are left out, which saves most of nvcc's time. gin-bench is built with them.
+gpu_test_flags = ['-DNCCL_GIN_GDAKI_ENABLE=0', '-DNCCL_GIN_GPI_ENABLE=0', '-DNCCL_GIN_EFA_GDA_ENABLE=0']
+
+foreach release : nccl_releases
+  foreach build, flags : gin_builds
+    name = 'test-gin-@0@-@1@'.format(build, release['version'])
+    gpu_programs += custom_target(input: 'gin.cu', output: name, depfile: name + '.d',
+      command: [release['command'], gpu_test_flags, flags])
+  endforeach
+endforeach
