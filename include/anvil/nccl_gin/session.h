@@ -89,7 +89,7 @@ template <> struct ncclGin_BackendMask<NCCL_GIN_BACKEND_MASK_ALL> : anvil_gin_st
       private:
 	NCCL_DEVICE_INLINE const struct anvil_dev_context *own_context() const
 	{
-		return _ginBackend == NCCL_NET_DEVICE_GIN_PROXY ? anvil_dev_context_of(_ginHandle, contextId) : NULL;
+		return _ginBackend == NCCL_NET_DEVICE_GIN_PROXY ? anvil_gin_context(_ginHandle, contextId) : NULL;
 	}
 
 	template <typename Coop>

@@ -13,10 +13,23 @@
 /* A group copies more than one thread would before it posts a descriptor: the threshold for every so many. */
 #define ANVIL_GIN_THREADS_PER_THRESHOLD 4
 
-/* Null if the context is not ours. */
+/* Null if the proxy handle is not ours. */
+ANVIL_INLINE const struct anvil_dev_context *anvil_gin_context(const void *handle, uint32_t index)
+{
+	uint32_t tag = anvil_fixed32(ANVIL_OR_ZEROS((const uint32_t *)handle)), count = tag & ANVIL_VIEW_COUNT_MASK;
+	if (tag - count != ANVIL_VIEW_TAG || index >= count)
+		return NULL;
+	const struct anvil_dev_context *context =
+		(const struct anvil_dev_context *)((const char *)handle + count * ANVIL_VIEW_ROOM) + index;
+	/* Or nvcc hoists the context's loads out of the kernel's loops, above the test, and a foreign handle faults. */
+	__asm__ volatile("" : "+l"(context));
+	__builtin_assume(context != NULL);
+	return context;
+}
+
 ANVIL_INLINE const struct anvil_dev_context *anvil_gin_context(const ncclGinCtx &ctx)
 {
-	return anvil_dev_context_of(ctx.handle, (uint32_t)ctx.contextId);
+	return anvil_gin_context(ctx.handle, (uint32_t)ctx.contextId);
 }
 
 ANVIL_INLINE enum anvil_scope anvil_gin_scope(cuda::thread_scope scope)
