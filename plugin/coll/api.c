@@ -62,7 +62,7 @@ static int run(struct anvil_comm *comm, const struct anvil_coll_call *call, void
 	struct anvil_coll *coll = comm->collectives;
 	struct anvil_device *device = comm->team.device;
 	bool captured;
-	enum path path;
+	enum path path = PATH_STREAMS;
 	if ((err = coll->streams->is_capturing(device, stream, &captured)) ||
 	    (err = choose_path(coll, &plan, captured, &path)) ||
 	    (path == PATH_ROUTED_KERNEL && (err = anvil_coll_prepare_routes(coll))))

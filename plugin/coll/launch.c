@@ -13,9 +13,9 @@ extern const struct anvil_image anvil_coll_direct_image, anvil_coll_routed_image
 
 static unsigned ranks_on_device(const struct anvil_team *team)
 {
-	unsigned count = 0;
+	unsigned count = 1;
 	for (int peer = 0; peer < team->nranks; peer++)
-		count += peer == team->rank || !strcmp(team->peers[peer].device.text, team->device->id.text);
+		count += peer != team->rank && !strcmp(team->peers[peer].device.text, team->device->id.text);
 	return count;
 }
 

@@ -38,7 +38,7 @@ static inline struct coll_case case_from_seed(uint64_t seed, int nranks, size_t 
 	c.seed = seed;
 	c.nranks = nranks;
 	c.collective = (enum anvil_collective)(seed % (ANVIL_GATHER + 1));
-	c.datatype = test_random_below(&state, 2) ? (int)test_random_below(&state, 12) : (int)ANVIL_UINT8;
+	c.datatype = (int)test_random_below(&state, test_random_below(&state, 2) ? 12 : 2);
 	c.element = elements[c.datatype];
 	c.root = (int)test_random_below(&state, (uint64_t)nranks);
 	/* Every order of magnitude is as likely, and so are 0 and the largest. */
