@@ -200,7 +200,7 @@ static struct shm *list_neighbours(const struct anvil_transport_config *config)
 			peer == config->rank || anvil_bootstrap_locality(config->bootstrap, peer) != ANVIL_OTHER_HOST;
 		places[peer] = here ? count++ : UINT32_MAX;
 	}
-	struct shm *shm = places ? calloc(1, sizeof(*shm) + count * sizeof(shm->neighbours[0])) : NULL;
+	struct shm *shm = count ? calloc(1, sizeof(*shm) + count * sizeof(shm->neighbours[0])) : NULL;
 	if (!shm) {
 		free(places);
 		return NULL;

@@ -70,6 +70,7 @@ struct test_host test_rma_open(struct test_rank *self, const char *symbol)
 	if (strstr(symbol, "_v13"))
 		return test_host_open(self, symbol, test_logger);
 	const void *table = test_plugin_symbol(symbol);
+	CHECK(table);
 	const struct nccl_rma_v15 *v15 = table;
 	v14 = strstr(symbol, "_v14") ? table : NULL;
 	if (v14)
