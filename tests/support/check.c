@@ -95,3 +95,10 @@ void test_default_environment(void)
 	CHECK_OK(setenv("NCCL_GIN_ANVIL_PLATFORM", "cpu", false));
 	CHECK_OK(setenv("NCCL_SOCKET_IFNAME", "lo", false));
 }
+
+/* libfabric 1.17's TCP provider loses a few hundred bytes for each endpoint and connection. */
+const char *__lsan_default_suppressions(void);
+const char *__lsan_default_suppressions(void)
+{
+	return "leak:libfabric.so\n";
+}
