@@ -1,4 +1,4 @@
-device_test_args = ['-Wno-unknown-pragmas', '-Wno-unused-parameter']
+device_test_args = ['-Wno-unknown-pragmas']
 device_world = static_library('device-world', 'traffic.c', 'world.c', dependencies: test_support_dep)
 
 # The device library on real threads, as it ships, with the CPU engine.

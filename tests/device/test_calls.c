@@ -23,6 +23,7 @@ static void put_16_bytes(const void *argument)
 
 static void a_group_puts_once(void **state)
 {
+	(void)state;
 	for (enum anvil_group group = ANVIL_THREAD; group <= ANVIL_BLOCK; group++) {
 		struct pair pair = pair_create(usual, 0);
 		struct group_call call = {pair.self, group};
@@ -42,6 +43,7 @@ static uint64_t packets_in(const struct anvil_ring *ring)
 
 static void a_queued_put_marks_its_queue_dirty(void **state)
 {
+	(void)state;
 	struct pair pair = pair_create(all_queued, 0);
 	CHECK_OK(WORLD_PUT(pair.self, ANVIL_THREAD, 1, 0, 256, anvil_no_action()));
 	CHECK_EQ(pair.self->context.dirty[0], 0x2);
@@ -90,6 +92,7 @@ static void put_past_the_end_through_the_plugin(struct test_rank *self)
 
 static void a_put_lands_at_the_peers_mapping_or_is_refused(void **state)
 {
+	(void)state;
 	enum {
 		QUEUED,
 		NO_QUEUE,
@@ -133,6 +136,7 @@ static int put_add_and_count(struct world_rank *self)
 
 static void a_direct_put_signals_and_counts(void **state)
 {
+	(void)state;
 	struct pair pair = pair_create(usual, 0);
 	struct call *call = call_start(put_add_and_count, pair.self);
 	CHECK_OK(anvil_dev_signal_wait(&pair.peer->context, ANVIL_THREAD, 0, 7));
@@ -156,6 +160,7 @@ static void a_direct_put_signals_and_counts(void **state)
 
 static void a_queued_put_increments_by_one_fused_or_not(void **state)
 {
+	(void)state;
 	for (uint64_t i = 0; i < 4; i++) {
 		struct pair pair = pair_create(all_queued, i);
 		pair.self->context.gfx = ANVIL_GFX950;
@@ -175,6 +180,7 @@ static void a_queued_put_increments_by_one_fused_or_not(void **state)
 
 static void a_queued_value_travels_in_its_packet(void **state)
 {
+	(void)state;
 	static const uint8_t expected[24] = {[8] = 0x11, 0x00, 0xFF, 0xEE, 0xDD, 0xCC, 0xBB, 0xAA};
 	struct pair pair = pair_create(all_queued, 0);
 	CHECK_OK(anvil_dev_put_value(&pair.self->context, ANVIL_THREAD, 1, pair.self->in_window, 8, 0xAABBCCDDEEFF0011,
@@ -189,6 +195,7 @@ static void a_queued_value_travels_in_its_packet(void **state)
 
 static void a_flush_waits_for_a_dirty_queue(void **state)
 {
+	(void)state;
 	for (uint32_t flags = 0; flags <= ANVIL_RING_HARDWARE; flags++) {
 		struct pair pair = pair_create((struct world_config){.ring_flags = flags}, flags);
 		CHECK_OK(WORLD_PUT(pair.self, ANVIL_THREAD, 0, 0, 256, anvil_no_action()));
@@ -205,6 +212,7 @@ static void a_flush_waits_for_a_dirty_queue(void **state)
 
 static void resets_zero_one_cell(void **state)
 {
+	(void)state;
 	struct pair pair = pair_create(usual, 0);
 	const struct anvil_dev_context *context = &pair.self->context;
 	uint64_t *counter = anvil_dev_counter_pointer(context, 0), *signal = anvil_dev_signal_pointer(context, 0);
@@ -246,6 +254,7 @@ static void call_without_a_context(const void *argument)
 
 static void a_zeroed_context_fails_visibly(void **state)
 {
+	(void)state;
 	struct pair pair = pair_create(usual, 0);
 	CHECK_OK(anvil_cpu_launch((struct anvil_cpu_grid){.blocks = 1, .threads = 2}, call_without_a_context,
 				  pair.self));
@@ -255,6 +264,7 @@ static void a_zeroed_context_fails_visibly(void **state)
 
 static void a_counter_frees_the_source(void **state)
 {
+	(void)state;
 	struct pair pair = pair_create(all_queued, 1);
 	uint8_t sent[512];
 	memcpy(sent, pair.self->out, sizeof(sent));
@@ -280,6 +290,7 @@ static void put_through(struct world_rank *self, int queue)
 
 static void a_flush_waits_for_every_queue_and_loses_no_bit(void **state)
 {
+	(void)state;
 	for (int last = 0; last < 4; last++) {
 		struct pair pair = pair_create((struct world_config){.channels = 2}, 0);
 		uint64_t *dirty = pair.self->context.dirty;

@@ -41,6 +41,7 @@ static void check_refused(struct world *world, int status, struct anvil_dev_repo
 
 static void bad_transfers_are_named_and_change_nothing(void **state)
 {
+	(void)state;
 	for (uint32_t threshold = 0; threshold <= 128; threshold += 128) {
 		struct world *world = world_create((struct world_config){.threshold = threshold});
 		struct world_rank *self = &world->rank[0];
@@ -83,6 +84,7 @@ static void bad_transfers_are_named_and_change_nothing(void **state)
 
 static void bad_waits_are_named(void **state)
 {
+	(void)state;
 	struct world *world = world_create((struct world_config){0});
 	const struct anvil_dev_context *context = &world->rank[0].context;
 	const struct anvil_dev_window *in = world->rank[0].in_window;
@@ -101,6 +103,7 @@ static void bad_waits_are_named(void **state)
 
 static void the_first_error_stays_and_stops_signals(void **state)
 {
+	(void)state;
 	struct world *world = world_create((struct world_config){.threshold = 128});
 	struct world_rank *self = &world->rank[0];
 	CHECK_EQ(WORLD_PUT(self, ANVIL_THREAD, 7, 0, 8, anvil_no_action()), ANVIL_DEV_BAD_PEER);
@@ -116,6 +119,7 @@ static void the_first_error_stays_and_stops_signals(void **state)
 
 static void a_timeout_is_not_sticky(void **state)
 {
+	(void)state;
 	struct pair pair = pair_create((struct world_config){0}, 0);
 	const struct anvil_dev_context *sender = &pair.self->context, *receiver = &pair.peer->context;
 	CHECK_OK(WORLD_PUT(pair.self, ANVIL_THREAD, 1, 0, 256, anvil_signal_inc(0)));
@@ -133,6 +137,7 @@ static void a_timeout_is_not_sticky(void **state)
 
 static void waits_compare_across_the_wrap(void **state)
 {
+	(void)state;
 	struct world *world = world_create((struct world_config){.nranks = 1});
 	struct world_rank *self = &world->rank[0];
 	self->signals[0] = UINT64_MAX;
@@ -154,6 +159,7 @@ static int fill_a_ring(struct world_rank *self)
 /* Rings are shared between contexts, so this wait is the ring's to end. */
 static void a_ring_that_fails_releases_its_producers(void **state)
 {
+	(void)state;
 	struct world *world = world_create((struct world_config){0});
 	struct world_rank *self = &world->rank[0];
 	const struct anvil_ring *ring = &self->rings[1];
@@ -170,6 +176,7 @@ static void a_ring_that_fails_releases_its_producers(void **state)
 
 static void only_our_handles_give_a_context(void **state)
 {
+	(void)state;
 	struct {
 		union {
 			struct anvil_proxy_view first;

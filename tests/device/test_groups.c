@@ -22,6 +22,7 @@ static void check_copy(const struct world_rank *self, uint32_t to, uint32_t from
 /* The simulator refuses a misaligned access, as a GPU does. */
 static void the_gpus_copy_is_exact_at_every_size_and_alignment(void **state)
 {
+	(void)state;
 	static const uint32_t teams[] = {1, 2, 3, 32};
 	sim_reset(0, PATIENCE);
 	struct world *world = world_create((struct world_config){.nranks = 1, .window_bytes = 8192});
@@ -40,6 +41,7 @@ static void the_gpus_copy_is_exact_at_every_size_and_alignment(void **state)
 
 static void a_wider_release_comes_before_the_data(void **state)
 {
+	(void)state;
 	for (enum anvil_scope given = ANVIL_SCOPE_THREAD; given <= ANVIL_SCOPE_SYSTEM; given++) {
 		for (enum anvil_scope required = ANVIL_SCOPE_THREAD; required <= ANVIL_SCOPE_SYSTEM; required++) {
 			sim_reset(0, PATIENCE);
@@ -104,6 +106,7 @@ static void all_to_all(const void *argument)
 
 static void a_barrier_brings_every_ranks_puts(void **state)
 {
+	(void)state;
 	for (uint64_t seed = 1; seed <= SEEDS; seed++) {
 		for (enum anvil_group group = ANVIL_THREAD; group <= ANVIL_BLOCK; group++) {
 			sim_reset(seed, PATIENCE);
@@ -133,6 +136,7 @@ static void signal_as_a_block(const void *argument)
 
 static void a_strong_signal_covers_a_blocks_puts_on_four_channels(void **state)
 {
+	(void)state;
 	for (uint64_t seed = 1; seed <= SEEDS; seed++) {
 		sim_reset(seed, PATIENCE);
 		struct world *world = world_create((struct world_config){.channels = 4});
@@ -163,6 +167,7 @@ static void put_and_flush(const void *argument)
 
 static void racing_flushes_lose_no_put(void **state)
 {
+	(void)state;
 	for (uint64_t seed = 1; seed <= 4 * SEEDS; seed++) {
 		sim_reset(seed, PATIENCE);
 		struct world *world = world_create((struct world_config){.first_index = NEAR_WRAP(512)});
@@ -249,6 +254,7 @@ static void end_a_wait(enum wait wait, enum ending ending)
 
 static void an_abort_ends_every_wait_for_the_whole_group(void **state)
 {
+	(void)state;
 	for (enum wait wait = 0; wait < WAITS; wait++) {
 		end_a_wait(wait, HOST_ERROR);
 		end_a_wait(wait, ABORT_FLAG);
@@ -257,6 +263,7 @@ static void an_abort_ends_every_wait_for_the_whole_group(void **state)
 
 static void a_timeout_reaches_the_whole_group(void **state)
 {
+	(void)state;
 	end_a_wait(TIMED_SIGNAL, TIMEOUT);
 	end_a_wait(FLUSH, TIMEOUT);
 }

@@ -21,6 +21,7 @@ static struct anvil_op check_packet(struct anvil_sdma_slot built, struct anvil_s
 
 static void copy_packets_match_amds(void **state)
 {
+	(void)state;
 	static const struct {
 		uint64_t src, dst;
 		uint32_t bytes;
@@ -41,6 +42,7 @@ static void copy_packets_match_amds(void **state)
 
 static void write_packets_match_amds(void **state)
 {
+	(void)state;
 	struct anvil_op op =
 		check_packet(anvil_packet_write(DST, 0x55DEADBEEF, 4), SLOT(2, 0xABCDE000, 0x7E89, 0, 0xDEADBEEF));
 	CHECK(op.is_value && op.dst == DST && op.bytes == 4 && op.src == 0xDEADBEEF);
@@ -51,6 +53,7 @@ static void write_packets_match_amds(void **state)
 
 static void add_packets_match_amds(void **state)
 {
+	(void)state;
 	static const struct {
 		uint64_t operand;
 		struct anvil_sdma_slot slot;
@@ -74,6 +77,7 @@ static void add_packets_match_amds(void **state)
 
 static void other_packets_are_refused(void **state)
 {
+	(void)state;
 	static const struct anvil_sdma_slot others[] = {
 		{{0x00040000}},						       /* a NOP of five dwords */
 		{{0x00000005, 0x11223340, 0x7D00, 0xCAFEF00D}},		       /* fence */
@@ -96,6 +100,7 @@ static void other_packets_are_refused(void **state)
 /* No engine runs, so the windows need no memory. */
 static void a_put_above_4_gib_is_cut_into_packets(void **state)
 {
+	(void)state;
 	const uint64_t bytes = (4ULL << 30) + 1;
 	struct world *world = world_create((struct world_config){.max_copy = 128 << 20});
 	struct world_rank *self = &world->rank[0];
@@ -113,6 +118,7 @@ static void a_put_above_4_gib_is_cut_into_packets(void **state)
 
 static void the_cpu_engine_keeps_the_contract(void **state)
 {
+	(void)state;
 	for (uint64_t seed = 0; seed < 4; seed++) {
 		struct pair pair = pair_create((struct world_config){.threshold = 16,
 								     .window_bytes = 64 << 10,
@@ -131,6 +137,7 @@ static void the_cpu_engine_keeps_the_contract(void **state)
 
 static void the_cpu_engine_stops_at_a_partial_packet(void **state)
 {
+	(void)state;
 	for (int short_wptr = 0; short_wptr < 2; short_wptr++) {
 		struct pair pair = pair_create((struct world_config){0}, 0);
 		const struct anvil_ring *ring = &pair.self->rings[1];

@@ -13,6 +13,7 @@ static uint64_t look_up(const struct anvil_dev_context *context, uint64_t addres
 
 static void the_ipc_table_resolves_only_what_it_holds(void **state)
 {
+	(void)state;
 	struct {
 		struct anvil_dev_window window;
 		struct anvil_dev_mapping peers[5];
@@ -45,6 +46,7 @@ static void the_ipc_table_resolves_only_what_it_holds(void **state)
 
 static void a_direct_copy_changes_exactly_its_bytes(void **state)
 {
+	(void)state;
 	static const size_t sizes[] = {0, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 23, 24};
 	struct pair pair = pair_create(usual, 0);
 	struct world_rank *self = pair.self;
@@ -66,6 +68,7 @@ static void a_direct_copy_changes_exactly_its_bytes(void **state)
 
 static void a_direct_value_stores_its_low_bytes(void **state)
 {
+	(void)state;
 	static const uint8_t expected[] = {0xEF, 0xCD, 0xAB, 0x89, 0x67, 0x45, 0x23, 0x01};
 	struct pair pair = pair_create(usual, 0);
 	for (size_t to = 0; to < 8; to++) {
@@ -94,6 +97,7 @@ static void add_often(const void *argument)
 
 static void adds_are_atomic_and_64_bits_wide(void **state)
 {
+	(void)state;
 	struct pair pair = pair_create(usual, 0);
 	const struct anvil_dev_context *context = &pair.self->context;
 	CHECK_OK(anvil_dev_signal(context, ANVIL_THREAD, 1, anvil_signal_add(0, 7)));
@@ -107,6 +111,7 @@ static void adds_are_atomic_and_64_bits_wide(void **state)
 
 static void callers_spread_over_channels_and_a_signal_covers_all(void **state)
 {
+	(void)state;
 	struct pair pair = pair_create((struct world_config){.channels = 4}, 0);
 	struct anvil_dev_context *context = &pair.self->context;
 	struct anvil_link link = anvil_link_to(context, 1);
@@ -156,6 +161,7 @@ static void callers_spread_over_channels_and_a_signal_covers_all(void **state)
 
 static void missing_signals_are_reported(void **state)
 {
+	(void)state;
 	struct pair pair = pair_create(usual, 0);
 	struct anvil_dev_context *context = &pair.self->context, *bare = &pair.peer->context, zeroed = {0};
 	CHECK(!anvil_context_valid(NULL) && !anvil_context_valid(&zeroed) && anvil_context_valid(context));
@@ -176,6 +182,7 @@ static void missing_signals_are_reported(void **state)
 
 static void a_signal_follows_its_data_on_every_path(void **state)
 {
+	(void)state;
 	for (uint64_t i = 0; i < 8; i++) {
 		uint64_t bytes = i & 1 ? 1024 : 32;
 		struct anvil_action action = i & 2 ? anvil_counted(anvil_signal_inc(0), 0) : anvil_signal_inc(0);
@@ -195,6 +202,7 @@ static void a_signal_follows_its_data_on_every_path(void **state)
 
 static void without_queues_every_put_is_direct(void **state)
 {
+	(void)state;
 	struct pair pair = pair_create(usual, 0);
 	pair.self->context.queues = NULL;
 	for (int i = 0; i < 32; i++)
@@ -215,6 +223,7 @@ static void flush_alone(const void *argument)
 
 static void a_flush_without_queues_clears_the_mask(void **state)
 {
+	(void)state;
 	CHECK_EQ(anvil_dev_flush(&(struct anvil_dev_context){0}, ANVIL_THREAD), ANVIL_DEV_BAD_CONTEXT);
 	struct pair pair = pair_create(usual, 0);
 	struct anvil_dev_context *context = &pair.self->context;
@@ -227,6 +236,7 @@ static void a_flush_without_queues_clears_the_mask(void **state)
 
 static void a_signal_waits_for_descriptors_that_went_before(void **state)
 {
+	(void)state;
 	struct pair pair = pair_create((struct world_config){.threshold = 128, .depth = 4}, 0);
 	const struct anvil_gfd_rings *rings = &pair.self->context.descriptors;
 	world_mappings(pair.self->in_window)[1].base = 0;
@@ -244,6 +254,7 @@ static void a_signal_waits_for_descriptors_that_went_before(void **state)
 
 static void a_signals_descriptor_waits_for_queued_puts(void **state)
 {
+	(void)state;
 	struct pair pair = pair_create((struct world_config){.depth = 4}, 0);
 	const struct anvil_gfd_rings *rings = &pair.self->context.descriptors;
 	pair.self->context.peer_signals = NULL;

@@ -26,15 +26,17 @@ static void run_hardware(struct hardware *hardware)
 		return;
 	hardware->doorbell = *ring->doorbell;
 	CHECK(*ring->wptr - *ring->rptr < ring->size);
-	for (uint64_t end = *ring->wptr; *ring->rptr != end;) {
+	static struct anvil_op fetched[ANVIL_RING_MIN_BYTES / ANVIL_SDMA_SLOT_BYTES];
+	struct anvil_op *end = fetched;
+	for (; *ring->rptr != *ring->wptr; *ring->rptr += ANVIL_SDMA_SLOT_BYTES, end++) {
 		struct anvil_sdma_slot *slot = (void *)anvil_slot_at(ring->slots, ring->size, *ring->rptr);
-		struct anvil_op op;
-		CHECK(anvil_packet_decode(slot, &op) && (op.bytes || op.signal) && !op.after_signals);
+		CHECK(anvil_packet_decode(slot, end) && (end->bytes || end->signal) && !end->after_signals);
 		memset(slot, POISON, sizeof(*slot));
-		/* As on hardware, this comes before the packet has run. */
-		*ring->rptr += sizeof(*slot);
-		anvil_execute(NULL, &op);
 	}
+	/* As on hardware, rptr has passed packets that have yet to run. */
+	sim_sleep(SIM_TICKS(50));
+	for (const struct anvil_op *op = fetched; op < end; op++)
+		anvil_execute(NULL, op);
 }
 
 static struct world *make_world(uint32_t nranks, uint32_t window_bytes)
@@ -124,24 +126,28 @@ static uint64_t run_flood(uint64_t seed, uint32_t rings, struct anvil_cpu_grid g
 
 static void the_smallest_ring_takes_10000_wraps_from_64_lanes(void **state)
 {
+	(void)state;
 	uint32_t wraps = TEST_SANITIZED ? 50 : 10000;
 	CHECK(run_flood(1, 1, (struct anvil_cpu_grid){1, 64, 16, true}, 9 * wraps / 5) >= wraps);
 }
 
 static void whole_wavefronts_fit_the_smallest_ring(void **state)
 {
+	(void)state;
 	for (uint64_t seed = 1; seed <= SEEDS; seed++)
 		run_flood(seed, 1, (struct anvil_cpu_grid){1, 128, 64, true}, 16);
 }
 
 static void lanes_of_one_wave_feed_different_rings(void **state)
 {
+	(void)state;
 	for (uint64_t seed = 1; seed <= SEEDS; seed++)
 		run_flood(seed, 2, (struct anvil_cpu_grid){1, 128, 32, true}, 16);
 }
 
 static void threads_on_their_own_share_doorbells(void **state)
 {
+	(void)state;
 	for (uint64_t seed = 1; seed <= SEEDS; seed++)
 		run_flood(seed, 2, (struct anvil_cpu_grid){1, 16, 1, false}, 100);
 }
@@ -149,6 +155,7 @@ static void threads_on_their_own_share_doorbells(void **state)
 /* A flush on hardware cannot go by rptr. */
 static void marks_tell_when_hardware_is_done(void **state)
 {
+	(void)state;
 	for (uint64_t seed = 1; seed <= 2 * SEEDS; seed++) {
 		sim_reset(seed, PATIENCE / 100);
 		struct traffic traffic = {make_world(2, 16 << 10), seed, .threads = 4, .rounds = 30, .burst = 3};
