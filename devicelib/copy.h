@@ -13,7 +13,7 @@
 #endif
 #endif
 
-#ifdef ANVIL_ARCH_CPU
+#if defined(ANVIL_ARCH_CPU) && !defined(ANVIL_SIMULATED_GPU)
 
 /* `member` is the caller's place among the `team` threads that share the copy. */
 ANVIL_INLINE void anvil_copy(uint64_t dst, uint64_t src, uint32_t bytes, uint32_t member, uint32_t team)

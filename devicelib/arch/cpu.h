@@ -9,11 +9,11 @@
 
 typedef uint64_t anvil_lanes;
 
+#define ANVIL_ARCH_CPU
 #define ANVIL_DEVICE_DATA static __attribute__((unused, aligned(16)))
 
 /* A simulated GPU has its own of these, by which it sees every access and decides who runs next. */
 #ifndef ANVIL_SIMULATED_GPU
-#define ANVIL_ARCH_CPU
 #define ANVIL_CPU_ON_ATOMIC() ((void)0)
 #define ANVIL_CPU_ON_DATA(address, width) ((void)0)
 #define ANVIL_CPU_ON_RELEASE(scope) ((void)(scope))
