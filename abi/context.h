@@ -47,7 +47,7 @@ struct anvil_dev_mapping {
 	uint64_t size;
 };
 
-/* A memory handle, and an entry of the IPC table. A mapping per rank follows it. */
+/* A memory handle, and an entry of the IPC table. A mapping per rank follows it; ANVIL_MAX_RANKS are readable. */
 struct anvil_dev_window {
 	struct anvil_dev_mapping local;
 	uint64_t serial; /* counts registrations, so all ranks agree on it */

@@ -117,6 +117,18 @@ ANVIL_INLINE struct anvil_action anvil_released(struct anvil_action action, enum
 	return action;
 }
 
+/* A context, a peer and two windows, looked up once. Its members are the library's own. */
+struct anvil_dev_binding {
+	const struct anvil_dev_context *context;
+	const struct anvil_dev_window *dst, *src;
+	int peer;
+	uint32_t n_signals;
+	uint64_t dst_base, dst_limit, src_base, src_limit;
+	uint64_t signals;
+	const uint64_t *state, *dirty;
+	uint64_t dirty_mask;
+};
+
 #define ANVIL_ALL_PEERS (-1)
 #define ANVIL_FOREVER UINT64_MAX
 
@@ -142,6 +154,12 @@ ANVIL_DEV_API int anvil_dev_get(const struct anvil_dev_context *context, enum an
 				const struct anvil_dev_window *src, uint64_t src_offset, uint64_t bytes);
 ANVIL_DEV_API int anvil_dev_signal(const struct anvil_dev_context *context, enum anvil_group group, int peer,
 				   struct anvil_action action);
+
+/* For a loop of small puts: a bound put does the same as anvil_dev_put(), but reads no table first. */
+ANVIL_DEV_API void anvil_dev_bind(struct anvil_dev_binding *binding, const struct anvil_dev_context *context, int peer,
+				  const struct anvil_dev_window *dst, const struct anvil_dev_window *src);
+ANVIL_DEV_API int anvil_dev_bound_put(const struct anvil_dev_binding *binding, enum anvil_group group,
+				      uint64_t dst_offset, uint64_t src_offset, uint64_t bytes, struct anvil_action action);
 
 /* On return, the sources of earlier puts may be overwritten and earlier gets are readable. */
 ANVIL_DEV_API int anvil_dev_flush(const struct anvil_dev_context *context, enum anvil_group group);

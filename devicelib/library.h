@@ -3,7 +3,7 @@
 #define ANVIL_DEVICELIB_LIBRARY_H
 
 #include "cells.h"
-#include "transfer.h"
+#include "short.h"
 
 ANVIL_DEV_API const struct anvil_dev_context *anvil_dev_context_of(const void *handle, uint32_t index)
 {
@@ -71,6 +71,37 @@ ANVIL_DEV_API int anvil_dev_signal(const struct anvil_dev_context *context, enum
 	struct anvil_link link = anvil_link_to(context, peer);
 	struct anvil_request request = anvil_bare_request(action);
 	return anvil_transfer(&link, group, &request);
+}
+
+ANVIL_DEV_API void anvil_dev_bind(struct anvil_dev_binding *binding, const struct anvil_dev_context *context, int peer,
+				  const struct anvil_dev_window *dst, const struct anvil_dev_window *src)
+{
+	struct anvil_link link = anvil_link_to(context, peer);
+	*binding = anvil_bind(&link, dst, src);
+	ANVIL_KEEP(binding->dst_base);
+	ANVIL_KEEP(binding->dst_limit);
+	ANVIL_KEEP(binding->src_base);
+	ANVIL_KEEP(binding->src_limit);
+	ANVIL_KEEP(binding->signals);
+}
+
+ANVIL_DEV_API int anvil_dev_bound_put(const struct anvil_dev_binding *binding, enum anvil_group group,
+				      uint64_t dst_offset, uint64_t src_offset, uint64_t bytes, struct anvil_action action)
+{
+	struct anvil_request request = {ANVIL_VERB_PUT, binding->src, binding->dst, src_offset, dst_offset, bytes, 0, action};
+	const struct anvil_dev_context *context = binding->context;
+	int peer = binding->peer;
+	anvil_release_as_asked(&action);
+	if (anvil_may_be_short(group, &request)) {
+		if (!ANVIL_UNLIKELY(!anvil_try_short(binding, &request)))
+			return 0;
+		/* What the rare way reads must not take registers from the loop. */
+		ANVIL_KEEP(context);
+		ANVIL_KEEP(request.local);
+		ANVIL_KEEP(request.remote);
+	}
+	struct anvil_link link = anvil_link_to(context, peer);
+	return anvil_transfer_any(&link, group, &request);
 }
 
 /* Flushes every `step`-th peer of [first, last). */

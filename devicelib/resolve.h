@@ -6,13 +6,12 @@
 
 ANVIL_INLINE bool anvil_within(uint64_t offset, uint64_t bytes, uint64_t size)
 {
-	return (offset <= size) & (bytes <= size - offset);
+	/* In a loop over offsets, all but the last comparison can be done once. */
+	return (bytes <= size) & (offset <= size - bytes);
 }
 
-/* A null pointer reads as an empty mapping. */
-ANVIL_INLINE struct anvil_dev_mapping anvil_mapping_at(const struct anvil_dev_mapping *at)
+ANVIL_INLINE struct anvil_dev_mapping anvil_read_mapping(const struct anvil_dev_mapping *at)
 {
-	at = ANVIL_OR_ZEROS(at);
 #ifdef ANVIL_ENGINE /* windows come and go while an engine runs */
 	struct anvil_data pair = anvil_load_pair(&at->base);
 	struct anvil_dev_mapping mapping = {pair.low, pair.high};
@@ -22,9 +21,10 @@ ANVIL_INLINE struct anvil_dev_mapping anvil_mapping_at(const struct anvil_dev_ma
 	return mapping;
 }
 
+/* A null window reads as an empty one. */
 ANVIL_INLINE struct anvil_dev_mapping anvil_local_mapping(const struct anvil_dev_window *window)
 {
-	return anvil_mapping_at((const struct anvil_dev_mapping *)window);
+	return anvil_read_mapping(&ANVIL_OR_ZEROS(window)->local);
 }
 
 /* What an operation needs to know of a context and a peer. It is all loaded at once, and loops can keep it. */
@@ -65,8 +65,14 @@ ANVIL_INLINE struct anvil_link anvil_link_with_barriers(const struct anvil_dev_c
 ANVIL_INLINE struct anvil_dev_mapping anvil_peer_mapping(const struct anvil_link *link,
 							 const struct anvil_dev_window *window)
 {
-	return anvil_mapping_at(link->valid && window ? (const struct anvil_dev_mapping *)(window + 1) + link->peer
-						      : NULL);
+#if defined(ANVIL_ARCH_NVPTX) && !defined(ANVIL_ENGINE)
+	/* This load need not wait for the rank count, and so can leave a loop. A bad peer is refused whatever it reads. */
+	bool readable = (uint32_t)link->peer < ANVIL_MAX_RANKS;
+#else
+	bool readable = link->valid;
+#endif
+	const struct anvil_dev_mapping *mappings = (const struct anvil_dev_mapping *)(ANVIL_OR_ZEROS(window) + 1);
+	return anvil_read_mapping(mappings + (readable && window ? link->peer : 0));
 }
 
 /*

@@ -143,17 +143,15 @@ ANVIL_INLINE int anvil_enqueue(const struct anvil_link *link, const struct anvil
 	return 0;
 }
 
-ANVIL_INLINE int anvil_transfer(const struct anvil_link *link, enum anvil_group group,
-				const struct anvil_request *request)
+/* The caller has made the release that the action asks for. */
+ANVIL_INLINE int anvil_transfer_any(const struct anvil_link *link, enum anvil_group group,
+				    const struct anvil_request *request)
 {
 	const struct anvil_action *action = &request->action;
 	bool signals = anvil_signals(action), leads = anvil_group_rank(group) == 0;
 	uint32_t threshold = ANVIL_FIXED(link->context->threshold);
 	struct anvil_op op;
 	int status = anvil_resolve(link, request, &op);
-
-	if (action->required > action->given)
-		anvil_release((enum anvil_scope)action->required);
 	anvil_group_sync(group);
 
 	enum anvil_path path = ANVIL_PATH_DIRECT;

@@ -45,6 +45,8 @@ ANVIL_INLINE uint64_t anvil_fixed(const void *address, size_t size)
 #ifndef ANVIL_CHECKED
 #define ANVIL_CHECKED(pointer) ((void)0)
 #endif
+/* Makes a 64-bit variable's value one that the compiler cannot work out again, or work on earlier. */
+#define ANVIL_KEEP(variable) ANVIL_CHECKED(variable)
 
 /*
  * Reads a 4- or 8-byte field that does not change while a kernel runs. Its address must be readable whatever was

@@ -4,6 +4,8 @@
 
 typedef uint32_t anvil_lanes;
 
+#define ANVIL_ARCH_NVPTX
+
 #define ANVIL_DEVICE_DATA static ANVIL_DEVICE __attribute__((unused, aligned(16)))
 
 #define ANVIL_PTX_REGISTER(name, special)                            \

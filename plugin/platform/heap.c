@@ -21,7 +21,7 @@ static int add_block(struct anvil_heap *heap, size_t size)
 	struct anvil_heap_block *block = calloc(1, sizeof(*block));
 	if (!block)
 		return anvil_fail(-ENOMEM, "no host memory to list device memory");
-	block->size = anvil_round_up(size, BLOCK_BYTES);
+	block->size = anvil_round_up(size + heap->slack, BLOCK_BYTES);
 	int err = heap->device->platform->alloc(heap->device, block->size, heap->kind, &block->address);
 	if (err) {
 		free(block);
@@ -37,7 +37,7 @@ int anvil_heap_take(struct anvil_heap *heap, size_t size, struct anvil_piece *pi
 	size = anvil_round_up(size, PIECE_ALIGNMENT);
 	for (;;) {
 		for (struct anvil_heap_block *block = heap->blocks; block; block = block->next) {
-			if (anvil_range_take(&block->taken, block->size, size, &piece->range)) {
+			if (anvil_range_take(&block->taken, block->size - heap->slack, size, &piece->range)) {
 				piece->block = block;
 				piece->address = (char *)block->address + piece->range.offset;
 				return 0;

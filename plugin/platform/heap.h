@@ -5,10 +5,11 @@
 #include "plugin/platform/platform.h"
 #include "plugin/util/ranges.h"
 
-/* Set the first two members and leave the rest zero. */
+/* Leave `blocks` null at first. */
 struct anvil_heap {
 	struct anvil_device *device;
 	enum anvil_memory_kind kind;
+	size_t slack; /* bytes that can be read past the end of any piece */
 	struct anvil_heap_block *blocks;
 };
 

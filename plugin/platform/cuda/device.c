@@ -79,8 +79,8 @@ static int open_device(int ordinal, const struct anvil_settings *settings, struc
 		return anvil_fail(-ENOMEM, "no host memory for the CUDA platform");
 	*cuda = (struct anvil_cuda_device){.base = {.ordinal = ordinal, .default_threshold = DEFAULT_THRESHOLD},
 					   .lock = PTHREAD_MUTEX_INITIALIZER,
-					   .device_heap = {&cuda->base, ANVIL_MEMORY_DATA, NULL},
-					   .host_heap = {&cuda->base, ANVIL_MEMORY_HOST, NULL}};
+					   .device_heap = {.device = &cuda->base, .kind = ANVIL_MEMORY_DATA},
+					   .host_heap = {.device = &cuda->base, .kind = ANVIL_MEMORY_HOST}};
 	int err;
 	if ((err = describe(cuda)) || (err = CU(cuDevicePrimaryCtxRetain, &cuda->primary, ordinal)) ||
 	    (err = create_side_context(cuda))) {
