@@ -159,7 +159,8 @@ ANVIL_DEV_API int anvil_dev_signal(const struct anvil_dev_context *context, enum
 ANVIL_DEV_API void anvil_dev_bind(struct anvil_dev_binding *binding, const struct anvil_dev_context *context, int peer,
 				  const struct anvil_dev_window *dst, const struct anvil_dev_window *src);
 ANVIL_DEV_API int anvil_dev_bound_put(const struct anvil_dev_binding *binding, enum anvil_group group,
-				      uint64_t dst_offset, uint64_t src_offset, uint64_t bytes, struct anvil_action action);
+				      uint64_t dst_offset, uint64_t src_offset, uint64_t bytes,
+				      struct anvil_action action);
 
 /* On return, the sources of earlier puts may be overwritten and earlier gets are readable. */
 ANVIL_DEV_API int anvil_dev_flush(const struct anvil_dev_context *context, enum anvil_group group);

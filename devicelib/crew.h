@@ -6,7 +6,7 @@
 #include "copy.h"
 
 #define ANVIL_TILE_BYTES 4096u
-/* A wave's own rings wait while it copies a chunk. */
+/* A wave's own rings wait while it helps with this much. */
 #define ANVIL_MAX_CHUNK_TILES 64u
 
 struct anvil_crew {
@@ -24,37 +24,53 @@ ANVIL_INLINE void anvil_job_withdraw(const struct anvil_crew *crew, uint32_t own
 	anvil_and64(&crew->board->notices[1 + owner / 64], ~(1ull << owner % 64));
 }
 
-/* Copies one chunk of a wave's job. Returns false if none was left. */
+/* Returns the chunk's number, and the job's count of chunks in the high half. */
+ANVIL_INLINE uint64_t anvil_job_claim(const struct anvil_crew *crew, uint32_t owner)
+{
+	uint64_t claim = anvil_lane() ? 0 : anvil_fetch_add64(&crew->board->jobs[owner].claim, 1);
+	if (!anvil_lane() && (uint32_t)claim + 1 == (uint32_t)(claim >> 32))
+		anvil_job_withdraw(crew, owner);
+	return anvil_shuffle64(anvil_whole_wave(), claim, 0);
+}
+
+ANVIL_INLINE bool anvil_claim_holds(uint64_t claim)
+{
+	return (uint32_t)claim < (uint32_t)(claim >> 32);
+}
+
+/* Copies some chunks of a wave's job, with one fence for them all. Returns false if none was left. */
 ANVIL_INLINE bool anvil_job_help(const struct anvil_crew *crew, uint32_t owner)
 {
 	struct anvil_pump_job *job = &crew->board->jobs[owner];
 	anvil_lanes wave = anvil_whole_wave();
-	uint32_t lane = anvil_lane();
-	uint64_t claim = anvil_shuffle64(wave, lane ? 0 : anvil_fetch_add64(&job->claim, 1), 0);
-	uint32_t chunk = (uint32_t)claim, chunks = (uint32_t)(claim >> 32);
-	if (chunk >= chunks)
+	uint32_t lane = anvil_lane(), copied = 0;
+	uint64_t claim = anvil_job_claim(crew, owner);
+	if (!anvil_claim_holds(claim))
 		return false;
-	if (!lane && chunk + 1 == chunks)
-		anvil_job_withdraw(crew, owner);
 
 	struct anvil_data addresses = anvil_load_pair(&job->copy[lane].dst);
 	struct anvil_data extent = anvil_load_pair(&job->copy[lane].bytes);
-	uint64_t chunk_bytes = (uint64_t)anvil_load32(&job->chunk_tiles) * ANVIL_TILE_BYTES;
-	/* This lane's copy and the chunk, as ranges of the whole job's bytes. */
-	uint64_t start = extent.high * ANVIL_TILE_BYTES, from = chunk * chunk_bytes;
-	uint64_t to = anvil_min64(from + chunk_bytes, start + extent.low);
-	from = from > start ? from : start;
-	for (anvil_lanes parts = anvil_ballot(wave, from < to); parts; parts &= parts - 1) {
-		uint32_t part = anvil_first_lane(parts);
-		uint64_t dst = anvil_shuffle64(wave, addresses.low + from - start, part);
-		uint64_t src = anvil_shuffle64(wave, addresses.high + from - start, part);
-		anvil_copy(dst, src, anvil_shuffle32(wave, (uint32_t)(to - from), part), lane, anvil_wave_size());
-	}
+	uint32_t chunk_tiles = anvil_load32(&job->chunk_tiles);
+	do {
+		/* This lane's copy and the chunk, as ranges of the whole job's bytes. */
+		uint64_t chunk_bytes = (uint64_t)chunk_tiles * ANVIL_TILE_BYTES;
+		uint64_t start = extent.high * ANVIL_TILE_BYTES, from = (uint32_t)claim * chunk_bytes;
+		uint64_t to = anvil_min64(from + chunk_bytes, start + extent.low);
+		from = from > start ? from : start;
+		uint32_t bytes = from < to ? (uint32_t)(to - from) : 0;
+		for (anvil_lanes parts = anvil_ballot(wave, bytes); parts; parts &= parts - 1) {
+			uint32_t part = anvil_first_lane(parts);
+			uint64_t dst = anvil_shuffle64(wave, addresses.low + from - start, part);
+			uint64_t src = anvil_shuffle64(wave, addresses.high + from - start, part);
+			anvil_copy(dst, src, anvil_shuffle32(wave, bytes, part), lane, anvil_wave_size());
+		}
+	} while (++copied * chunk_tiles < ANVIL_MAX_CHUNK_TILES &&
+		 anvil_claim_holds(claim = anvil_job_claim(crew, owner)));
 	anvil_wave_sync(wave);
 	if (!lane) {
 		/* The owner's release at system scope then covers these stores too. */
 		anvil_release(ANVIL_SCOPE_DEVICE);
-		anvil_fetch_add32(&job->done, 1);
+		anvil_fetch_add32(&job->done, copied);
 		anvil_store32(&crew->board->active, 1);
 	}
 	return true;
@@ -74,7 +90,8 @@ ANVIL_INLINE void anvil_job_run(const struct anvil_crew *crew, uint64_t dst, uin
 	/* Equal chunks, in a whole number of rounds of the crew, so that no wave works on alone at the end. */
 	uint32_t total = anvil_shuffle32(wave, through_mine, anvil_wave_size() - 1);
 	uint32_t rounds = anvil_divide_up(total, crew->waves * ANVIL_MAX_CHUNK_TILES);
-	uint32_t chunk_tiles = anvil_divide_up(total, crew->waves * rounds), chunks = anvil_divide_up(total, chunk_tiles);
+	uint32_t chunk_tiles = anvil_divide_up(total, crew->waves * rounds),
+		 chunks = anvil_divide_up(total, chunk_tiles);
 
 	anvil_store_pair(&job->copy[lane].dst, dst, src);
 	anvil_store_pair(&job->copy[lane].bytes, bytes, through_mine - tiles);

@@ -86,9 +86,11 @@ ANVIL_DEV_API void anvil_dev_bind(struct anvil_dev_binding *binding, const struc
 }
 
 ANVIL_DEV_API int anvil_dev_bound_put(const struct anvil_dev_binding *binding, enum anvil_group group,
-				      uint64_t dst_offset, uint64_t src_offset, uint64_t bytes, struct anvil_action action)
+				      uint64_t dst_offset, uint64_t src_offset, uint64_t bytes,
+				      struct anvil_action action)
 {
-	struct anvil_request request = {ANVIL_VERB_PUT, binding->src, binding->dst, src_offset, dst_offset, bytes, 0, action};
+	struct anvil_request request = {ANVIL_VERB_PUT, binding->src, binding->dst, src_offset, dst_offset, bytes, 0,
+					action};
 	const struct anvil_dev_context *context = binding->context;
 	int peer = binding->peer;
 	anvil_release_as_asked(&action);

@@ -66,7 +66,8 @@ ANVIL_INLINE struct anvil_dev_mapping anvil_peer_mapping(const struct anvil_link
 							 const struct anvil_dev_window *window)
 {
 #if defined(ANVIL_ARCH_NVPTX) && !defined(ANVIL_ENGINE)
-	/* This load need not wait for the rank count, and so can leave a loop. A bad peer is refused whatever it reads. */
+	/* This load need not wait for the rank count, and so can leave a loop. A bad peer is refused whatever it reads.
+	 */
 	bool readable = (uint32_t)link->peer < ANVIL_MAX_RANKS;
 #else
 	bool readable = link->valid;

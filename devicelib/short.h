@@ -21,14 +21,22 @@ ANVIL_INLINE struct anvil_dev_binding anvil_bind(const struct anvil_link *link, 
 	struct anvil_dev_mapping there = anvil_peer_mapping(link, dst), here = anvil_local_mapping(src);
 	const uint64_t *dirty = ANVIL_FIXED(context->dirty);
 	uint32_t channels = ANVIL_FIXED(context->channels), first = (uint32_t)link->peer * channels;
-	bool usable = link->valid & (ANVIL_FIXED(context->threshold) >= ANVIL_SHORT_BYTES) &
-		      !(ANVIL_FIXED(context->flags) & ANVIL_CONTEXT_COUNT_OPERATIONS);
+	uint32_t threshold = ANVIL_FIXED(context->threshold), flags = ANVIL_FIXED(context->flags);
+	bool usable = link->valid & (threshold >= ANVIL_SHORT_BYTES) & !(flags & ANVIL_CONTEXT_COUNT_OPERATIONS);
 	/* With a power of two, a peer's dirty bits lie in one word. */
 	bool signals = usable & (dirty != NULL) & !(channels & (channels - 1));
-	struct anvil_dev_binding binding = {context, dst, src, link->peer, signals ? link->signal_cells : 0,
-					    there.base, anvil_short_limit(there, usable), here.base,
-					    anvil_short_limit(here, true), link->signals,
-					    (const uint64_t *)ANVIL_FIXED(context->state), dirty + first / 64,
+	struct anvil_dev_binding binding = {context,
+					    dst,
+					    src,
+					    link->peer,
+					    signals ? link->signal_cells : 0,
+					    there.base,
+					    anvil_short_limit(there, usable),
+					    here.base,
+					    anvil_short_limit(here, true),
+					    link->signals,
+					    (const uint64_t *)ANVIL_FIXED(context->state),
+					    dirty + first / 64,
 					    (uint64_t)((1u << channels % 32) - 1) << first % 64};
 	return binding;
 }
@@ -45,7 +53,8 @@ ANVIL_INLINE bool anvil_try_short(const struct anvil_dev_binding *binding, const
 	uint32_t width = (uint32_t)request->bytes;
 	bool fit = stores | signals;
 	if (stores)
-		fit &= ((width == 4) | (width == 8) | (copies & (width == 16))) & (request->remote_offset < binding->dst_limit) &
+		fit &= ((width == 4) | (width == 8) | (copies & (width == 16))) &
+		       (request->remote_offset < binding->dst_limit) &
 		       !((uint32_t)(request->remote_offset | request->local_offset) & (width - 1));
 	if (copies)
 		fit &= request->local_offset < binding->src_limit;
@@ -59,7 +68,8 @@ ANVIL_INLINE bool anvil_try_short(const struct anvil_dev_binding *binding, const
 		data = anvil_data_load(binding->src_base + request->local_offset, width);
 	if (signals) {
 		uint64_t error_or_proxied = anvil_load64(binding->state);
-		uint64_t queued = anvil_signals_strongly(action) ? anvil_load64(binding->dirty) & binding->dirty_mask : 0;
+		uint64_t queued =
+			anvil_signals_strongly(action) ? anvil_load64(binding->dirty) & binding->dirty_mask : 0;
 		if (ANVIL_UNLIKELY(((error_or_proxied | queued) != 0) | !binding->signals))
 			return false;
 	}

@@ -53,6 +53,11 @@ static void bench_latency(struct bench *bench)
 	row.limit = 1.3;
 	results_add(&bench->results, row);
 
+	row.name = "bound-latency";
+	row.title = "bound put+signal, round trip";
+	row.value = trip_us(bench, (struct load){.method = PUT_BOUND, .bytes = 8});
+	results_add(&bench->results, row);
+
 	row.name = "value-latency";
 	row.title = "put-value+signal, round trip";
 	row.value = trip_us(bench, (struct load){.method = PUT_VALUE, .bytes = 8});
@@ -76,6 +81,12 @@ static void bench_rate(struct bench *bench)
 		row.value = millions_per_second(bench, (struct load){.method = PUT_SMALL, .bytes = bytes});
 		row.bound = on_nvidia(bench, RATIO_AT_LEAST);
 		row.limit = 0.7;
+		results_add(&bench->results, row);
+		if (bytes > 16)
+			continue;
+		row.name = "bound-rate";
+		row.title = "bound puts, likewise";
+		row.value = millions_per_second(bench, (struct load){.method = PUT_BOUND, .bytes = bytes});
 		results_add(&bench->results, row);
 	}
 }
@@ -243,6 +254,7 @@ static bool run_rank(struct rank *rank)
 	struct session_config config = {.image = &bench_image,
 					.kernels = {[KERNEL_ROUND_TRIPS] = "round_trips",
 						    [KERNEL_STREAM_OF_PUTS] = "stream_of_puts",
+						    [KERNEL_STREAM_OF_BOUND_PUTS] = "stream_of_bound_puts",
 						    [KERNEL_STREAM_BY_HAND] = "stream_by_hand"},
 					.half = long_put_bytes(rank->job) + SOURCE};
 	struct bench bench = {.session = session_open(rank, &config)};

@@ -16,10 +16,11 @@
 #define NO_UNROLL _Pragma("unroll 1")
 #endif
 
-/* What hand-written code works out before its loop. */
+/* What is worked out before a loop. */
 struct addresses {
 	uint64_t src, dst;
 	uint64_t *my_cell, *peer_cell;
+	struct anvil_dev_binding binding;
 };
 
 struct outcome {
@@ -34,7 +35,9 @@ ANVIL_INLINE bool by_hand(enum method method)
 
 ANVIL_INLINE struct addresses find_addresses(const struct load_launch *load, enum method method)
 {
-	struct addresses at = {0, 0, NULL, NULL};
+	struct addresses at = {0, 0, NULL, NULL, {NULL, NULL, NULL, 0, 0, 0, 0, 0, 0, 0, NULL, NULL, 0}};
+	if (method == PUT_BOUND)
+		anvil_dev_bind(&at.binding, load->context, load->peer, load->window, load->window);
 	if (!by_hand(method))
 		return at;
 	at.src = (uint64_t)anvil_dev_local_pointer(load->window, load->src);
@@ -111,6 +114,8 @@ ANVIL_INLINE int send_with_signal(const struct load_launch *load, enum method me
 	if (method == PUT_VALUE)
 		return anvil_dev_put_value(load->context, group, load->peer, load->window, load->dst + to, word.low, 8,
 					   signal);
+	if (method == PUT_BOUND)
+		return anvil_dev_bound_put(&at->binding, group, load->dst + to, load->src + from, 8, signal);
 	if (!by_hand(method))
 		return anvil_dev_put(load->context, group, load->peer, load->window, load->dst + to, load->window,
 				     load->src + from, method == PUT_SMALL ? 8 : load->bytes, signal);
@@ -151,6 +156,8 @@ ANVIL_KERNEL(round_trips, TRIP_THREADS, struct load_launch, argument)
 	struct outcome out;
 	if (load->method == PUT_SMALL)
 		out = make_trips(load, PUT_SMALL, ANVIL_THREAD);
+	else if (load->method == PUT_BOUND)
+		out = make_trips(load, PUT_BOUND, ANVIL_THREAD);
 	else if (load->method == PUT_VALUE)
 		out = make_trips(load, PUT_VALUE, ANVIL_THREAD);
 	else if (load->method == PUT_BY_THREAD)
@@ -176,6 +183,9 @@ ANVIL_INLINE void send_rounds(const struct load_launch *load, enum method method
 			hand_copy(at->dst + to, at->src + from, (uint32_t)bytes, bytes == 8 ? 8 : 16, 0, 1);
 		else if (method == HAND_BY_GRID)
 			hand_copy_by_grid(load, at->dst + to, at->src + from);
+		else if (method == PUT_BOUND)
+			anvil_dev_bound_put(&at->binding, ANVIL_THREAD, load->dst + to, load->src + from, bytes,
+					    anvil_no_action());
 		else
 			anvil_dev_put(load->context, shared ? ANVIL_BLOCK : ANVIL_THREAD, load->peer, load->window,
 				      load->dst + to, load->window, load->src + from, bytes, anvil_no_action());
@@ -187,7 +197,7 @@ ANVIL_INLINE void send_small(const struct load_launch *load, enum method method,
 {
 	if (load->bytes == 8)
 		send_rounds(load, method, 8, at, rounds, shift);
-	else if (load->bytes == 16)
+	else if (load->bytes == 16 || method == PUT_BOUND)
 		send_rounds(load, method, 16, at, rounds, shift);
 	else if (load->bytes == 32)
 		send_rounds(load, method, 32, at, rounds, shift);
@@ -208,7 +218,7 @@ ANVIL_INLINE int meet(const struct load_launch *load, enum method method, const 
 	return load->leads ? status | await(load, method, ANVIL_BLOCK, at, goal) : status;
 }
 
-/* `kind` is a constant that says only whether the method is the library's. */
+/* `kind` is a constant: the method for small puts of this kernel. */
 ANVIL_INLINE void make_stream(const struct load_launch *load, enum method kind)
 {
 	struct addresses at = find_addresses(load, kind);
@@ -217,7 +227,7 @@ ANVIL_INLINE void make_stream(const struct load_launch *load, enum method kind)
 	for (int timed = 0; timed < 2; timed++) {
 		uint32_t rounds = timed ? load->rounds : load->warm_up_rounds;
 		uint64_t shift = timed ? 0 : WARM_UP_SHIFT, start = anvil_clock();
-		if (load->method == kind)
+		if (load->method == kind || kind == PUT_BOUND)
 			send_small(load, kind, &at, rounds, shift);
 		else if (by_hand(kind))
 			send_rounds(load, HAND_BY_GRID, load->bytes, &at, rounds, shift);
@@ -238,6 +248,12 @@ ANVIL_KERNEL(stream_of_puts, STREAM_THREADS, struct load_launch, argument)
 	make_stream(load, PUT_SMALL);
 }
 
+ANVIL_KERNEL(stream_of_bound_puts, STREAM_THREADS, struct load_launch, argument)
+{
+	const struct load_launch copy = *argument, *load = &copy;
+	make_stream(load, PUT_BOUND);
+}
+
 ANVIL_KERNEL(stream_by_hand, STREAM_THREADS, struct load_launch, argument)
 {
 	const struct load_launch copy = *argument, *load = &copy;
@@ -245,4 +261,4 @@ ANVIL_KERNEL(stream_by_hand, STREAM_THREADS, struct load_launch, argument)
 }
 
 ANVIL_IMAGE(bench_image, bench_kernels, ANVIL_ENTRY(round_trips), ANVIL_ENTRY(stream_of_puts),
-	    ANVIL_ENTRY(stream_by_hand))
+	    ANVIL_ENTRY(stream_of_bound_puts), ANVIL_ENTRY(stream_by_hand))

@@ -142,7 +142,7 @@ int main(int argc, char **argv)
 		{"NCCL_LSA_TEAM_SIZE", "1"},  {"NCCL_SOCKET_IFNAME", "lo"},
 		{"NCCL_IB_DISABLE", "1"},     {"NCCL_NVLS_ENABLE", "0"},
 		{"NCCL_RAS_ENABLE", "0"},     {"NCCL_MAX_CTAS", "4"},
-		{"NCCL_DEBUG", "WARN"},	      {"NCCL_DEBUG_FILE", "/dev/stderr"},
+		{"NCCL_DEBUG", "WARN"},
 	};
 	for (const auto &setting : defaults)
 		setenv(setting[0], setting[1], false);

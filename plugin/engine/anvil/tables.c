@@ -37,7 +37,9 @@ int anvil_tables_create(struct anvil_team *team, struct anvil_tables **out)
 	if (!tables)
 		return anvil_fail(-ENOMEM, "rank %d: no host memory for the table of windows", team->rank);
 	tables->team = team;
-	tables->heap = (struct anvil_heap){.device = team->device, .kind = ANVIL_MEMORY_DATA, .slack = ANVIL_MAX_RANKS * sizeof(struct anvil_dev_mapping)};
+	tables->heap = (struct anvil_heap){.device = team->device,
+					   .kind = ANVIL_MEMORY_DATA,
+					   .slack = ANVIL_MAX_RANKS * sizeof(struct anvil_dev_mapping)};
 	tables->record_bytes = record_bytes;
 	/* The first block is fresh, so the table starts empty. */
 	int err = anvil_tables_take(tables, sizeof(struct anvil_dev_ipc_table) + ANVIL_MAX_WINDOWS * sizeof(void *),
