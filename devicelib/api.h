@@ -14,7 +14,13 @@
 #else
 #define ANVIL_DEVICE
 #endif
+
+/* A call costs a GPU dearly. On the CPU, inlining it all would only make the build ten times longer. */
+#if defined(__CUDACC__) || defined(__CUDA__) || defined(__HIP__) || defined(__NVPTX__) || defined(__AMDGCN__)
 #define ANVIL_INLINE static inline __attribute__((always_inline, unused)) ANVIL_DEVICE
+#else
+#define ANVIL_INLINE static inline __attribute__((unused))
+#endif
 
 #ifndef ANVIL_DEV_API
 #ifdef ANVIL_DEVICE_INLINE

@@ -37,7 +37,7 @@ if clang.found()
   kernel_commands += {'ptx': [clang.full_path(), nvptx_target, '-S']}
   # Older releases lack the newer targets, and any release may lack its linker.
   newest_clang = find_program('clang-22', 'clang-21', 'clang-20', clang.full_path())
-  foreach gfx : ['gfx90a', 'gfx942', 'gfx950']
+  foreach gfx : get_option('amd')
     foreach candidate : [clang, newest_clang]
       command = [candidate.full_path(), amdgcn_target, '-mcpu=' + gfx, '-mcode-object-version=5']
       if run_command(command, '-xc', '/dev/null', '-o', meson.current_build_dir() / 'empty.co',
