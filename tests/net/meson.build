@@ -16,3 +16,11 @@ test('net-loopback', executable('test-loopback', 'test_loopback.c', 'traffic.c',
   depends: unruly_provider, timeout: 300)
 test('net-hosts', find_program('in-namespace'),
   args: executable('test-hosts', 'test_hosts.c', 'hosts.c', 'traffic.c', dependencies: job_deps), timeout: 300)
+
+# The property tests, unchanged. They take fewer seeds, as every process loads libfabric anew.
+forced = ['NCCL_GIN_ANVIL_FORCE_NET=1', 'ANVIL_TEST_SEEDS=4']
+foreach name : ['programs', 'order', 'refusals']
+  test('net-property-' + name, property_tests[name], env: forced, timeout: 900)
+endforeach
+test('net-property-programs-unordered', property_tests['programs'], args: '*as_threads', depends: unruly_provider,
+  env: forced + ['NCCL_GIN_ANVIL_LIBFABRIC=' + unruly_provider.full_path()], timeout: 900)
