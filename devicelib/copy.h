@@ -32,7 +32,7 @@ ANVIL_INLINE void anvil_copy_units(uint64_t dst, uint64_t src, uint32_t bytes, u
 	uint32_t stride = team * width;
 #pragma unroll 1
 	for (uint32_t at = member * width; at < bytes; at += depth * stride) {
-		/* Left undefined, a register that is loaded under a condition counts as live from the kernel's start. */
+		/* Left undefined, a register loaded under a condition counts as live from the kernel's start. */
 		struct anvil_data data[ANVIL_COPY_DEPTH] = {{0, 0}};
 #pragma unroll
 		for (uint32_t i = 0; i < ANVIL_COPY_DEPTH; i++)
