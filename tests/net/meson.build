@@ -17,9 +17,9 @@ test('net-loopback', executable('test-loopback', 'test_loopback.c', 'traffic.c',
 test('net-hosts', find_program('in-namespace'),
   args: executable('test-hosts', 'test_hosts.c', 'hosts.c', 'traffic.c', dependencies: job_deps), timeout: 300)
 
-# The property tests, unchanged. They take fewer seeds, as every process loads libfabric anew.
+# More of the property tests, unchanged; their own folder runs the random programs over TCP.
 forced = ['NCCL_GIN_ANVIL_FORCE_NET=1', 'ANVIL_TEST_SEEDS=4']
-foreach name : ['programs', 'order', 'refusals']
+foreach name : ['order', 'refusals']
   test('net-property-' + name, property_tests[name], env: forced, timeout: 900)
 endforeach
 test('net-property-programs-unordered', property_tests['programs'], args: '*as_threads', depends: unruly_provider,
