@@ -217,11 +217,25 @@ static void warn_of_displacement(const struct anvil_team *team)
 	globfree(&cards);
 }
 
-ncclResult_t anvil_slot_connect(void *opaque, void *handles[], int nranks, int rank, void *listener, void **out)
+/* Of a listener or a connection. Null if it is not open. */
+static struct instance *owner_of(const void *object)
 {
-	struct holding held = {.owner = opaque};
-	if (!opaque || !handles || !listener || !out)
-		return anvil_result(anvil_fail(-EINVAL, "connect: an argument is null"));
+	pthread_mutex_lock(&lock);
+	struct holding *holding = object ? LIST_FIRST(&holdings) : NULL;
+	while (holding && holding->listener != object && holding->comm != object)
+		holding = LIST_NEXT(holding, link);
+	struct instance *owner = holding ? holding->owner : NULL;
+	pthread_mutex_unlock(&lock);
+	return owner;
+}
+
+ncclResult_t anvil_slot_connect(void *instance, void *handles[], int nranks, int rank, void *listener, void **out)
+{
+	/* To an RMA table NCCL passes its GIN plugin's instance here, or null. */
+	(void)instance;
+	struct holding held = {.owner = owner_of(listener)};
+	if (!held.owner || !handles || !out)
+		return anvil_result(anvil_fail(-EINVAL, "connect: an argument is null, or the listener is closed"));
 	struct anvil_comm_request request = {.settings = &held.owner->settings,
 					     .platform = held.owner->platform,
 					     .listener = listener,
@@ -249,12 +263,8 @@ ncclResult_t anvil_slot_close_coll(void *comm)
 
 bool anvil_slot_mode_of(const void *comm, struct anvil_mode *out)
 {
-	pthread_mutex_lock(&lock);
-	struct holding *holding = comm ? LIST_FIRST(&holdings) : NULL;
-	while (holding && holding->comm != comm)
-		holding = LIST_NEXT(holding, link);
-	if (holding)
-		*out = holding->owner->mode;
-	pthread_mutex_unlock(&lock);
-	return holding;
+	const struct instance *owner = owner_of(comm);
+	if (owner)
+		*out = owner->mode;
+	return owner;
 }
