@@ -111,14 +111,14 @@ static void settings_page_is_current(void **state)
 		    "! echo 'Run: build/tools/gin-anvil info --markdown >docs/settings.md'");
 }
 
-static void selftest_passes_and_takes_both_paths(void **state)
+static void selftest_passes_and_uses_the_rings(void **state)
 {
 	(void)state;
 	run(0, ON_CPU TOOL "selftest" PATIENT);
-	CHECK_CONTAINS(output, "13 passed, 0 failed");
-	CHECK_CONTAINS(line_of("ok     put "), " direct");
+	CHECK_CONTAINS(output, "14 passed, 0 failed");
 	CHECK_CONTAINS(line_of("ok     put "), " queued");
-	CHECK(!strstr(line_of("ok     overflow"), "direct"));
+	/* Two ranks and three groups, each with 6 x 256 puts and 5 that signal. */
+	CHECK_CONTAINS(line_of("ok     overflow"), " 9246 queued");
 	CHECK_CONTAINS(output, "Keep the range inside the window");
 }
 
@@ -221,7 +221,7 @@ static void bench_writes_json(void **state)
 {
 	(void)state;
 	need_jq();
-	run(0, ON_CPU TOOL "bench --json" PATIENT " | jq -ne 'input | .data_correct and (.results | length) == 14 and "
+	run(0, ON_CPU TOOL "bench --json" PATIENT " | jq -ne 'input | .data_correct and (.results | length) == 17 and "
 			   "all(.results[] | select(.baseline_title); .ratio > 0) and (.sweep | length) == 4 and "
 			   "all(.sweep[].points[]; .direct > 0 and .queued > 0)'");
 }
@@ -229,7 +229,7 @@ static void bench_writes_json(void **state)
 TEST_MAIN(cmocka_unit_test(help_lists_commands_options_and_names), cmocka_unit_test(bad_usage_is_named),
 	  cmocka_unit_test(info_shows_the_shipped_library_paths_and_settings),
 	  cmocka_unit_test(unusable_platform_is_explained), cmocka_unit_test(lost_output_is_an_error),
-	  cmocka_unit_test(settings_page_is_current), cmocka_unit_test(selftest_passes_and_takes_both_paths),
+	  cmocka_unit_test(settings_page_is_current), cmocka_unit_test(selftest_passes_and_uses_the_rings),
 	  cmocka_unit_test(selftest_passes_on_shuffled_processes), cmocka_unit_test(selftest_passes_on_one_rank),
 	  cmocka_unit_test(selftest_finds_faults), cmocka_unit_test(dead_rank_ends_the_job),
 	  cmocka_unit_test(deadline_says_what_hung), cmocka_unit_test(bench_prints_each_row_beside_its_baseline),

@@ -25,6 +25,7 @@ void step_describe(const struct step *step, char *out, size_t size)
 		[STEP_FILL] = "fill",
 		[STEP_CHECK] = "check",
 		[STEP_PUT] = "put",
+		[STEP_BOUND_PUT] = "bound_put",
 		[STEP_PUT_VALUE] = "put_value",
 		[STEP_GET] = "get",
 		[STEP_SIGNAL] = "signal",

@@ -113,9 +113,13 @@ ANVIL_INLINE int call(const struct script_launch *launch, const struct step *ste
 	const struct anvil_dev_window *window = launch->window;
 	enum anvil_group group = (enum anvil_group)step->group;
 	uint64_t dst = launch->base + step->dst + item * step->stride, src = launch->base + item_source(step, item);
+	struct anvil_dev_binding binding;
 	switch (step->op) {
 	case STEP_PUT:
 		return anvil_dev_put(context, group, step->peer, window, dst, window, src, step->bytes, step->action);
+	case STEP_BOUND_PUT:
+		anvil_dev_bind(&binding, context, step->peer, window, window);
+		return anvil_dev_bound_put(&binding, group, dst, src, step->bytes, step->action);
 	case STEP_PUT_VALUE:
 		return anvil_dev_put_value(context, group, step->peer, window, dst,
 					   load_unaligned(address_of(launch, item_source(step, item))),

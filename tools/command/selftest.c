@@ -11,6 +11,7 @@
 static const struct test tests[] = {
 	{{"alltoall", "every rank puts to every rank, on every context"}, test_alltoall, 0},
 	{{"put", "puts change exactly their bytes, at each size and alignment"}, test_put, EVERY_WAY},
+	{{"bound-put", "the same through a binding"}, test_bound_put, EVERY_WAY},
 	{{"put-value", "the same for values of 1 to 8 bytes"}, test_put_value, EVERY_WAY},
 	{{"get", "the same for gets"}, test_get, EVERY_WAY},
 	{{"signals", "increment, add, by address, weak; read, wait, time out, wrap, reset"}, test_signals, EVERY_WAY},
@@ -68,7 +69,7 @@ static void run_variants(struct session *session, const struct test *test)
 	}
 }
 
-/* Collective. The device library's own count, over all ranks, of the operations that took each path. */
+/* Collective. The device library's own count, over all ranks, of the paths that PATH_QUEUED's operations took. */
 static void count_operations(struct session *session, uint64_t totals[ANVIL_PATH_COUNT])
 {
 	session_copy(session, totals, session->first_context.state->operations, ANVIL_PATH_COUNT * sizeof(*totals));
@@ -88,8 +89,8 @@ static bool run_test(struct session *session, const struct test *test)
 		return passed;
 	printf("%-6s %-10s %6.0f ms", passed ? "ok" : "FAILED", test->part.name,
 	       (double)(anvil_now() - start) / ANVIL_MS);
-	static const char *const paths[ANVIL_PATH_COUNT] = {"direct", "queued", "by descriptor"};
-	for (int path = 0; path < ANVIL_PATH_COUNT; path++)
+	static const char *const paths[ANVIL_PATH_COUNT] = {NULL, "queued", "by descriptor"};
+	for (int path = ANVIL_PATH_QUEUED; path < ANVIL_PATH_COUNT; path++)
 		if (after[path] != before[path])
 			printf(" %7" PRIu64 " %s", after[path] - before[path], paths[path]);
 	printf("\n");

@@ -34,6 +34,7 @@ int previous_rank(const struct session *session);
 /* test_calls.c */
 void test_alltoall(struct session *session);
 void test_put(struct session *session);
+void test_bound_put(struct session *session);
 void test_put_value(struct session *session);
 void test_get(struct session *session);
 void test_signals(struct session *session);

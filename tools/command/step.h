@@ -17,6 +17,7 @@ enum step_op {
 
 	/* These must return `status`. */
 	STEP_PUT,
+	STEP_BOUND_PUT,
 	STEP_PUT_VALUE, /* of the word at `src` */
 	STEP_GET,
 	STEP_SIGNAL,

@@ -4,6 +4,7 @@
 
 #define GUARD_BYTES 16
 #define MAX_VALUE_BYTES 8
+#define MAX_BOUND_BYTES 257
 #define SWEEP_SOURCE_BYTES (2 * MIB)
 #define SWEEP_TARGET_BYTES (4 * MIB)
 
@@ -100,6 +101,11 @@ static void sweep_puts(struct session *session, enum step_op op, uint64_t larges
 void test_put(struct session *session)
 {
 	sweep_puts(session, STEP_PUT, UINT64_MAX);
+}
+
+void test_bound_put(struct session *session)
+{
+	sweep_puts(session, STEP_BOUND_PUT, MAX_BOUND_BYTES);
 }
 
 void test_put_value(struct session *session)

@@ -154,11 +154,11 @@ void test_huge(struct session *session)
 /* Errors are sticky, so each bad call gets a context of its own. */
 static void make_bad_calls(struct session *session, struct step put, uint64_t window_end)
 {
-	struct step bad[] = {put, put, put, put, put, put, put, {.op = STEP_BARRIER, .index = ANVIL_BARRIERS}};
-	static const uint8_t statuses[ANVIL_COUNT_OF(bad)] = {ANVIL_DEV_BAD_PEER,	    ANVIL_DEV_BAD_REMOTE_RANGE,
-							      ANVIL_DEV_BAD_LOCAL_RANGE,    ANVIL_DEV_BAD_SIGNAL,
-							      ANVIL_DEV_BAD_SIGNAL_ADDRESS, ANVIL_DEV_BAD_COUNTER,
-							      ANVIL_DEV_BAD_VALUE_SIZE,	    ANVIL_DEV_BAD_BARRIER};
+	struct step bad[] = {put, put, put, put, put, put, put, put, {.op = STEP_BARRIER, .index = ANVIL_BARRIERS}};
+	static const uint8_t statuses[ANVIL_COUNT_OF(bad)] = {
+		ANVIL_DEV_BAD_PEER,	  ANVIL_DEV_BAD_REMOTE_RANGE,	ANVIL_DEV_BAD_LOCAL_RANGE,
+		ANVIL_DEV_BAD_SIGNAL,	  ANVIL_DEV_BAD_SIGNAL_ADDRESS, ANVIL_DEV_BAD_COUNTER,
+		ANVIL_DEV_BAD_VALUE_SIZE, ANVIL_DEV_BAD_REMOTE_RANGE,	ANVIL_DEV_BAD_BARRIER};
 	bad[0].peer = session->rank->count;
 	bad[1].dst = window_end - put.bytes + 1;
 	bad[2].src = window_end - put.bytes + 1;
@@ -166,6 +166,9 @@ static void make_bad_calls(struct session *session, struct step put, uint64_t wi
 	bad[4].action = anvil_signal_at(session->window.device, session->window.base + 4, 1);
 	bad[5].action = anvil_counted(put.action, session->first_context.n_counters);
 	bad[6].op = STEP_PUT_VALUE;
+	bad[7].op = STEP_BOUND_PUT;
+	bad[7].dst = window_end - 8;
+	bad[7].bytes = 16;
 	for (unsigned i = 0; i < ANVIL_COUNT_OF(bad); i++) {
 		bad[i].context = session_throwaway(session, i);
 		bad[i].status = statuses[i];
