@@ -72,9 +72,10 @@ static uint64_t launch(struct meter *meter, const struct load *load, uint32_t ro
 				       .blocks = ANVIL_MAX(load->blocks, 1),
 				       .peer = partner(session),
 				       .leads = leads};
-	enum bench_kernel kernel = !load->stream ? KERNEL_ROUND_TRIPS
-				   : by_hand	 ? KERNEL_STREAM_BY_HAND
-						 : KERNEL_STREAM_OF_PUTS;
+	enum bench_kernel kernel = !load->stream	       ? KERNEL_ROUND_TRIPS
+				   : by_hand		       ? KERNEL_STREAM_BY_HAND
+				   : load->method == PUT_BOUND ? KERNEL_STREAM_OF_BOUND_PUTS
+							       : KERNEL_STREAM_OF_PUTS;
 	session_launch(session, &(struct anvil_launch){session->module.kernels[kernel], argument.blocks,
 						       ANVIL_MAX(load->threads, 1), &argument, sizeof(argument)});
 	if (session->mailbox->found)

@@ -5,8 +5,6 @@
 #define GUARD_BYTES 16
 #define MAX_VALUE_BYTES 8
 #define MAX_BOUND_BYTES 257
-#define SWEEP_SOURCE_BYTES (2 * MIB)
-#define SWEEP_TARGET_BYTES (4 * MIB)
 
 /* Adds the puts in which each rank's slice `from + peer` goes to slice `from + rank` of every peer. */
 static void put_to_all(struct session *session, uint64_t from, uint64_t bytes, struct anvil_action action)
@@ -44,6 +42,9 @@ void test_alltoall(struct session *session)
 	}
 }
 
+static const uint64_t sweep_sizes[] = {0,  1,  2,  3,  4,  5,	6,   7,	  8,   9,    12,   15,	 16,   17,    24,
+				       31, 32, 63, 64, 65, 127, 128, 129, 257, 1024, 1025, 4096, 4099, 16383, 65537};
+
 /* Items of one size, a byte further out of alignment each; 256 of them meet every pair of alignments. */
 static struct step sweep_items(const struct session *session, uint64_t dst, uint64_t bytes)
 {
@@ -57,14 +58,22 @@ static struct step sweep_items(const struct session *session, uint64_t dst, uint
 			     .callers = ALL_CALLERS};
 }
 
+static void begin_sweep(struct session *session, uint64_t largest)
+{
+	uint64_t bytes = GUARD_BYTES;
+	for (size_t i = 0; i < ANVIL_COUNT_OF(sweep_sizes) && sweep_sizes[i] <= largest; i++) {
+		struct step items = sweep_items(session, 0, sweep_sizes[i]);
+		bytes += anvil_round_up(items.count * items.stride, 16);
+	}
+	trial_begin(session, bytes, bytes);
+}
+
 /* Adds a step like `model` for each size; a value cannot have 0 bytes. Returns the number of items. */
 static uint64_t sweep(struct session *session, struct step model, uint64_t largest)
 {
-	static const uint64_t sizes[] = {0,  1,	 2,  3,	 4,  5,	  6,   7,   8,	 9,    12,   15,   16,	 17,	24,
-					 31, 32, 63, 64, 65, 127, 128, 129, 257, 1024, 1025, 4096, 4099, 16383, 65537};
 	uint64_t dst = session->target + GUARD_BYTES, items = 0;
-	for (size_t i = largest == MAX_VALUE_BYTES; i < ANVIL_COUNT_OF(sizes) && sizes[i] <= largest; i++) {
-		struct step step = sweep_items(session, dst, sizes[i]);
+	for (size_t i = largest == MAX_VALUE_BYTES; i < ANVIL_COUNT_OF(sweep_sizes) && sweep_sizes[i] <= largest; i++) {
+		struct step step = sweep_items(session, dst, sweep_sizes[i]);
 		step.op = model.op;
 		step.peer = model.peer;
 		step.action = model.action;
@@ -88,7 +97,7 @@ static void check_sweep(struct session *session, int source_rank, uint64_t large
 
 static void sweep_puts(struct session *session, enum step_op op, uint64_t largest)
 {
-	trial_begin(session, SWEEP_SOURCE_BYTES, SWEEP_TARGET_BYTES);
+	begin_sweep(session, largest);
 	struct step put = {.op = op, .peer = next_rank(session), .action = anvil_weak(anvil_signal_inc(0))};
 	uint64_t items = sweep(session, put, largest);
 	STEP(session, SIGNAL_WAIT, .value = items);
@@ -115,7 +124,7 @@ void test_put_value(struct session *session)
 
 void test_get(struct session *session)
 {
-	trial_begin(session, SWEEP_SOURCE_BYTES, SWEEP_TARGET_BYTES);
+	begin_sweep(session, UINT64_MAX);
 	sweep(session, (struct step){.op = STEP_GET, .peer = next_rank(session)}, UINT64_MAX);
 	STEP(session, FLUSH, .status = ANVIL_DEV_OK);
 	check_sweep(session, next_rank(session), UINT64_MAX);
