@@ -11,6 +11,13 @@
 static _Thread_local struct nccl_rma_v16 latest;
 static _Thread_local const struct nccl_rma_v14 *v14;
 
+/* NCCL passes its NET plugin's instance, which may be null. */
+static ncclResult_t connect_ranks(void *instance, void *handles[], int nranks, int rank, void *listener, void **comm)
+{
+	(void)instance;
+	return latest.connect(rank % 2 ? (void *)8 : NULL, handles, nranks, rank, listener, comm);
+}
+
 static ncclResult_t create_context(void *comm, struct nccl_gin_config_v13 *config, void **context,
 				   struct nccl_device_handle **device_handle)
 {
@@ -84,6 +91,7 @@ struct test_host test_rma_open(struct test_rank *self, const char *symbol)
 	struct test_host host = {.table = {SHARED_SLOTS(&latest), .createContext = create_context,
 					   .regMrSym = register_window, .iput = put, .iputSignal = put_signal,
 					   .iget = get, .ginProgress = latest.rmaProgress}};
+	host.table.connect = connect_ranks;
 	CHECK_OK(host.table.init(&host.instance, 0, test_logger));
 	CHECK_OK(test_host_connect(&host, self));
 	if (latest.getRmaProperties) {
