@@ -134,7 +134,7 @@ uint64_t anvil_software_queue_key(struct anvil_device *device, const struct anvi
 {
 	(void)device;
 	if (request->host_producer)
-		return 0;
+		return UINT64_MAX - (unsigned)request->rank % RANKS_KEPT_APART;
 	unsigned pair = (unsigned)request->rank % RANKS_KEPT_APART * RANKS_KEPT_APART +
 			(unsigned)request->peer % RANKS_KEPT_APART;
 	return 1 + (uint64_t)pair * ANVIL_MAX_CHANNELS + request->channel;

@@ -222,7 +222,7 @@ static inline uint64_t anvil_first_ring_position(const struct anvil_settings *se
 	return settings->first_index & ~(uint64_t)(ANVIL_SDMA_SLOT_BYTES - 1);
 }
 
-/* A key for software rings: apart for each pair of up to 8 ranks, and one for all CPU producers. */
+/* A key for software rings: apart for each pair of up to 8 ranks, and for each one's CPU producers. */
 uint64_t anvil_software_queue_key(struct anvil_device *device, const struct anvil_queue_request *request);
 
 #endif

@@ -6,8 +6,9 @@
 #include "plugin/engine/proxy/flow.h"
 #include "plugin/util/system.h"
 
-/* NCCL tests every pending request in turn, so only the oldest of a flow makes progress each time. */
-#define TESTS_PER_PROGRESS 32
+/* NCCL tests every pending request and then calls for progress, but one of its callers only tests. */
+#define TESTS_PER_PROGRESS 256
+#define TESTS_OF_OLDEST_PER_PROGRESS 4
 
 int anvil_proxy_client_create(struct anvil_proxy *proxy, const struct anvil_proxy_rings *rings,
 			      struct anvil_sticky_error *error, struct anvil_proxy_client **out)
@@ -178,8 +179,8 @@ int anvil_proxy_post(struct anvil_proxy_client *client, const struct anvil_proxy
 int anvil_proxy_test(struct anvil_proxy_request *request, bool *done)
 {
 	struct anvil_proxy_client *client = request->flow->client;
-	if (request->status == ANVIL_REQUEST_PENDING &&
-	    (request->number == request->flow->completed || ++request->tests % TESTS_PER_PROGRESS == 0))
+	if (request->status == ANVIL_REQUEST_PENDING && ++request->tests % TESTS_OF_OLDEST_PER_PROGRESS == 0 &&
+	    (request->number == request->flow->completed || request->tests % TESTS_PER_PROGRESS == 0))
 		anvil_proxy_progress(client->proxy);
 	int status = request->status;
 	*done = !status;

@@ -6,6 +6,13 @@
 _Static_assert(ANVIL_PIECE_BYTES <= ANVIL_SDMA_SAFE_COPY_BYTES, "a piece takes one packet");
 _Static_assert((ANVIL_BATCH_PACKETS + 1) * ANVIL_SDMA_SLOT_BYTES < ANVIL_RING_MIN_BYTES, "a batch fits any ring");
 
+/*
+ * A submission costs cache misses on lines that a GPU is polling. So an idle ring gets packets at once, but one with
+ * this many batches in it gets at most one more in this time.
+ */
+#define EAGER_BATCHES 3
+#define GATHER_FOR (3 * ANVIL_US)
+
 static bool has_room(const struct anvil_mover *mover)
 {
 	return mover->posted - mover->submitted < ANVIL_BATCH_PACKETS &&
@@ -110,10 +117,22 @@ static bool reserve(const struct anvil_ring *ring, uint64_t bytes, uint64_t *sta
 	return true;
 }
 
+static bool batch_due(struct anvil_mover *mover)
+{
+	uint64_t in_ring = mover->batches_submitted - mover->batches_done;
+	if (in_ring < EAGER_BATCHES || in_ring == ANVIL_BATCHES)
+		return in_ring < EAGER_BATCHES;
+	uint64_t now = anvil_now();
+	if (now < mover->gather_until && has_room(mover))
+		return false;
+	mover->gather_until = now + GATHER_FOR;
+	return true;
+}
+
 bool anvil_mover_submit(struct anvil_mover *mover)
 {
 	uint32_t count = (uint32_t)(mover->posted - mover->submitted);
-	if (!count || mover->failed || mover->batches_submitted - mover->batches_done == ANVIL_BATCHES)
+	if (!count || mover->failed || !batch_due(mover))
 		return false;
 	const struct anvil_ring *ring = &mover->queue->ring;
 	if (on_hardware(mover))

@@ -13,8 +13,7 @@
 #include "plugin/platform/platform.h"
 
 #define ANVIL_BATCH_PACKETS 128
-/* With this many in the ring, packets gather for the next one: a busy ring gets large batches, an idle one no delay. */
-#define ANVIL_BATCHES 8
+#define ANVIL_BATCHES 16
 #define ANVIL_CHORES 512
 
 struct anvil_memory {
@@ -32,6 +31,7 @@ struct anvil_mover {
 	struct anvil_sdma_slot packets[ANVIL_BATCH_PACKETS + 1]; /* posted but not submitted, and room for a mark */
 
 	uint64_t batches_submitted, batches_done;
+	uint64_t gather_until;
 	struct anvil_batch {
 		uint64_t last_packet;
 		uint64_t end; /* in the ring */
