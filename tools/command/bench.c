@@ -10,7 +10,7 @@
 #include "tools/command/vendor.h"
 
 #define SAMPLES 5
-#define SWEEP_SAMPLES 1
+#define SWEEP_SAMPLES 2
 #define CPU_THREADS 2
 #define SHORT_RESTS 4
 

@@ -5,7 +5,7 @@
 
 #include "plugin/util/system.h"
 
-#define RUN_NS (4 * ANVIL_MS)
+#define RUN_NS (3 * ANVIL_MS)
 #define MAX_ROUNDS (1U << 20)
 #define MAX_GROWTH 64
 #define MAX_SAMPLES 15
@@ -114,13 +114,15 @@ double measure(struct meter *meter, const struct load *load, unsigned samples)
 	for (unsigned taken = 0; taken < samples;) {
 		measure_prepare(meter, load, rounds);
 		uint64_t time = measure_run(meter, load, rounds);
-		/* The first run is never a sample: it may have had to wait for an engine, or a clock, to come up. */
-		if (!taken && (rounds == 1 || (time < RUN_NS / 2 && rounds < MAX_ROUNDS)))
+		/* A short run shows that the earlier ones were long only because something held them up. */
+		if (rounds == 1 || (time < RUN_NS / (taken ? 4 : 2) && rounds < MAX_ROUNDS)) {
 			rounds *= (uint32_t)ANVIL_MAX(ANVIL_MIN(RUN_NS / time, MAX_GROWTH), 2);
-		else
+			taken = 0;
+		} else {
 			times[taken++] = time;
+		}
 	}
 	qsort(times, samples, sizeof(*times), compare);
-	uint64_t median = times[samples / 2];
+	uint64_t median = times[(samples - 1) / 2];
 	return (double)median / rounds;
 }
