@@ -9,6 +9,12 @@ add_project_arguments('-D_GNU_SOURCE', '-Wshadow', '-Wstrict-prototypes', '-Wmis
 includes = include_directories('.', 'include')
 system_deps = [dependency('threads'), dependency('dl')]
 
+# <anvil/device.h> includes from the other two, so users add -I for their parent.
+foreach folder : ['include/anvil', 'abi', 'devicelib']
+  install_subdir(folder, install_dir: get_option('includedir') / 'gin-anvil',
+    exclude_files: ['meson.build', 'embed', 'library.c', 'arch/cpu_launch.c'])
+endforeach
+
 subdir('devicelib')
 subdir('plugin')
 subdir('tools/net-bench')

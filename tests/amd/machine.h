@@ -3,7 +3,9 @@
 #define ANVIL_TESTS_AMD_MACHINE_H
 
 #include <stdlib.h>
+#include <string.h>
 
+#include "devicelib/kernel_targets.h"
 #include "tests/amd/fake/fake.h"
 #include "tests/support/ranks.h"
 
@@ -21,6 +23,12 @@ static inline void set_variable(const char *name, const char *value)
 
 static inline void run_on(struct machine machine, struct test_job job, void (*body)(struct test_rank *self))
 {
+	const char *name = machine.name ? machine.name : "";
+	const char *gfx90a = ANVIL_IF_GFX90A(""), *gfx950 = ANVIL_IF_GFX950("");
+	if ((strstr(name, "mi210") && !gfx90a) || (strstr(name, "mi355x") && !gfx950)) {
+		print_message("this build has no kernels for an %s\n", name);
+		skip();
+	}
 	test_set("PLATFORM", "hip");
 	set_variable("FAKE_AMD_MACHINE", machine.name);
 	set_variable("FAKE_AMD_KFD", machine.kfd);

@@ -12,15 +12,47 @@ if has_hip and libdrm.found()
 else
   test('amd-headers', skip, args: 'it needs libamdhip64-dev, libhsa-runtime-dev and libdrm-dev', suite: 'amd')
 endif
-test('amd-runtime', executable('test-amd-runtime', 'test_runtime.c', dependencies: test_support_dep), kwargs: amd_test)
 
-# Over the fake driver.
-if libdrm.found() and 'gfx950' in kernel_compilers
-  subdir('fake')
-  foreach name : ['jobs', 'queues', 'sharing']
-    test('amd-' + name, executable('test-amd-' + name, 'test_' + name + '.c', link_with: fake_amd,
-      dependencies: [internals_dep, test_support_dep, cpu_archive_dep]), kwargs: amd_test)
+# A sanitizer has nothing to find in GPU code or in AMD's libraries, and must be loaded before a preloaded driver.
+plain = get_option('b_sanitize') == 'none'
+if plain
+  test('amd-runtime', executable('test-amd-runtime', 'test_runtime.c', dependencies: test_support_dep), kwargs: amd_test)
+endif
+if plain and has_hip and clang.found() and find_program('clang-offload-bundler-22', required: false).found()
+  foreach target : ['gfx90a', 'gfx942', 'gfx950']
+    test('amd-code-' + target, find_program('check-code'), args: [amdgcn_bitcode, target], kwargs: amd_test)
   endforeach
-else
-  test('amd-fake-driver', skip, args: 'it needs libdrm-dev, clang-22 and lld-22', suite: 'amd')
+  test('amd-example', find_program('check-example'), suite: 'amd', timeout: 600,
+    args: [meson.project_build_root(), get_option('prefix'), get_option('includedir'), get_option('libdir')],
+    depends: [amdgcn_bitcode, nvptx_bitcode, cpu_archive, plugin, tool])
+elif plain
+  test('amd-code', skip, args: 'it needs clang-22, clang-tools-22, lld-22, llvm-22 and libamdhip64-dev', suite: 'amd')
+endif
+
+if not libdrm.found() or 'gfx942' not in kernel_compilers
+  test('amd-fake-driver', skip, args: 'it needs libdrm-dev, and built-in kernels for gfx942', suite: 'amd')
+  subdir_done()
+endif
+subdir('fake')
+foreach name : ['jobs', 'queues', 'sharing']
+  test('amd-' + name, executable('test-amd-' + name, 'test_' + name + '.c', link_with: fake_amd,
+    dependencies: [internals_dep, test_support_dep, cpu_archive_dep]), kwargs: amd_test)
+endforeach
+
+if plain and 'gfx90a' in kernel_compilers and 'gfx950' in kernel_compilers
+  reruns = {'selftest': [tool, 'selftest', '--ranks', '2', '--processes', '--only', 'alltoall,put-value,counters']}
+  foreach name, program : host_programs + property_tests
+    reruns += {name: name == 'huge' ? [program, '*128_mib*'] : [program]}
+  endforeach
+  rerun_env = test_env
+  rerun_env.set('ANVIL_TEST_SEEDS', '2')
+  reruns += {'programs-by-hip-copies': ['env', 'FAKE_AMD_FAIL=second-drm', property_tests['programs']]}
+  machine = 0
+  foreach name, command : reruns
+    test('amd-rerun-' + name, find_program('on-machine'), args: [fake_amd, machine.to_string(), command],
+      kwargs: amd_test + {'env': rerun_env, 'timeout': 1800})
+    machine += 1
+  endforeach
+elif plain
+  test('amd-reruns', skip, args: 'they need built-in kernels for all three targets', suite: 'amd')
 endif

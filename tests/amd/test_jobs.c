@@ -177,6 +177,24 @@ static void processes_that_exhaust_a_gpus_queues_step_down(void **state)
 	       (struct test_job){.nranks = 4, .per_process = 1, .settings = "SDMA_NUM_CHANNELS=8"}, crowd_one_gpu);
 }
 
+static void exchange_pageable(struct test_rank *self)
+{
+	struct test_fixture job = join(self);
+	struct test_window original = job.window;
+	job.window = test_window_create(job.comm, original.size, true);
+	exchange(&job);
+	test_barrier(self);
+	test_window_destroy(job.comm, &job.window);
+	job.window = original;
+	test_fixture_destroy(&job);
+}
+
+static void pageable_windows_are_served_without_a_page_fault(void **state)
+{
+	(void)state;
+	run_on((struct machine){0}, (struct test_job){.nranks = 3, .per_process = 2}, exchange_pageable);
+}
+
 static void open_many(struct test_rank *self)
 {
 	struct test_fixture job = join(self);
@@ -202,4 +220,5 @@ TEST_MAIN(cmocka_unit_test(kernels_drive_the_rings_of_each_machine),
 	  cmocka_unit_test(all_ranks_step_down_when_one_engine_never_finishes),
 	  cmocka_unit_test(a_job_survives_the_failure_of_any_queue_creation),
 	  cmocka_unit_test(processes_that_exhaust_a_gpus_queues_step_down),
+	  cmocka_unit_test(pageable_windows_are_served_without_a_page_fault),
 	  cmocka_unit_test(a_hundred_communicators_take_the_queues_of_one))

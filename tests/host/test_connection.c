@@ -136,7 +136,9 @@ static void connect_fails_with_its_exchange(void **state)
 static void fail_a_queue(struct test_rank *self)
 {
 	check_connect_fails(self, "queue");
-	check_connect_fails(self, "queue:3");
+	/* A platform with lower tiers survives one failure. */
+	if (!strcmp(getenv("NCCL_GIN_ANVIL_PLATFORM"), "cpu"))
+		check_connect_fails(self, "queue:3");
 }
 
 static void connect_fails_with_a_queue(void **state)

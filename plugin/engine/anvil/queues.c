@@ -11,7 +11,7 @@ struct held_queue {
 	int peer;
 	unsigned channel;
 	bool for_kernels;
-	uint64_t last_rptr, moved_at; /* the monitor's */
+	uint64_t last_progress, moved_at; /* the monitor's */
 };
 
 struct anvil_queues {
@@ -22,6 +22,7 @@ struct anvil_queues {
 
 struct ring_state {
 	uint64_t published, rptr;
+	uint64_t marks_posted, marks_done; /* hardware's alone, whose rptr passes packets that have yet to run */
 	uint32_t failed;
 };
 
@@ -145,6 +146,9 @@ static bool inspect(struct anvil_team *team, const struct held_queue *held, stru
 	if (!state->failed && !(err = device->platform->copy(device, &state->published, ring->published, 8)) &&
 	    !(err = device->platform->copy(device, &state->rptr, ring->rptr, 8)))
 		err = device->platform->copy(device, &state->failed, &ring->control->failed, 4);
+	if (!err && !state->failed && ring->flags & ANVIL_RING_HARDWARE &&
+	    !(err = device->platform->copy(device, &state->marks_posted, &ring->control->marks_posted, 8)))
+		err = device->platform->copy(device, &state->marks_done, &ring->control->marks_done, 8);
 	if (err) {
 		anvil_sticky_fail(&team->error, err, "rank %d: lost the device: %s", team->rank, anvil_error_message());
 	} else if (state->failed) {
@@ -201,10 +205,12 @@ void anvil_queues_watch(struct anvil_queues *queues, uint64_t now)
 		struct ring_state state;
 		if (!held->for_kernels || !inspect(team, held, &state))
 			continue;
-		if (state.rptr != held->last_rptr || (int64_t)(state.published - state.rptr) <= 0)
+		bool idle = (int64_t)(state.published - state.rptr) <= 0 && state.marks_done >= state.marks_posted;
+		uint64_t progress = state.rptr + state.marks_done;
+		if (progress != held->last_progress || idle)
 			held->moved_at = now;
 		else if (now > held->moved_at + team->settings.timeout)
 			report_stall(team, held, &state);
-		held->last_rptr = state.rptr;
+		held->last_progress = progress;
 	}
 }

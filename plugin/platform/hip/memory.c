@@ -107,11 +107,12 @@ static bool pinned(const char *address, size_t size)
 int anvil_hip_reach(struct anvil_device *device, const void *address, size_t size, struct anvil_reach *out)
 {
 	struct anvil_hip_scope scope = anvil_hip_enter(device->ordinal);
-	if (on_device(address))
+	if (on_device(address)) {
 		*out = (struct anvil_reach){.engine = covered(device->ordinal, address, size)};
-	else
-		*out = (struct anvil_reach){.cpu = anvil_host_range_mapped(address, size),
-					    .engine = pinned(address, size)};
+	} else {
+		bool mapped = anvil_host_range_mapped(address, size);
+		*out = (struct anvil_reach){.cpu = mapped, .engine = mapped && pinned(address, size)};
+	}
 	anvil_hip_leave(scope);
 	return 0;
 }

@@ -54,7 +54,10 @@ bool fake_range_find(const void *address, struct fake_range *out)
 	if (found)
 		*out = *found;
 	pthread_mutex_unlock(&lock);
-	return found;
+	if (found || !fake_machine()->pins_all || !anvil_host_range_mapped(address, 1))
+		return found;
+	*out = (struct fake_range){(char *)address, FAKE_ENDLESS, FAKE_PINNED, ~0u, fake_current_ordinal(), NULL};
+	return true;
 }
 
 void fake_range_grant(const void *address, unsigned gpu)

@@ -18,6 +18,7 @@
 #define FAKE_EXPORT __attribute__((visibility("default")))
 #define FAKE_MAX_GPUS 8
 #define FAKE_PAGE ((size_t)4096)
+#define FAKE_ENDLESS (SIZE_MAX / 2) /* the size of a range under FAKE_AMD_PIN_ALL */
 #define FAKE_QUEUES_PER_ENGINE 8
 #define FAKE_FIRST_RENDER_MINOR 128
 
@@ -41,6 +42,7 @@ struct fake_machine {
 	bool xgmi, partitioned;
 
 	unsigned kfd_minor;
+	bool pins_all;
 	int rocm;
 	int visible, gpu_of[FAKE_MAX_GPUS];
 };

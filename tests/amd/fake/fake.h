@@ -9,6 +9,7 @@
  *   FAKE_AMD_KFD          KFD's minor version; 17 by default
  *   FAKE_AMD_ROCM         7.1 by default
  *   FAKE_AMD_FAIL         points that always fail, separated by spaces
+ *   FAKE_AMD_PIN_ALL      if set, all host memory counts as given to hipHostRegister()
  *   HIP_VISIBLE_DEVICES
  */
 #ifndef ANVIL_TESTS_AMD_FAKE_FAKE_H

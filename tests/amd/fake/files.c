@@ -92,6 +92,13 @@ FAKE_EXPORT int open(const char *path, int flags, ...)
 	return libc_open(path, flags, mode);
 }
 
+FAKE_EXPORT int access(const char *path, int mode)
+{
+	if (strcmp(path, "/dev/kfd") != 0)
+		return faccessat(AT_FDCWD, path, mode, 0);
+	return fake_is_broken("kfd-missing") ? refuse(ENOENT) : 0;
+}
+
 FAKE_EXPORT int ioctl(int fd, unsigned long request, ...)
 {
 	va_list args;

@@ -212,7 +212,8 @@ int hipMemAddressReserve(void **address, size_t size, size_t alignment, void *hi
 int hipMemAddressFree(void *address, size_t size)
 {
 	struct fake_range range;
-	REQUIRE(!fake_range_find(address, &range) && !fake_range_find((char *)address + size - 1, &range));
+	for (size_t at = 0; at < size; at += size - 1)
+		REQUIRE(!fake_range_find((char *)address + at, &range) || range.kind != FAKE_VMM);
 	munmap(address, size);
 	fake_counters.objects--;
 	return 0;

@@ -8,7 +8,8 @@
 
 #define MAX_FUNCTIONS 64
 #define MAX_ARGUMENT_BYTES 4096
-#define WAVE 64
+/* The kernels ask for the size of their block, and thousands of threads would crawl on a CPU. */
+#define BLOCK_THREADS 4
 #define ELF_MACHINE_MASK 0xFF
 #define DESCRIPTOR_ARGUMENT_BYTES 8 /* the offset of kernarg_size in a kernel descriptor */
 
@@ -158,9 +159,9 @@ int hipModuleLaunchKernel(void *handle, unsigned blocks, unsigned blocks_y, unsi
 	REQUIRE(function->gpu == fake_current_gpu() && blocks && threads && threads <= 1024);
 	REQUIRE(blocks_y * blocks_z * threads_y * threads_z == 1 && !shared_bytes && parameters && !extra);
 	FAKE_MAY_FAIL();
-	struct launch launch = {function->body, {blocks, threads, threads % WAVE ? 0 : WAVE, false}, {0}};
+	struct launch launch = {function->body, {.blocks = blocks, .threads = ANVIL_MIN(threads, BLOCK_THREADS)}, {0}};
 	memcpy(launch.argument, parameters[0], function->argument_bytes);
-	/* Its thousands of threads do not meet, so one does their work. */
+	/* This one is told the size of its grid. */
 	if (!strcmp(function->body->name, "anvil_hip_move")) {
 		struct anvil_hip_copy_args *copy = (void *)launch.argument;
 		REQUIRE(copy->threads == blocks * threads);

@@ -109,7 +109,7 @@ int hipStreamDestroy(void *handle)
 static bool is_pageable(const void *address, size_t size)
 {
 	struct fake_range range;
-	if (!fake_range_find(address, &range) || range.kind == FAKE_KFD)
+	if (!fake_range_find(address, &range) || range.kind == FAKE_KFD || range.size == FAKE_ENDLESS)
 		return true;
 	REQUIRE(range.kind != FAKE_DRM && size <= (size_t)(range.address + range.size - (const char *)address));
 	fake_gpu_access(fake_current_gpu(), (uint64_t)address, size);

@@ -1,6 +1,7 @@
 /* The machine that the environment describes, its sysfs, and its scripted faults. */
 #include <stdarg.h>
 
+#include "plugin/util/fault.h"
 #include "tests/amd/fake/driver.h"
 
 #define MAX_FAULTS 8
@@ -60,6 +61,7 @@ static void configure(void)
 			machine = machines[i];
 	REQUIRE(machine.name);
 	machine.kfd_minor = (unsigned)strtoul(variable("FAKE_AMD_KFD", "17"), NULL, 10);
+	machine.pins_all = getenv("FAKE_AMD_PIN_ALL");
 	const char *rocm = variable("FAKE_AMD_ROCM", "7.1");
 	machine.rocm = ANVIL_HIP_VERSION(rocm[0] - '0', rocm[2] - '0') + 51831;
 	for (const char *at = variable("HIP_VISIBLE_DEVICES", "01234567"); *at; at++)
@@ -74,6 +76,14 @@ const struct fake_machine *fake_machine(void)
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	pthread_once(&once, configure);
 	return &machine;
+}
+
+/* The plugin's fault points, which this library has a copy of, are not the driver's. */
+bool anvil_fault(const char *point, int rank)
+{
+	(void)point;
+	(void)rank;
+	return false;
 }
 
 void fake_amd_fail(const char *point, unsigned k)
