@@ -128,7 +128,10 @@ struct anvil_dev_context {
 	const struct anvil_dev_ipc_table *ipc;
 	struct anvil_gfd_rings descriptors;
 	uint32_t siblings; /* contexts in the array that this is one of */
-	uint32_t unused[21];
+	/* Where a descriptor's window may be read without a search of the IPC table. If this is empty, anywhere. */
+	uint32_t records_size;
+	uint64_t records;
+	uint32_t unused[18];
 };
 ANVIL_ASSERT_SIZE(anvil_dev_context, 256);
 ANVIL_ASSERT_OFFSET(anvil_dev_context, state, 48);

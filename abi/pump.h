@@ -5,7 +5,7 @@
 #include "layout.h"
 
 #define ANVIL_PUMP_MAX_BLOCKS 16
-#define ANVIL_PUMP_THREADS 512
+#define ANVIL_PUMP_THREADS 384 /* more would leave each too few registers */
 #define ANVIL_PUMP_LANES 32
 #define ANVIL_PUMP_MAX_WAVES (ANVIL_PUMP_MAX_BLOCKS * ANVIL_PUMP_THREADS / ANVIL_PUMP_LANES)
 
@@ -51,7 +51,8 @@ struct anvil_pump_job {
 
 /* In device memory. Words that many waves poll have a cache line to themselves. */
 struct anvil_pump_board {
-	uint64_t notices[16]; /* [0]: not 0 when the pump is leaving. Then a bit per wave whose job has chunks left */
+	uint64_t notices[15]; /* [0]: not 0 when the pump is leaving. Then a bit per wave whose job has chunks left */
+	uint32_t zero, padding_of_zero;
 	uint32_t active;
 	uint32_t unused[31];
 

@@ -23,6 +23,8 @@ ANVIL_INLINE void anvil_copy(uint64_t dst, uint64_t src, uint32_t bytes, uint32_
 		memmove((void *)(dst + start), (const void *)(src + start), end - start);
 }
 
+#define anvil_copy_aligned anvil_copy
+
 #else
 
 /* `width` is a constant that divides both addresses and the size. */
@@ -43,6 +45,12 @@ ANVIL_INLINE void anvil_copy_units(uint64_t dst, uint64_t src, uint32_t bytes, u
 			if (i < depth && at + i * stride < bytes)
 				anvil_data_store(dst + at + i * stride, width, data[i]);
 	}
+}
+
+/* Both addresses and the size are multiples of 16. */
+ANVIL_INLINE void anvil_copy_aligned(uint64_t dst, uint64_t src, uint32_t bytes, uint32_t member, uint32_t team)
+{
+	anvil_copy_units(dst, src, bytes, member, team, 16, ANVIL_COPY_DEPTH);
 }
 
 /* `member` is the caller's place among the `team` threads that share the copy, of at most 2 GiB. */
@@ -68,7 +76,7 @@ ANVIL_INLINE void anvil_copy(uint64_t dst, uint64_t src, uint32_t bytes, uint32_
 		unaligned = skew;
 	}
 	if (!(unaligned & 15))
-		anvil_copy_units(dst, src, bytes, member, team, 16, ANVIL_COPY_DEPTH);
+		anvil_copy_aligned(dst, src, bytes, member, team);
 	else if (!(unaligned & 7))
 		anvil_copy_units(dst, src, bytes, member, team, 8, ANVIL_COPY_DEPTH);
 	else if (!(unaligned & 3))

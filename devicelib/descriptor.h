@@ -110,19 +110,22 @@ ANVIL_INLINE bool anvil_gfd_decode(const uint64_t word[ANVIL_GFD_USED_WORDS], st
 	uint32_t version = (uint32_t)ANVIL_BITS(word[0], 1, 4), op = (uint32_t)ANVIL_BITS(word[7], 8, 16);
 	const struct anvil_dev_window *src = (const struct anvil_dev_window *)(word[2] >> 1);
 	const struct anvil_dev_window *dst = (const struct anvil_dev_window *)(word[4] >> 1);
-	bool get = op == ANVIL_GFD_GET;
+	/* No branches, as in anvil_packet_decode(). */
+	bool get = op == ANVIL_GFD_GET, is_value = op & ANVIL_GFD_INLINE;
+	bool moves = ((op & (ANVIL_GFD_PUT | ANVIL_GFD_GET)) != 0) & ((word[0] >> 7 != 0) | is_value);
 	struct anvil_action *action = &request->action;
-	*request = anvil_bare_request(anvil_no_action());
+	*action = anvil_no_action();
 
-	if (op & (ANVIL_GFD_PUT | ANVIL_GFD_GET) && (word[0] >> 7 || op & ANVIL_GFD_INLINE)) {
-		request->verb = get ? ANVIL_VERB_GET : op & ANVIL_GFD_INLINE ? ANVIL_VERB_PUT_VALUE : ANVIL_VERB_PUT;
-		request->bytes = word[0] >> 7;
-		request->value = ANVIL_BITS(word[1], 8, 48) | word[2] >> 8 << 48;
-		request->local = get ? dst : op & ANVIL_GFD_INLINE ? NULL : src;
-		request->remote = get ? src : dst;
-		request->local_offset = (get ? word[3] : word[1]) >> 1;
-		request->remote_offset = (get ? word[1] : word[3]) >> 1;
-	}
+	request->verb = !moves	   ? ANVIL_VERB_NONE
+			: get	   ? ANVIL_VERB_GET
+			: is_value ? ANVIL_VERB_PUT_VALUE
+				   : ANVIL_VERB_PUT;
+	request->bytes = moves ? word[0] >> 7 : 0;
+	request->value = ANVIL_BITS(word[1], 8, 48) | word[2] >> 8 << 48;
+	request->local = (!moves | is_value) ? NULL : get ? dst : src;
+	request->remote = !moves ? NULL : get ? src : dst;
+	request->local_offset = (get ? word[3] : word[1]) >> 1;
+	request->remote_offset = (get ? word[1] : word[3]) >> 1;
 	action->flags = (uint16_t)((op & ANVIL_GFD_SIGNAL_INC ? ANVIL_ACTION_INCREMENT : 0) |
 				   (op & ANVIL_GFD_SIGNAL_ADD ? ANVIL_ACTION_ADD : 0) |
 				   (op & ANVIL_GFD_SIGNAL_AT ? ANVIL_ACTION_AT_ADDRESS : 0) |
@@ -134,9 +137,9 @@ ANVIL_INLINE bool anvil_gfd_decode(const uint64_t word[ANVIL_GFD_USED_WORDS], st
 	action->operand = word[5] >> 48 | word[6] >> 8 << 16;
 
 	uint32_t signal = op & (ANVIL_GFD_SIGNAL_INC | ANVIL_GFD_SIGNAL_ADD);
-	bool known = get || op == ANVIL_GFD_FLUSH || (signal && op - signal == ANVIL_GFD_SIGNAL_AT) ||
-		     ((op - signal) & ~(uint32_t)(ANVIL_GFD_INLINE | ANVIL_GFD_COUNTER)) == ANVIL_GFD_PUT;
-	return known && signal != (ANVIL_GFD_SIGNAL_INC | ANVIL_GFD_SIGNAL_ADD) && (version == 1 || version == 2);
+	bool known = get | (op == ANVIL_GFD_FLUSH) | ((signal != 0) & (op - signal == ANVIL_GFD_SIGNAL_AT)) |
+		     (((op - signal) & ~(uint32_t)(ANVIL_GFD_INLINE | ANVIL_GFD_COUNTER)) == ANVIL_GFD_PUT);
+	return known & (signal != (ANVIL_GFD_SIGNAL_INC | ANVIL_GFD_SIGNAL_ADD)) & (version - 1 < 2);
 }
 
 /* Waits for all that has been posted to one peer's ring. */

@@ -7,7 +7,7 @@
 /* What one lane moves with one round of loads. */
 #define ANVIL_LANE_BYTES (16u * ANVIL_COPY_DEPTH)
 /* Beyond this many rounds it pays to call the crew. */
-#define ANVIL_SOLO_ROUNDS 6u
+#define ANVIL_SOLO_ROUNDS 8u
 /* A signal is not kept waiting for a later copy of this size. */
 #define ANVIL_LONG_COPY_BYTES (2u << 20)
 
@@ -58,12 +58,55 @@ ANVIL_INLINE anvil_lanes anvil_next_run(const struct anvil_op *op, anvil_lanes t
 	return todo & anvil_lanes_before(must_wait & after_first_add);
 }
 
+/* The usual batch, with few branches: aligned words, and at most two aligned copies. Returns false if it is not. */
+ANVIL_INLINE bool anvil_execute_usual(const struct anvil_op *op, anvil_lanes adds)
+{
+	anvil_lanes wave = anvil_whole_wave();
+	uint32_t unaligned = (uint32_t)op->dst | (op->is_value ? 0 : (uint32_t)op->src) | (uint32_t)op->bytes;
+	bool word = (op->bytes == 8) & !(unaligned & 7), other = (op->bytes != 0) & !word;
+	bool odd = other & (op->is_value | ((unaligned & 15) != 0) |
+			    (op->bytes > ANVIL_SOLO_ROUNDS * ANVIL_LANE_BYTES * anvil_wave_size()));
+	anvil_lanes copies = anvil_ballot(wave, other), third = copies & (copies - 1);
+	/* Only an add that is not the first can have to wait for another. */
+	bool waits = op->after_signals & (anvil_count_below(adds) != 0);
+	if (anvil_ballot(wave, odd | waits) | (third & (third - 1)))
+		return false;
+
+	struct anvil_data data = {op->src, 0};
+	if (word & !op->is_value)
+		data = anvil_data_load(op->src, 8);
+	if (word)
+		anvil_data_store(op->dst, 8, data);
+	for (; copies; copies &= copies - 1) {
+		uint32_t from = anvil_first_lane(copies);
+		uint64_t dst = anvil_shuffle64(wave, op->dst, from), src = anvil_shuffle64(wave, op->src, from);
+		anvil_copy_aligned(dst, src, anvil_shuffle32(wave, (uint32_t)op->bytes, from), anvil_lane(),
+				   anvil_wave_size());
+	}
+	return true;
+}
+
+ANVIL_INLINE void anvil_execute_adds(const struct anvil_op *op, bool mine)
+{
+	anvil_wave_sync(anvil_whole_wave());
+	if (mine && op->signal | op->counter) {
+		anvil_release(ANVIL_SCOPE_SYSTEM);
+		if (op->signal)
+			anvil_add64((uint64_t *)op->signal, op->operand);
+		if (op->counter)
+			anvil_add64((uint64_t *)op->counter, 1);
+	}
+}
+
 /* A lane with nothing to do has an empty op. Later copies may pass earlier adds, but no add passes a copy. */
 ANVIL_INLINE void anvil_execute(const struct anvil_crew *crew, const struct anvil_op *op)
 {
 	anvil_lanes wave = anvil_whole_wave();
 	anvil_lanes adds = anvil_ballot(wave, op->signal | op->counter);
-	for (anvil_lanes todo = wave; todo;) {
+	bool usual = anvil_execute_usual(op, adds);
+	if (usual && adds)
+		anvil_execute_adds(op, true);
+	for (anvil_lanes todo = usual ? 0 : wave; todo;) {
 		anvil_lanes run = anvil_next_run(op, todo, adds & todo);
 		bool mine = run >> anvil_lane() & 1;
 		uint64_t bytes = mine && !op->is_value ? op->bytes : 0;
@@ -77,14 +120,7 @@ ANVIL_INLINE void anvil_execute(const struct anvil_crew *crew, const struct anvi
 			anvil_copy_in_teams(crew, op->dst, op->src, now >> anvil_lane() & 1 ? bytes : 0, now);
 			copies &= ~now;
 		}
-		anvil_wave_sync(wave);
-		if (mine && op->signal | op->counter) {
-			anvil_release(ANVIL_SCOPE_SYSTEM);
-			if (op->signal)
-				anvil_add64((uint64_t *)op->signal, op->operand);
-			if (op->counter)
-				anvil_add64((uint64_t *)op->counter, 1);
-		}
+		anvil_execute_adds(op, mine);
 		todo &= ~run;
 	}
 	anvil_wave_sync(wave);

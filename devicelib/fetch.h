@@ -7,11 +7,20 @@
 #include "packet.h"
 #include "resolve.h"
 
+/*
+ * A lone wave pays for every load that it waits for, and for every branch. So each look at a ring issues all its loads
+ * before it uses any, and a lane with nothing to read reads what the first lane does.
+ */
 struct anvil_cursor {
 	struct anvil_pump_source source;
-	struct anvil_link link; /* of a descriptor ring */
-	uint64_t position;	/* in the ring's own unit; what lies before it has run */
-	uint64_t limit;		/* the producers' index when it was last read */
+	uint64_t position; /* in the ring's own unit; what lies before it has run */
+	uint32_t limit;	   /* the low half of the producers' index when it was last read */
+
+	/* Of a descriptor ring. A lane reads the mappings of its last put along with its next descriptor. */
+	struct anvil_link link;
+	const struct anvil_dev_mapping *local, *remote;
+	uint64_t records;
+	uint32_t records_size;
 };
 
 ANVIL_INLINE struct anvil_cursor anvil_cursor_open(const struct anvil_pump_source *at)
@@ -26,15 +35,21 @@ ANVIL_INLINE struct anvil_cursor anvil_cursor_open(const struct anvil_pump_sourc
 					   ANVIL_FIXED(at->kind),
 					   0};
 	/* No barrier's signal comes this way: where the pump drains descriptors, kernels reach every peer's cells. */
-	struct anvil_cursor cursor = {source, anvil_link_to(source.context, source.peer), 0, 0};
-	if (source.kind == ANVIL_SOURCE_DESCRIPTORS) {
+	struct anvil_link link = anvil_link_to(source.context, source.peer);
+	const struct anvil_dev_mapping *none = (const struct anvil_dev_mapping *)(const void *)anvil_zeros;
+	struct anvil_cursor cursor = {source,
+				      0,
+				      0,
+				      link,
+				      none,
+				      none,
+				      ANVIL_FIXED(link.context->records),
+				      ANVIL_FIXED(link.context->records_size)};
+	if (source.kind == ANVIL_SOURCE_DESCRIPTORS)
 		cursor.position = anvil_load32((const uint32_t *)source.consumed);
-		cursor.limit = anvil_load32((const uint32_t *)source.produced);
-	} else {
+	else
 		cursor.position = anvil_load64((const uint64_t *)source.consumed);
-		cursor.limit = anvil_acquire64((const uint64_t *)source.produced);
-	}
-	cursor.limit = anvil_shuffle64(anvil_whole_wave(), cursor.limit, 0);
+	cursor.limit = anvil_shuffle32(anvil_whole_wave(), anvil_load32((const uint32_t *)source.produced), 0);
 	return cursor;
 }
 
@@ -50,71 +65,158 @@ ANVIL_INLINE void anvil_cursor_commit(const struct anvil_cursor *cursor)
 		anvil_store64((uint64_t *)cursor->source.consumed, cursor->position);
 }
 
-/* Both return how many slots they took. A ring that has failed is emptied, and gives no ops. */
+/*
+ * Both return how many slots they took, and set *op only if they took some. A ring that has failed is emptied, and
+ * gives empty ops. Neither acquires: the engine's loads depend on what it has read here, and pass the first-level cache
+ * by.
+ */
 ANVIL_INLINE uint32_t anvil_fetch_packets(struct anvil_cursor *cursor, struct anvil_op *op)
 {
 	const struct anvil_pump_source *source = &cursor->source;
 	anvil_lanes wave = anvil_whole_wave();
-	uint32_t lane = anvil_lane();
-	uint32_t count = (uint32_t)anvil_min64((cursor->limit - cursor->position) / ANVIL_SDMA_SLOT_BYTES, anvil_wave_size());
-	struct anvil_sdma_slot slot = {{ANVIL_SDMA_NOP}};
-	if (lane < count)
-		slot = anvil_slot_load(anvil_slot_at((struct anvil_sdma_slot *)source->slots, source->size,
-						     cursor->position + lane * ANVIL_SDMA_SLOT_BYTES));
-	uint32_t failed = anvil_load32(source->failed);
-	/* For the next batch; in flight with the packets of this one. */
-	cursor->limit = anvil_shuffle64(wave, anvil_acquire64((const uint64_t *)source->produced), 0);
-	cursor->position += count * ANVIL_SDMA_SLOT_BYTES;
-	if (ANVIL_UNLIKELY(anvil_ballot(wave, !anvil_packet_decode(&slot, op) || failed))) {
-		anvil_store32(source->failed, 1);
-		*op = anvil_empty_op();
+	uint32_t lane = anvil_lane(), count = (cursor->limit - (uint32_t)cursor->position) / ANVIL_SDMA_SLOT_BYTES;
+	uint32_t produced = anvil_load32((const uint32_t *)source->produced);
+	if (!count) {
+		cursor->limit = anvil_shuffle32(wave, produced, 0);
+		return 0;
 	}
+	count = count < anvil_wave_size() ? count : anvil_wave_size();
+	uint64_t mine = cursor->position + (lane < count ? lane * ANVIL_SDMA_SLOT_BYTES : 0);
+	struct anvil_sdma_slot slot =
+		anvil_slot_load(anvil_slot_at((struct anvil_sdma_slot *)source->slots, source->size, mine));
+	uint32_t failed = anvil_load32(source->failed);
+	cursor->limit = anvil_shuffle32(wave, produced, 0);
+	cursor->position += count * ANVIL_SDMA_SLOT_BYTES;
+	bool sound = anvil_packet_decode(&slot, op), stop = anvil_ballot(wave, !sound | (failed != 0));
+	if (ANVIL_UNLIKELY(stop))
+		anvil_store32(source->failed, 1);
+	if (stop | (lane >= count))
+		anvil_op_cancel(op);
 	return count;
 }
 
-/*
- * The head slot is polled itself, as a stock kernel rings no doorbell. No acquire follows: the engine's loads depend
- * on the descriptor for their addresses, and pass this multiprocessor's cache by.
- */
+ANVIL_INLINE bool anvil_surely_readable(const struct anvil_cursor *cursor, const struct anvil_dev_window *window)
+{
+	uint64_t offset = (uint64_t)window - cursor->records;
+	return (window != NULL) &
+	       ((cursor->records_size == 0) | ((offset < cursor->records_size) & !(offset % sizeof(*window))));
+}
+
+/* A descriptor may hold anything, and a read of no memory would stop the whole GPU. */
+ANVIL_INLINE bool anvil_readable(const struct anvil_cursor *cursor, const struct anvil_dev_window *window)
+{
+	if (!window || anvil_surely_readable(cursor, window))
+		return true;
+	const struct anvil_dev_ipc_table *table = ANVIL_FIXED(cursor->link.context->ipc);
+	for (uint64_t i = anvil_load64(&table->count); i--;)
+		if (anvil_load64((const uint64_t *)(table + 1) + i) == (uint64_t)window)
+			return true;
+	return false;
+}
+
+/* Any descriptor, sound or not. The first that is refused ends the batch. */
+ANVIL_INLINE void anvil_resolve_descriptors(const struct anvil_cursor *cursor,
+					    const uint64_t word[ANVIL_GFD_USED_WORDS], bool present,
+					    struct anvil_op *op)
+{
+	struct anvil_request request;
+	int status = anvil_gfd_decode(word, &request) ? 0 : ANVIL_DEV_BAD_DESCRIPTOR;
+	const struct anvil_dev_window *window = request.local;
+	for (int i = 0; i < 3 && present && !status; window = i++ ? request.action.window : request.remote)
+		status = anvil_readable(cursor, window) ? 0 : ANVIL_DEV_BAD_WINDOW;
+	if (status | !present)
+		request = anvil_bare_request(anvil_no_action());
+	int resolved = anvil_resolve(&cursor->link, &request, op);
+	status = !present ? 0 : status ? status : resolved;
+
+	anvil_lanes refused = anvil_ballot(anvil_whole_wave(), status);
+	if (ANVIL_UNLIKELY(refused) && anvil_lane() >= anvil_first_lane(refused)) {
+		if (anvil_lane() == anvil_first_lane(refused))
+			anvil_refuse(&cursor->link, &request, status);
+		anvil_op_cancel(op);
+	}
+}
+
+/* The usual batch: sound puts with indexed signals. Returns false if it is not. */
+ANVIL_INLINE bool anvil_resolve_puts(struct anvil_cursor *cursor, const uint64_t word[ANVIL_GFD_USED_WORDS],
+				     bool present, struct anvil_dev_mapping here, struct anvil_dev_mapping there,
+				     struct anvil_op *op)
+{
+	const struct anvil_link *link = &cursor->link;
+	struct anvil_request request;
+	bool usual = anvil_gfd_decode(word, &request);
+	const struct anvil_action *action = &request.action;
+	bool copies = request.verb == ANVIL_VERB_PUT, is_value = request.verb == ANVIL_VERB_PUT_VALUE;
+	bool signals = anvil_signals(action), counts = action->flags & ANVIL_ACTION_COUNT;
+	usual &= (request.verb != ANVIL_VERB_GET) & !(action->flags & ANVIL_ACTION_AT_ADDRESS);
+
+	const struct anvil_dev_mapping *local = (const struct anvil_dev_mapping *)request.local;
+	const struct anvil_dev_mapping *remote =
+		(const struct anvil_dev_mapping *)((uint64_t)request.remote + sizeof(*request.remote) +
+						   (uint32_t)link->peer * sizeof(*remote));
+	bool new_local = present & usual & copies & (local != cursor->local);
+	bool new_remote = present & usual & (copies | is_value) & (remote != cursor->remote);
+	if (anvil_ballot(anvil_whole_wave(), new_local | new_remote)) {
+		bool readable_local = anvil_surely_readable(cursor, request.local),
+		     readable_remote = anvil_surely_readable(cursor, request.remote);
+		usual &= (!new_local | readable_local) & (!new_remote | readable_remote);
+		cursor->local = (new_local & usual) ? local : cursor->local;
+		cursor->remote = (new_remote & usual) ? remote : cursor->remote;
+		here = anvil_read_mapping(cursor->local);
+		there = anvil_read_mapping(cursor->remote);
+	}
+	bool fits_here = anvil_within(request.local_offset, request.bytes, here.size);
+	bool fits_there = anvil_within(request.remote_offset, request.bytes, there.size);
+	bool bad_source = copies & (!fits_here | (here.base == 0)), bad_value = is_value & (request.bytes - 1 >= 8);
+	bool bad_target = (copies | is_value) & (!fits_there | (there.base == 0));
+	bool bad_signal = signals & ((action->signal >= link->signal_cells) | (link->signals == 0));
+	bool bad_counter = counts & (action->counter >= link->n_counters);
+	usual &= !(bad_source | bad_value | bad_target | bad_signal | bad_counter);
+
+	op->dst = there.base + request.remote_offset;
+	op->src = is_value ? request.value : here.base + request.local_offset;
+	op->bytes = present ? request.bytes : 0;
+	op->signal = (present & signals) ? link->signals + 8 * action->signal : 0;
+	op->operand = anvil_operand(action);
+	op->counter = (present & counts) ? link->counters + 8 * (uint64_t)action->counter : 0;
+	op->is_value = present & is_value;
+	op->after_signals = present & !request.bytes & signals & !(action->flags & ANVIL_ACTION_WEAK);
+	return !anvil_ballot(anvil_whole_wave(), present & !usual);
+}
+
+/* The head slot is polled itself, as a stock kernel rings no doorbell. */
 ANVIL_INLINE uint32_t anvil_fetch_descriptors(struct anvil_cursor *cursor, struct anvil_op *op)
 {
 	const struct anvil_pump_source *source = &cursor->source;
 	anvil_lanes wave = anvil_whole_wave();
 	uint32_t lane = anvil_lane(), position = (uint32_t)cursor->position;
-	int32_t announced = (int32_t)((uint32_t)cursor->limit - position);
-	struct anvil_gfd *slot = anvil_gfd_slot((struct anvil_gfd *)source->slots, source->size, 0, position + lane);
-	uint64_t word[ANVIL_GFD_USED_WORDS] = {0};
-	bool whole = (!lane || ((int32_t)lane < announced && lane < source->size)) && anvil_gfd_load(slot, word);
-	uint32_t failed = anvil_load32(source->failed);
-	cursor->limit = anvil_shuffle32(wave, anvil_load32((const uint32_t *)source->produced), 0);
+	bool announced = ((int32_t)lane < (int32_t)(cursor->limit - position)) & (lane < source->size);
+	struct anvil_gfd *slot =
+		anvil_gfd_slot((struct anvil_gfd *)source->slots, source->size, 0, position + (announced ? lane : 0));
+	uint32_t failed = anvil_load32(source->failed), produced = anvil_load32((const uint32_t *)source->produced);
+	struct anvil_dev_mapping here = anvil_read_mapping(cursor->local), there = anvil_read_mapping(cursor->remote);
+	uint64_t word[ANVIL_GFD_USED_WORDS];
+	bool whole = anvil_gfd_load(slot, word);
+	cursor->limit = anvil_shuffle32(wave, produced, 0);
+	anvil_lanes ready = anvil_ballot(wave, whole & (announced | !lane));
 
-	*op = anvil_empty_op();
 	/* Slots are skipped only if they must be: a stock kernel whose ticket is passed waits for room for ever. */
 	bool discard = anvil_ballot(wave, failed);
 	if (ANVIL_UNLIKELY(discard) &&
 	    anvil_ballot(wave, anvil_load32(&ANVIL_FIXED(cursor->link.context->state)->abandoned))) {
-		cursor->position = cursor->limit;
-		return (uint32_t)cursor->limit - position;
-	}
-	uint32_t count = anvil_count_lanes(anvil_lanes_before(~anvil_ballot(wave, whole)) & wave);
-	if (!count)
-		return 0;
-	cursor->position = position + count;
-
-	struct anvil_request request = anvil_bare_request(anvil_no_action());
-	int status = 0;
-	if (lane < count) {
-		if (!discard)
-			status = anvil_gfd_decode(word, &request) ? anvil_resolve(&cursor->link, &request, op)
-								  : ANVIL_DEV_BAD_DESCRIPTOR;
-		anvil_gfd_clear(slot);
-	}
-	anvil_lanes refused = anvil_ballot(wave, status);
-	if (ANVIL_UNLIKELY(refused) && lane >= anvil_first_lane(refused)) {
-		if (lane == anvil_first_lane(refused))
-			anvil_refuse(&cursor->link, &request, status);
 		*op = anvil_empty_op();
+		cursor->position = cursor->limit;
+		return cursor->limit - position;
 	}
+	if (!(ready & 1))
+		return 0;
+	uint32_t count = anvil_count_lanes(anvil_lanes_before(~ready) & wave);
+	cursor->position = position + count;
+	bool present = (lane < count) & !discard;
+	if (ANVIL_UNLIKELY(!anvil_resolve_puts(cursor, word, present, here, there, op)))
+		anvil_resolve_descriptors(cursor, word, present, op);
+	if (lane < count)
+		anvil_gfd_clear(slot);
 	return count;
 }
 

@@ -38,6 +38,12 @@ ANVIL_INLINE struct anvil_op anvil_empty_op(void)
 	return op;
 }
 
+ANVIL_INLINE void anvil_op_cancel(struct anvil_op *op)
+{
+	op->bytes = op->signal = op->counter = 0;
+	op->is_value = op->after_signals = false;
+}
+
 ANVIL_INLINE struct anvil_request anvil_bare_request(struct anvil_action action)
 {
 	struct anvil_request request = {ANVIL_VERB_NONE, NULL, NULL, 0, 0, 0, 0, action};

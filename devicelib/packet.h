@@ -40,30 +40,27 @@ ANVIL_INLINE uint64_t anvil_packet_qword(const struct anvil_sdma_slot *slot, uin
 /* Returns false for anything but a whole packet that the builders above make, or NOPs. An add is the op's signal. */
 ANVIL_INLINE bool anvil_packet_decode(const struct anvil_sdma_slot *slot, struct anvil_op *op)
 {
+	/* No branches: the lanes of a wave have different kinds, and would take turns. */
 	const uint32_t *dword = slot->dword;
-	*op = anvil_empty_op();
-	switch (dword[0]) {
-	case ANVIL_SDMA_COPY:
-		op->bytes = (uint64_t)dword[1] + 1;
-		op->src = anvil_packet_qword(slot, 3);
-		op->dst = anvil_packet_qword(slot, 5);
-		return dword[1] <= ANVIL_SDMA_COUNT_MASK && !(dword[2] | dword[7]) && op->src && op->dst;
-	case ANVIL_SDMA_WRITE:
-		op->is_value = true;
-		op->dst = anvil_packet_qword(slot, 1);
-		op->bytes = 4 * ((uint64_t)dword[3] + 1);
-		op->src = anvil_packet_qword(slot, 4);
-		return op->dst && anvil_packet_can_write(op->dst, op->bytes) && (dword[3] || !dword[5]) &&
-		       !(dword[6] | dword[7]);
-	case ANVIL_SDMA_ATOMIC_ADD64:
-		op->signal = anvil_packet_qword(slot, 1);
-		op->operand = anvil_packet_qword(slot, 3);
-		op->after_signals = dword[ANVIL_SDMA_AFTER_ATOMICS_DWORD] == ANVIL_SDMA_AFTER_ATOMICS;
-		return op->signal && !(op->signal & 7) &&
-		       dword[ANVIL_SDMA_AFTER_ATOMICS_DWORD] <= ANVIL_SDMA_AFTER_ATOMICS && !(dword[6] | dword[7]);
-	default:
-		return !(dword[0] | dword[1] | dword[2] | dword[3] | dword[4] | dword[5] | dword[6] | dword[7]);
-	}
+	bool copy = dword[0] == ANVIL_SDMA_COPY, write = dword[0] == ANVIL_SDMA_WRITE,
+	     add = dword[0] == ANVIL_SDMA_ATOMIC_ADD64;
+	uint64_t first = anvil_packet_qword(slot, 1), second = anvil_packet_qword(slot, 3);
+	uint64_t value = anvil_packet_qword(slot, 4), target = anvil_packet_qword(slot, 5);
+	uint32_t after = dword[ANVIL_SDMA_AFTER_ATOMICS_DWORD];
+	op->dst = copy ? target : write ? first : 0;
+	op->src = copy ? second : write ? value : 0;
+	op->bytes = copy ? dword[1] + 1 : write ? 4 * dword[3] + 4 : 0;
+	op->signal = add ? first : 0;
+	op->operand = add ? second : 0;
+	op->counter = 0;
+	op->is_value = write;
+	op->after_signals = add & (after == ANVIL_SDMA_AFTER_ATOMICS);
+
+	bool sound_copy = copy & (dword[1] <= ANVIL_SDMA_COUNT_MASK) & !dword[2] & (second != 0) & (target != 0);
+	bool sound_write = write & !(first & 3) & (dword[3] <= 1) & ((dword[3] != 0) | !dword[5]);
+	bool sound_add = add & !(first & 7) & (after <= ANVIL_SDMA_AFTER_ATOMICS);
+	bool nop = !(dword[0] | first | second | target);
+	return (sound_copy | ((sound_write | sound_add) & (first != 0) & !dword[6]) | nop) & !dword[7];
 }
 
 ANVIL_INLINE uint64_t *anvil_slot_at(struct anvil_sdma_slot *slots, uint32_t ring_size, uint64_t position)

@@ -16,8 +16,8 @@
 #define ANVIL_TICK_LIMIT_NS 20000u
 #define ANVIL_HOLD_POLL_TICKS 32u
 
-/* Under steady traffic, a fence and the consumer index follow this many slots. */
-#define ANVIL_COMMIT_SLOTS 128u
+/* Under steady traffic, a fence and the consumer index follow this many slots, or half the ring. */
+#define ANVIL_COMMIT_SLOTS 256u
 /* A wave that has more rings than lanes looks at the others after this many rounds on one. */
 #define ANVIL_STAY_ROUNDS 128u
 
@@ -25,7 +25,7 @@ struct anvil_server {
 	struct anvil_crew crew;
 	const struct anvil_pump_source *sources;
 	uint32_t n_sources;
-	/* Each lane watches its first ring from registers. */
+	/* Each lane watches its first ring from registers. One that has none watches a word that stays 0. */
 	const uint32_t *produced;
 	uint32_t consumed;
 };
@@ -36,15 +36,10 @@ ANVIL_INLINE uint32_t anvil_source_index(const struct anvil_server *server, uint
 	return server->crew.wave + place * server->crew.waves;
 }
 
+/* A word for each of the first lanes. */
 ANVIL_INLINE uint64_t anvil_read_notice(const struct anvil_server *server)
 {
-	bool exists = anvil_lane() <= anvil_divide_up(server->crew.waves, 64);
-	return exists ? anvil_load64(&server->crew.board->notices[anvil_lane()]) : 0;
-}
-
-ANVIL_INLINE uint32_t anvil_read_produced(const struct anvil_server *server)
-{
-	return server->produced ? anvil_load32(server->produced) : server->consumed;
+	return anvil_load64(&server->crew.board->notices[anvil_lane() % 8]) & (anvil_lane() < 8 ? UINT64_MAX : 0);
 }
 
 /* Serves one ring, and keeps polling it, until something else calls. */
@@ -53,22 +48,25 @@ ANVIL_INLINE void anvil_serve(struct anvil_server *server, uint32_t place)
 	struct anvil_cursor cursor = anvil_cursor_open(&server->sources[anvil_source_index(server, place)]);
 	bool descriptors = cursor.source.kind == ANVIL_SOURCE_DESCRIPTORS;
 	bool sees_all = anvil_source_index(server, anvil_wave_size()) >= server->n_sources;
-	uint32_t uncommitted = 0;
+	uint32_t slots = descriptors ? cursor.source.size : cursor.source.size / ANVIL_SDMA_SLOT_BYTES;
+	uint32_t uncommitted = 0, patience = (uint32_t)anvil_min64(ANVIL_COMMIT_SLOTS, slots / 2);
 	for (uint32_t round = 1;; round++) {
 		uint64_t notice = anvil_read_notice(server);
-		uint32_t produced = anvil_lane() == place ? server->consumed : anvil_read_produced(server);
+		uint32_t produced = anvil_load32(server->produced);
 		struct anvil_op op;
-		uint32_t count = descriptors ? anvil_fetch_descriptors(&cursor, &op) : anvil_fetch_packets(&cursor, &op);
+		uint32_t count =
+			descriptors ? anvil_fetch_descriptors(&cursor, &op) : anvil_fetch_packets(&cursor, &op);
 		if (count)
 			anvil_execute(&server->crew, &op);
 		else
 			anvil_relax();
 
-		bool called = anvil_ballot(anvil_whole_wave(), notice || produced != server->consumed) ||
+		bool called = anvil_ballot(anvil_whole_wave(), (notice != 0) | ((produced != server->consumed) &
+										(anvil_lane() != place))) ||
 			      (!sees_all && round >= ANVIL_STAY_ROUNDS);
 		uncommitted += count;
 		if (uncommitted &&
-		    (called || !count || cursor.position == cursor.limit || uncommitted >= ANVIL_COMMIT_SLOTS)) {
+		    (called || !count || (uint32_t)cursor.position == cursor.limit || uncommitted >= patience)) {
 			anvil_cursor_commit(&cursor);
 			if (!anvil_lane())
 				anvil_store32(&server->crew.board->active, 1);
@@ -111,8 +109,9 @@ ANVIL_INLINE void anvil_answer_notice(const struct anvil_server *server, uint64_
 ANVIL_INLINE void anvil_run_server(struct anvil_crew crew)
 {
 	anvil_lanes wave = anvil_whole_wave();
-	struct anvil_server server = {crew, (const struct anvil_pump_source *)anvil_load64((uint64_t *)&crew.board->sources),
-				      anvil_load32(&crew.board->n_sources), NULL, 0};
+	struct anvil_server server = {crew,
+				      (const struct anvil_pump_source *)anvil_load64((uint64_t *)&crew.board->sources),
+				      anvil_load32(&crew.board->n_sources), &crew.board->zero, 0};
 	uint32_t first = anvil_source_index(&server, anvil_lane());
 	if (first < server.n_sources) {
 		server.produced = anvil_index_pointer(&server.sources[first].produced);
@@ -120,7 +119,7 @@ ANVIL_INLINE void anvil_run_server(struct anvil_crew crew)
 	}
 	for (;;) {
 		uint64_t notice = anvil_read_notice(&server);
-		bool pending = anvil_read_produced(&server) != server.consumed;
+		bool pending = anvil_load32(server.produced) != server.consumed;
 		anvil_lanes notices = anvil_ballot(wave, notice);
 		/* A wave that is to leave starts nothing new, or waves that help each other would never be done. */
 		uint32_t n_sources = notices & 1 ? 0 : server.n_sources;

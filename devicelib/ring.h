@@ -34,10 +34,17 @@ ANVIL_INLINE bool anvil_ring_doorbell_follows(const struct anvil_ring *ring, uin
 	       (start ^ end) < ANVIL_DOORBELL_BATCH;
 }
 
-/* Hands [start, end) to the engine. The packets are written and released, and it is this producer's turn. */
-ANVIL_INLINE void anvil_ring_publish(const struct anvil_ring *ring, uint64_t start, uint64_t end)
+/* Read before the release, which empties an NVIDIA GPU's first-level cache. */
+ANVIL_INLINE uint64_t *anvil_ring_doorbell(const struct anvil_ring *ring)
 {
 	uint64_t *doorbell = ANVIL_FIXED(ring->doorbell);
+	ANVIL_KEEP(doorbell);
+	return doorbell;
+}
+
+/* Hands [start, end) to the engine. The packets are written and released, and it is this producer's turn. */
+ANVIL_INLINE void anvil_ring_publish(const struct anvil_ring *ring, uint64_t *doorbell, uint64_t start, uint64_t end)
+{
 	if (doorbell && !anvil_ring_doorbell_follows(ring, start, end)) {
 		anvil_store64(ANVIL_FIXED(ring->wptr), end);
 		/* The doorbell makes the engine read wptr; a stale value would leave these packets waiting. */
@@ -109,6 +116,7 @@ ANVIL_INLINE bool anvil_ring_submit_as_one(const struct anvil_ring *ring, const 
 					   uint64_t *end)
 {
 	struct anvil_ring_control *control = ANVIL_FIXED(ring->control);
+	uint64_t *doorbell = anvil_ring_doorbell(ring);
 	anvil_lanes active = anvil_active_lanes();
 	bool leads = !anvil_count_below(active);
 	struct anvil_placement place = anvil_ring_place(active, active, op, fused);
@@ -140,7 +148,7 @@ ANVIL_INLINE bool anvil_ring_submit_as_one(const struct anvil_ring *ring, const 
 			published = anvil_load64(ANVIL_FIXED(ring->published));
 		}
 		if (!failed)
-			anvil_ring_publish(ring, start, *end);
+			anvil_ring_publish(ring, doorbell, start, *end);
 	}
 	anvil_wave_sync(active);
 	return !anvil_ballot(active, failed);
@@ -151,6 +159,7 @@ ANVIL_INLINE bool anvil_ring_submit_mixed(const struct anvil_ring *ring, const s
 					  uint64_t *end)
 {
 	struct anvil_ring_control *control = ANVIL_FIXED(ring->control);
+	uint64_t *doorbell = anvil_ring_doorbell(ring);
 	anvil_lanes active = anvil_active_lanes();
 	anvil_lanes sharing = anvil_match(active, (uint64_t)control);
 	uint32_t leader = anvil_first_lane(sharing);
@@ -184,7 +193,7 @@ ANVIL_INLINE bool anvil_ring_submit_mixed(const struct anvil_ring *ring, const s
 			anvil_ring_release(ring);
 		written |= room;
 		if (pending && written && published == start) {
-			anvil_ring_publish(ring, start, *end);
+			anvil_ring_publish(ring, doorbell, start, *end);
 			pending = failed = false;
 		}
 		pending &= !failed;
@@ -207,13 +216,11 @@ ANVIL_INLINE bool anvil_ring_submit_mixed(const struct anvil_ring *ring, const s
  */
 ANVIL_INLINE bool anvil_ring_submit(const struct anvil_ring *ring, const struct anvil_op *op, bool fused, uint64_t *end)
 {
-#if defined(ANVIL_ARCH_AMDGCN)
+#ifdef ANVIL_ARCH_AMDGCN
 	bool as_one = true;
-#elif defined(ANVIL_ARCH_CPU) /* stands in for AMD's GPUs on a hardware ring, and for NVIDIA's on any other */
-	anvil_lanes active = anvil_active_lanes();
-	bool as_one = anvil_match(active, (uint64_t)ring) == active && ring->flags & ANVIL_RING_HARDWARE;
 #else
-	bool as_one = false;
+	anvil_lanes active = anvil_active_lanes();
+	bool as_one = !anvil_ballot(active, anvil_broadcast64(active, (uint64_t)ring) != (uint64_t)ring);
 #endif
 	return as_one ? anvil_ring_submit_as_one(ring, op, fused, end) : anvil_ring_submit_mixed(ring, op, fused, end);
 }

@@ -5,8 +5,6 @@
 #include "plugin/util/log.h"
 #include "plugin/util/system.h"
 
-/* What GPUs allocate at least. */
-#define BLOCK_BYTES (2U << 20)
 #define PIECE_ALIGNMENT 256
 
 struct anvil_heap_block {
@@ -21,7 +19,7 @@ static int add_block(struct anvil_heap *heap, size_t size)
 	struct anvil_heap_block *block = calloc(1, sizeof(*block));
 	if (!block)
 		return anvil_fail(-ENOMEM, "no host memory to list device memory");
-	block->size = anvil_round_up(size + heap->slack, BLOCK_BYTES);
+	block->size = anvil_round_up(size + heap->slack, ANVIL_HEAP_BLOCK_BYTES);
 	int err = heap->device->platform->alloc(heap->device, block->size, heap->kind, &block->address);
 	if (err) {
 		free(block);

@@ -5,6 +5,9 @@
 #include "plugin/platform/platform.h"
 #include "plugin/util/ranges.h"
 
+/* What GPUs allocate at least. */
+#define ANVIL_HEAP_BLOCK_BYTES (2U << 20)
+
 /* Leave `blocks` null at first. */
 struct anvil_heap {
 	struct anvil_device *device;

@@ -154,7 +154,9 @@ static struct anvil_dev_context describe(const struct anvil_set *set, const stru
 				.slots = set->slots + (size_t)index * (size_t)team->nranks * shape->depth,
 				.produced = set->produced + index * set->index_stride,
 				.consumed = set->consumed + index * set->index_stride},
-		.siblings = shape->count};
+		.siblings = shape->count,
+		.records_size = ANVIL_TABLES_FIRST_BYTES,
+		.records = (uint64_t)anvil_tables_ipc(engine->tables)};
 }
 
 static void write_view(const struct anvil_set *set, const struct anvil_dev_context *context, uint32_t index, char *at)

@@ -14,6 +14,8 @@ void anvil_tables_destroy(struct anvil_tables *tables);
 /* The contents are undefined. anvil_heap_give() takes it back. */
 int anvil_tables_take(struct anvil_tables *tables, size_t size, struct anvil_piece *piece);
 
+/* The IPC table starts this many readable bytes, in which the first few thousand windows have their records. */
+#define ANVIL_TABLES_FIRST_BYTES (ANVIL_HEAP_BLOCK_BYTES - ANVIL_MAX_RANKS * sizeof(struct anvil_dev_mapping))
 const struct anvil_dev_ipc_table *anvil_tables_ipc(const struct anvil_tables *tables);
 
 /* Writes the region's record, lists it in the IPC table, and sets region->handle. */

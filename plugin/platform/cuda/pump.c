@@ -12,7 +12,7 @@
 #define CACHE_LINE 128
 /* Between looks at the rings: after recent work, and at the most, which bounds an idle rank's first put. */
 #define SHORTEST_NAP (30 * ANVIL_US)
-#define LONGEST_NAP ANVIL_MS
+#define LONGEST_NAP (1500 * ANVIL_US)
 #define NAP_WHILE_RUNNING (100 * ANVIL_US)
 
 ANVIL_STATIC_ASSERT(sizeof(struct anvil_pump_board) <= BOARD_BYTES);
@@ -85,7 +85,7 @@ static void *watch(void *argument)
 			active_at = anvil_now();
 			nap = SHORTEST_NAP;
 		} else {
-			nap = ANVIL_MIN(SHORTEST_NAP + (anvil_now() - active_at) / 64, LONGEST_NAP);
+			nap = ANVIL_MIN(SHORTEST_NAP + (anvil_now() - active_at) / 16, LONGEST_NAP);
 		}
 		anvil_cond_wait_for(&pump->wake, &pump->lock, nap);
 	}

@@ -6,9 +6,9 @@
 
 #include "devicelib/pump.h"
 
-ANVIL_STATIC_ASSERT(ANVIL_PUMP_THREADS == 512);
+ANVIL_STATIC_ASSERT(ANVIL_PUMP_THREADS == 384);
 
-ANVIL_KERNEL(anvil_pump_kernel, 512, struct anvil_pump_launch, launch)
+ANVIL_KERNEL(anvil_pump_kernel, 384, struct anvil_pump_launch, launch)
 {
 	anvil_pump(launch);
 }
