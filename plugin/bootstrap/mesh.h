@@ -58,7 +58,7 @@ struct anvil_mesh {
 typedef bool (*anvil_pending_fn)(const struct anvil_link *link, bool host_only);
 
 #define anvil_for_each_link(link, mesh) \
-	for (struct anvil_link *link = (mesh)->links; (link) < (mesh)->links + (mesh)->nlinks; (link)++)
+	for (struct anvil_link * (link) = (mesh)->links; (link) < (mesh)->links + (mesh)->nlinks; (link)++)
 
 /* Sets the mesh up and dials the lower ranks. The higher ones are admitted during the first round. */
 int anvil_mesh_open(struct anvil_mesh *mesh, struct anvil_listener *listener, const struct anvil_handle *handles,

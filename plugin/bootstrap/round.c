@@ -166,7 +166,7 @@ int anvil_round_run(struct anvil_mesh *mesh, const struct anvil_round *round, st
 	if (!err)
 		err = anvil_mesh_wait(mesh, has_yet_to_report, round->host_only);
 	if (!err && (err = combine(mesh, round, &verdict, &frame)))
-		err = fail_to_relay(mesh, err);
+		fail_to_relay(mesh, err);
 	if (!err)
 		err = ask_parent(mesh, round->host_only, &verdict, &frame);
 	if (!err)

@@ -193,7 +193,7 @@ static void they_arrive_over_ipv6(void **state)
 static union anvil_address own_listener(void)
 {
 	for (int fd = 0; fd < 1024; fd++) {
-		union anvil_address address;
+		union anvil_address address = {0};
 		int listening = 0;
 		socklen_t bytes = sizeof(listening);
 		getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listening, &bytes);
@@ -216,6 +216,7 @@ static void trade_among_strangers(struct test_rank *self)
 		char noise[4096];
 		test_fill(noise, sizeof(noise), i);
 		strangers[i] = socket(AF_INET, SOCK_STREAM, 0);
+		CHECK(strangers[i] >= 0);
 		CHECK_OK(connect(strangers[i], &address.any, sizeof(address.v4)));
 		CHECK_EQ(write(strangers[i], noise, said[i]), said[i]);
 	}

@@ -109,7 +109,8 @@ int anvil_endpoint_introduce(struct anvil_endpoint *endpoint, const struct anvil
 	/* If any two differ, every rank finds one that differs from its own. */
 	for (int peer = 0; !err && peer < config->nranks; peer++) {
 		struct anvil_address_card *card = &endpoint->cards[peer];
-		card->provider[sizeof(card->provider) - 1] = card->address[sizeof(card->address) - 1] = '\0';
+		card->provider[sizeof(card->provider) - 1] = '\0';
+		card->address[sizeof(card->address) - 1] = 0;
 		if (strcmp(card->provider, own.provider) != 0 || card->format != own.format)
 			err = anvil_fail(
 				-EPROTO,
