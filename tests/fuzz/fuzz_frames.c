@@ -69,7 +69,9 @@ static size_t make_frame(const struct anvil_peer_link *link, struct fuzz_input *
 	char *end = mempcpy(words, &header, sizeof(header));
 	for (int count = shape % 4; count; count--) {
 		const uint8_t kind = fuzz_byte(input), offset = fuzz_byte(input), amount = fuzz_byte(input);
-		const struct anvil_record record = {kind % 8, kind / 8 % 4, kind / 64, offset, amount};
+		/* Half of the records end within two bytes of the window's end. */
+		const uint64_t start = offset & 128 ? (uint64_t)(WINDOW_BYTES - amount + offset % 4 - 2) : offset;
+		const struct anvil_record record = {kind % 8, kind / 8 % 4, kind / 64, start, amount};
 		memcpy(end, &record, sizeof(record));
 		end += anvil_record_bytes(&record);
 	}
