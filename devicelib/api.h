@@ -133,6 +133,8 @@ struct anvil_dev_binding {
 	uint64_t signals;
 	const uint64_t *state, *dirty;
 	uint64_t dirty_mask;
+	const struct anvil_ring *ring;
+	uint32_t threshold;
 };
 
 #define ANVIL_ALL_PEERS (-1)
@@ -161,7 +163,7 @@ ANVIL_DEV_API int anvil_dev_get(const struct anvil_dev_context *context, enum an
 ANVIL_DEV_API int anvil_dev_signal(const struct anvil_dev_context *context, enum anvil_group group, int peer,
 				   struct anvil_action action);
 
-/* For a loop of small puts: a bound put does the same as anvil_dev_put(), but reads no table first. */
+/* For a thread's loop of puts: a bound put does the same as anvil_dev_put(), but reads no table first. */
 ANVIL_DEV_API void anvil_dev_bind(struct anvil_dev_binding *binding, const struct anvil_dev_context *context, int peer,
 				  const struct anvil_dev_window *dst, const struct anvil_dev_window *src);
 ANVIL_DEV_API int anvil_dev_bound_put(const struct anvil_dev_binding *binding, enum anvil_group group,

@@ -89,9 +89,16 @@ ANVIL_INLINE void anvil_job_run(const struct anvil_crew *crew, uint64_t dst, uin
 	}
 	/* Equal chunks, in a whole number of rounds of the crew, so that no wave works on alone at the end. */
 	uint32_t total = anvil_shuffle32(wave, through_mine, anvil_wave_size() - 1);
-	uint32_t rounds = anvil_divide_up(total, crew->waves * ANVIL_MAX_CHUNK_TILES);
-	uint32_t chunk_tiles = anvil_divide_up(total, crew->waves * rounds),
-		 chunks = anvil_divide_up(total, chunk_tiles);
+	uint32_t chunk_tiles = 1, chunks = total;
+	if (total > 4 * crew->waves) {
+		uint32_t rounds = anvil_divide_up(total, crew->waves * ANVIL_MAX_CHUNK_TILES);
+		chunk_tiles = anvil_divide_up(total, crew->waves * rounds);
+		chunks = anvil_divide_up(total, chunk_tiles);
+	} else if (total > crew->waves / 2) {
+		/* Fewer claims: other jobs of this size tend to be up at the same time. */
+		chunk_tiles = 2;
+		chunks = (total + 1) / 2;
+	}
 
 	anvil_store_pair(&job->copy[lane].dst, dst, src);
 	anvil_store_pair(&job->copy[lane].bytes, bytes, through_mine - tiles);

@@ -104,37 +104,58 @@ ANVIL_INLINE void anvil_gfd_clear(struct anvil_gfd *slot)
 		anvil_store_pair(slot->word + i, 0, 0);
 }
 
+ANVIL_INLINE uint32_t anvil_gfd_op(const uint64_t word[ANVIL_GFD_USED_WORDS])
+{
+	return (uint32_t)ANVIL_BITS(word[7], 8, 16);
+}
+
+ANVIL_INLINE uint32_t anvil_gfd_version(const uint64_t word[ANVIL_GFD_USED_WORDS])
+{
+	return (uint32_t)ANVIL_BITS(word[0], 1, 4);
+}
+
+/* The fields as a put has them, whatever the op. */
+ANVIL_INLINE struct anvil_request anvil_gfd_read_as_put(const uint64_t word[ANVIL_GFD_USED_WORDS])
+{
+	struct anvil_request request = anvil_bare_request(anvil_no_action());
+	request.bytes = word[0] >> 7;
+	request.value = ANVIL_BITS(word[1], 8, 48) | word[2] >> 8 << 48;
+	request.local_offset = word[1] >> 1;
+	request.local = (const struct anvil_dev_window *)(word[2] >> 1);
+	request.remote_offset = word[3] >> 1;
+	request.remote = (const struct anvil_dev_window *)(word[4] >> 1);
+	request.action.counter = (uint32_t)ANVIL_BITS(word[5], 1, 23);
+	request.action.signal = ANVIL_BITS(word[5], 24, 24);
+	request.action.operand = word[5] >> 48 | word[6] >> 8 << 16;
+	request.action.flags = ((anvil_gfd_version(word) >= 2) & !(word[6] & 2)) ? ANVIL_ACTION_WEAK : 0;
+	return request;
+}
+
 /* Returns false for an unknown version or op. Windows are not looked at. NCCL leaves unused fields undefined. */
 ANVIL_INLINE bool anvil_gfd_decode(const uint64_t word[ANVIL_GFD_USED_WORDS], struct anvil_request *request)
 {
-	uint32_t version = (uint32_t)ANVIL_BITS(word[0], 1, 4), op = (uint32_t)ANVIL_BITS(word[7], 8, 16);
-	const struct anvil_dev_window *src = (const struct anvil_dev_window *)(word[2] >> 1);
-	const struct anvil_dev_window *dst = (const struct anvil_dev_window *)(word[4] >> 1);
-	/* No branches, as in anvil_packet_decode(). */
+	uint32_t version = anvil_gfd_version(word), op = anvil_gfd_op(word);
 	bool get = op == ANVIL_GFD_GET, is_value = op & ANVIL_GFD_INLINE;
-	bool moves = ((op & (ANVIL_GFD_PUT | ANVIL_GFD_GET)) != 0) & ((word[0] >> 7 != 0) | is_value);
-	struct anvil_action *action = &request->action;
-	*action = anvil_no_action();
+	struct anvil_request put = anvil_gfd_read_as_put(word);
+	*request = anvil_bare_request(put.action);
 
-	request->verb = !moves	   ? ANVIL_VERB_NONE
-			: get	   ? ANVIL_VERB_GET
-			: is_value ? ANVIL_VERB_PUT_VALUE
-				   : ANVIL_VERB_PUT;
-	request->bytes = moves ? word[0] >> 7 : 0;
-	request->value = ANVIL_BITS(word[1], 8, 48) | word[2] >> 8 << 48;
-	request->local = (!moves | is_value) ? NULL : get ? dst : src;
-	request->remote = !moves ? NULL : get ? src : dst;
-	request->local_offset = (get ? word[3] : word[1]) >> 1;
-	request->remote_offset = (get ? word[1] : word[3]) >> 1;
-	action->flags = (uint16_t)((op & ANVIL_GFD_SIGNAL_INC ? ANVIL_ACTION_INCREMENT : 0) |
-				   (op & ANVIL_GFD_SIGNAL_ADD ? ANVIL_ACTION_ADD : 0) |
-				   (op & ANVIL_GFD_SIGNAL_AT ? ANVIL_ACTION_AT_ADDRESS : 0) |
-				   (op & ANVIL_GFD_COUNTER ? ANVIL_ACTION_COUNT : 0) |
-				   (version >= 2 && !(word[6] & 2) ? ANVIL_ACTION_WEAK : 0));
-	action->counter = (uint32_t)ANVIL_BITS(word[5], 1, 23);
-	action->signal = op & ANVIL_GFD_SIGNAL_AT ? word[1] >> 1 : ANVIL_BITS(word[5], 24, 24);
-	action->window = op & ANVIL_GFD_SIGNAL_AT ? src : NULL;
-	action->operand = word[5] >> 48 | word[6] >> 8 << 16;
+	if (op & (ANVIL_GFD_PUT | ANVIL_GFD_GET) && (put.bytes || is_value)) {
+		request->verb = get ? ANVIL_VERB_GET : is_value ? ANVIL_VERB_PUT_VALUE : ANVIL_VERB_PUT;
+		request->bytes = put.bytes;
+		request->value = put.value;
+		request->local = get ? put.remote : is_value ? NULL : put.local;
+		request->remote = get ? put.local : put.remote;
+		request->local_offset = get ? put.remote_offset : put.local_offset;
+		request->remote_offset = get ? put.local_offset : put.remote_offset;
+	}
+	request->action.flags |= (uint16_t)((op & ANVIL_GFD_SIGNAL_INC ? ANVIL_ACTION_INCREMENT : 0) |
+					    (op & ANVIL_GFD_SIGNAL_ADD ? ANVIL_ACTION_ADD : 0) |
+					    (op & ANVIL_GFD_SIGNAL_AT ? ANVIL_ACTION_AT_ADDRESS : 0) |
+					    (op & ANVIL_GFD_COUNTER ? ANVIL_ACTION_COUNT : 0));
+	if (op & ANVIL_GFD_SIGNAL_AT) {
+		request->action.signal = put.local_offset;
+		request->action.window = put.local;
+	}
 
 	uint32_t signal = op & (ANVIL_GFD_SIGNAL_INC | ANVIL_GFD_SIGNAL_ADD);
 	bool known = get | (op == ANVIL_GFD_FLUSH) | ((signal != 0) & (op - signal == ANVIL_GFD_SIGNAL_AT)) |

@@ -7,7 +7,7 @@
 /* What one lane moves with one round of loads. */
 #define ANVIL_LANE_BYTES (16u * ANVIL_COPY_DEPTH)
 /* Beyond this many rounds it pays to call the crew. */
-#define ANVIL_SOLO_ROUNDS 8u
+#define ANVIL_SOLO_ROUNDS 16u
 /* A signal is not kept waiting for a later copy of this size. */
 #define ANVIL_LONG_COPY_BYTES (2u << 20)
 

@@ -143,44 +143,42 @@ ANVIL_INLINE bool anvil_resolve_puts(struct anvil_cursor *cursor, const uint64_t
 				     struct anvil_op *op)
 {
 	const struct anvil_link *link = &cursor->link;
-	struct anvil_request request;
-	bool usual = anvil_gfd_decode(word, &request);
-	const struct anvil_action *action = &request.action;
-	bool copies = request.verb == ANVIL_VERB_PUT, is_value = request.verb == ANVIL_VERB_PUT_VALUE;
-	bool signals = anvil_signals(action), counts = action->flags & ANVIL_ACTION_COUNT;
-	usual &= (request.verb != ANVIL_VERB_GET) & !(action->flags & ANVIL_ACTION_AT_ADDRESS);
+	const uint32_t either_signal = ANVIL_GFD_SIGNAL_INC | ANVIL_GFD_SIGNAL_ADD;
+	struct anvil_request put = anvil_gfd_read_as_put(word);
+	uint32_t code = anvil_gfd_op(word), version = anvil_gfd_version(word);
+	bool usual = ((code & ~(either_signal | ANVIL_GFD_INLINE | ANVIL_GFD_COUNTER)) == ANVIL_GFD_PUT) &
+		     ((code & either_signal) != either_signal) & (version - 1 < 2);
+	bool moves = present & (put.bytes != 0), is_value = present & ((code & ANVIL_GFD_INLINE) != 0),
+	     copies = moves & !is_value;
+	bool signals = present & ((code & either_signal) != 0), counts = present & ((code & ANVIL_GFD_COUNTER) != 0);
 
-	const struct anvil_dev_mapping *local = (const struct anvil_dev_mapping *)request.local;
-	const struct anvil_dev_mapping *remote =
-		(const struct anvil_dev_mapping *)((uint64_t)request.remote + sizeof(*request.remote) +
-						   (uint32_t)link->peer * sizeof(*remote));
-	bool new_local = present & usual & copies & (local != cursor->local);
-	bool new_remote = present & usual & (copies | is_value) & (remote != cursor->remote);
-	if (anvil_ballot(anvil_whole_wave(), new_local | new_remote)) {
-		bool readable_local = anvil_surely_readable(cursor, request.local),
-		     readable_remote = anvil_surely_readable(cursor, request.remote);
-		usual &= (!new_local | readable_local) & (!new_remote | readable_remote);
-		cursor->local = (new_local & usual) ? local : cursor->local;
-		cursor->remote = (new_remote & usual) ? remote : cursor->remote;
+	uint32_t to_mapping = (uint32_t)(sizeof(*put.remote) + (uint32_t)link->peer * sizeof(there));
+	const struct anvil_dev_mapping *local = (const struct anvil_dev_mapping *)put.local;
+	const struct anvil_dev_mapping *remote = (const struct anvil_dev_mapping *)((uint64_t)put.remote + to_mapping);
+	bool new_local = copies & (local != cursor->local), new_remote = moves & (remote != cursor->remote);
+	if (ANVIL_UNLIKELY(anvil_ballot(anvil_whole_wave(), new_local | new_remote))) {
+		usual = usual && (!new_local || anvil_surely_readable(cursor, put.local)) &&
+			(!new_remote || anvil_surely_readable(cursor, put.remote));
+		cursor->local = new_local && usual ? local : cursor->local;
+		cursor->remote = new_remote && usual ? remote : cursor->remote;
 		here = anvil_read_mapping(cursor->local);
 		there = anvil_read_mapping(cursor->remote);
 	}
-	bool fits_here = anvil_within(request.local_offset, request.bytes, here.size);
-	bool fits_there = anvil_within(request.remote_offset, request.bytes, there.size);
-	bool bad_source = copies & (!fits_here | (here.base == 0)), bad_value = is_value & (request.bytes - 1 >= 8);
-	bool bad_target = (copies | is_value) & (!fits_there | (there.base == 0));
-	bool bad_signal = signals & ((action->signal >= link->signal_cells) | (link->signals == 0));
-	bool bad_counter = counts & (action->counter >= link->n_counters);
-	usual &= !(bad_source | bad_value | bad_target | bad_signal | bad_counter);
+	/* Offsets have 63 bits and sizes 57, so these sums cannot wrap. */
+	bool bad_source = copies & ((put.local_offset + put.bytes > here.size) | (here.base == 0));
+	bool bad_target = moves & ((put.remote_offset + put.bytes > there.size) | (there.base == 0));
+	bool bad_signal = signals & (((uint32_t)put.action.signal >= link->signal_cells) | (link->signals == 0));
+	usual &= !(bad_source | bad_target | bad_signal | (is_value & (put.bytes - 1 >= 8)) |
+		   (counts & (put.action.counter >= link->n_counters)));
 
-	op->dst = there.base + request.remote_offset;
-	op->src = is_value ? request.value : here.base + request.local_offset;
-	op->bytes = present ? request.bytes : 0;
-	op->signal = (present & signals) ? link->signals + 8 * action->signal : 0;
-	op->operand = anvil_operand(action);
-	op->counter = (present & counts) ? link->counters + 8 * (uint64_t)action->counter : 0;
-	op->is_value = present & is_value;
-	op->after_signals = present & !request.bytes & signals & !(action->flags & ANVIL_ACTION_WEAK);
+	op->dst = there.base + put.remote_offset;
+	op->src = is_value ? put.value : here.base + put.local_offset;
+	op->bytes = present ? put.bytes : 0;
+	op->signal = signals ? link->signals + 8 * put.action.signal : 0;
+	op->operand = code & ANVIL_GFD_SIGNAL_INC ? 1 : put.action.operand;
+	op->counter = counts ? link->counters + 8 * (uint64_t)put.action.counter : 0;
+	op->is_value = is_value;
+	op->after_signals = signals & !moves & !put.action.flags;
 	return !anvil_ballot(anvil_whole_wave(), present & !usual);
 }
 

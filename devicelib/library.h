@@ -78,6 +78,8 @@ ANVIL_DEV_API void anvil_dev_bind(struct anvil_dev_binding *binding, const struc
 {
 	struct anvil_link link = anvil_link_to(context, peer);
 	*binding = anvil_bind(&link, dst, src);
+	if (link.valid && ANVIL_FIXED(link.context->channels) == 1)
+		binding->ring = anvil_queue_ring(link.context, (uint32_t)peer);
 	ANVIL_KEEP(binding->dst_base);
 	ANVIL_KEEP(binding->dst_limit);
 	ANVIL_KEEP(binding->src_base);
@@ -95,8 +97,10 @@ ANVIL_DEV_API int anvil_dev_bound_put(const struct anvil_dev_binding *binding, e
 	int peer = binding->peer;
 	anvil_release_as_asked(&action);
 	if (anvil_may_be_short(group, &request)) {
-		if (!ANVIL_UNLIKELY(!anvil_try_short(binding, &request)))
-			return 0;
+		int status = 0;
+		if (!ANVIL_UNLIKELY(bytes <= ANVIL_SHORT_BYTES ? !anvil_try_short(binding, &request)
+							       : !anvil_try_queued(binding, &request, &status)))
+			return status;
 		/* What the rare way reads must not take registers from the loop. */
 		ANVIL_KEEP(context);
 		ANVIL_KEEP(request.local);

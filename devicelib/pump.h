@@ -98,9 +98,11 @@ ANVIL_INLINE bool anvil_source_pending(const struct anvil_server *server, uint32
 /* Helps with one of the jobs on notice. Waves choose differently, so that jobs advance side by side. */
 ANVIL_INLINE void anvil_answer_notice(const struct anvil_server *server, uint64_t notice, anvil_lanes words)
 {
-	uint32_t word = anvil_nth_lane(words, server->crew.wave % anvil_count_lanes(words));
+	/* A number below 256 scaled to a count, as a division takes a lone wave long. */
+	uint32_t choice = server->crew.wave * 157 % 256 * anvil_count_lanes(words);
+	uint32_t word = anvil_nth_lane(words, choice / 256);
 	uint64_t jobs = anvil_shuffle64(anvil_whole_wave(), notice, word);
-	uint32_t skip = server->crew.wave / anvil_count_lanes(words) % (uint32_t)__builtin_popcountll(jobs);
+	uint32_t skip = choice % 256 * (uint32_t)__builtin_popcountll(jobs) / 256;
 	for (; skip; skip--)
 		jobs &= jobs - 1;
 	anvil_job_help(&server->crew, (word - 1) * 64 + (uint32_t)__builtin_ctzll(jobs));

@@ -1,4 +1,4 @@
-/* The way in for every transfer, and a short cut for one thread's put that is a single aligned store. */
+/* The way in for every transfer, and short cuts for one thread's put: a single aligned store, or a packet. */
 #ifndef ANVIL_DEVICELIB_SHORT_H
 #define ANVIL_DEVICELIB_SHORT_H
 
@@ -21,8 +21,8 @@ ANVIL_INLINE struct anvil_dev_binding anvil_bind(const struct anvil_link *link, 
 	struct anvil_dev_mapping there = anvil_peer_mapping(link, dst), here = anvil_local_mapping(src);
 	const uint64_t *dirty = ANVIL_FIXED(context->dirty);
 	uint32_t channels = ANVIL_FIXED(context->channels), first = (uint32_t)link->peer * channels;
-	uint32_t threshold = ANVIL_FIXED(context->threshold), flags = ANVIL_FIXED(context->flags);
-	bool usable = link->valid & (threshold >= ANVIL_SHORT_BYTES) & !(flags & ANVIL_CONTEXT_COUNT_OPERATIONS);
+	uint32_t flags = ANVIL_FIXED(context->flags);
+	bool usable = link->valid & !(flags & ANVIL_CONTEXT_COUNT_OPERATIONS);
 	/* With a power of two, a peer's dirty bits lie in one word. */
 	bool signals = usable & (dirty != NULL) & !(channels & (channels - 1));
 	struct anvil_dev_binding binding = {context,
@@ -37,7 +37,9 @@ ANVIL_INLINE struct anvil_dev_binding anvil_bind(const struct anvil_link *link, 
 					    link->signals,
 					    (const uint64_t *)ANVIL_FIXED(context->state),
 					    dirty + first / 64,
-					    (uint64_t)((1u << channels % 32) - 1) << first % 64};
+					    (uint64_t)((1u << channels % 32) - 1) << first % 64,
+					    NULL,
+					    ANVIL_FIXED(context->threshold)};
 	return binding;
 }
 
@@ -51,7 +53,7 @@ ANVIL_INLINE bool anvil_try_short(const struct anvil_dev_binding *binding, const
 	bool signals = anvil_signals(action), copies = request->verb == ANVIL_VERB_PUT;
 	bool stores = request->verb != ANVIL_VERB_NONE;
 	uint32_t width = (uint32_t)request->bytes;
-	bool fit = stores | signals;
+	bool fit = (stores | signals) & (width <= binding->threshold);
 	if (stores)
 		fit &= ((width == 4) | (width == 8) | (copies & (width == 16))) &
 		       (request->remote_offset < binding->dst_limit) &
@@ -82,13 +84,47 @@ ANVIL_INLINE bool anvil_try_short(const struct anvil_dev_binding *binding, const
 	return true;
 }
 
-/* Known when the kernel is compiled, but for a size that varies. */
+/* Likewise for a put above the threshold. With one channel, its signal needs to follow nothing but its ring. */
+ANVIL_INLINE bool anvil_try_queued(const struct anvil_dev_binding *binding, const struct anvil_request *request,
+				   int *status)
+{
+	const struct anvil_action *action = &request->action;
+	bool signals = anvil_signals(action);
+	bool fits_there = anvil_within(request->remote_offset, request->bytes, binding->dst_limit);
+	bool fits_here = anvil_within(request->local_offset, request->bytes, binding->src_limit);
+	bool fit = (binding->ring != NULL) & (request->bytes > binding->threshold) & fits_there & fits_here;
+	if (signals)
+		fit &= (action->signal < binding->n_signals) & (binding->signals != 0);
+	if (!fit)
+		return false;
+	const struct anvil_ring *ring = binding->ring;
+	ANVIL_CHECKED(ring);
+	uint64_t error_or_proxied = anvil_load64(binding->state), end;
+	if (ANVIL_UNLIKELY((request->bytes > ANVIL_FIXED(ring->max_copy)) | (error_or_proxied != 0)))
+		return false;
+
+	struct anvil_op op = {binding->dst_base + request->remote_offset,
+			      binding->src_base + request->local_offset,
+			      request->bytes,
+			      signals ? binding->signals + 8 * action->signal : 0,
+			      anvil_operand(action),
+			      0,
+			      false,
+			      false};
+	if (anvil_ring_submit(ring, &op, false, &end))
+		anvil_note_queued(binding->context, (uint32_t)binding->peer, end);
+	else
+		*status = anvil_raise(binding->context, ANVIL_DEV_ENGINE_FAILED, binding->peer, NULL, 0, 0, 0);
+	return true;
+}
+
+/* Known when the kernel is compiled. */
 ANVIL_INLINE bool anvil_may_be_short(enum anvil_group group, const struct anvil_request *request)
 {
 #ifdef ANVIL_ARCH_AMDGCN /* whose scalar unit makes the checks cheap anyway, and whose vector registers are scarce */
 	group = ANVIL_WAVE;
 #endif
-	return group == ANVIL_THREAD && request->verb != ANVIL_VERB_GET && request->bytes <= ANVIL_SHORT_BYTES &&
+	return group == ANVIL_THREAD && request->verb != ANVIL_VERB_GET &&
 	       !(request->action.flags & (ANVIL_ACTION_AT_ADDRESS | ANVIL_ACTION_COUNT));
 }
 
@@ -102,7 +138,7 @@ ANVIL_INLINE int anvil_transfer(const struct anvil_link *link, enum anvil_group 
 				const struct anvil_request *request)
 {
 	anvil_release_as_asked(&request->action);
-	if (anvil_may_be_short(group, request)) {
+	if (anvil_may_be_short(group, request) && request->bytes <= ANVIL_SHORT_BYTES) {
 		struct anvil_dev_binding binding = anvil_bind(link, request->remote, request->local);
 		if (!ANVIL_UNLIKELY(!anvil_try_short(&binding, request)))
 			return 0;

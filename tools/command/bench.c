@@ -104,6 +104,13 @@ static void bench_ring_latency(struct bench *bench)
 	row.bound = on_nvidia(bench, AT_MOST);
 	row.limit = 6;
 	results_add(&bench->results, row);
+
+	row.name = "bound-ring-latency";
+	row.title = "queued bound put+signal, round trip";
+	row.value = trip_us(bench, (struct load){.method = PUT_BOUND_ANY,
+						 .bytes = row.bytes,
+						 .context = session_path(bench->session, PATH_QUEUED)});
+	results_add(&bench->results, row);
 }
 
 static void bench_packets(struct bench *bench)
@@ -202,9 +209,18 @@ static void bench_memory(struct bench *bench)
 	const struct job *job = session->job;
 	int processes = job->options.processes ? (job->nranks + job->devices - 1) / job->devices : 1;
 	double unit = job->on_gpu ? (double)MIB * processes : NAN;
-	results_add(&bench->results, (struct row){"memory", "GPU memory of a process, 4 contexts", "MiB",
-						  .value = (double)session->plugin_memory / unit,
-						  .bound = on_nvidia(bench, AT_MOST), .limit = 320});
+	struct row row = {"memory",
+			  "GPU memory of a process, 4 contexts",
+			  "MiB",
+			  .value = (double)session->plugin_memory / unit,
+			  .bound = on_nvidia(bench, AT_MOST),
+			  .limit = 320};
+	if (session->host_memory) {
+		/* NCCL allocates for itself in the same call. */
+		row.title = "GPU memory of ncclDevCommCreate in all";
+		row.bound = NO_TARGET;
+	}
+	results_add(&bench->results, row);
 	if (session->host_memory)
 		results_add(&bench->results, (struct row){"host-memory", "and of the host library before that", "MiB",
 							  .value = (double)session->host_memory / unit});

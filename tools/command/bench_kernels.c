@@ -35,8 +35,8 @@ ANVIL_INLINE bool by_hand(enum method method)
 
 ANVIL_INLINE struct addresses find_addresses(const struct load_launch *load, enum method method)
 {
-	struct addresses at = {0, 0, NULL, NULL, {NULL, NULL, NULL, 0, 0, 0, 0, 0, 0, 0, NULL, NULL, 0}};
-	if (method == PUT_BOUND)
+	struct addresses at = {0, 0, NULL, NULL, {NULL, NULL, NULL, 0, 0, 0, 0, 0, 0, 0, NULL, NULL, 0, NULL, 0}};
+	if (method == PUT_BOUND || method == PUT_BOUND_ANY)
 		anvil_dev_bind(&at.binding, load->context, load->peer, load->window, load->window);
 	if (!by_hand(method))
 		return at;
@@ -114,8 +114,9 @@ ANVIL_INLINE int send_with_signal(const struct load_launch *load, enum method me
 	if (method == PUT_VALUE)
 		return anvil_dev_put_value(load->context, group, load->peer, load->window, load->dst + to, word.low, 8,
 					   signal);
-	if (method == PUT_BOUND)
-		return anvil_dev_bound_put(&at->binding, group, load->dst + to, load->src + from, 8, signal);
+	if (method == PUT_BOUND || method == PUT_BOUND_ANY)
+		return anvil_dev_bound_put(&at->binding, group, load->dst + to, load->src + from,
+					   method == PUT_BOUND ? 8 : load->bytes, signal);
 	if (!by_hand(method))
 		return anvil_dev_put(load->context, group, load->peer, load->window, load->dst + to, load->window,
 				     load->src + from, method == PUT_SMALL ? 8 : load->bytes, signal);
@@ -158,6 +159,8 @@ ANVIL_KERNEL(round_trips, TRIP_THREADS, struct load_launch, argument)
 		out = make_trips(load, PUT_SMALL, ANVIL_THREAD);
 	else if (load->method == PUT_BOUND)
 		out = make_trips(load, PUT_BOUND, ANVIL_THREAD);
+	else if (load->method == PUT_BOUND_ANY)
+		out = make_trips(load, PUT_BOUND_ANY, ANVIL_THREAD);
 	else if (load->method == PUT_VALUE)
 		out = make_trips(load, PUT_VALUE, ANVIL_THREAD);
 	else if (load->method == PUT_BY_THREAD)
@@ -227,6 +230,7 @@ ANVIL_INLINE void make_stream(const struct load_launch *load, enum method kind)
 	for (int timed = 0; timed < 2; timed++) {
 		uint32_t rounds = timed ? load->rounds : load->warm_up_rounds;
 		uint64_t shift = timed ? 0 : WARM_UP_SHIFT, start = anvil_clock();
+		ANVIL_KEEP(shift);
 		if (load->method == kind || kind == PUT_BOUND)
 			send_small(load, kind, &at, rounds, shift);
 		else if (by_hand(kind))

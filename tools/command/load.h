@@ -15,8 +15,9 @@
 #define HAND_SIGNAL 1
 
 enum method {
-	PUT_SMALL, /* by each thread, of a size that the compiler knows: 8 bytes in trips, 8 to 128 in streams */
-	PUT_BOUND, /* the same through a binding, of at most 16 bytes */
+	PUT_SMALL,     /* by each thread, of a size that the compiler knows: 8 bytes in trips, 8 to 128 in streams */
+	PUT_BOUND,     /* the same through a binding, of at most 16 bytes */
+	PUT_BOUND_ANY, /* in trips, of any size */
 	PUT_VALUE,
 	PUT_BY_THREAD,
 	PUT_BY_BLOCK,

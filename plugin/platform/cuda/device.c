@@ -7,7 +7,7 @@
 #include "plugin/platform/stream.h"
 #include "plugin/util/log.h"
 
-#define DEFAULT_THRESHOLD 1024
+#define DEFAULT_THRESHOLD 512
 #define OLDEST_ARCHITECTURE 7
 
 int anvil_cuda_report(const struct anvil_device *device, int err, const char *purpose)

@@ -5,23 +5,47 @@
 #include "plugin/util/log.h"
 #include "plugin/util/system.h"
 
-/* Retains the VMM allocation that holds an address, if this device may write it. */
-static bool retain_segment(const struct anvil_device *device, uint64_t address, uint64_t *base,
+static bool is_part_of(uint64_t address, uint64_t allocation)
+{
+	uint64_t found;
+	if (anvil_cuda.cuMemRetainAllocationHandle(&found, (void *)address))
+		return false;
+	anvil_cuda.cuMemRelease(found);
+	return found == allocation;
+}
+
+/* Retains the VMM allocation that holds an address. */
+static bool retain_segment(struct anvil_device *device, uint64_t address, uint64_t *base,
 			   struct anvil_export_segment *segment)
+{
+	if (anvil_cuda.cuMemGetAddressRange(base, &segment->size, address) ||
+	    anvil_cuda.cuMemRetainAllocationHandle(&segment->token, (void *)address))
+		return false;
+	/* Some drivers give no base for an allocation in host memory. */
+	size_t step = anvil_cuda_device_of(device)->granularity;
+	if (!*base)
+		for (*base = address / step * step;
+		     address - *base + step < segment->size && is_part_of(*base - step, segment->token);)
+			*base -= step;
+	return true;
+}
+
+/* Memory of another GPU, or read-only memory, would fault in the pump. */
+static bool denied(const struct anvil_device *device, uint64_t address)
 {
 	struct cu_location here = {CU_LOCATION_DEVICE, device->ordinal};
 	uint64_t access;
-	return !anvil_cuda.cuMemGetAddressRange(base, &segment->size, address) &&
-	       !anvil_cuda.cuMemGetAccess(&access, &here, *base) && access == CU_ACCESS_READ_WRITE &&
-	       !anvil_cuda.cuMemRetainAllocationHandle(&segment->token, (void *)*base);
+	return !anvil_cuda.cuMemGetAccess(&access, &here, address) && access != CU_ACCESS_READ_WRITE;
 }
 
 int anvil_cuda_reach(struct anvil_device *device, const void *address, size_t size, struct anvil_reach *out)
 {
 	int mode = anvil_cuda_enter(anvil_cuda_device_of(device)->primary);
 	uint64_t start = (uint64_t)address, at = start, base;
+	bool writable = true;
 	for (struct anvil_export_segment segment; at - start < size && retain_segment(device, at, &base, &segment);) {
 		anvil_cuda.cuMemRelease(segment.token);
+		writable &= !denied(device, base);
 		at = base + segment.size;
 	}
 	unsigned type = CU_MEMORY_HOST;
@@ -29,7 +53,7 @@ int anvil_cuda_reach(struct anvil_device *device, const void *address, size_t si
 	anvil_cuda_leave(mode);
 	*out = (struct anvil_reach){.cpu = at == start && type == CU_MEMORY_HOST &&
 					   anvil_host_range_mapped(address, size),
-				    .engine = at - start >= size};
+				    .engine = writable && at - start >= size};
 	return 0;
 }
 
