@@ -100,19 +100,19 @@ ANVIL_INLINE void anvil_wave_sync(anvil_lanes among)
 	__asm__ volatile("bar.warp.sync %0;" : : "r"(among) : "memory");
 }
 
+/* The compilers' own barriers: they gather a diverged warp first, and are never duplicated. */
 ANVIL_INLINE void anvil_block_sync(void)
 {
-	__asm__ volatile("barrier.sync 0;" : : : "memory");
+	__syncthreads();
 }
 
 ANVIL_INLINE bool anvil_block_sync_maybe(bool flag)
 {
-	uint32_t any = flag;
-	__asm__ volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; barrier.red.or.pred p, 0, p; selp.u32 %0, 1, 0, p; }"
-			 : "+r"(any)
-			 :
-			 : "memory");
-	return any;
+#ifdef __NVCC__
+	return __syncthreads_or(flag);
+#else
+	return __nvvm_bar0_or(flag);
+#endif
 }
 
 #define ANVIL_PTX_LOAD(name, type, instruction, reg)                                                   \
