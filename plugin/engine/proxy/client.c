@@ -179,7 +179,8 @@ int anvil_proxy_post(struct anvil_proxy_client *client, const struct anvil_proxy
 int anvil_proxy_test(struct anvil_proxy_request *request, bool *done)
 {
 	struct anvil_proxy_client *client = request->flow->client;
-	if (request->status == ANVIL_REQUEST_PENDING && ++request->tests % TESTS_OF_OLDEST_PER_PROGRESS == 0 &&
+	request->tests++;
+	if (request->status == ANVIL_REQUEST_PENDING && request->tests % TESTS_OF_OLDEST_PER_PROGRESS == 0 &&
 	    (request->number == request->flow->completed || request->tests % TESTS_PER_PROGRESS == 0))
 		anvil_proxy_progress(client->proxy);
 	int status = request->status;
