@@ -130,7 +130,7 @@ static int exchange(struct anvil_window *window, int status, uint64_t *sizes)
 	}
 	if (exported.record.segments)
 		team->device->platform->export_release(team->device, &exported);
-	return err;
+	return status ? status : err;
 }
 
 int anvil_window_open(struct anvil_comm *comm, int status, void *address, size_t size, struct anvil_window **out)
@@ -186,7 +186,7 @@ int anvil_window_register(struct anvil_comm *comm, void *address, size_t size, u
 			anvil_fail(-EINVAL, "rank %d: window flags %#x are not known. Pass 0.", comm->team.rank, flags);
 	struct anvil_window *window;
 	int err = anvil_window_open(comm, status, address, size, &window);
-	if (err || status)
+	if (err)
 		return err;
 	LIST_INSERT_HEAD(&comm->windows, window, link);
 	*out = window;

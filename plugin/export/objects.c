@@ -19,8 +19,12 @@ ncclResult_t anvil_slot_register(void *comm, void *data, size_t size, int type, 
 	struct anvil_mode mode;
 	struct anvil_window *window;
 	int err = find_mode("regMrSym", comm, &mode);
-	if (err ||
-	    (err = anvil_window_register(comm, data, size, 0, mhandle && (gin_handle || mode.hosted) ? &window : NULL)))
+	if (err)
+		return anvil_result(err);
+	/* Without its outputs this rank still takes part, so that the others fail too. */
+	if (!mhandle || !(gin_handle || mode.hosted))
+		return anvil_result(anvil_window_register(comm, data, size, 0, NULL));
+	if ((err = anvil_window_register(comm, data, size, 0, &window)))
 		return anvil_result(err);
 	*mhandle = window;
 	if (gin_handle)

@@ -10,7 +10,8 @@
 
 #define RANKS_KEPT_APART 8
 
-const struct anvil_platform *const anvil_platforms[] = {&anvil_hip_platform, &anvil_cuda_platform, &anvil_cpu_platform, NULL};
+const struct anvil_platform *const anvil_platforms[] = {&anvil_hip_platform, &anvil_cuda_platform, &anvil_cpu_platform,
+							NULL};
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct anvil_device *devices;

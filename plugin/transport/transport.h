@@ -56,8 +56,8 @@ struct anvil_transport_ops {
 		    void **loan);
 	void (*reclaim)(struct anvil_transport *transport, void *loan);
 	/*
-	 * Starts to read a whole loan. A later poll sets *done once the bytes are visible. Fetches end in any order. The
-	 * voucher is as it arrived, unchecked; `to` has been checked.
+	 * Starts to read a whole loan. A later poll sets *done once the bytes are visible. Fetches end in any order.
+	 * The voucher is as it arrived, unchecked; `to` has been checked.
 	 */
 	int (*fetch)(struct anvil_transport *transport, int peer, const struct anvil_voucher *voucher,
 		     struct anvil_span to, bool *done);

@@ -19,6 +19,9 @@
 
 /* The compiler lets such a cast pass only if parameters and result agree in number, and in kind and width. */
 #pragma GCC diagnostic error "-Wcast-function-type"
+#if defined(__clang__) && __clang_major__ >= 16
+#pragma clang diagnostic ignored "-Wcast-function-type-strict"
+#endif
 #define anvil_hip_ipc_handle hipIpcMemHandle_st
 #define anvil_hsa_handle hsa_amd_vmem_alloc_handle_s
 /* NOLINTNEXTLINE(bugprone-macro-parentheses) */

@@ -49,8 +49,9 @@ static int probe(void)
 	struct anvil_device_id id;
 	struct anvil_kfd_node node;
 	int ordinal = device_count();
-	while ((err = identify(--ordinal, &id, &node)) && ordinal > 0)
-		;
+	do
+		err = identify(--ordinal, &id, &node);
+	while (err && ordinal > 0);
 	return err;
 }
 

@@ -81,6 +81,7 @@ int anvil_kfd_alloc(const struct anvil_kfd *kfd, size_t size, uint32_t place, st
 	int err = create_buffer(kfd, size, place == ANVIL_KFD_VRAM ? flags | ANVIL_KFD_PUBLIC : flags, 0, out);
 	if (err)
 		return err;
+	/* NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): it supposes that mmap() may fail with errno 0. */
 	memset(out->address, 0, size);
 	anvil_kfd_publish(out);
 	return 0;
