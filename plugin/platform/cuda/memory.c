@@ -35,7 +35,11 @@ int anvil_cuda_map(const struct anvil_device *device, const struct anvil_export_
 
 void anvil_cuda_unmap(uint64_t base, size_t size)
 {
+	/* Driver 580 frees an allocation twice when two threads remove its last two mappings at once. */
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+	pthread_mutex_lock(&lock);
 	anvil_cuda.cuMemUnmap(base, size);
+	pthread_mutex_unlock(&lock);
 	anvil_cuda.cuMemAddressFree(base, size);
 }
 

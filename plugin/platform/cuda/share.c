@@ -1,4 +1,4 @@
-/* What a range of memory is, and how a peer maps it: by its allocations' handles here, by descriptors elsewhere. */
+/* What a range of memory is, and how a peer maps it. */
 #include <unistd.h>
 
 #include "plugin/platform/cuda/device.h"
@@ -115,11 +115,14 @@ void anvil_cuda_export_release(struct anvil_device *device, struct anvil_export 
 int anvil_cuda_import(struct anvil_device *device, const struct anvil_import_source *source, struct anvil_import *out)
 {
 	struct anvil_export_record record = *source->record;
-	if (!source->same_process && source->nfds != record.segments)
+	/* Within a process too: an import is a driver object of its own, which its owner's unmapping cannot race with.
+	 */
+	bool by_descriptor = source->nfds == record.segments;
+	if (!by_descriptor && !source->same_process)
 		return anvil_fail_quietly(-ENOTSUP, "it was not allocated for sharing by file descriptor");
 	int mode = anvil_cuda_enter(anvil_cuda_device_of(device)->side), err = 0;
 	size_t imported = 0;
-	while (!source->same_process && imported < record.segments &&
+	while (by_descriptor && imported < record.segments &&
 	       !(err = CU(cuMemImportFromShareableHandle, &record.segment[imported].token,
 			  (void *)(intptr_t)source->fds[imported], CU_HANDLE_DESCRIPTOR)))
 		imported++;
