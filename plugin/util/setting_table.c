@@ -31,7 +31,7 @@ const struct anvil_setting anvil_setting_table[] = {
 
 	{"COLL_COMPUTE_UNITS", ANVIL_SETTING_SWITCH, FIELD(coll_compute_units), "on", 0, 1, NULL,
 	 "Let collectives launch a kernel: for small blocks, and for peers that are not mapped."},
-	{"COLL_THRESHOLD", ANVIL_SETTING_BYTES, FIELD(coll_threshold), "256k", 0, 1U << 30, NULL,
+	{"COLL_THRESHOLD", ANVIL_SETTING_BYTES, FIELD(coll_threshold), "1m", 0, 1U << 30, NULL,
 	 "The largest block per rank that a collective's kernel copies itself."},
 	{"COLL_RINGS", ANVIL_SETTING_SWITCH, FIELD(coll_rings), "off", 0, 1, NULL,
 	 "Give larger blocks to the copy rings, from a kernel, rather than to the driver's copy calls."},

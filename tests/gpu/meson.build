@@ -12,7 +12,7 @@ endforeach
 # Without a GPU these skip, and nothing is built for them.
 if nccl_releases.length() > 0
   needed = find_program('nvidia-smi', required: false).found() ? [gpu_programs, plugin_links] : []
-  foreach part : ['gin', 'hazards']
+  foreach part : ['gin', 'collectives', 'hazards']
     test('gpu-' + part, find_program('../../tools/gpu-run'), args: ['-C', meson.project_build_root(), part + '/*'],
       depends: needed, is_parallel: false, timeout: 1800)
   endforeach

@@ -208,6 +208,9 @@ static void run_rank(job_rank *self)
 	      self->nranks, gpu.name, NCCL_MAJOR, NCCL_MINOR, NCCL_PATCH, "", "bytes");
 	for (const column &column : columns)
 		print(self, " %9s", column.name);
+	/* The first calls also wake the GPU's clocks and grow the driver's queues. */
+	b.words = 1;
+	measure(b, columns[STREAMS]);
 	for (size_t bytes : sizes) {
 		for (bool gathers : {true, false}) {
 			b.gathers = gathers;
