@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "tests/coll/cases.h"
-#include "tools/nccl-job/job.h"
+#include "tools/nccl-job/own_queue.h"
 
 #define ANVIL(call) ((call) ? job_fail("%s: %s", #call, anvil_last_error()) : (void)0)
 
@@ -189,7 +189,7 @@ static void check_graphs(const member &m)
 		JOB_CUDA(cudaGraphExecDestroy(graph));
 }
 
-static member join(job_rank *self, const path &route, const char *timeout, cudaStream_t stream)
+static member join(job_rank *self, const path &route, const char *timeout)
 {
 	job_step(self, route.name, 60);
 	job_barrier(self);
@@ -201,13 +201,16 @@ static member join(job_rank *self, const path &route, const char *timeout, cudaS
 		setenv("NCCL_GIN_ANVIL_TIMEOUT", timeout, true);
 	}
 	job_barrier(self);
-	member m = {self, &route, nullptr, nullptr, stream};
+	member m = {self, &route, nullptr, nullptr, nullptr};
 	anvil_comm_config config = {sizeof(config), self->rank, self->nranks, job_allgather, self, "cuda"};
 	size_t size = case_window_bytes(self->nranks, eager_bytes);
 	anvil_window *window;
 	ANVIL(anvil_comm_create(&config, &m.comm));
 	ANVIL(anvil_mem_alloc(m.comm, size, (void **)&m.window));
 	ANVIL(anvil_window_register(m.comm, m.window, size, 0, &window));
+	job_own_queue(self);
+	/* Threads share the null stream, so only a lone rank can use it. */
+	m.stream = self->nranks == 1 ? nullptr : self->stream;
 	return m;
 }
 
@@ -222,7 +225,7 @@ static void leave(const member &m, const char *what)
 
 static void check_absent_rank(job_rank *self, const path &route)
 {
-	member m = join(self, route, "0.5", self->stream);
+	member m = join(self, route, "0.5");
 	ANVIL(anvil_coll_init(m.comm));
 	if (self->rank != 1) {
 		ANVIL(anvil_all_gather(m.window, m.window + 1024, 256, ANVIL_UINT8, m.comm, m.stream));
@@ -240,8 +243,7 @@ static void run_rank(job_rank *self)
 	for (const path &route : paths) {
 		if (only ? strcmp(only, route.name) != 0 : *route.force_net == '1')
 			continue;
-		/* Threads share the null stream, so only a lone rank can use it. */
-		member m = join(self, route, "10", self->nranks == 1 ? nullptr : self->stream);
+		member m = join(self, route, "10");
 		check_eager_calls(m, nccl_images);
 		if (m.stream)
 			check_graphs(m);

@@ -13,7 +13,7 @@
 #include <string>
 #include <vector>
 
-#include "tools/nccl-job/job.h"
+#include "tools/nccl-job/own_queue.h"
 
 #define ANVIL(call) ((call) ? job_fail("%s: %s", #call, anvil_last_error()) : (void)0)
 
@@ -126,6 +126,7 @@ static double measure(const bench &b, const column &column)
 	size_t traffic = b.words * sizeof(uint32_t) * self->nranks * self->nranks;
 	int calls = (int)std::clamp<size_t>((4ull << 30) / traffic, 4, std::max(400 / self->nranks, 4));
 	job_step(self, column.name, 20);
+	job_own_queue(self);
 	cudaGraphExec_t graph = column.graph ? capture(b, column.library) : nullptr;
 	time_calls(b, column.library, graph, 2);
 
