@@ -33,7 +33,8 @@ static void queries_describe_the_job_body(struct test_rank *self)
 	CHECK_EQ(info.nranks, 3);
 	CHECK_EQ(info.threshold, 2048);
 	CHECK_EQ(info.channels, 2);
-	CHECK(!strcmp(info.platform, getenv("NCCL_GIN_ANVIL_PLATFORM")) && *info.device && *info.engine);
+	const char *platform = getenv("NCCL_GIN_ANVIL_PLATFORM");
+	CHECK(platform && !strcmp(info.platform, platform) && *info.device && *info.engine);
 	for (int peer = 0; peer < 3; peer++) {
 		struct anvil_peer_info known = {.size = sizeof(known)};
 		CHECK_API(anvil_comm_query_peer(comm, peer, &known));

@@ -137,7 +137,8 @@ static void fail_a_queue(struct test_rank *self)
 {
 	check_connect_fails(self, "queue");
 	/* A platform with lower tiers survives one failure. */
-	if (!strcmp(getenv("NCCL_GIN_ANVIL_PLATFORM"), "cpu"))
+	const char *platform = getenv("NCCL_GIN_ANVIL_PLATFORM");
+	if (platform && !strcmp(platform, "cpu"))
 		check_connect_fails(self, "queue:3");
 }
 
