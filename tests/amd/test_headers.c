@@ -113,7 +113,9 @@ static void kfd_agrees(void **state)
 	CHECK_EQ(ANVIL_KFD_COHERENT, KFD_IOC_ALLOC_MEM_FLAGS_COHERENT);
 	CHECK_EQ(ANVIL_KFD_PUBLIC, KFD_IOC_ALLOC_MEM_FLAGS_PUBLIC);
 	CHECK_EQ(ANVIL_KFD_EXECUTABLE, KFD_IOC_ALLOC_MEM_FLAGS_EXECUTABLE);
-	CHECK_EQ(ANVIL_KFD_WRITABLE, (uint32_t)KFD_IOC_ALLOC_MEM_FLAGS_WRITABLE);
+#if ANVIL_KFD_WRITABLE != KFD_IOC_ALLOC_MEM_FLAGS_WRITABLE /* which overflows an int anywhere but here */
+#error ANVIL_KFD_WRITABLE
+#endif
 
 	KFD_FIELD(version, get_version, minor_version);
 	KFD_FIELD(create_queue, create_queue, ring_base_address);

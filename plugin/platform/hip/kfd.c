@@ -55,7 +55,7 @@ static int create_buffer(const struct anvil_kfd *kfd, size_t size, uint32_t flag
 	bool doorbell = flags & ANVIL_KFD_DOORBELL;
 	if (mmap(address, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, doorbell ? kfd->fd : kfd->render_fd,
 		 (off_t)(doorbell ? doorbell_offset : args.mmap_offset)) == MAP_FAILED) {
-		err = refused(-errno,
+		err = refused(errno > 0 ? -errno : -EIO,
 			      doorbell ? "mapping the doorbells" : "mapping memory by libdrm's render descriptor");
 		goto err_free;
 	}

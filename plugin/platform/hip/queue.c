@@ -12,7 +12,8 @@
 #include "plugin/util/system.h"
 
 #define DEFAULT_RING_BYTES (1u << 20)
-#define PROOF_TIME (5 * ANVIL_SECOND)
+#define SHORTEST_PROOF ANVIL_SECOND
+#define LONGEST_PROOF (5 * ANVIL_SECOND)
 #define PROOF_PATTERN 0x6C69766E612D6E69ull
 #define CACHE_LINE 128
 
@@ -160,7 +161,8 @@ static int prove(struct sdma_queue *queue)
 				.src = (uint64_t)&controls->proof_source,
 				.bytes = sizeof(controls->proof_source)};
 	/* A quarter, so that all tiers are tried before the other ranks stop waiting. */
-	int err = probe(queue, copy, ANVIL_MIN(PROOF_TIME, queue->hip->base.settings.timeout / 4));
+	uint64_t share = queue->hip->base.settings.timeout / 4;
+	int err = probe(queue, copy, ANVIL_MAX(SHORTEST_PROOF, ANVIL_MIN(share, LONGEST_PROOF)));
 	if (err || anvil_load64(&controls->proof_target) == PROOF_PATTERN)
 		return err;
 	return anvil_fail_quietly(-EIO,

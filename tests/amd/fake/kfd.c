@@ -10,6 +10,7 @@
 #define CREATE_QUEUE_BYTES 96
 
 #define FLAG(name) ((uint32_t)KFD_IOC_ALLOC_MEM_FLAGS_##name)
+#define WRITABLE (1u << 31) /* the header shifts a signed 1 */
 #define DOORBELL_BYTES (2 * FAKE_PAGE)
 #define MAX_ENGINES 16
 #define SLOTS_PER_GPU (MAX_ENGINES * FAKE_QUEUES_PER_ENGINE)
@@ -139,7 +140,7 @@ static struct buffer *queue_buffer(unsigned gpu, uint64_t address, size_t size)
 	REQUIRE(fake_range_find((void *)address, &range) && range.kind == FAKE_KFD && range.gpus >> gpu & 1);
 	REQUIRE(address - (uint64_t)range.address < FAKE_PAGE && range.size == size);
 	struct buffer *buffer = range.owner;
-	uint32_t needed = FLAG(WRITABLE) | FLAG(COHERENT);
+	uint32_t needed = WRITABLE | FLAG(COHERENT);
 	REQUIRE((buffer->args.flags & needed) == needed);
 	/* The engine does not look into the shaders' L2. */
 	REQUIRE(buffer->args.flags & (FLAG(GTT) | FLAG(UNCACHED)));
