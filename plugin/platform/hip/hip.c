@@ -9,8 +9,8 @@
 #include "plugin/platform/stream.h"
 #include "plugin/util/system.h"
 
-/* The upper end of the crossover that AMD publishes for MI355X. */
-#define DEFAULT_THRESHOLD 1024
+/* AMD publishes a crossover of 128 to 1024 bytes for MI355X; a lone thread copies only 32 at a time. */
+#define DEFAULT_THRESHOLD 256
 
 static int pci_address(int ordinal, struct anvil_device_id *out)
 {
