@@ -7,15 +7,16 @@
 
 #include "transfer.h"
 
-/* NCCL's own proxy back end is compiled under a type that GIN never dispatches on, and serves foreign handles. */
+/* NCCL's own proxy back end is compiled under a type that GIN never dispatches on, and posts descriptors. */
 #define ANVIL_GIN_STOCK NCCL_NET_DEVICE_HOST
 #define NCCL_NET_DEVICE_GIN_PROXY ANVIL_GIN_STOCK
 #include <nccl_device/gin/proxy/gin_proxy.h>
 #undef NCCL_NET_DEVICE_GIN_PROXY
 
-ANVIL_INLINE const struct anvil_dev_window *anvil_gin_window(ncclGinWindow_t window)
+/* Whatever the caller has released, a descriptor's signal must also follow our earlier stores. */
+ANVIL_INLINE cuda::thread_scope anvil_gin_given(const struct anvil_dev_context *context, cuda::thread_scope given)
 {
-	return (const struct anvil_dev_window *)window;
+	return context ? cuda::thread_scope_thread : given;
 }
 
 template <> struct ncclGinApi_Put<NCCL_NET_DEVICE_GIN_PROXY> {
@@ -27,14 +28,20 @@ template <> struct ncclGinApi_Put<NCCL_NET_DEVICE_GIN_PROXY> {
 	     cuda::thread_scope required, cuda::thread_scope given, uint32_t flags = ncclGinOptFlagsDefault)
 	{
 		const struct anvil_dev_context *context = anvil_gin_context(ctx);
-		if (!context)
-			return ncclGinApi_Put<ANVIL_GIN_STOCK>::call(
-				ctx, coop, peer, has_windows, dst, dst_offset, src, src_offset, bytes, signal, op,
-				operand, counts, counter, has_scratch, scratch, required, given, flags);
-		anvil_gin_transfer(context, ctx.nRanks, coop, peer,
-				   {has_windows ? ANVIL_VERB_PUT : ANVIL_VERB_NONE, anvil_gin_window(src),
-				    anvil_gin_window(dst), src_offset, dst_offset, bytes, 0,
-				    anvil_gin_action(signal, op, operand, counts, counter, given, required)});
+		struct anvil_request request = {
+			has_windows ? ANVIL_VERB_PUT : ANVIL_VERB_NONE,
+			anvil_gin_window(context, src),
+			anvil_gin_window(context, dst),
+			src_offset,
+			dst_offset,
+			bytes,
+			0,
+			anvil_gin_action(context, signal, op, operand, counts, counter, given, required)};
+		if (!context || anvil_gin_transfer(context, coop, peer, request))
+			ncclGinApi_Put<ANVIL_GIN_STOCK>::call(ctx, coop, peer, has_windows, dst, dst_offset, src,
+							      src_offset, bytes, signal, op, operand, counts, counter,
+							      has_scratch, scratch, required,
+							      anvil_gin_given(context, given), flags);
 	}
 };
 
@@ -47,15 +54,20 @@ template <> struct ncclGinApi_PutValue<NCCL_NET_DEVICE_GIN_PROXY> {
 					    uint32_t flags = ncclGinOptFlagsDefault)
 	{
 		const struct anvil_dev_context *context = anvil_gin_context(ctx);
-		if (!context)
-			return ncclGinApi_PutValue<ANVIL_GIN_STOCK>::call(ctx, coop, peer, dst, dst_offset, value,
-									  signal, op, operand, has_scratch, scratch,
-									  required, given, flags);
-		uint64_t bits = 0;
-		memcpy(&bits, &value, sizeof(T));
-		anvil_gin_transfer(context, ctx.nRanks, coop, peer,
-				   {ANVIL_VERB_PUT_VALUE, NULL, anvil_gin_window(dst), 0, dst_offset, sizeof(T), bits,
-				    anvil_gin_action(signal, op, operand, false, 0, given, required)});
+		struct anvil_request request = {
+			ANVIL_VERB_PUT_VALUE,
+			NULL,
+			anvil_gin_window(context, dst),
+			0,
+			dst_offset,
+			sizeof(T),
+			0,
+			anvil_gin_action(context, signal, op, operand, false, 0, given, required)};
+		memcpy(&request.value, &value, sizeof(T));
+		if (!context || anvil_gin_transfer(context, coop, peer, request))
+			ncclGinApi_PutValue<ANVIL_GIN_STOCK>::call(ctx, coop, peer, dst, dst_offset, value, signal, op,
+								   operand, has_scratch, scratch, required,
+								   anvil_gin_given(context, given), flags);
 	}
 };
 
@@ -67,12 +79,17 @@ template <> struct ncclGinApi_Get<NCCL_NET_DEVICE_GIN_PROXY> {
 					    uint32_t flags = ncclGinOptFlagsDefault)
 	{
 		const struct anvil_dev_context *context = anvil_gin_context(ctx);
-		if (!context)
-			return ncclGinApi_Get<ANVIL_GIN_STOCK>::call(ctx, coop, peer, remote, remote_offset, local,
-								     local_offset, bytes, has_scratch, scratch, flags);
-		anvil_gin_transfer(context, ctx.nRanks, coop, peer,
-				   {ANVIL_VERB_GET, anvil_gin_window(local), anvil_gin_window(remote), local_offset,
-				    remote_offset, bytes, 0, anvil_no_action()});
+		struct anvil_request request = {ANVIL_VERB_GET,
+						anvil_gin_window(context, local),
+						anvil_gin_window(context, remote),
+						local_offset,
+						remote_offset,
+						bytes,
+						0,
+						anvil_no_action()};
+		if (context ? anvil_gin_transfer(context, coop, peer, request) : coop.thread_rank() == 0)
+			ncclGinApi_Get<ANVIL_GIN_STOCK>::call(ctx, ncclCoopThread(), peer, remote, remote_offset, local,
+							      local_offset, bytes, has_scratch, scratch, flags);
 	}
 };
 
@@ -132,7 +149,7 @@ template <> struct ncclGinApi_GetSignalPtr<NCCL_NET_DEVICE_GIN_PROXY> {
 	NCCL_DEVICE_INLINE static auto call(ncclGinCtx ctx, ncclGinSignal_t signal)
 	{
 		const struct anvil_dev_context *context = anvil_gin_context(ctx);
-		return context ? anvil_gin_pointer(anvil_signal_cell(context, signal))
+		return context ? anvil_gin_pointer(anvil_signal_cell(anvil_gin_checked(context), signal))
 			       : ncclGinApi_GetSignalPtr<ANVIL_GIN_STOCK>::call(ctx, signal);
 	}
 };
@@ -141,7 +158,7 @@ template <> struct ncclGinApi_GetCounterPtr<NCCL_NET_DEVICE_GIN_PROXY> {
 	NCCL_DEVICE_INLINE static auto call(ncclGinCtx ctx, ncclGinCounter_t counter)
 	{
 		const struct anvil_dev_context *context = anvil_gin_context(ctx);
-		return context ? anvil_gin_pointer(anvil_counter_cell(context, counter))
+		return context ? anvil_gin_pointer(anvil_counter_cell(anvil_gin_checked(context), counter))
 			       : ncclGinApi_GetCounterPtr<ANVIL_GIN_STOCK>::call(ctx, counter);
 	}
 };
@@ -152,7 +169,7 @@ template <> struct ncclGinApi_ResetSignal<NCCL_NET_DEVICE_GIN_PROXY> {
 	{
 		const struct anvil_dev_context *context = anvil_gin_context(ctx);
 		if (context && signal.type == NCCL_GIN_SIGNAL_TYPE_INDEXED)
-			anvil_dev_signal_reset(context, signal.indexedSignal.signalId);
+			anvil_dev_signal_reset(anvil_gin_checked(context), signal.indexedSignal.signalId);
 		else
 			ncclGinApi_ResetSignal<ANVIL_GIN_STOCK>::call(ctx, signal);
 	}
@@ -161,8 +178,9 @@ template <> struct ncclGinApi_ResetSignal<NCCL_NET_DEVICE_GIN_PROXY> {
 template <> struct ncclGinApi_ResetCounter<NCCL_NET_DEVICE_GIN_PROXY> {
 	NCCL_DEVICE_INLINE static void call(ncclGinCtx ctx, ncclGinCounter_t counter)
 	{
-		if (const struct anvil_dev_context *context = anvil_gin_context(ctx))
-			anvil_dev_counter_reset(context, counter);
+		const struct anvil_dev_context *context = anvil_gin_context(ctx);
+		if (context)
+			anvil_dev_counter_reset(anvil_gin_checked(context), counter);
 		else
 			ncclGinApi_ResetCounter<ANVIL_GIN_STOCK>::call(ctx, counter);
 	}

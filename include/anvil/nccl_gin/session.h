@@ -1,6 +1,6 @@
 /*
- * ncclGin itself, for the two things that a back end cannot do: NCCL gives a put to the first thread of its group
- * only, and polls signals in loops that no error of ours ends. Everything else is inherited.
+ * ncclGin itself, for what a back end cannot do: NCCL gives a put to the first thread of its group only, looks windows
+ * up anew in every call, and polls signals in loops that no error of ours ends. Everything else is inherited.
  */
 #ifndef ANVIL_NCCL_GIN_SESSION_H
 #define ANVIL_NCCL_GIN_SESSION_H
@@ -45,25 +45,50 @@ template <> struct ncclGin_BackendMask<NCCL_GIN_BACKEND_MASK_ALL> : anvil_gin_st
 		    scratch, given, required, flags, segments);
 	}
 
+	template <typename T, typename RemoteAction = ncclGin_None, typename Coop = ncclCoopThread,
+		  typename Scratch = ncclGin_None>
+	NCCL_DEVICE_INLINE void putValue(ncclTeam team, int peer, ncclWindow_t dst, size_t dst_offset, T value,
+					 RemoteAction remote = ncclGin_None{}, Coop coop = ncclCoopThread{},
+					 Scratch scratch = ncclGin_None{},
+					 cuda::thread_scope given = cuda::thread_scope_thread,
+					 cuda::thread_scope required = cuda::thread_scope_device,
+					 uint32_t flags = ncclGinOptFlagsDefault) const;
+
+	template <typename T, typename RemoteAction = ncclGin_None, typename Coop = ncclCoopThread,
+		  typename Scratch = ncclGin_None>
+	NCCL_DEVICE_INLINE void
+	putValue(ncclTeam team, int peer, ncclSymPtr<T> dst, T value, RemoteAction remote = ncclGin_None{},
+		 Coop coop = ncclCoopThread{}, Scratch scratch = ncclGin_None{},
+		 cuda::thread_scope given = cuda::thread_scope_thread,
+		 cuda::thread_scope required = cuda::thread_scope_device, uint32_t flags = ncclGinOptFlagsDefault) const
+	{
+		putValue(team, peer, dst.window, dst.offset, value, remote, coop, scratch, given, required, flags);
+	}
+
+	template <typename RemoteAction, typename Coop = ncclCoopThread, typename Scratch = ncclGin_None>
+	NCCL_DEVICE_INLINE void
+	signal(ncclTeam team, int peer, RemoteAction remote, Coop coop = ncclCoopThread{},
+	       Scratch scratch = ncclGin_None{}, cuda::thread_scope given = cuda::thread_scope_thread,
+	       cuda::thread_scope required = cuda::thread_scope_device, uint32_t flags = ncclGinOptFlagsDefault) const;
+
 	template <typename Coop>
 	NCCL_DEVICE_INLINE void waitSignal(Coop coop, ncclGinSignal_t signal, uint64_t least, int bits = 64,
 					   cuda::memory_order order = cuda::memory_order_acquire) const
 	{
-		if (const struct anvil_dev_context *context = own_context())
-			await(context, coop, anvil_signal_cell(context, signal), least, bits, order);
-		else
-			anvil_gin_stock::waitSignal(coop, signal, least, bits, order);
+		coop.sync();
+		if (coop.thread_rank() == 0)
+			await(ncclGinCall<ncclGinApi_GetSignalPtr>(_makeCtx(), signal), least, bits, order);
+		coop.sync();
 	}
 
 	template <typename Coop>
 	NCCL_DEVICE_INLINE void waitSignal(Coop coop, ncclWindow_t window, size_t offset, uint64_t least, int bits = 64,
 					   cuda::memory_order order = cuda::memory_order_acquire) const
 	{
-		if (const struct anvil_dev_context *context = own_context())
-			await(context, coop, {0, (uint64_t *)ncclGetLocalPointer(window, offset), NULL}, least, bits,
-			      order);
-		else
-			anvil_gin_stock::waitSignal(coop, window, offset, least, bits, order);
+		coop.sync();
+		if (coop.thread_rank() == 0)
+			await((uint64_t *)ncclGetLocalPointer(window, offset), least, bits, order);
+		coop.sync();
 	}
 
 	template <typename Coop>
@@ -80,24 +105,46 @@ template <> struct ncclGin_BackendMask<NCCL_GIN_BACKEND_MASK_ALL> : anvil_gin_st
 	NCCL_DEVICE_INLINE void waitCounter(Coop coop, ncclGinCounter_t counter, uint64_t least, int bits = 56,
 					    cuda::memory_order order = cuda::memory_order_acquire) const
 	{
-		if (const struct anvil_dev_context *context = own_context())
-			await(context, coop, anvil_counter_cell(context, counter), least, bits, order);
-		else
-			anvil_gin_stock::waitCounter(coop, counter, least, bits, order);
+		coop.sync();
+		if (coop.thread_rank() == 0)
+			await(ncclGinCall<ncclGinApi_GetCounterPtr>(_makeCtx(), counter), least, bits, order);
+		coop.sync();
 	}
 
       private:
-	NCCL_DEVICE_INLINE const struct anvil_dev_context *own_context() const
+	struct anvil_gin_shape shape = anvil_gin_shape_of(comm);
+
+	NCCL_DEVICE_INLINE const struct anvil_dev_context *context() const
 	{
-		return _ginBackend == NCCL_NET_DEVICE_GIN_PROXY ? anvil_gin_context(_ginHandle, contextId) : NULL;
+		return anvil_gin_context(_ginBackend, _ginHandle, contextId);
 	}
 
-	template <typename Coop>
-	NCCL_DEVICE_INLINE void await(const struct anvil_dev_context *context, Coop coop, struct anvil_cell cell,
-				      uint64_t least, int bits, cuda::memory_order order) const;
+	NCCL_DEVICE_INLINE void await(uint64_t *cell, uint64_t least, int bits, cuda::memory_order order) const;
+
+#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 30, 5)
+	NCCL_DEVICE_INLINE void await(ncclGinOffsetPtr cell, uint64_t least, int bits, cuda::memory_order order) const
+	{
+		await(cell.ptr, least + cell.offset, bits, order);
+	}
+#endif
 };
 
 #include "../nccl.h"
+
+NCCL_DEVICE_INLINE void ncclGin::await(uint64_t *cell, uint64_t least, int bits, cuda::memory_order order) const
+{
+	uint32_t spins = 0;
+#pragma unroll 1
+	while (!nccl::utility::rollingLessEq(least, cuda::atomic_ref<uint64_t>(*cell).load(order), bits))
+		if (anvil_gin_give_up(context(), comm.abortFlag, spins))
+			break;
+}
+
+/* NCCL's own back ends, so that a call site does not get our code twice. */
+template <ncclNetDeviceType type>
+using anvil_gin_stock_put = ncclGinApi_Put<type == NCCL_NET_DEVICE_GIN_PROXY ? ANVIL_GIN_STOCK : type>;
+template <ncclNetDeviceType type>
+using anvil_gin_stock_put_value = ncclGinApi_PutValue<type == NCCL_NET_DEVICE_GIN_PROXY ? ANVIL_GIN_STOCK : type>;
 
 template <typename RemoteAction, typename LocalAction, typename Coop, typename Scratch, typename Segments>
 NCCL_DEVICE_INLINE void ncclGin::put(ncclTeam team, int peer, ncclWindow_t dst, size_t dst_offset, ncclWindow_t src,
@@ -105,38 +152,89 @@ NCCL_DEVICE_INLINE void ncclGin::put(ncclTeam team, int peer, ncclWindow_t dst, 
 				     Scratch scratch, cuda::thread_scope given, cuda::thread_scope required,
 				     uint32_t flags, Segments segments) const
 {
-	/* A single thread gains nothing here, and NCCL knows where to cut a put between segments. */
-	const struct anvil_dev_context *context =
-		!cuda::std::is_same<Coop, ncclCoopThread>::value && ncclGin_isDeviceOnly(segments) ? own_context()
-												   : NULL;
-	if (!context)
+	/* NCCL knows where to cut a put between segments. */
+	if (!ncclGin_isDeviceOnly(segments))
 		return anvil_gin_stock::put(team, peer, dst, dst_offset, src, src_offset, bytes, remote, local, coop,
 					    scratch, given, required, flags, segments);
-	struct anvil_nccl_place to = anvil_nccl_device_place(comm, connectionId, dst, dst_offset);
-	struct anvil_nccl_place from = anvil_nccl_device_place(comm, connectionId, src, src_offset);
-	struct anvil_action action = anvil_gin_action(
-		ncclGin_getSignalDescriptor(*this, remote), ncclGin_getSignalOp(remote), ncclGin_getSignalOpArg(remote),
-		ncclGin_isCounter(local), ncclGin_getCounterId(*this, local), given, required);
+	const struct anvil_dev_context *own = context();
+	ncclGinSignalDescriptor signal = ncclGin_getSignalDescriptor(*this, remote);
+	ncclGinSignalOp_t op = ncclGin_getSignalOp(remote);
+	uint64_t operand = ncclGin_getSignalOpArg(remote);
+	bool counts = ncclGin_isCounter(local);
+	ncclGinCounter_t counter = ncclGin_getCounterId(*this, local);
+	peer = anvil_gin_peer(shape, _ginHandle, team, peer);
 	coop.sync();
-	anvil_gin_transfer(context, _makeCtx().nRanks, coop, anvil_nccl_peer(comm, team, peer),
-			   {ANVIL_VERB_PUT, from.window, to.window, from.offset, to.offset, bytes, 0, action});
+	struct anvil_gin_place there = anvil_gin_locate(own, shape, connectionId, dst, dst_offset);
+	struct anvil_gin_place here = anvil_gin_locate(own, shape, connectionId, src, src_offset);
+	struct anvil_request request = {ANVIL_VERB_PUT,
+					here.window,
+					there.window,
+					here.offset,
+					there.offset,
+					bytes,
+					0,
+					anvil_gin_action(own, signal, op, operand, counts, counter, given, required)};
+	if (own ? anvil_gin_transfer(own, coop, peer, request) : coop.thread_rank() == 0) {
+		struct anvil_nccl_place to = anvil_nccl_device_place(comm, connectionId, dst, dst_offset);
+		struct anvil_nccl_place from = anvil_nccl_device_place(comm, connectionId, src, src_offset);
+		ncclGinCall<anvil_gin_stock_put>(_makeCtx(), ncclCoopThread(), peer, true, (ncclGinWindow_t)to.window,
+						 (size_t)to.offset, (ncclGinWindow_t)from.window, (size_t)from.offset,
+						 bytes, signal, op, operand, counts, counter,
+						 ncclGin_isDescriptor(scratch), ncclGin_getDescriptor(scratch),
+						 required, anvil_gin_given(own, given), flags);
+	}
 	coop.sync();
 }
 
-template <typename Coop>
-NCCL_DEVICE_INLINE void ncclGin::await(const struct anvil_dev_context *context, Coop coop, struct anvil_cell cell,
-				       uint64_t least, int bits, cuda::memory_order order) const
+template <typename T, typename RemoteAction, typename Coop, typename Scratch>
+NCCL_DEVICE_INLINE void ncclGin::putValue(ncclTeam team, int peer, ncclWindow_t dst, size_t dst_offset, T value,
+					  RemoteAction remote, Coop coop, Scratch scratch, cuda::thread_scope given,
+					  cuda::thread_scope required, uint32_t flags) const
 {
+	static_assert(sizeof(T) <= 8, "a value has at most 8 bytes");
+	const struct anvil_dev_context *own = context();
+	ncclGinSignalDescriptor signal = ncclGin_getSignalDescriptor(*this, remote);
+	ncclGinSignalOp_t op = ncclGin_getSignalOp(remote);
+	uint64_t operand = ncclGin_getSignalOpArg(remote), bits = 0;
+	memcpy(&bits, &value, sizeof(T));
+	peer = anvil_gin_peer(shape, _ginHandle, team, peer);
 	coop.sync();
-	if (coop.thread_rank() == 0 && !cell.status) {
-		struct anvil_wait wait = anvil_wait_begin(context, ANVIL_FOREVER);
-		uint32_t steps = 0;
-		least += anvil_cell_baseline(cell);
-#pragma unroll 1
-		while (!nccl::utility::rollingLessEq(least, cuda::atomic_ref<uint64_t>(*cell.value).load(order), bits))
-			if (anvil_wait_step(&wait) || nccl::utility::testAbort(comm.abortFlag, steps))
-				break;
+	struct anvil_gin_place there = anvil_gin_locate(own, shape, connectionId, dst, dst_offset);
+	struct anvil_request request = {ANVIL_VERB_PUT_VALUE,
+					NULL,
+					there.window,
+					0,
+					there.offset,
+					sizeof(T),
+					bits,
+					anvil_gin_action(own, signal, op, operand, false, 0, given, required)};
+	if (coop.thread_rank() == 0 && (!own || anvil_gin_transfer(own, ncclCoopThread(), peer, request))) {
+		struct anvil_nccl_place to = anvil_nccl_device_place(comm, connectionId, dst, dst_offset);
+		ncclGinCall<anvil_gin_stock_put_value>(_makeCtx(), ncclCoopThread(), peer, (ncclGinWindow_t)to.window,
+						       (size_t)to.offset, value, signal, op, operand,
+						       ncclGin_isDescriptor(scratch), ncclGin_getDescriptor(scratch),
+						       required, anvil_gin_given(own, given), flags);
 	}
+	coop.sync();
+}
+
+template <typename RemoteAction, typename Coop, typename Scratch>
+NCCL_DEVICE_INLINE void ncclGin::signal(ncclTeam team, int peer, RemoteAction remote, Coop coop, Scratch scratch,
+					cuda::thread_scope given, cuda::thread_scope required, uint32_t flags) const
+{
+	const struct anvil_dev_context *own = context();
+	ncclGinSignalDescriptor target = ncclGin_getSignalDescriptor(*this, remote);
+	ncclGinSignalOp_t op = ncclGin_getSignalOp(remote);
+	uint64_t operand = ncclGin_getSignalOpArg(remote);
+	peer = anvil_gin_peer(shape, _ginHandle, team, peer);
+	coop.sync();
+	struct anvil_request request =
+		anvil_bare_request(anvil_gin_action(own, target, op, operand, false, 0, given, required));
+	if (coop.thread_rank() == 0 && (!own || anvil_gin_transfer(own, ncclCoopThread(), peer, request)))
+		ncclGinCall<anvil_gin_stock_put>(_makeCtx(), ncclCoopThread(), peer, false, nullptr, 0, nullptr, 0, 0,
+						 target, op, operand, false, 0, ncclGin_isDescriptor(scratch),
+						 ncclGin_getDescriptor(scratch), required, anvil_gin_given(own, given),
+						 flags);
 	coop.sync();
 }
 

@@ -1,36 +1,17 @@
 /*
- * Transfers and flushes for any of NCCL's cooperative groups. What is not done by stores becomes a descriptor, never a
- * packet: the pump serves both alike, and the copy rings' code would cost an unedited kernel some 30 registers, enough
- * to make its launch fail.
+ * Transfers and flushes for any of NCCL's cooperative groups. What stores cannot do becomes a descriptor, posted by the
+ * code that the kernel has for NCCL's proxy anyway. The pump serves descriptors and copy rings alike, and code for a
+ * second kind of ring would cost an unedited kernel enough registers to make its launch fail.
  */
 #ifndef ANVIL_NCCL_GIN_TRANSFER_H
 #define ANVIL_NCCL_GIN_TRANSFER_H
 
-#include <nccl_device/gin.h>
-
-#include "../device.h"
+#include "handles.h"
 
 /* A group copies more than one thread would before it posts a descriptor: the threshold for every so many. */
 #define ANVIL_GIN_THREADS_PER_THRESHOLD 4
-
-/* Null if the proxy handle is not ours. */
-ANVIL_INLINE const struct anvil_dev_context *anvil_gin_context(const void *handle, uint32_t index)
-{
-	uint32_t tag = anvil_fixed32(ANVIL_OR_ZEROS((const uint32_t *)handle)), count = tag & ANVIL_VIEW_COUNT_MASK;
-	if (tag - count != ANVIL_VIEW_TAG || index >= count)
-		return NULL;
-	const struct anvil_dev_context *context =
-		(const struct anvil_dev_context *)((const char *)handle + count * ANVIL_VIEW_ROOM) + index;
-	/* Or nvcc hoists the context's loads out of the kernel's loops, above the test, and a foreign handle faults. */
-	__asm__ volatile("" : "+l"(context));
-	__builtin_assume(context != NULL);
-	return context;
-}
-
-ANVIL_INLINE const struct anvil_dev_context *anvil_gin_context(const ncclGinCtx &ctx)
-{
-	return anvil_gin_context(ctx.handle, (uint32_t)ctx.contextId);
-}
+/* Up to here its first thread is faster alone. */
+#define ANVIL_GIN_SOLO_BYTES 64
 
 ANVIL_INLINE enum anvil_scope anvil_gin_scope(cuda::thread_scope scope)
 {
@@ -40,7 +21,8 @@ ANVIL_INLINE enum anvil_scope anvil_gin_scope(cuda::thread_scope scope)
 						    : ANVIL_SCOPE_THREAD;
 }
 
-ANVIL_INLINE struct anvil_action anvil_gin_action(const ncclGinSignalDescriptor &signal, ncclGinSignalOp_t op,
+ANVIL_INLINE struct anvil_action anvil_gin_action(const struct anvil_dev_context *context,
+						  const ncclGinSignalDescriptor &signal, ncclGinSignalOp_t op,
 						  uint64_t operand, bool counts, ncclGinCounter_t counter,
 						  cuda::thread_scope given, cuda::thread_scope required)
 {
@@ -49,7 +31,7 @@ ANVIL_INLINE struct anvil_action anvil_gin_action(const ncclGinSignalDescriptor 
 	if (signal.type == NCCL_GIN_SIGNAL_TYPE_INDEXED)
 		action = anvil_signal_add(signal.indexedSignal.signalId, operand);
 	else if (signal.type == NCCL_GIN_SIGNAL_TYPE_VA)
-		action = anvil_signal_at((const struct anvil_dev_window *)signal.vaSignal.signalWindow,
+		action = anvil_signal_at(anvil_gin_window(context, signal.vaSignal.signalWindow),
 					 signal.vaSignal.signalOffset, operand);
 	else /* A signal brings a wider release of its own. Without one, the data may be what the peer polls. */
 		action = anvil_released(anvil_no_action(), anvil_gin_scope(given), anvil_gin_scope(required));
@@ -68,77 +50,116 @@ ANVIL_INLINE bool anvil_gin_idle(const struct anvil_link *link)
 	return anvil_reached32(anvil_load32(ANVIL_FIXED(rings->consumed) + link->peer), produced);
 }
 
-/* Waits for what the kernel's own calls of the device API have left in copy rings. */
-ANVIL_INLINE int anvil_gin_await_queues(const struct anvil_link *link, uint32_t channels, struct anvil_wait *wait)
+/* One pause of a wait. Returns whether the context has failed, or NCCL has been aborted. */
+ANVIL_INLINE bool anvil_gin_give_up(const struct anvil_dev_context *context, const uint32_t *abort_flag,
+				    uint32_t &spins)
 {
-	int status = 0;
-#pragma unroll 1
-	while (channels && !status) {
-		if (anvil_queue_settled(link->context, anvil_queue_index(link, anvil_first_lane(channels))))
-			channels &= channels - 1;
-		else
-			status = anvil_wait_step(wait);
-	}
-	return status;
+	if (!ANVIL_UNLIKELY(++spins % ANVIL_ABORT_POLL_SPINS == 0))
+		return false;
+	return (context && anvil_context_status(anvil_gin_checked(context))) ||
+	       (abort_flag && anvil_load32(abort_flag));
 }
 
-/* The group has met before this, and meets again after it. */
+/* Drops the first of `channels` if the kernel's own calls of the device API have no work left in its copy ring. */
+ANVIL_INLINE bool anvil_gin_settle(const struct anvil_link *link, uint32_t &channels)
+{
+	if (!channels || !anvil_queue_settled(link->context, anvil_queue_index(link, anvil_first_lane(channels))))
+		return false;
+	channels &= channels - 1;
+	return true;
+}
+
+/* A lone thread's copy takes a round trip to memory for each batch of loads, so its batches are longer. */
+ANVIL_INLINE void anvil_gin_move(struct anvil_op op, uint32_t member, uint32_t team)
+{
+	constexpr uint32_t loads = 8, batch = 16 * loads;
+	if (team == 1 && !op.is_value && !((op.dst | op.src) % 16)) {
+#pragma unroll 1
+		for (; op.bytes >= batch; op.bytes -= batch, op.dst += batch, op.src += batch) {
+			struct anvil_data data[loads];
+			for (uint32_t i = 0; i < loads; i++)
+				data[i] = anvil_data_load(op.src + 16 * i, 16);
+			for (uint32_t i = 0; i < loads; i++)
+				anvil_data_store(op.dst + 16 * i, 16, data[i]);
+		}
+	}
+	anvil_move_directly(&op, member, team, false);
+}
+
+enum anvil_gin_outcome {
+	ANVIL_GIN_DONE,
+	ANVIL_GIN_POST, /* all of the operation, even if its data has been stored */
+	ANVIL_GIN_CLEAR,
+};
+
+/* For a signal that has something in its way. A strong one joins the descriptors that it must follow. */
+ANVIL_INLINE enum anvil_gin_outcome anvil_gin_look_closer(const struct anvil_dev_context *context, int peer,
+							  bool strong)
+{
+	struct anvil_link link = anvil_link_to(anvil_gin_checked(context), peer);
+	struct anvil_obstacles seen = anvil_look_ahead(&link, strong);
+	uint32_t spins = 0;
+#pragma unroll 1
+	while (seen.dirty_channels && !seen.error)
+		if (!anvil_gin_settle(&link, seen.dirty_channels))
+			seen.error = anvil_gin_give_up(link.context, NULL, spins);
+	return seen.error ? ANVIL_GIN_DONE : seen.proxied && !anvil_gin_idle(&link) ? ANVIL_GIN_POST : ANVIL_GIN_CLEAR;
+}
+
+/*
+ * Returns true to the one thread that must now post the operation, behind a release at system scope. The consumer
+ * then also reports what is wrong with it. The group has met before this, and meets again after it.
+ *
+ * Each acquire empties the first-level cache, so a chain of loads costs its whole length in every call: the fixed
+ * ones can leave the caller's loop, and the rest fly together.
+ */
 template <typename Coop>
-ANVIL_INLINE void anvil_gin_transfer(const struct anvil_dev_context *context, int nranks, Coop coop, int peer,
+ANVIL_INLINE bool anvil_gin_transfer(const struct anvil_dev_context *context, Coop coop, int peer,
 				     struct anvil_request request)
 {
 	const struct anvil_action *action = &request.action;
 	bool signals = anvil_signals(action), counts = action->flags & ANVIL_ACTION_COUNT;
 	uint32_t member = (uint32_t)coop.thread_rank(), team = (uint32_t)coop.size();
-	uint64_t limit = (uint64_t)ANVIL_FIXED(context->threshold) * max(team / ANVIL_GIN_THREADS_PER_THRESHOLD, 1u);
-
-	/*
-	 * Each acquire empties the first-level cache, so a chain of loads costs its whole length in every call. The
-	 * data therefore waits neither for the context's own rank count nor for the address of the peer's signals.
-	 */
-	struct anvil_link link = anvil_link_to(context, peer);
-	link.valid = (uint32_t)peer < (uint32_t)nranks;
-	struct anvil_link hoped = link;
-	hoped.signals = 8;
-	struct anvil_op op;
-	int status = anvil_resolve(&hoped, &request, &op);
-	if (ANVIL_UNLIKELY(status && status != ANVIL_DEV_UNMAPPED)) {
-		if (!member)
-			anvil_refuse(&link, &request, status);
-		return;
+	uint64_t limit = (uint64_t)anvil_gin_threshold(context) * max(team / ANVIL_GIN_THREADS_PER_THRESHOLD, 1u);
+	uint32_t nranks = anvil_gin_nranks(context), flags = anvil_gin_flags(context);
+	struct anvil_dev_state *state = anvil_gin_state(context);
+	struct anvil_gin_dirty_bits dirty = anvil_gin_dirty_bits_of(context, peer);
+	if (ANVIL_UNLIKELY((uint32_t)peer >= nranks)) {
+		anvil_raise(anvil_gin_checked(context), ANVIL_DEV_BAD_PEER, peer, NULL, 0, 0, nranks);
+		return false;
 	}
-	bool posts = status || (!op.is_value && op.bytes > anvil_min64(limit, ANVIL_MAX_DIRECT_BYTES));
 
-	struct anvil_obstacles seen = {0, 0, 0};
-	if (!member && signals)
-		seen = anvil_look_ahead(&link, anvil_signals_strongly(action));
-	if (!posts && request.verb != ANVIL_VERB_NONE) {
-		bool shared = team > 1 && op.bytes > ANVIL_SOLO_COPY_BYTES;
-		if (!member && action->required > action->given)
-			anvil_release((enum anvil_scope)action->required);
+	uint64_t error_or_proxied = 0, queued = 0;
+	if (!member && signals) {
+		error_or_proxied = anvil_load64((const uint64_t *)state);
+		queued = anvil_load64(dirty.word);
+	}
+	struct anvil_op op;
+	bool direct = anvil_gin_resolve(context, peer, &request, &op);
+	direct &= op.is_value | (op.bytes <= anvil_min64(limit, ANVIL_MAX_DIRECT_BYTES));
+	if (direct && request.verb != ANVIL_VERB_NONE) {
+		bool shared = team > 1 && op.bytes > ANVIL_GIN_SOLO_BYTES;
+		if (!member)
+			anvil_release_as_asked(action);
 		if (!member || shared)
-			anvil_move_directly(&op, member, shared ? team : 1, false);
+			anvil_gin_move(op, member, shared ? team : 1);
 		if (shared && (signals || counts))
 			coop.sync();
-		request = anvil_bare_request(request.action);
 	}
 	if (member)
-		return;
+		return false;
 
-	posts |= anvil_resolve(&link, &request, &op) != 0;
-	if (ANVIL_UNLIKELY(posts | seen.error | seen.proxied | seen.dirty_channels)) {
-		struct anvil_wait wait = anvil_wait_begin(context, ANVIL_FOREVER);
-		if (seen.error || anvil_gin_await_queues(&link, seen.dirty_channels, &wait))
-			return;
-		/* A strong signal joins the descriptors that it must follow, so nothing waits for them. */
-		if (posts || (seen.proxied && !anvil_gin_idle(&link))) {
-			anvil_post_descriptors(&link, request, &wait);
-			anvil_count_operation(context, ANVIL_PATH_DESCRIPTOR);
-			return;
-		}
+	enum anvil_gin_outcome outcome = ANVIL_GIN_CLEAR;
+	if (ANVIL_UNLIKELY((direct ? error_or_proxied : 0) | (queued & dirty.mask)))
+		outcome = anvil_gin_look_closer(context, peer, anvil_signals_strongly(action));
+	if (direct && outcome == ANVIL_GIN_CLEAR) {
+		anvil_complete(&op, signals, counts);
+		if (ANVIL_UNLIKELY(flags & ANVIL_CONTEXT_COUNT_OPERATIONS))
+			anvil_add64(&state->operations[ANVIL_PATH_DIRECT], 1);
+		return false;
 	}
-	anvil_complete(&op, signals, counts);
-	anvil_count_operation(context, ANVIL_PATH_DIRECT);
+	anvil_store32(&state->proxied, 1);
+	return outcome != ANVIL_GIN_DONE;
 }
 
 #define ANVIL_GIN_NO_TIMEOUT UINT64_MAX
@@ -167,31 +188,26 @@ ANVIL_INLINE ncclResult_t anvil_gin_flush(const struct anvil_dev_context *contex
 {
 	bool timed = patience.cycles != ANVIL_GIN_NO_TIMEOUT;
 	uint64_t start = timed ? (uint64_t)clock64() : 0;
-	struct anvil_wait wait = anvil_wait_begin(context, ANVIL_FOREVER);
-	uint32_t steps = 0;
-	int status = 0;
+	uint32_t spins = 0;
+	context = anvil_gin_checked(context);
 #pragma unroll 1
-	for (int peer = first; peer < last && !status; peer += step) {
+	for (int peer = first; peer < last; peer += step) {
 		if (ANVIL_UNLIKELY((uint32_t)peer >= (uint32_t)nranks)) {
 			anvil_raise(context, ANVIL_DEV_BAD_PEER, peer, NULL, 0, 0, (uint32_t)nranks);
 			return ncclInvalidArgument;
 		}
 		struct anvil_link link = anvil_link_to(context, peer);
-		uint32_t channels = anvil_dirty_channels(&link);
+		const uint32_t *consumed = ANVIL_FIXED(context->descriptors.consumed) + peer;
 		uint32_t goal = anvil_load32(ANVIL_FIXED(context->descriptors.produced) + peer);
+		uint32_t channels = anvil_dirty_channels(&link);
 #pragma unroll 1
-		while (!status) {
-			if (channels &&
-			    anvil_queue_settled(context, anvil_queue_index(&link, anvil_first_lane(channels))))
-				channels &= channels - 1;
-			else if (anvil_reached32(anvil_acquire32(ANVIL_FIXED(context->descriptors.consumed) + peer),
-						 goal) &
-				 !channels)
-				break;
-			else if (timed && (uint64_t)clock64() - start >= patience.cycles)
+		while (!anvil_reached32(anvil_acquire32(consumed), goal) || channels) {
+			if (anvil_gin_settle(&link, channels))
+				continue;
+			if (timed && (uint64_t)clock64() - start >= patience.cycles)
 				return ncclTimeout;
-			else
-				status = anvil_wait_step(&wait) || nccl::utility::testAbort(patience.abort_flag, steps);
+			if (anvil_gin_give_up(context, patience.abort_flag, spins))
+				return ncclRemoteError;
 		}
 	}
 	/* A failed context's descriptors are discarded, which looks like completion. Only a timed call can tell. */

@@ -1,0 +1,249 @@
+/*
+ * From NCCL's handles to addresses, in steps that nvcc lifts out of a kernel's loops. It lifts a chain of inline PTX,
+ * above any test, but only if no operand is a constant and nothing lies between two steps, not even a cast. So each
+ * step makes the tests that it needs, and spells its constants out.
+ */
+#ifndef ANVIL_NCCL_GIN_HANDLES_H
+#define ANVIL_NCCL_GIN_HANDLES_H
+
+#include <nccl_device/gin.h>
+#include <nccl_device/impl/core__types.h>
+
+#include "../device.h"
+
+/* For an operand that may be a constant: the compiler does not know that no address has its top bit set. */
+ANVIL_INLINE uint32_t anvil_gin_opaque(uint32_t value, const void *address)
+{
+	return value + (uint32_t)((uint64_t)address >> 63);
+}
+
+/* As anvil_dev_context_of(). The result goes to the device library only through anvil_gin_checked(). */
+ANVIL_INLINE const struct anvil_dev_context *anvil_gin_context(uint32_t type, const void *handle, uint32_t index)
+{
+	const struct anvil_dev_context *context;
+	ANVIL_STATIC_ASSERT(NCCL_NET_DEVICE_GIN_PROXY == 2 && ANVIL_VIEW_TAG == 0xA7B10000 &&
+			    ANVIL_VIEW_COUNT_MASK == 0xFFFF && ANVIL_VIEW_ROOM == 128 && sizeof(*context) == 256);
+	__asm__("{ .reg .pred p; .reg .u32 count; .reg .u64 at;\n"
+		"setp.eq.u32 p, %1, 2; setp.ne.and.u64 p, %2, 0, p;\n"
+		"mov.u32 count, 0; @p ld.global.nc.u32 count, [%2]; sub.u32 count, count, 0xA7B10000;\n"
+		"setp.le.u32 p, count, 0xFFFF; setp.lt.and.u32 p, %3, count, p;\n"
+		"mad.wide.u32 at, count, 128, %2; mad.wide.u32 at, %3, 256, at; selp.b64 %0, at, 0, p; }"
+		: "=l"(context)
+		: "r"(anvil_gin_opaque(type, handle)), "l"(handle), "r"(anvil_gin_opaque(index, handle)));
+	return context;
+}
+
+ANVIL_INLINE const struct anvil_dev_context *anvil_gin_context(const ncclGinCtx &ctx)
+{
+	return anvil_gin_context(NCCL_NET_DEVICE_GIN_PROXY, ctx.handle, (uint32_t)ctx.contextId);
+}
+
+/* A pointer that has been found to be ours. Loads through the result stay where they are, and take no registers. */
+template <typename T> ANVIL_INLINE const T *anvil_gin_checked(const T *pointer)
+{
+	ANVIL_CHECKED(pointer);
+	return pointer;
+}
+
+/* `pointer` if the context is ours, else null. */
+template <typename T> ANVIL_INLINE T *anvil_gin_if_ours(const struct anvil_dev_context *context, T *pointer)
+{
+	T *result;
+	__asm__("{ .reg .pred p; setp.ne.u64 p, %1, 0; selp.b64 %0, %2, 0, p; }"
+		: "=l"(result)
+		: "l"(context), "l"(pointer));
+	return result;
+}
+
+ANVIL_INLINE const struct anvil_dev_window *anvil_gin_window(const struct anvil_dev_context *context, void *handle)
+{
+	return anvil_gin_if_ours(context, (const struct anvil_dev_window *)handle);
+}
+
+/* Defines anvil_gin_NAME(object), which reads a field; 0, and at once, if the object is null. */
+#define ANVIL_GIN_READER(name, bits, reg, type, field, offset)                                                 \
+	ANVIL_INLINE auto anvil_gin_##name(const type *object)                                                 \
+	{                                                                                                      \
+		ANVIL_STATIC_ASSERT(offsetof(type, field) == (offset) && sizeof(object->field) == (bits) / 8); \
+		cuda::std::decay_t<decltype(object->field)> value;                                             \
+		__asm__("{ .reg .pred p; setp.ne.u64 p, %1, 0; mov.u" #bits " %0, 0;\n"                        \
+			"@p ld.global.nc.u" #bits " %0, [%1+" #offset "]; }"                                   \
+			: "=" reg(value)                                                                       \
+			: "l"(object));                                                                        \
+		return value;                                                                                  \
+	}
+ANVIL_GIN_READER(nranks, 32, "r", anvil_dev_context, nranks, 4)
+ANVIL_GIN_READER(threshold, 32, "r", anvil_dev_context, threshold, 8)
+ANVIL_GIN_READER(flags, 32, "r", anvil_dev_context, flags, 12)
+ANVIL_GIN_READER(channels, 32, "r", anvil_dev_context, channels, 20)
+ANVIL_GIN_READER(n_signals, 32, "r", anvil_dev_context, n_signals, 32)
+ANVIL_GIN_READER(n_counters, 32, "r", anvil_dev_context, n_counters, 36)
+ANVIL_GIN_READER(state, 64, "l", anvil_dev_context, state, 48)
+ANVIL_GIN_READER(counters, 64, "l", anvil_dev_context, counters, 80)
+ANVIL_GIN_READER(peer_signals, 64, "l", anvil_dev_context, peer_signals, 88)
+ANVIL_GIN_READER(signal_offset, 64, "l", anvil_dev_context, signal_offset, 96)
+ANVIL_GIN_READER(dirty, 64, "l", anvil_dev_context, dirty, 112)
+ANVIL_GIN_READER(base, 64, "l", anvil_dev_mapping, base, 0)
+ANVIL_GIN_READER(size, 64, "l", anvil_dev_mapping, size, 8)
+ANVIL_GIN_READER(local_base, 64, "l", anvil_dev_window, local.base, 0)
+ANVIL_GIN_READER(local_size, 64, "l", anvil_dev_window, local.size, 8)
+ANVIL_GIN_READER(pages_before, 32, "r", ncclWindow_vidmem, ginOffset4K, 32)
+
+/* `limit`, or 0 for what is not mapped, so that one comparison tests for both. */
+ANVIL_INLINE uint64_t anvil_gin_if_mapped(uint64_t base, uint64_t limit)
+{
+	uint64_t result;
+	__asm__("{ .reg .pred p; setp.ne.u64 p, %1, 0; selp.b64 %0, %2, 0, p; }"
+		: "=l"(result)
+		: "l"(base), "l"(limit));
+	return result;
+}
+
+ANVIL_INLINE struct anvil_dev_mapping anvil_gin_mapping(const struct anvil_dev_mapping *mapping)
+{
+	uint64_t base = anvil_gin_base(mapping);
+	return {base, anvil_gin_if_mapped(base, anvil_gin_size(mapping))};
+}
+
+/* Defines anvil_gin_NAME(), a peer's entry in the mappings that start at `offset`; null if there is none. */
+#define ANVIL_GIN_ENTRY(name, type, offset)                                                                   \
+	ANVIL_INLINE const anvil_dev_mapping *anvil_gin_##name(const type *object, int peer, uint32_t nranks) \
+	{                                                                                                     \
+		const anvil_dev_mapping *entry;                                                               \
+		__asm__("{ .reg .pred p; .reg .u64 at; setp.ne.u64 p, %1, 0; setp.lt.and.u32 p, %2, %3, p;\n" \
+			"mad.wide.u32 at, %2, 16, %1; add.u64 at, at, " #offset "; selp.b64 %0, at, 0, p; }"  \
+			: "=l"(entry)                                                                         \
+			: "l"(object), "r"(peer), "r"(nranks));                                               \
+		return entry;                                                                                 \
+	}
+ANVIL_STATIC_ASSERT(sizeof(struct anvil_dev_mapping) == 16 && sizeof(struct anvil_dev_window) == 32);
+ANVIL_GIN_ENTRY(table_entry, anvil_dev_mapping, 0)
+ANVIL_GIN_ENTRY(window_entry, anvil_dev_window, 32)
+
+/* What the steps need of a device communicator, which nvcc would read again after every fence. */
+struct anvil_gin_shape {
+	int rank;
+	uint32_t stride; /* between the ranks that are connected */
+	uint32_t backend;
+};
+
+/* `Comm` is ncclDevComm, which must not be defined before ncclGin is. */
+template <typename Comm> ANVIL_INLINE struct anvil_gin_shape anvil_gin_shape_of(const Comm &comm)
+{
+#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 32, 0)
+	return {comm.rank, (uint32_t)comm.ginConnectionStride, comm.backendIndex};
+#elif NCCL_VERSION_CODE >= NCCL_VERSION(2, 30, 5)
+	return {comm.rank, comm.ginConnectionsRailed ? (uint32_t)comm.lsaSize : 1, 0};
+#else
+	return {comm.rank, comm.ginIsRailed ? (uint32_t)comm.lsaSize : 1, 0};
+#endif
+}
+
+/* As anvil_nccl_peer(). */
+ANVIL_INLINE int anvil_gin_peer(struct anvil_gin_shape shape, const void *handle, ncclTeam team, int rank)
+{
+	int peer;
+	__asm__("{ .reg .pred p; .reg .u32 r; mov.u32 r, %1; setp.gt.u32 p, %2, 1; @p div.u32 r, r, %2; mov.u32 %0, r; }"
+		: "=r"(peer)
+		: "r"(anvil_gin_opaque(shape.rank + (rank - team.rank) * team.stride, handle)), "r"(shape.stride));
+	return peer;
+}
+
+struct anvil_gin_place {
+	const struct anvil_dev_window *window;
+	uint64_t offset;
+};
+
+/* A byte of a window that is all device memory. */
+ANVIL_INLINE struct anvil_gin_place anvil_gin_locate(const struct anvil_dev_context *context,
+						     struct anvil_gin_shape shape, uint32_t connection,
+						     ncclWindow_t window, uint64_t offset)
+{
+	ncclWindow_t own = anvil_gin_if_ours(context, window);
+	offset += 4096 * (uint64_t)anvil_gin_pages_before(own);
+	const struct anvil_dev_window *handle;
+#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 32, 0)
+	/* Only the first back end's handles are in the window itself. */
+	ANVIL_STATIC_ASSERT(offsetof(ncclWindow_vidmem, ginWinsDefaultBackend) == 40 &&
+			    offsetof(ncclWindow_vidmem, ginMultiSegmentWins) == 72 &&
+			    offsetof(ncclWindow_vidmem, numSegments) == 80 && sizeof(ncclSegmentWindow) == 48);
+	__asm__("{ .reg .pred p, later; .reg .u32 each; .reg .u64 at;\n"
+		"setp.ne.u64 p, %1, 0; setp.ne.and.u32 later, %2, 0, p; add.u64 at, %1, 40; mov.u32 each, 0;\n"
+		"@later ld.global.nc.u64 at, [%1+72]; @later ld.global.nc.u32 each, [%1+80];\n"
+		"mul.lo.u32 each, each, %2; mad.wide.u32 at, each, 48, at; mad.wide.u32 at, %3, 8, at;\n"
+		"mov.u64 %0, 0; @p ld.global.nc.u64 %0, [at]; }"
+		: "=l"(handle)
+		: "l"(own), "r"(shape.backend), "r"(anvil_gin_opaque(connection, window)));
+#else
+	ANVIL_STATIC_ASSERT(offsetof(ncclWindow_vidmem, ginWins) == 40);
+	__asm__("{ .reg .pred p; .reg .u64 at; setp.ne.u64 p, %1, 0; mad.wide.u32 at, %2, 8, %1;\n"
+		"mov.u64 %0, 0; @p ld.global.nc.u64 %0, [at+40]; }"
+		: "=l"(handle)
+		: "l"(own), "r"(anvil_gin_opaque(connection, window)));
+#endif
+	return {handle, offset};
+}
+
+/* Bits that are set if copy rings may hold work for a peer. Where no one word has them, the context's magic serves. */
+struct anvil_gin_dirty_bits {
+	const uint64_t *word;
+	uint64_t mask;
+};
+
+ANVIL_INLINE struct anvil_gin_dirty_bits anvil_gin_dirty_bits_of(const struct anvil_dev_context *context, int peer)
+{
+	struct anvil_gin_dirty_bits bits;
+	__asm__("{ .reg .pred p; .reg .u32 first, shift, end; .reg .u64 at, mask;\n"
+		"mul.lo.u32 first, %3, %4; and.b32 shift, first, 63; add.u32 end, shift, %4;\n"
+		"setp.le.u32 p, end, 64; setp.ne.and.u64 p, %5, 0, p;\n"
+		"shr.u32 first, first, 6; mad.wide.u32 at, first, 8, %5; selp.b64 %0, at, %2, p;\n"
+		"shl.b64 mask, 1, %4; sub.u64 mask, mask, 1; shl.b64 mask, mask, shift; selp.b64 %1, mask, -1, p; }"
+		: "=l"(bits.word), "=l"(bits.mask)
+		: "l"(context), "r"(peer), "r"(anvil_gin_channels(context)), "l"(anvil_gin_dirty(context)));
+	return bits;
+}
+
+/* As anvil_resolve() for a valid peer, but it only returns whether stores and atomics can do it all. */
+ANVIL_INLINE bool anvil_gin_resolve(const struct anvil_dev_context *context, int peer,
+				    const struct anvil_request *request, struct anvil_op *op)
+{
+	const struct anvil_action *action = &request->action;
+	uint32_t nranks = anvil_gin_nranks(context);
+	bool sound = true;
+	*op = anvil_empty_op();
+
+	if (action->flags & ANVIL_ACTION_COUNT) {
+		op->counter = (uint64_t)anvil_gin_counters(context) + 8 * (uint64_t)action->counter;
+		sound &= action->counter < anvil_gin_n_counters(context);
+	}
+	op->operand = anvil_operand(action);
+	if (action->flags & ANVIL_ACTION_AT_ADDRESS) {
+		struct anvil_dev_mapping at = anvil_gin_mapping(anvil_gin_window_entry(action->window, peer, nranks));
+		op->signal = at.base + action->signal;
+		sound &= anvil_within(action->signal, 8, at.size) & !(op->signal & 7);
+	} else if (anvil_signals(action)) {
+		const struct anvil_dev_mapping *table = anvil_gin_peer_signals(context);
+		uint64_t base = anvil_gin_base(anvil_gin_table_entry(table, peer, nranks));
+		op->signal = base + anvil_gin_signal_offset(context) + 8 * action->signal;
+		sound &= (base != 0) & (action->signal < anvil_gin_n_signals(context));
+	}
+	if (request->verb != ANVIL_VERB_NONE) {
+		struct anvil_dev_mapping remote =
+			anvil_gin_mapping(anvil_gin_window_entry(request->remote, peer, nranks));
+		uint64_t there = remote.base + request->remote_offset, here = request->value;
+		op->bytes = request->bytes;
+		op->is_value = request->verb == ANVIL_VERB_PUT_VALUE;
+		sound &= anvil_within(request->remote_offset, op->bytes, remote.size);
+		if (!op->is_value) {
+			uint64_t base = anvil_gin_local_base(request->local);
+			uint64_t size = anvil_gin_if_mapped(base, anvil_gin_local_size(request->local));
+			here = base + request->local_offset;
+			sound &= anvil_within(request->local_offset, op->bytes, size);
+		}
+		op->dst = request->verb == ANVIL_VERB_GET ? here : there;
+		op->src = request->verb == ANVIL_VERB_GET ? there : here;
+	}
+	return sound;
+}
+
+#endif
