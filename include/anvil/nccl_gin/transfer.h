@@ -47,7 +47,7 @@ ANVIL_INLINE bool anvil_gin_idle(const struct anvil_link *link)
 {
 	const struct anvil_gfd_rings *rings = &link->context->descriptors;
 	uint32_t produced = anvil_load32(ANVIL_FIXED(rings->produced) + link->peer);
-	return anvil_reached32(anvil_load32(ANVIL_FIXED(rings->consumed) + link->peer), produced);
+	return anvil_reached32(anvil_acquire32(ANVIL_FIXED(rings->consumed) + link->peer), produced);
 }
 
 /* One pause of a wait. Returns whether the context has failed, or NCCL has been aborted. */
@@ -103,7 +103,10 @@ ANVIL_INLINE enum anvil_gin_outcome anvil_gin_look_closer(const struct anvil_dev
 	while (seen.dirty_channels && !seen.error)
 		if (!anvil_gin_settle(&link, seen.dirty_channels))
 			seen.error = anvil_gin_give_up(link.context, NULL, spins);
-	return seen.error ? ANVIL_GIN_DONE : seen.proxied && !anvil_gin_idle(&link) ? ANVIL_GIN_POST : ANVIL_GIN_CLEAR;
+	if (!seen.error && seen.proxied && !anvil_gin_idle(&link))
+		return ANVIL_GIN_POST;
+	/* A failed context's work is discarded, which looks like completion. */
+	return anvil_context_status(link.context) ? ANVIL_GIN_DONE : ANVIL_GIN_CLEAR;
 }
 
 /*
