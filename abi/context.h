@@ -51,7 +51,7 @@ struct anvil_dev_mapping {
 struct anvil_dev_window {
 	struct anvil_dev_mapping local;
 	uint64_t serial; /* counts registrations, so all ranks agree on it */
-	uint64_t unused;
+	uint64_t self;	 /* its own address, by which the pump tells it from other memory */
 };
 ANVIL_ASSERT_SIZE(anvil_dev_window, 32);
 

@@ -48,6 +48,8 @@ ANVIL_INLINE bool anvil_job_help(const struct anvil_crew *crew, uint32_t owner)
 	if (!anvil_claim_holds(claim))
 		return false;
 
+	/* No acquire: these loads wait for the claim, as GPUs do not guess at branches, and pass the first-level cache
+	 * by. */
 	struct anvil_data addresses = anvil_load_pair(&job->copy[lane].dst);
 	struct anvil_data extent = anvil_load_pair(&job->copy[lane].bytes);
 	uint32_t chunk_tiles = anvil_load32(&job->chunk_tiles);

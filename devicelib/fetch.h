@@ -19,8 +19,6 @@ struct anvil_cursor {
 	/* Of a descriptor ring. A lane reads the mappings of its last put along with its next descriptor. */
 	struct anvil_link link;
 	const struct anvil_dev_mapping *local, *remote;
-	uint64_t records;
-	uint32_t records_size;
 };
 
 ANVIL_INLINE struct anvil_cursor anvil_cursor_open(const struct anvil_pump_source *at)
@@ -37,14 +35,7 @@ ANVIL_INLINE struct anvil_cursor anvil_cursor_open(const struct anvil_pump_sourc
 	/* No barrier's signal comes this way: where the pump drains descriptors, kernels reach every peer's cells. */
 	struct anvil_link link = anvil_link_to(source.context, source.peer);
 	const struct anvil_dev_mapping *none = (const struct anvil_dev_mapping *)(const void *)anvil_zeros;
-	struct anvil_cursor cursor = {source,
-				      0,
-				      0,
-				      link,
-				      none,
-				      none,
-				      ANVIL_FIXED(link.context->records),
-				      ANVIL_FIXED(link.context->records_size)};
+	struct anvil_cursor cursor = {source, 0, 0, link, none, none};
 	if (source.kind == ANVIL_SOURCE_DESCRIPTORS)
 		cursor.position = anvil_load32((const uint32_t *)source.consumed);
 	else
@@ -95,17 +86,33 @@ ANVIL_INLINE uint32_t anvil_fetch_packets(struct anvil_cursor *cursor, struct an
 	return count;
 }
 
-ANVIL_INLINE bool anvil_surely_readable(const struct anvil_cursor *cursor, const struct anvil_dev_window *window)
+/* Read when it is needed, as the pump has no register to spare. */
+ANVIL_INLINE struct anvil_dev_mapping anvil_records(const struct anvil_cursor *cursor)
 {
-	uint64_t offset = (uint64_t)window - cursor->records;
-	return (window != NULL) &
-	       ((cursor->records_size == 0) | ((offset < cursor->records_size) & !(offset % sizeof(*window))));
+	const struct anvil_dev_context *context = cursor->link.context;
+	struct anvil_dev_mapping records = {anvil_load64(&context->records), anvil_load32(&context->records_size)};
+	return records;
 }
 
 /* A descriptor may hold anything, and a read of no memory would stop the whole GPU. */
-ANVIL_INLINE bool anvil_readable(const struct anvil_cursor *cursor, const struct anvil_dev_window *window)
+ANVIL_INLINE bool anvil_surely_readable(struct anvil_dev_mapping records, const struct anvil_dev_window *window)
 {
-	if (!window || anvil_surely_readable(cursor, window))
+	uint64_t offset = (uint64_t)window - records.base;
+	return (window != NULL) & ((records.size == 0) | ((offset < records.size) & !(offset % sizeof(*window))));
+}
+
+/* Whether it is a window's record, where that takes no search. */
+ANVIL_INLINE bool anvil_surely_window(struct anvil_dev_mapping records, const struct anvil_dev_window *window)
+{
+	bool readable = anvil_surely_readable(records, window);
+	uint64_t self = anvil_load64(&ANVIL_OR_ZEROS(readable ? window : NULL)->self);
+	return readable & ((records.size == 0) | (self == (uint64_t)window));
+}
+
+/* Null passes, as it reads as an empty window. */
+ANVIL_INLINE bool anvil_is_window(const struct anvil_cursor *cursor, const struct anvil_dev_window *window)
+{
+	if (!window || anvil_surely_window(anvil_records(cursor), window))
 		return true;
 	const struct anvil_dev_ipc_table *table = ANVIL_FIXED(cursor->link.context->ipc);
 	for (uint64_t i = anvil_load64(&table->count); i--;)
@@ -123,7 +130,7 @@ ANVIL_INLINE void anvil_resolve_descriptors(const struct anvil_cursor *cursor,
 	int status = anvil_gfd_decode(word, &request) ? 0 : ANVIL_DEV_BAD_DESCRIPTOR;
 	const struct anvil_dev_window *window = request.local;
 	for (int i = 0; i < 3 && present && !status; window = i++ ? request.action.window : request.remote)
-		status = anvil_readable(cursor, window) ? 0 : ANVIL_DEV_BAD_WINDOW;
+		status = anvil_is_window(cursor, window) ? 0 : ANVIL_DEV_BAD_WINDOW;
 	if (status | !present)
 		request = anvil_bare_request(anvil_no_action());
 	int resolved = anvil_resolve(&cursor->link, &request, op);
@@ -157,12 +164,17 @@ ANVIL_INLINE bool anvil_resolve_puts(struct anvil_cursor *cursor, const uint64_t
 	const struct anvil_dev_mapping *remote = (const struct anvil_dev_mapping *)((uint64_t)put.remote + to_mapping);
 	bool new_local = copies & (local != cursor->local), new_remote = moves & (remote != cursor->remote);
 	if (ANVIL_UNLIKELY(anvil_ballot(anvil_whole_wave(), new_local | new_remote))) {
-		usual = usual && (!new_local || anvil_surely_readable(cursor, put.local)) &&
-			(!new_remote || anvil_surely_readable(cursor, put.remote));
-		cursor->local = new_local && usual ? local : cursor->local;
-		cursor->remote = new_remote && usual ? remote : cursor->remote;
-		here = anvil_read_mapping(cursor->local);
-		there = anvil_read_mapping(cursor->remote);
+		const struct anvil_dev_mapping *none = (const struct anvil_dev_mapping *)(const void *)anvil_zeros;
+		struct anvil_dev_mapping records = anvil_records(cursor);
+		local = copies && anvil_surely_readable(records, put.local) ? local : none;
+		remote = moves && anvil_surely_readable(records, put.remote) ? remote : none;
+		here = anvil_read_mapping(local);
+		there = anvil_read_mapping(remote);
+		bool is_local = anvil_surely_window(records, put.local),
+		     is_remote = anvil_surely_window(records, put.remote);
+		cursor->local = !copies ? cursor->local : is_local ? local : none;
+		cursor->remote = !moves ? cursor->remote : is_remote ? remote : none;
+		usual = usual && (!copies || is_local) && (!moves || is_remote);
 	}
 	/* Offsets have 63 bits and sizes 57, so these sums cannot wrap. */
 	bool bad_source = copies & ((put.local_offset + put.bytes > here.size) | (here.base == 0));

@@ -96,10 +96,16 @@ static void dismantle(struct anvil_context *context)
 {
 	anvil_registry_remove(context);
 	anvil_proxy_client_destroy(context->client);
+	anvil_set_stop(&context->set);
 	if (context->cells)
 		anvil_window_close(context->cells);
 	anvil_set_free(&context->set);
-	free(context);
+	struct anvil_remains *remains = context->comm->remains;
+	context->comm = NULL;
+	if (remains)
+		LIST_INSERT_HEAD(&remains->contexts, context, link);
+	else
+		free(context);
 }
 
 int anvil_context_open(struct anvil_comm *comm, int status, const struct anvil_context_config *config,

@@ -28,6 +28,12 @@ struct anvil_context {
 	LIST_ENTRY(anvil_context) link;
 };
 
+/* Emptied objects whose handles the host may still use. While they exist, no new object gets such an address. */
+struct anvil_remains {
+	LIST_HEAD(, anvil_context) contexts;
+	LIST_HEAD(, anvil_window) windows;
+};
+
 struct anvil_comm {
 	struct anvil_team team;
 	bool hosted;
@@ -35,6 +41,7 @@ struct anvil_comm {
 	struct anvil_engine engine;
 	struct anvil_proxy *proxy; /* null if the engine is pumped */
 	uint64_t registrations;
+	struct anvil_remains *remains; /* if set, gets the contexts and windows that are closed, in place of free() */
 
 	pthread_mutex_t lock; /* of the contexts' list and their sets, which the monitor looks at */
 	LIST_HEAD(, anvil_context) contexts;

@@ -32,7 +32,7 @@ static void visit(struct anvil_comm *comm)
 		now - comm->watched_at >= ANVIL_MIN(team->settings.timeout / LOOKS_PER_TIMEOUT, LONGEST_BETWEEN_LOOKS);
 	if (look)
 		comm->watched_at = now;
-	if (look && !team->error.code)
+	if (look)
 		anvil_queues_watch(comm->engine.queues, now);
 	/* A drain may hold the lock for long, and must not keep the other communicators from being watched. */
 	if (pthread_mutex_trylock(&comm->lock))

@@ -169,7 +169,10 @@ void anvil_window_close(struct anvil_window *window)
 		device->platform->import_release(device, &window->imports[--window->n_imports]);
 	free(window->imports);
 	free(window->region.peers);
-	free(window);
+	if (comm->remains)
+		LIST_INSERT_HEAD(&comm->remains->windows, window, link);
+	else
+		free(window);
 }
 
 int anvil_window_register(struct anvil_comm *comm, void *address, size_t size, unsigned flags,

@@ -23,6 +23,7 @@ struct holding {
 	struct instance *owner;
 	struct anvil_listener *listener;
 	struct anvil_comm *comm;
+	struct anvil_remains remains; /* of a connection that is closed */
 	LIST_ENTRY(holding) link;
 };
 
@@ -78,6 +79,18 @@ ncclResult_t anvil_slot_rma_init(void **instance, uint64_t comm_id, nccl_logger_
 	return init(instance, logger, false);
 }
 
+static void free_remains(struct anvil_remains *remains)
+{
+	for (struct anvil_context *context = LIST_FIRST(&remains->contexts), *next; context; context = next) {
+		next = LIST_NEXT(context, link);
+		free(context);
+	}
+	for (struct anvil_window *window = LIST_FIRST(&remains->windows), *next; window; window = next) {
+		next = LIST_NEXT(window, link);
+		free(window);
+	}
+}
+
 /* Closes one thing that is `object` or belongs to it. Returns false if there is none. */
 static bool release(const void *object)
 {
@@ -92,8 +105,19 @@ static bool release(const void *object)
 		return false;
 	if (holding->listener)
 		anvil_listener_close(holding->listener);
+	bool handles_live_on = holding->comm == object;
+	if (handles_live_on)
+		holding->comm->remains = &holding->remains;
 	anvil_comm_destroy(holding->comm);
-	free(holding);
+	holding->comm = NULL;
+	if (handles_live_on) {
+		pthread_mutex_lock(&lock);
+		LIST_INSERT_HEAD(&holdings, holding, link);
+		pthread_mutex_unlock(&lock);
+	} else {
+		free_remains(&holding->remains);
+		free(holding);
+	}
 	return true;
 }
 

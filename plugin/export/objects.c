@@ -110,7 +110,7 @@ ncclResult_t anvil_slot_destroy_context(void *context)
 ncclResult_t anvil_slot_progress(void *opaque)
 {
 	struct anvil_context *context = opaque;
-	if (context && context->comm->hosted)
+	if (context && context->comm && context->comm->hosted)
 		anvil_proxy_progress(context->comm->proxy);
 	return ncclSuccess;
 }

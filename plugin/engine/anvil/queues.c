@@ -11,6 +11,7 @@ struct held_queue {
 	int peer;
 	unsigned channel;
 	bool for_kernels;
+	bool lost;
 	uint64_t last_progress, moved_at; /* the monitor's */
 };
 
@@ -203,7 +204,8 @@ void anvil_queues_watch(struct anvil_queues *queues, uint64_t now)
 	struct anvil_team *team = queues->team;
 	for (struct held_queue *held = queues->held; held < queues->held + queues->count; held++) {
 		struct ring_state state;
-		if (!held->for_kernels || !inspect(team, held, &state))
+		/* Also after the team has failed: only its own failure ends the waits of a ring's producers. */
+		if (!held->for_kernels || held->lost || (held->lost = !inspect(team, held, &state)))
 			continue;
 		bool idle = (int64_t)(state.published - state.rptr) <= 0 && state.marks_done >= state.marks_posted;
 		uint64_t progress = state.rptr + state.marks_done;

@@ -61,7 +61,8 @@ static void describe_refusal(char *text, size_t size, const struct anvil_dev_rep
 		snprintf(text, size, "memory of rank %d that is not mapped here. See `gin-anvil info`", report->peer);
 		break;
 	default:
-		snprintf(text, size, "a window that is not this communicator's (status %u). Use a registered one",
+		snprintf(text, size,
+			 "a window that is deregistered, or not this communicator's (status %u). Use a registered one",
 			 report->error);
 	}
 }

@@ -195,13 +195,19 @@ int anvil_set_publish(struct anvil_set *set, const struct anvil_region *cells)
 	return err;
 }
 
+void anvil_set_stop(struct anvil_set *set)
+{
+	if (set->drain)
+		set->engine->team->device->platform->drain->destroy(set->engine->team->device, set->drain);
+	set->drain = NULL;
+}
+
 void anvil_set_free(struct anvil_set *set)
 {
 	if (!set->engine)
 		return;
 	struct anvil_device *device = set->engine->team->device;
-	if (set->drain)
-		device->platform->drain->destroy(device, set->drain);
+	anvil_set_stop(set);
 	anvil_heap_give(&set->table);
 	if (set->host_memory)
 		device->platform->free(device, set->host_memory, set->host_size, ANVIL_MEMORY_HOST);

@@ -41,6 +41,7 @@ struct anvil_set {
 
 	/* Kept by watch.c. */
 	struct anvil_ring_watch *watches;
+	bool stalled;
 	atomic_bool halted;
 };
 
@@ -48,6 +49,8 @@ struct anvil_set {
 int anvil_set_allocate(struct anvil_set *set, struct anvil_engine *engine, const struct anvil_set_shape *shape,
 		       struct anvil_sticky_error *error);
 int anvil_set_publish(struct anvil_set *set, const struct anvil_region *cells);
+/* Makes the device leave its rings alone. */
+void anvil_set_stop(struct anvil_set *set);
 void anvil_set_free(struct anvil_set *set);
 
 static inline void *anvil_set_part(const struct anvil_set *set, struct anvil_set_array array, uint32_t context)

@@ -112,6 +112,7 @@ int anvil_tables_add_window(struct anvil_tables *tables, struct anvil_region *re
 	*tables->record = (struct anvil_dev_window){.local = region->peers[team->rank], .serial = region->serial};
 	memcpy(tables->record + 1, region->peers, (size_t)team->nranks * sizeof(*region->peers));
 	char *record = record_of(tables, *entry);
+	tables->record->self = (uint64_t)record;
 	if ((err = write_device(tables, record, tables->record, tables->record_bytes)) ||
 	    (err = list_record(tables, *entry, record)))
 		anvil_tables_remove_window(tables, *entry);

@@ -62,6 +62,7 @@ static void report_stall(struct anvil_set *set, const uint32_t *indices, size_t 
 {
 	const struct anvil_team *team = set->engine->team;
 	const uint32_t *consumed = indices + index_count(set);
+	set->stalled = true;
 	size_t first = stalled - stalled % set->index_stride;
 	anvil_sticky_fail(set->error, -ETIMEDOUT,
 			  "rank %d, context %zu: the descriptor ring to rank %zu made no progress for %g s. Run "
@@ -95,7 +96,7 @@ void anvil_set_watch(struct anvil_set *set, uint64_t now)
 
 void anvil_set_drain(struct anvil_set *set)
 {
-	uint32_t *indices = set->drain ? read_indices(set) : NULL;
+	uint32_t *indices = set->drain && !set->stalled ? read_indices(set) : NULL;
 	size_t count = index_count(set);
 	uint64_t moved_at = anvil_now();
 	for (size_t i = 0; indices && i < count;) {
@@ -108,6 +109,8 @@ void anvil_set_drain(struct anvil_set *set)
 			report_stall(set, indices, i);
 			break;
 		}
+		/* The caller's lock keeps the monitor from doing it. */
+		anvil_set_poll(set);
 		anvil_backoff(moved_at);
 		if (copy(set, consumed, set->consumed + i, sizeof(*consumed)))
 			break;

@@ -30,7 +30,8 @@ struct anvil_pump {
 	pthread_mutex_t lock; /* of what follows */
 	pthread_cond_t wake;
 	bool quit;
-	bool stuck; /* the kernel once ignored a hold, as it does when its context has failed */
+	bool stuck; /* the running kernel has ignored a hold, as it does when its context has failed */
+	bool torn;  /* the table's last writing failed */
 	struct anvil_range *indices;
 	size_t indices_end;
 	char *snapshot; /* of the indices, in pinned memory */
@@ -76,6 +77,7 @@ static void *watch(void *argument)
 	pthread_mutex_lock(&pump->lock);
 	while (!pump->quit) {
 		uint64_t nap = NAP_WHILE_RUNNING;
+		pump->stuck &= running(pump);
 		if (running(pump)) {
 			active_at = anvil_now();
 		} else if (has_work(pump)) {
@@ -104,6 +106,7 @@ void anvil_pump_wake(struct anvil_pump *pump)
 static void hold(struct anvil_pump *pump)
 {
 	__atomic_store_n(&pump->mailbox->hold, 1, __ATOMIC_SEQ_CST);
+	pump->stuck &= running(pump);
 	for (uint64_t since = anvil_now(); running(pump) && !pump->stuck; anvil_backoff(since))
 		pump->stuck = anvil_now() - since > pump->cuda->base.settings.timeout;
 }
@@ -118,7 +121,7 @@ static int write_table(struct anvil_pump *pump, const struct anvil_pump_entry *f
 {
 	struct anvil_pump_source *table = (struct anvil_pump_source *)pump->table.address;
 	uint32_t count = 0;
-	bool changed = false;
+	bool changed = pump->torn;
 	int err = 0;
 	for (const struct anvil_pump_entry *entry = pump->entries; entry && !err; entry = entry->next) {
 		changed |= entry == first_changed;
@@ -129,6 +132,7 @@ static int write_table(struct anvil_pump *pump, const struct anvil_pump_entry *f
 	if (!err && !(err = copy(pump, (void *)&pump->board->sources, (const void *)&table, sizeof(void *))))
 		err = copy(pump, &pump->board->n_sources, &count, sizeof(count));
 	/* A table that could not be written is never served. */
+	pump->torn = err;
 	if (!err)
 		__atomic_store_n(&pump->mailbox->hold, 0, __ATOMIC_RELEASE);
 	return err;
@@ -160,8 +164,10 @@ int anvil_pump_add(struct anvil_pump *pump, struct anvil_pump_entry *entry)
 	if (moved >= 0)
 		*end = entry;
 	int err = write_table(pump, moved ? pump->entries : entry);
-	if (err)
+	if (err) {
 		*end = NULL;
+		write_table(pump, NULL);
+	}
 	pthread_mutex_unlock(&pump->lock);
 	return moved < 0 ? moved : err;
 }
