@@ -43,23 +43,14 @@ ANVIL_INLINE void anvil_copy_in_teams(const struct anvil_crew *crew, uint64_t ds
 		anvil_copy(dst, src, (uint32_t)bytes, anvil_lane() & (team - 1), team);
 }
 
-/* The lanes of `todo`, from its first on, that can run as all their copies and then all their adds. */
-ANVIL_INLINE anvil_lanes anvil_next_run(const struct anvil_op *op, anvil_lanes todo, anvil_lanes adds)
+/* The lanes of `todo` before the first that `waits` and comes after an add. */
+ANVIL_INLINE anvil_lanes anvil_next_run(anvil_lanes todo, anvil_lanes adds, anvil_lanes waits)
 {
-	anvil_lanes wave = anvil_whole_wave();
-	anvil_lanes after_first_add = todo & ~(adds ^ (adds - 1));
-	if (!after_first_add)
-		return todo;
-	/* Adds to one word need no order among themselves. */
-	uint64_t first = anvil_shuffle64(wave, op->signal, anvil_first_lane(adds));
-	anvil_lanes elsewhere = anvil_ballot(wave, op->signal && op->signal != first) & todo;
-	anvil_lanes must_wait = (anvil_ballot(wave, op->after_signals) & ~anvil_lanes_before(elsewhere)) |
-				anvil_ballot(wave, op->bytes >= ANVIL_LONG_COPY_BYTES);
-	return todo & anvil_lanes_before(must_wait & after_first_add);
+	return todo & anvil_lanes_before(waits & todo & ~(adds ^ (adds - 1)));
 }
 
 /* The usual batch, with few branches: aligned words, and at most two aligned copies. Returns false if it is not. */
-ANVIL_INLINE bool anvil_execute_usual(const struct anvil_op *op, anvil_lanes adds)
+ANVIL_INLINE bool anvil_execute_usual(const struct anvil_op *op)
 {
 	anvil_lanes wave = anvil_whole_wave();
 	uint32_t unaligned = (uint32_t)op->dst | (op->is_value ? 0 : (uint32_t)op->src) | (uint32_t)op->bytes;
@@ -67,9 +58,7 @@ ANVIL_INLINE bool anvil_execute_usual(const struct anvil_op *op, anvil_lanes add
 	bool odd = other & (op->is_value | ((unaligned & 15) != 0) |
 			    (op->bytes > ANVIL_SOLO_ROUNDS * ANVIL_LANE_BYTES * anvil_wave_size()));
 	anvil_lanes copies = anvil_ballot(wave, other), third = copies & (copies - 1);
-	/* Only an add that is not the first can have to wait for another. */
-	bool waits = op->after_signals & (anvil_count_below(adds) != 0);
-	if (anvil_ballot(wave, odd | waits) | (third & (third - 1)))
+	if (anvil_ballot(wave, odd) | (third & (third - 1)))
 		return false;
 
 	struct anvil_data data = {op->src, 0};
@@ -86,16 +75,36 @@ ANVIL_INLINE bool anvil_execute_usual(const struct anvil_op *op, anvil_lanes add
 	return true;
 }
 
-ANVIL_INLINE void anvil_execute_adds(const struct anvil_op *op, bool mine)
+/*
+ * One fence serves them all: a multiprocessor's fences at system scope take turns. A signal that must follow earlier
+ * ones waits for their results instead.
+ */
+ANVIL_INLINE void anvil_execute_adds(const struct anvil_op *op, anvil_lanes adds)
 {
-	anvil_wave_sync(anvil_whole_wave());
-	if (mine && op->signal | op->counter) {
+	anvil_lanes wave = anvil_whole_wave();
+	bool mine = adds >> anvil_lane() & 1;
+	anvil_lanes ordered = anvil_ballot(wave, mine & op->after_signals) & (adds & (adds - 1));
+	anvil_wave_sync(wave);
+	if (mine)
 		anvil_release(ANVIL_SCOPE_SYSTEM);
-		if (op->signal)
-			anvil_add64((uint64_t *)op->signal, op->operand);
-		if (op->counter)
-			anvil_add64((uint64_t *)op->counter, 1);
+	while (ANVIL_UNLIKELY(ordered)) {
+		/* Adds to one word need no order among themselves. */
+		uint64_t first = anvil_shuffle64(wave, op->signal, anvil_first_lane(adds));
+		anvil_lanes elsewhere = anvil_ballot(wave, op->signal && op->signal != first) & adds;
+		anvil_lanes run = anvil_next_run(adds, adds, ordered & ~anvil_lanes_before(elsewhere));
+		if (run == adds)
+			break;
+		bool now = run >> anvil_lane() & 1;
+		uint64_t before = now && op->signal ? anvil_add64_and_see((uint64_t *)op->signal, op->operand) : 0;
+		/* The next round's adds depend on the vote, or the assembler would drop it and the result. */
+		uint32_t none = anvil_count_lanes(anvil_ballot(wave, before) & ~run);
+		ordered += none;
+		adds &= ~run;
 	}
+	if (adds >> anvil_lane() & 1 && op->signal)
+		anvil_add64((uint64_t *)op->signal, op->operand);
+	if (mine && op->counter)
+		anvil_add64((uint64_t *)op->counter, 1);
 }
 
 /* A lane with nothing to do has an empty op. Later copies may pass earlier adds, but no add passes a copy. */
@@ -103,11 +112,12 @@ ANVIL_INLINE void anvil_execute(const struct anvil_crew *crew, const struct anvi
 {
 	anvil_lanes wave = anvil_whole_wave();
 	anvil_lanes adds = anvil_ballot(wave, op->signal | op->counter);
-	bool usual = anvil_execute_usual(op, adds);
+	bool usual = anvil_execute_usual(op);
 	if (usual && adds)
-		anvil_execute_adds(op, true);
+		anvil_execute_adds(op, adds);
 	for (anvil_lanes todo = usual ? 0 : wave; todo;) {
-		anvil_lanes run = anvil_next_run(op, todo, adds & todo);
+		anvil_lanes run =
+			anvil_next_run(todo, adds & todo, anvil_ballot(wave, op->bytes >= ANVIL_LONG_COPY_BYTES));
 		bool mine = run >> anvil_lane() & 1;
 		uint64_t bytes = mine && !op->is_value ? op->bytes : 0;
 		if (mine && op->is_value)
@@ -120,7 +130,7 @@ ANVIL_INLINE void anvil_execute(const struct anvil_crew *crew, const struct anvi
 			anvil_copy_in_teams(crew, op->dst, op->src, now >> anvil_lane() & 1 ? bytes : 0, now);
 			copies &= ~now;
 		}
-		anvil_execute_adds(op, mine);
+		anvil_execute_adds(op, adds & run);
 		todo &= ~run;
 	}
 	anvil_wave_sync(wave);

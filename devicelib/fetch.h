@@ -170,8 +170,8 @@ ANVIL_INLINE bool anvil_resolve_puts(struct anvil_cursor *cursor, const uint64_t
 		remote = moves && anvil_surely_readable(records, put.remote) ? remote : none;
 		here = anvil_read_mapping(local);
 		there = anvil_read_mapping(remote);
-		bool is_local = anvil_surely_window(records, put.local),
-		     is_remote = anvil_surely_window(records, put.remote);
+		bool is_local = anvil_surely_window(records, copies ? put.local : NULL),
+		     is_remote = anvil_surely_window(records, moves ? put.remote : NULL);
 		cursor->local = !copies ? cursor->local : is_local ? local : none;
 		cursor->remote = !moves ? cursor->remote : is_remote ? remote : none;
 		usual = usual && (!copies || is_local) && (!moves || is_remote);

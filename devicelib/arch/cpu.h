@@ -147,6 +147,11 @@ ANVIL_INLINE void anvil_add64(uint64_t *address, uint64_t value)
 	anvil_fetch_add64(address, value);
 }
 
+ANVIL_INLINE uint64_t anvil_add64_and_see(uint64_t *address, uint64_t value)
+{
+	return anvil_fetch_add64(address, value);
+}
+
 ANVIL_INLINE void anvil_or64(uint64_t *address, uint64_t value)
 {
 	ANVIL_CPU_ON_ATOMIC();

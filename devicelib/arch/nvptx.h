@@ -150,6 +150,13 @@ ANVIL_PTX_STORE(anvil_and64, uint64_t, "red.relaxed.gpu.global.and.b64", "l")
 ANVIL_PTX_FETCH_ADD(anvil_fetch_add32, uint32_t, "u32", "r")
 ANVIL_PTX_FETCH_ADD(anvil_fetch_add64, uint64_t, "u64", "l")
 
+/* For the pump: once its result is there, the add has been made at the memory's home. */
+ANVIL_INLINE uint64_t anvil_add64_and_see(uint64_t *address, uint64_t value)
+{
+	__asm__ volatile("atom.relaxed.sys.global.add.u64 %0, [%1], %0;" : "+l"(value) : "l"(address) : "memory");
+	return value;
+}
+
 /* Returns what was there, and acquires. */
 #define ANVIL_PTX_CAS(name, type, suffix, reg)                                              \
 	ANVIL_INLINE type name(type *address, type expected, type value)                    \
