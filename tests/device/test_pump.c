@@ -216,7 +216,7 @@ static struct anvil_gfd describe(struct anvil_request request)
 }
 
 /* Returns the error that the n-th way to spoil a put must give, or 0 if there are not so many. */
-static int spoil(const struct world_rank *self, int n, struct anvil_gfd *gfd)
+static int spoil(struct world_rank *self, int n, struct anvil_gfd *gfd)
 {
 	struct anvil_request request = sound_put(self, 16);
 	int status = ANVIL_DEV_BAD_DESCRIPTOR;
@@ -250,6 +250,13 @@ static int spoil(const struct world_rank *self, int n, struct anvil_gfd *gfd)
 	case 7:
 		request = anvil_bare_request(anvil_signal_at(self->in_window, 20, 1));
 		status = ANVIL_DEV_BAD_SIGNAL_ADDRESS;
+		break;
+	case 8: /* no memory at all */
+	case 9: /* memory among the records that is not one */
+		self->in_window->self = self->context.records = (uint64_t)self->in_window;
+		self->context.records_size = 2 * sizeof(*self->in_window);
+		request.remote = n == 8 ? (const struct anvil_dev_window *)4096 : self->in_window + 1;
+		status = ANVIL_DEV_BAD_WINDOW;
 		break;
 	default:
 		return 0;

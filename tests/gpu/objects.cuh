@@ -160,6 +160,12 @@ static void host_calls(fixture &f)
 		f.skipped = "these calls need hosted mode";
 		return;
 	}
+	ncclCommProperties_t properties = NCCL_COMM_PROPERTIES_INITIALIZER;
+	JOB_NCCL(ncclCommQueryProperties(f.self->comm, &properties));
+	if (NCCL_VERSION_CODE < NCCL_VERSION(2, 30, 5) && !properties.hostRmaSupport) {
+		f.skipped = "this release turns its host calls off on this machine";
+		return;
+	}
 	scene &s = f.view;
 	for (size_t bytes : {(size_t)8, MiB + 1}) {
 		refill(f, s);

@@ -221,7 +221,7 @@ static void bench_writes_json(void **state)
 {
 	(void)state;
 	need_jq();
-	run(0, ON_CPU TOOL "bench --json" PATIENT " | jq -ne 'input | .data_correct and (.results | length) == 17 and "
+	run(0, ON_CPU TOOL "bench --json" PATIENT " | jq -ne 'input | .data_correct and (.results | length) == 18 and "
 			   "all(.results[] | select(.baseline_title); .ratio > 0) and (.sweep | length) == 4 and "
 			   "all(.sweep[].points[]; .direct > 0 and .queued > 0)'");
 }

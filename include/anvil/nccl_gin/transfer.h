@@ -35,7 +35,8 @@ ANVIL_INLINE struct anvil_action anvil_gin_action(const struct anvil_dev_context
 					 signal.vaSignal.signalOffset, operand);
 	else /* A signal brings a wider release of its own. Without one, the data may be what the peer polls. */
 		action = anvil_released(anvil_no_action(), anvil_gin_scope(given), anvil_gin_scope(required));
-#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 30, 5)
+/* In 2.30.7 the C functions mark every signal as weak, though their callers rely on the order. */
+#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 32, 0)
 	if (anvil_signals(&action) && !signal.isStrong)
 		action = anvil_weak(action);
 #endif
