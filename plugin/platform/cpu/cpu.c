@@ -10,7 +10,7 @@
 #include "plugin/util/system.h"
 
 #define DEFAULT_RING_BYTES (64U << 10)
-#define DEFAULT_THRESHOLD (64U << 10)
+#define DEFAULT_THRESHOLD (256U << 10)
 #define CACHE_LINE 64
 
 struct cpu_queue {
