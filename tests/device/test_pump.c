@@ -218,6 +218,10 @@ static struct anvil_gfd describe(struct anvil_request request)
 /* Returns the error that the n-th way to spoil a put must give, or 0 if there are not so many. */
 static int spoil(struct world_rank *self, int n, struct anvil_gfd *gfd)
 {
+	static struct {
+		struct anvil_dev_window window;
+		struct anvil_dev_mapping mappings[2];
+	} impostor;
 	struct anvil_request request = sound_put(self, 16);
 	int status = ANVIL_DEV_BAD_DESCRIPTOR;
 	switch (n) {
@@ -253,9 +257,10 @@ static int spoil(struct world_rank *self, int n, struct anvil_gfd *gfd)
 		break;
 	case 8: /* no memory at all */
 	case 9: /* memory among the records that is not one */
-		self->in_window->self = self->context.records = (uint64_t)self->in_window;
-		self->context.records_size = 2 * sizeof(*self->in_window);
-		request.remote = n == 8 ? (const struct anvil_dev_window *)4096 : self->in_window + 1;
+		self->context.records = (uint64_t)&impostor;
+		self->context.records_size = sizeof(impostor.window);
+		impostor.mappings[1] = world_mappings(self->in_window)[1];
+		request.remote = n == 8 ? (const struct anvil_dev_window *)4096 : &impostor.window;
 		status = ANVIL_DEV_BAD_WINDOW;
 		break;
 	default:
