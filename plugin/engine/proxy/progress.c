@@ -104,6 +104,9 @@ bool anvil_proxy_push(struct anvil_proxy *proxy)
 		next = TAILQ_NEXT(link, busy);
 		happened |= anvil_link_progress(link);
 		if (anvil_link_idle(link)) {
+			/* A failure makes a link idle whatever it holds, and the dump lists only busy ones. */
+			if (anvil_proxy_failed(proxy))
+				anvil_proxy_dump(proxy);
 			TAILQ_REMOVE(&proxy->busy_links, link, busy);
 			link->listed = false;
 		}
