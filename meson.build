@@ -25,6 +25,8 @@ subdir('examples/cpu')
 subdir('tools/gin-bench')
 subdir('examples/nccl')
 subdir('examples/collectives')
+subdir('examples/broken')
+subdir('examples/moe')
 
 cmocka = dependency('cmocka', required: get_option('tests'))
 if cmocka.found()

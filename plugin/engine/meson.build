@@ -1,3 +1,4 @@
 plugin_sources += files('team.c')
+subdir('debug')
 subdir('anvil')
 subdir('proxy')

@@ -42,8 +42,15 @@ const struct anvil_setting anvil_setting_table[] = {
 	 "Let a libfabric provider that offers it reach GPU memory. Off stages it through host memory."},
 	{"LIBFABRIC", ANVIL_SETTING_TEXT, 0, "", 0, 0, NULL, "The library to load in place of libfabric.so.1."},
 
+	{"CHECK", ANVIL_SETTING_SWITCH, FIELD(check), "off", 0, 1, NULL,
+	 "Also catch a window used after deregistration, and a source overwritten before its flush or counter."},
 	{"SHUFFLE", ANVIL_SETTING_NUMBER, FIELD(shuffle), "0", 0, UINT64_MAX - 1, NULL,
-	 "CPU platform: a seed other than 0 makes the engine delay and reorder all that hardware may."},
+	 "A seed other than 0 delays and reorders all that the contract allows."},
+	{"TRACE", ANVIL_SETTING_TEXT, 0, "", 0, 0, NULL,
+	 "A file for a timeline of queued operations, which Perfetto opens."},
+	{"TRACE_LIMIT", ANVIL_SETTING_NUMBER, FIELD(trace_limit), "65536", 16, 1U << 24, NULL,
+	 "How many operations of a rank the trace keeps: the latest."},
+
 	{"CPU_DELAY", ANVIL_SETTING_DURATION, FIELD(cpu_delay), "0", 0, DAY, NULL,
 	 "CPU platform: how long the engine waits before each copy."},
 	{"FIRST_INDEX", ANVIL_SETTING_NUMBER, FIELD(first_index), "0", 0, UINT64_MAX - 1, NULL,

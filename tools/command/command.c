@@ -28,7 +28,7 @@ static const struct {
 	{OPTION_HELP, "help", NULL, "print this"},
 };
 
-static ANVIL_PRINTF(2) enum exit_status refuse(const struct command *command, const char *format, ...)
+enum exit_status command_refuse(const struct command *command, const char *format, ...)
 {
 	va_list arguments;
 	va_start(arguments, format);
@@ -77,7 +77,7 @@ static enum exit_status check_names(const struct command *command, const char *l
 		       (strlen(part->name) != length || strncmp(part->name, list, length) != 0))
 			continue;
 		if (!part)
-			return refuse(command, "%s has nothing named '%.*s'", command->name, (int)length, list);
+			return command_refuse(command, "%s has nothing named '%.*s'", command->name, (int)length, list);
 		list += length;
 		if (!*list)
 			return STATUS_PASSED;
@@ -101,22 +101,22 @@ static enum exit_status apply_option(const struct command *command, int flag, co
 	switch (flag) {
 	case OPTION_RANKS:
 		if (!anvil_setting_parse(&ranks, text, &value))
-			return refuse(command, "--ranks takes a number from %d to %d, not '%s'", command->least_ranks,
-				      MAX_RANKS, text);
+			return command_refuse(command, "--ranks takes a number from %d to %d, not '%s'",
+					      command->least_ranks, MAX_RANKS, text);
 		options->nranks = (int)value;
 		break;
 	case OPTION_PLATFORM:
 		if (!parse_like("PLATFORM", text, &value))
-			return refuse(command, "--platform takes auto, hip, cuda or cpu, not '%s'", text);
+			return command_refuse(command, "--platform takes auto, hip, cuda or cpu, not '%s'", text);
 		setenv(ANVIL_SETTING_PREFIX "PLATFORM", text, true);
 		break;
 	case OPTION_DEADLINE:
 		if (!parse_like("TIMEOUT", text, &options->deadline))
-			return refuse(command, "--deadline takes a time such as 10 or 500ms, not '%s'", text);
+			return command_refuse(command, "--deadline takes a time such as 10 or 500ms, not '%s'", text);
 		break;
 	case OPTION_ONLY:
 		if (options->only)
-			return refuse(command, "give --only once, with commas between the names");
+			return command_refuse(command, "give --only once, with commas between the names");
 		options->only = text;
 		return check_names(command, text);
 	default:
@@ -127,7 +127,7 @@ static enum exit_status apply_option(const struct command *command, int flag, co
 	return STATUS_PASSED;
 }
 
-static enum exit_status run_command(const struct command *command, int argc, char **argv)
+static enum exit_status parse_and_run(const struct command *command, int argc, char **argv)
 {
 	struct option known[ANVIL_COUNT_OF(option_table) + 1] = {0}, *next = known;
 	for (size_t i = 0; i < ANVIL_COUNT_OF(option_table); i++)
@@ -142,14 +142,14 @@ static enum exit_status run_command(const struct command *command, int argc, cha
 			return STATUS_PASSED;
 		}
 		if (flag == ':')
-			return refuse(command, "%s needs a value", argv[at]);
+			return command_refuse(command, "%s needs a value", argv[at]);
 		if (flag == '?')
-			return refuse(command, "%s has no option %s", command->name, argv[at]);
+			return command_refuse(command, "%s has no option %s", command->name, argv[at]);
 		if (apply_option(command, flag, optarg, &options))
 			return STATUS_USAGE;
 	}
 	if (optind < argc)
-		return refuse(command, "%s takes only options, not '%s'", command->name, argv[optind]);
+		return command_refuse(command, "%s takes only options, not '%s'", command->name, argv[optind]);
 	return command->run(&options);
 }
 
@@ -178,8 +178,9 @@ static enum exit_status dispatch(const struct command *const *commands, int argc
 	}
 	for (; *commands; commands++)
 		if (!strcmp((*commands)->name, argv[1]))
-			return run_command(*commands, argc - 1, argv + 1);
-	return refuse(NULL, "there is no command '%s'", argv[1]);
+			return (*commands)->main ? (*commands)->main(argc - 1, argv + 1)
+						 : parse_and_run(*commands, argc - 1, argv + 1);
+	return command_refuse(NULL, "there is no command '%s'", argv[1]);
 }
 
 enum exit_status command_main(const struct command *const *commands, int argc, char **argv)

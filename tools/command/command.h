@@ -29,9 +29,16 @@ struct command {
 	int least_ranks;
 	const struct part *(*part)(size_t index); /* null past the last */
 	enum exit_status (*run)(const struct options *options);
+	/* In place of the four above, for a command that takes operands. argv[0] is its name. */
+	enum exit_status (*main)(int argc, char **argv);
 };
 
-extern const struct command info_command, selftest_command, bench_command;
+extern const struct command info_command, selftest_command, bench_command, soak_command, run_command, status_command,
+	decode_command;
+
+/* Says what is wrong with the command line, and returns STATUS_USAGE. `command` may be null. */
+enum exit_status command_refuse(const struct command *command, const char *format, ...)
+	__attribute__((format(printf, 2, 3)));
 
 /* Plans a job and runs it, or says why it cannot. */
 enum exit_status command_run_job(const struct options *options, bool (*body)(struct rank *rank));

@@ -15,9 +15,14 @@ foreach target, compiler : kernel_compilers
   endif
 endforeach
 
+command_main_sources = files('host_api.c', 'info.c', 'main.c', 'settings_page.c')
+subdir('debug')
+subdir('run')
+subdir('soak')
+
 # All that gin-anvil and gin-anvil-nccl share. Each adds its host and its code for NVIDIA GPUs.
 command_library = static_library('command', command_sources, include_directories: includes, c_args: command_args)
-command_main = static_library('command-main', 'host_api.c', 'info.c', 'main.c', 'settings_page.c', command_ptx,
+command_main = static_library('command-main', command_main_sources, command_ptx,
   include_directories: includes)
 
 # The shipped library comes before the internals, which have the public API too.

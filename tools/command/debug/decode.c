@@ -1,0 +1,3 @@
+#include "tools/command/command.h"
+
+const struct command decode_command = {.name = "decode", .summary = ""};

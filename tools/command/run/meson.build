@@ -1,0 +1,1 @@
+command_main_sources += files('run.c')

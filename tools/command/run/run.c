@@ -1,0 +1,3 @@
+#include "tools/command/command.h"
+
+const struct command run_command = {.name = "run", .summary = ""};

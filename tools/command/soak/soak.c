@@ -1,0 +1,3 @@
+#include "tools/command/command.h"
+
+const struct command soak_command = {.name = "soak", .summary = ""};
