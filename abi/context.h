@@ -40,6 +40,9 @@ enum anvil_dev_status {
 	ANVIL_DEV_ENGINE_FAILED = 13,
 	ANVIL_DEV_ABORTED = 14,	  /* by the host, or because a peer failed */
 	ANVIL_DEV_TIMED_OUT = 15, /* the only status that is not sticky */
+	/* Found by ANVIL_CONTEXT_CHECK. */
+	ANVIL_DEV_STALE_WINDOW = 16,   /* used after it was deregistered */
+	ANVIL_DEV_SOURCE_CHANGED = 17, /* overwritten before its flush or counter */
 };
 
 struct anvil_dev_mapping {
@@ -97,6 +100,8 @@ enum anvil_context_flags {
 	ANVIL_CONTEXT_COUNT_OPERATIONS = 1 << 1,
 	/* Kernels have no copy rings here: a large transfer becomes a descriptor rather than direct stores. */
 	ANVIL_CONTEXT_PROXY_LARGE = 1 << 2,
+	/* NCCL_GIN_ANVIL_CHECK: look for mistakes that cost too much to look for otherwise. */
+	ANVIL_CONTEXT_CHECK = 1 << 3,
 };
 
 #define ANVIL_GFX950 90500u
