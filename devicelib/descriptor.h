@@ -54,6 +54,14 @@ ANVIL_INLINE struct anvil_gfd *anvil_gfd_slot(struct anvil_gfd *slots, uint32_t 
 	return slots + (uint64_t)peer * depth + (index & (depth - 1));
 }
 
+/* Whether a checking consumer must look at a source before the kernel goes on, and perhaps overwrites it. */
+ANVIL_INLINE bool anvil_gfd_awaits_look(const struct anvil_dev_context *context, const struct anvil_gfd *gfd)
+{
+	bool has_source =
+		(gfd->word[7] >> 8 & (ANVIL_GFD_PUT | ANVIL_GFD_INLINE)) == ANVIL_GFD_PUT && gfd->word[0] >> 7;
+	return has_source && ANVIL_FIXED(context->flags) & ANVIL_CONTEXT_CHECK;
+}
+
 /*
  * Copies a descriptor to the peer's ring, once there is room. A wait that ends early leaves its slot empty for good,
  * and says so: the context has failed, and its consumer may then skip slots.
@@ -81,6 +89,11 @@ ANVIL_INLINE int anvil_gfd_post(const struct anvil_gfd_rings *rings, int peer, c
 	}
 	if (ANVIL_UNLIKELY(status))
 		anvil_store32(&ANVIL_FIXED(wait->context->state)->abandoned, 1);
+	/* A consumer that has looked marks the op's word, or clears it. The index tells if the slot is in use again. */
+	if (ANVIL_UNLIKELY(anvil_gfd_awaits_look(wait->context, gfd)))
+		while (!status && anvil_load64(slot + 7) == gfd->word[7] &&
+		       !anvil_reached32(anvil_load32(ANVIL_FIXED(rings->consumed) + peer), ticket + 1))
+			status = anvil_wait_step(wait);
 	return status;
 }
 

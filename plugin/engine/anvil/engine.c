@@ -1,5 +1,6 @@
 #include "plugin/engine/anvil/engine.h"
 
+#include <limits.h>
 #include <stdlib.h>
 
 #include "plugin/util/fault.h"
@@ -7,7 +8,7 @@
 static int publish_rings(struct anvil_engine *engine)
 {
 	struct anvil_team *team = engine->team;
-	if (team->tier != ANVIL_TIER_KERNEL_RINGS || anvil_fault("queue_handles", team->rank))
+	if (!anvil_engine_wants_rings(engine) || anvil_fault("queue_handles", team->rank))
 		return 0;
 	size_t size = (size_t)team->nranks * team->settings.channels * sizeof(struct anvil_ring);
 	struct anvil_ring *rings = calloc(1, size);
@@ -21,14 +22,28 @@ static int publish_rings(struct anvil_engine *engine)
 	return err;
 }
 
+/* The CPU platform's engine shuffles copy rings by itself. */
+static bool shuffles_descriptors(const struct anvil_team *team)
+{
+	return team->settings.shuffle && team->device->platform != &anvil_cpu_platform;
+}
+
+static uint32_t choose_threshold(const struct anvil_team *team)
+{
+	if (team->settings.threshold != ANVIL_AUTO)
+		return (uint32_t)team->settings.threshold;
+	return shuffles_descriptors(team) ? 0 : team->device->default_threshold;
+}
+
 int anvil_engine_open(struct anvil_engine *engine, struct anvil_team *team, bool hosted)
 {
-	uint64_t threshold = team->settings.threshold;
+	char path[PATH_MAX];
+	bool traces = anvil_setting_text("TRACE", path, sizeof(path));
 	*engine = (struct anvil_engine){.team = team,
-					.threshold = threshold == ANVIL_AUTO ? team->device->default_threshold
-									     : (uint32_t)threshold,
-					.pumped = !hosted && team->all_mapped && team->device->platform->drain};
-	int err = anvil_queues_create(team, !hosted, &engine->queues);
+					.threshold = choose_threshold(team),
+					.pumped = !hosted && team->all_mapped && team->device->platform->drain,
+					.inspected = team->settings.check || traces || shuffles_descriptors(team)};
+	int err = anvil_queues_create(team, !hosted && !engine->inspected, &engine->queues);
 	if (err || hosted)
 		return err;
 	if (!(err = anvil_tables_create(team, &engine->tables)))

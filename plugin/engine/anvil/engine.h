@@ -12,7 +12,14 @@ struct anvil_engine {
 	struct anvil_piece rings;    /* what contexts point to as their queues */
 	uint32_t threshold;
 	bool pumped; /* the device drains descriptor rings itself, and there is no proxy engine */
+	/* A debugging mode is on. Kernels then have no copy rings, as only descriptors name windows and offsets. */
+	bool inspected;
 };
+
+static inline bool anvil_engine_wants_rings(const struct anvil_engine *engine)
+{
+	return engine->team->tier == ANVIL_TIER_KERNEL_RINGS && !engine->inspected;
+}
 
 /* Collective. After a failure too, the engine is closed by anvil_engine_close(). */
 int anvil_engine_open(struct anvil_engine *engine, struct anvil_team *team, bool hosted);

@@ -100,7 +100,7 @@ int anvil_set_allocate(struct anvil_set *set, struct anvil_engine *engine, const
 {
 	struct anvil_team *team = engine->team;
 	*set = (struct anvil_set){.engine = engine, .shape = *shape, .error = error};
-	if (team->tier == ANVIL_TIER_KERNEL_RINGS && !engine->rings.address)
+	if (anvil_engine_wants_rings(engine) && !engine->rings.address)
 		return anvil_fail(-EIO, "rank %d: the connection has no handles for its copy rings. Connect again.",
 				  team->rank);
 	if (!shape->depth)
@@ -129,6 +129,7 @@ static struct anvil_dev_context describe(const struct anvil_set *set, const stru
 		.threshold = engine->threshold,
 		.flags = (team->settings.fused_signal ? ANVIL_CONTEXT_FUSED_SIGNAL : 0) |
 			 (anvil_log_verbose() ? ANVIL_CONTEXT_COUNT_OPERATIONS : 0) |
+			 (team->settings.check ? ANVIL_CONTEXT_CHECK : 0) |
 			 (engine->rings.address ? 0 : ANVIL_CONTEXT_PROXY_LARGE),
 		.rank = (uint32_t)team->rank,
 		.channels = (uint32_t)team->settings.channels,
