@@ -53,6 +53,7 @@ enum anvil_action_flags {
 	ANVIL_ACTION_AT_ADDRESS = 1 << 2,
 	ANVIL_ACTION_WEAK = 1 << 3,
 	ANVIL_ACTION_COUNT = 1 << 4,
+	ANVIL_ACTION_DIRECT = 1 << 5,
 };
 
 /* What goes with a put. Build it with the functions below. */
@@ -111,6 +112,13 @@ ANVIL_INLINE struct anvil_action anvil_counted(struct anvil_action action, uint3
 {
 	action.flags |= ANVIL_ACTION_COUNT;
 	action.counter = counter;
+	return action;
+}
+
+/* The calling group copies the bytes itself, whatever their number, if the peer is mapped and the threshold not 0. */
+ANVIL_INLINE struct anvil_action anvil_direct(struct anvil_action action)
+{
+	action.flags |= ANVIL_ACTION_DIRECT;
 	return action;
 }
 

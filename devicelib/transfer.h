@@ -159,7 +159,10 @@ ANVIL_INLINE int anvil_transfer_any(const struct anvil_link *link, enum anvil_gr
 		if (status && status != ANVIL_DEV_UNMAPPED)
 			return anvil_group_finish(link->context, group,
 						  leads ? anvil_refuse(link, request, status) : 0);
-		path = status ? ANVIL_PATH_DESCRIPTOR : anvil_large_path(link, &op);
+		if (status)
+			path = ANVIL_PATH_DESCRIPTOR;
+		else if (!(action->flags & ANVIL_ACTION_DIRECT) || !threshold)
+			path = anvil_large_path(link, &op);
 		status = 0;
 	}
 

@@ -65,6 +65,11 @@ ANVIL_INLINE uint32_t anvil_block_index(void)
 		       (__builtin_amdgcn_workgroup_id_y() + anvil_grid_extent(1) * __builtin_amdgcn_workgroup_id_z());
 }
 
+ANVIL_INLINE uint32_t anvil_block_count(void)
+{
+	return anvil_grid_extent(0) * anvil_grid_extent(1) * anvil_grid_extent(2);
+}
+
 ANVIL_INLINE uint32_t anvil_count_lanes(anvil_lanes lanes)
 {
 	return (uint32_t)__builtin_popcountll(lanes);

@@ -2,7 +2,7 @@
  * All that differs between devices. Each architecture defines:
  *
  *   anvil_lanes                  a mask of a wave's lanes
- *   anvil_lane, _wave_size, _thread_index, _block_size, _block_index
+ *   anvil_lane, _wave_size, _thread_index, _block_size, _block_index, _block_count
  *   anvil_active_lanes           lanes that are certain to run the code that follows together
  *   anvil_ballot, _shuffle, _match, _wave_sync      among the lanes of a mask, all of which call
  *   anvil_block_sync             a barrier

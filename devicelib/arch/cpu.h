@@ -45,6 +45,11 @@ ANVIL_INLINE uint32_t anvil_block_index(void)
 	return anvil_cpu_self()->block_index;
 }
 
+ANVIL_INLINE uint32_t anvil_block_count(void)
+{
+	return anvil_cpu_self()->block_count;
+}
+
 ANVIL_INLINE uint32_t anvil_count_lanes(anvil_lanes lanes)
 {
 	return (uint32_t)__builtin_popcountll(lanes);

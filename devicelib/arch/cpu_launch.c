@@ -41,7 +41,7 @@ static _Thread_local struct thread *self;
 
 const struct anvil_cpu_place *anvil_cpu_self(void)
 {
-	static const struct anvil_cpu_place alone = {.block_size = 1, .wave_size = 1};
+	static const struct anvil_cpu_place alone = {.block_size = 1, .wave_size = 1, .block_count = 1};
 	return self ? &self->place : &alone;
 }
 
@@ -101,8 +101,12 @@ static int run_grid(const struct anvil_cpu_grid *grid, struct launch *launch, st
 	pthread_mutex_lock(&launch->gate);
 	while (started < grid->blocks * grid->threads && !err) {
 		struct thread *thread = &threads[started];
-		thread->place = (struct anvil_cpu_place){started % grid->threads, started / grid->threads,
-							 grid->threads, grid->wave_size, grid->lock_step};
+		thread->place = (struct anvil_cpu_place){.index = started % grid->threads,
+							 .block_index = started / grid->threads,
+							 .block_size = grid->threads,
+							 .wave_size = grid->wave_size,
+							 .lock_step = grid->lock_step,
+							 .block_count = grid->blocks};
 		thread->launch = launch;
 		thread->block = &blocks[thread->place.block_index];
 		err = pthread_create(&thread->id, NULL, run_thread, thread);

@@ -25,6 +25,7 @@ int anvil_cpu_launch(struct anvil_cpu_grid grid, void (*kernel)(const void *argu
 struct anvil_cpu_place {
 	uint32_t index, block_index, block_size, wave_size;
 	bool lock_step;
+	uint32_t block_count;
 };
 
 __attribute__((const)) const struct anvil_cpu_place *anvil_cpu_self(void);

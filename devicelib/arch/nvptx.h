@@ -27,6 +27,7 @@ ANVIL_PTX_REGISTER(anvil_ctaid_y, "ctaid.y")
 ANVIL_PTX_REGISTER(anvil_ctaid_z, "ctaid.z")
 ANVIL_PTX_REGISTER(anvil_nctaid_x, "nctaid.x")
 ANVIL_PTX_REGISTER(anvil_nctaid_y, "nctaid.y")
+ANVIL_PTX_REGISTER(anvil_nctaid_z, "nctaid.z")
 
 ANVIL_INLINE uint32_t anvil_wave_size(void)
 {
@@ -46,6 +47,11 @@ ANVIL_INLINE uint32_t anvil_block_size(void)
 ANVIL_INLINE uint32_t anvil_block_index(void)
 {
 	return anvil_ctaid_x() + anvil_nctaid_x() * (anvil_ctaid_y() + anvil_nctaid_y() * anvil_ctaid_z());
+}
+
+ANVIL_INLINE uint32_t anvil_block_count(void)
+{
+	return anvil_nctaid_x() * anvil_nctaid_y() * anvil_nctaid_z();
 }
 
 ANVIL_INLINE uint32_t anvil_count_lanes(anvil_lanes lanes)

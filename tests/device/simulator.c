@@ -57,7 +57,7 @@ void sim_reset(uint64_t seed, uint64_t patience)
 	sim = (struct simulation){.seed = seed,
 				  .random = seed,
 				  .patience = patience,
-				  .host.place = {.block_size = 1, .wave_size = 1},
+				  .host.place = {.block_size = 1, .wave_size = 1, .block_count = 1},
 				  .self = &sim.host};
 	make_ready(&sim.host);
 }
@@ -146,7 +146,7 @@ struct sim_kernel *sim_start(struct anvil_cpu_grid grid, void (*kernel)(const vo
 	for (uint32_t i = 0; i < count; i++) {
 		struct thread *thread = &started->threads[i];
 		thread->place = (struct anvil_cpu_place){i % grid.threads, i / grid.threads, grid.threads,
-							 grid.wave_size, grid.lock_step};
+							 grid.wave_size,   grid.lock_step,   grid.blocks};
 		thread->kernel = started;
 		coroutine_create(&thread->coroutine, run_thread);
 		make_ready(thread);
