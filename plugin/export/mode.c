@@ -58,6 +58,11 @@ static const struct anvil_view_format *format_of(const struct host *host)
 	return NULL;
 }
 
+bool anvil_mode_knows_release(int release)
+{
+	return format_of(&(struct host){.name = "", .release = release});
+}
+
 static int type_asked_for(void)
 {
 	const char *value = getenv("NCCL_GIN_TYPE");
@@ -98,8 +103,10 @@ int anvil_mode_choose(nccl_logger_fn logger, const struct anvil_settings *settin
 	} else if (format && host.rccl && type == (int)settings->type_number) {
 		*out = native_mode(type, *format);
 	} else if (type == TYPE_UNSET) {
-		anvil_warn("the device layouts of %s are not known, so it gets hosted mode: set NCCL_RMA_PLUGIN=anvil",
-			   name);
+		if (!getenv("NCCL_RMA_PLUGIN"))
+			anvil_warn(
+				"the device layouts of %s are not known, so it gets hosted mode: set NCCL_RMA_PLUGIN=anvil",
+				name);
 		*out = ANVIL_HOSTED_MODE;
 	} else {
 		return anvil_fail(

@@ -18,6 +18,8 @@ struct anvil_mode {
 int anvil_mode_choose(nccl_logger_fn logger, const struct anvil_settings *settings, struct anvil_mode *out);
 /* What a GIN table reports before `init`. */
 struct anvil_mode anvil_mode_before_init(void);
+/* Whether native mode knows the device layouts of a release, numbered as ncclGetVersion() does. */
+bool anvil_mode_knows_release(int release);
 
 /* Adapts the format to kernels that GIN v14 says were built with an earlier release. */
 int anvil_mode_adapt(const struct anvil_mode *mode, int backend_version, struct anvil_view_format *out);
