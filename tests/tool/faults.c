@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 __typeof__(anvil_dev_put) __real_anvil_dev_put, __wrap_anvil_dev_put;
 __typeof__(anvil_dev_signal) __real_anvil_dev_signal, __wrap_anvil_dev_signal;
@@ -20,6 +21,8 @@ int __wrap_anvil_dev_put(const struct anvil_dev_context *context, enum anvil_gro
 {
 	if (has_fault("crash") && anvil_dev_rank(context) == 1)
 		raise(SIGKILL);
+	if (has_fault("hiccup") && dst_offset / 8 % 50 == 49)
+		usleep(2000);
 	if (has_fault("short") && bytes)
 		bytes--;
 	if (has_fault("long"))

@@ -6,6 +6,7 @@
 
 #include "plugin/util/settings.h"
 #include "tests/support/check.h"
+#include "tools/command/figures.h"
 
 #define SETTING(text) ANVIL_SETTING_PREFIX text " "
 #define ON_CPU SETTING("PLATFORM=cpu") SETTING("SDMA_RING_SIZE=8k")
@@ -217,13 +218,56 @@ static void info_writes_json(void **state)
 	run(0, SETTING("FAULT=probe") TOOL "info --json | jq -ne 'input | .ready == false and .problem != null'");
 }
 
+static void percentiles_are_samples_by_rank(void **state)
+{
+	(void)state;
+	double samples[201];
+	for (uint32_t count = 200; count <= 201; count++) {
+		for (uint32_t i = 0; i < count; i++)
+			samples[i] = i * 7 % count + 1;
+		struct spread spread = spread_of(samples, count);
+		CHECK(spread.median == count - 100 && spread.p99 == count - 2);
+	}
+	CHECK(isnan(spread_of(samples, 0).median));
+}
+
+/* One put in 50 takes 2 ms, which a mean of several trips would water down. */
+static void bench_times_trips_one_by_one(void **state)
+{
+	(void)state;
+	need_jq();
+	run(0,
+	    ON_CPU FAULTY_TOOL(
+		    "hiccup") "bench --only latency --json" PATIENT " | jq -ne 'input | "
+			      ".results[0].round_trip | .samples >= 100 and .p99_us >= 2000 and .median_us < .p99_us'");
+}
+
+static void bench_counts_wrong_elements_by_size(void **state)
+{
+	(void)state;
+	run(1, ON_CPU FAULTY_TOOL("short") "bench --only sizes" PATIENT);
+	CHECK_CONTAINS(line_of("#      size"), "count   type     time   algbw  busbw #wrong    median     p99");
+	/* The last word of each put is wrong. At 512 KiB there are two slots, in four runs or more. */
+	unsigned wrong, wrong_by_hand;
+	CHECK(sscanf(line_of(" 524288      65536 uint64"), "%*s %*s %*s %*s %*s %*s %u %*s %*s %*s %*s %*s %u", &wrong,
+		     &wrong_by_hand) == 2);
+	CHECK(wrong >= 8 && wrong < 1000 && !wrong_by_hand);
+}
+
 static void bench_writes_json(void **state)
 {
 	(void)state;
 	need_jq();
-	run(0, ON_CPU TOOL "bench --json" PATIENT " | jq -ne 'input | .data_correct and (.results | length) == 18 and "
-			   "all(.results[] | select(.baseline_title); .ratio > 0) and (.sweep | length) == 4 and "
-			   "all(.sweep[].points[]; .direct > 0 and .queued > 0)'");
+	run(0, ON_CPU TOOL
+	    "bench --json" PATIENT " | jq -ne 'input | .data_correct and (.results | length) == 18 and "
+	    "all(.results[] | select(.baseline_title); .ratio > 0) and (.sweep | length) == 4 and "
+	    "all(.sweep[].points[]; .direct > 0 and .queued > 0) and "
+	    "([.results[].baseline_round_trip.median_us | numbers] | length) == 5 and "
+	    "[.sizes[].bytes] == [range(3; 23) | exp2] and all(.sizes[] | .bytes as $bytes | .put, .baseline | "
+	    ".wrong == 0 and (.algbw_gbps * .time_us * 1000 / $bytes - 1 | fabs) < 1e-6 and "
+	    "(.round_trip | 0 < .median_us and .median_us <= .p99_us); .)'");
+	/* The idle benchmark alone lasts until the first report. */
+	CHECK_CONTAINS(line_of("gin-anvil: "), " s: ");
 }
 
 TEST_MAIN(cmocka_unit_test(help_lists_commands_options_and_names), cmocka_unit_test(bad_usage_is_named),
@@ -234,4 +278,5 @@ TEST_MAIN(cmocka_unit_test(help_lists_commands_options_and_names), cmocka_unit_t
 	  cmocka_unit_test(selftest_finds_faults), cmocka_unit_test(dead_rank_ends_the_job),
 	  cmocka_unit_test(deadline_says_what_hung), cmocka_unit_test(bench_prints_each_row_beside_its_baseline),
 	  cmocka_unit_test(bench_finds_wrong_data), cmocka_unit_test(info_writes_json),
-	  cmocka_unit_test(bench_writes_json))
+	  cmocka_unit_test(percentiles_are_samples_by_rank), cmocka_unit_test(bench_times_trips_one_by_one),
+	  cmocka_unit_test(bench_counts_wrong_elements_by_size), cmocka_unit_test(bench_writes_json))

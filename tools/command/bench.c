@@ -1,7 +1,9 @@
 /* `gin-anvil bench` */
 #include <math.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "plugin/util/system.h"
 #include "tools/command/command.h"
@@ -11,6 +13,7 @@
 
 #define SAMPLES 5
 #define SWEEP_SAMPLES 2
+#define SIZES_SAMPLES 3
 #define CPU_THREADS 2
 #define SHORT_RESTS 4
 
@@ -38,29 +41,31 @@ static enum bound on_nvidia(const struct bench *bench, enum bound bound)
 	return strcmp(bench->session->job->platform->name, "cuda") ? NO_TARGET : bound;
 }
 
-static double trip_us(struct bench *bench, struct load load)
+static double trip_us(struct bench *bench, struct load load, struct spread *spread)
 {
-	return measure(&bench->meter, &load, SAMPLES) / ANVIL_US;
+	double mean = measure(&bench->meter, &load, SAMPLES) / ANVIL_US;
+	*spread = measure_spread(&bench->meter, load);
+	return mean;
 }
 
 static void bench_latency(struct bench *bench)
 {
 	struct row row = {"latency", "put+signal, round trip", "us", .bytes = 8};
 	row.baseline_title = "a store and a system-scope atomic";
-	row.baseline = trip_us(bench, (struct load){.method = HAND_SMALL, .bytes = 8});
-	row.value = trip_us(bench, (struct load){.method = PUT_SMALL, .bytes = 8});
+	row.baseline = trip_us(bench, (struct load){.method = HAND_SMALL, .bytes = 8}, &row.baseline_spread);
+	row.value = trip_us(bench, (struct load){.method = PUT_SMALL, .bytes = 8}, &row.spread);
 	row.bound = on_nvidia(bench, RATIO_AT_MOST);
 	row.limit = 1.3;
 	results_add(&bench->results, row);
 
 	row.name = "bound-latency";
 	row.title = "bound put+signal, round trip";
-	row.value = trip_us(bench, (struct load){.method = PUT_BOUND, .bytes = 8});
+	row.value = trip_us(bench, (struct load){.method = PUT_BOUND, .bytes = 8}, &row.spread);
 	results_add(&bench->results, row);
 
 	row.name = "value-latency";
 	row.title = "put-value+signal, round trip";
-	row.value = trip_us(bench, (struct load){.method = PUT_VALUE, .bytes = 8});
+	row.value = trip_us(bench, (struct load){.method = PUT_VALUE, .bytes = 8}, &row.spread);
 	results_add(&bench->results, row);
 }
 
@@ -95,21 +100,19 @@ static void bench_ring_latency(struct bench *bench)
 {
 	struct row row = {"ring-latency", "queued put+signal, round trip", "us", .bytes = 4 * KIB};
 	row.baseline_title = "a block's copy and a system-scope atomic";
-	row.baseline = trip_us(bench, (struct load){.method = HAND_BY_GRID,
-						    .bytes = row.bytes,
-						    .threads = block_threads(bench, TRIP_THREADS)});
-	row.value = trip_us(bench, (struct load){.method = PUT_BY_THREAD,
-						 .bytes = row.bytes,
-						 .context = session_path(bench->session, PATH_QUEUED)});
+	struct load copy = {.method = HAND_BY_GRID, .bytes = row.bytes, .threads = block_threads(bench, TRIP_THREADS)};
+	struct load put = {
+		.method = PUT_BY_THREAD, .bytes = row.bytes, .context = session_path(bench->session, PATH_QUEUED)};
+	row.baseline = trip_us(bench, copy, &row.baseline_spread);
+	row.value = trip_us(bench, put, &row.spread);
 	row.bound = on_nvidia(bench, AT_MOST);
 	row.limit = 6;
 	results_add(&bench->results, row);
 
 	row.name = "bound-ring-latency";
 	row.title = "queued bound put+signal, round trip";
-	row.value = trip_us(bench, (struct load){.method = PUT_BOUND_ANY,
-						 .bytes = row.bytes,
-						 .context = session_path(bench->session, PATH_QUEUED)});
+	put.method = PUT_BOUND_ANY;
+	row.value = trip_us(bench, put, &row.spread);
 	results_add(&bench->results, row);
 }
 
@@ -226,6 +229,40 @@ static void bench_memory(struct bench *bench)
 							  .value = (double)session->host_memory / unit});
 }
 
+static struct figures measure_size(struct bench *bench, struct load load)
+{
+	uint64_t wrong_before = bench->session->wrong;
+	load.first_pair_only = true;
+	struct figures figures = {.spread = measure_spread(&bench->meter, load)};
+	load.stream = load.one_way = true;
+	double nanoseconds = measure(&bench->meter, &load, SIZES_SAMPLES);
+	figures.time = nanoseconds / ANVIL_US;
+	/* Between two ranks, every byte crosses one link once. */
+	figures.algbw = figures.busbw = (double)load.bytes / nanoseconds;
+	figures.wrong = rank_sum(bench->session->rank, bench->session->wrong - wrong_before);
+	return figures;
+}
+
+static void bench_sizes(struct bench *bench)
+{
+	const struct job *job = bench->session->job;
+	for (uint64_t bytes = 8; bytes <= long_put_bytes(job); bytes *= 2) {
+		rank_doing(bench->session->rank, "benchmark sizes, %llu bytes", (unsigned long long)bytes);
+		struct load put = {.method = PUT_BY_BLOCK, .bytes = bytes, .threads = job->on_gpu ? TRIP_THREADS : 1};
+		struct load copy = put;
+		copy.method = HAND_BY_GRID;
+		/* A thread for every 16 bytes, on no more multiprocessors than the pump may have. */
+		if (job->on_gpu && bytes / 16 > put.threads) {
+			copy.threads = (uint32_t)ANVIL_MIN(bytes / 16, STREAM_THREADS);
+			copy.blocks = (uint32_t)ANVIL_MIN(bytes / 16 / copy.threads, job->settings.pump_sms);
+		}
+		struct size_row row = {.bytes = bytes};
+		row.sides[BY_HAND] = measure_size(bench, copy);
+		row.sides[LIBRARY] = measure_size(bench, put);
+		results_add_size(&bench->results, &row);
+	}
+}
+
 static double sweep_one(struct bench *bench, enum series series, enum path path, uint64_t bytes)
 {
 	struct load load = {.method = series == THREAD_TRIP || series == THREAD_RATE ? PUT_BY_THREAD : PUT_BY_BLOCK,
@@ -262,18 +299,31 @@ static const struct benchmark {
 	{{"bandwidth", "puts of 64 MiB; 4 MiB on the CPU platform"}, bench_bandwidth},
 	{{"idle", "what a second without work costs, and how long the next put takes"}, bench_idle},
 	{{"memory", "GPU memory that a communicator and its contexts take"}, bench_memory},
+	{{"sizes", "latency and bandwidth at each size, in the columns of nccl-tests"}, bench_sizes},
 	{{"sweep", "direct against queued at each size, to choose the threshold"}, bench_sweep},
 };
+
+/* As on a terminal. Rows then show the progress themselves, and other lines would break up the tables. */
+static bool rows_reach_stderr(const struct job *job)
+{
+	struct stat out, err;
+	return !job->options.json && !fstat(STDOUT_FILENO, &out) && !fstat(STDERR_FILENO, &err) &&
+	       out.st_dev == err.st_dev && out.st_ino == err.st_ino;
+}
 
 static bool run_rank(struct rank *rank)
 {
 	struct session_config config = {.image = &bench_image,
 					.kernels = {[KERNEL_ROUND_TRIPS] = "round_trips",
+						    [KERNEL_TRIPS_BY_GRID] = "trips_by_grid",
 						    [KERNEL_STREAM_OF_PUTS] = "stream_of_puts",
 						    [KERNEL_STREAM_OF_BOUND_PUTS] = "stream_of_bound_puts",
 						    [KERNEL_STREAM_BY_HAND] = "stream_by_hand"},
 					.half = long_put_bytes(rank->job) + SOURCE};
+	rank_show_progress(rank, !rank->index);
 	struct bench bench = {.session = session_open(rank, &config)};
+	if (rows_reach_stderr(rank->job))
+		rank_show_progress(rank, false);
 	bench.meter = meter_start(bench.session);
 	results_begin(&bench.results, bench.session);
 	for (size_t i = 0; i < ANVIL_COUNT_OF(benchmarks); i++) {

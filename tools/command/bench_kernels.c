@@ -72,8 +72,11 @@ ANVIL_INLINE void hand_copy(uint64_t dst, uint64_t src, uint32_t bytes, uint32_t
 
 ANVIL_INLINE void hand_copy_by_grid(const struct load_launch *load, uint64_t dst, uint64_t src)
 {
-	hand_copy(dst, src, (uint32_t)load->bytes, 16, anvil_block_index() * anvil_block_size() + anvil_thread_index(),
-		  load->blocks * anvil_block_size());
+	uint32_t member = anvil_block_index() * anvil_block_size() + anvil_thread_index();
+	if (load->bytes >= 16)
+		hand_copy(dst, src, (uint32_t)load->bytes, 16, member, load->blocks * anvil_block_size());
+	else if (!member)
+		hand_copy(dst, src, 8, 8, 0, 1);
 }
 
 ANVIL_INLINE void hand_signal(const struct addresses *at, enum anvil_group group)
@@ -128,6 +131,19 @@ ANVIL_INLINE int send_with_signal(const struct load_launch *load, enum method me
 	return 0;
 }
 
+/* Of no fixed length. NVIDIA's nanoseconds advance in steps of 32 or of 1024, so its cycles stand in for them. */
+ANVIL_INLINE uint64_t ticks(void)
+{
+#ifdef ANVIL_ARCH_NVPTX
+	uint64_t cycles;
+	__asm__ volatile("mov.u64 %0, %%clock64;" : "=l"(cycles));
+	return cycles;
+#else
+	return anvil_clock();
+#endif
+}
+
+/* The inner loop reads no clock. It runs once for all trips, or once for each if they get stamps. */
 ANVIL_INLINE struct outcome make_trips(const struct load_launch *load, enum method method, enum anvil_group group)
 {
 	struct addresses at = find_addresses(load, method);
@@ -136,14 +152,20 @@ ANVIL_INLINE struct outcome make_trips(const struct load_launch *load, enum meth
 	for (int timed = 0; timed < 2; timed++) {
 		uint32_t rounds = timed ? load->rounds : load->warm_up_rounds;
 		uint64_t shift = timed ? 0 : WARM_UP_SHIFT, start = anvil_clock();
-		for (uint32_t round = 0; round < rounds && !out.status; round++) {
-			uint64_t offset = (round & load->slot_mask) * load->bytes;
-			out.arrivals++;
-			if (!load->leads)
-				out.status |= await(load, method, group, &at, out.arrivals);
-			out.status |= send_with_signal(load, method, group, &at, offset, offset + shift);
-			if (load->leads)
-				out.status |= await(load, method, group, &at, out.arrivals);
+		for (uint32_t round = 0;;) {
+			if (load->stamps && !anvil_block_index() && !anvil_thread_index())
+				load->stamps[round] = ticks();
+			if (round == rounds || out.status)
+				break;
+			for (uint32_t end = load->stamps ? round + 1 : rounds; round < end && !out.status; round++) {
+				uint64_t offset = (round & load->slot_mask) * load->bytes;
+				out.arrivals += method == HAND_BY_GRID ? load->blocks : 1;
+				if (!load->leads)
+					out.status |= await(load, method, group, &at, out.arrivals);
+				out.status |= send_with_signal(load, method, group, &at, offset, offset + shift);
+				if (load->leads)
+					out.status |= await(load, method, group, &at, out.arrivals);
+			}
 		}
 		out.nanoseconds = anvil_clock() - start;
 	}
@@ -167,11 +189,15 @@ ANVIL_KERNEL(round_trips, TRIP_THREADS, struct load_launch, argument)
 		out = make_trips(load, PUT_BY_THREAD, ANVIL_THREAD);
 	else if (load->method == PUT_BY_BLOCK)
 		out = make_trips(load, PUT_BY_BLOCK, ANVIL_BLOCK);
-	else if (load->method == HAND_SMALL)
-		out = make_trips(load, HAND_SMALL, ANVIL_THREAD);
 	else
-		out = make_trips(load, HAND_BY_GRID, ANVIL_BLOCK);
+		out = make_trips(load, HAND_SMALL, ANVIL_THREAD);
 	report(load, out);
+}
+
+ANVIL_KERNEL(trips_by_grid, STREAM_THREADS, struct load_launch, argument)
+{
+	const struct load_launch copy = *argument, *load = &copy;
+	report(load, make_trips(load, HAND_BY_GRID, ANVIL_BLOCK));
 }
 
 /* A put that fails makes the context's error sticky, which the signal at the end of the stream returns. */
@@ -264,5 +290,5 @@ ANVIL_KERNEL(stream_by_hand, STREAM_THREADS, struct load_launch, argument)
 	make_stream(load, HAND_SMALL);
 }
 
-ANVIL_IMAGE(bench_image, bench_kernels, ANVIL_ENTRY(round_trips), ANVIL_ENTRY(stream_of_puts),
-	    ANVIL_ENTRY(stream_of_bound_puts), ANVIL_ENTRY(stream_by_hand))
+ANVIL_IMAGE(bench_image, bench_kernels, ANVIL_ENTRY(round_trips), ANVIL_ENTRY(trips_by_grid),
+	    ANVIL_ENTRY(stream_of_puts), ANVIL_ENTRY(stream_of_bound_puts), ANVIL_ENTRY(stream_by_hand))

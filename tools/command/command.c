@@ -21,6 +21,9 @@ static const struct {
 	{OPTION_RANKS, "ranks", "N", "how many ranks (default: one per GPU, and at least 2); they share GPUs in turn"},
 	{OPTION_PROCESSES, "processes", NULL, "run ranks as processes rather than threads"},
 	{OPTION_ONLY, "only", "NAME,...", "run only these"},
+	{OPTION_OPERATIONS, "operations", "N",
+	 "stop after this many checked operations of all ranks (default: 1000000)"},
+	{OPTION_SEED, "seed", "N", "what chooses the operations (default: 0)"},
 	{OPTION_JSON, "json", NULL, "print JSON"},
 	{OPTION_MARKDOWN, "markdown", NULL, "print only the manual page of the settings"},
 	{OPTION_PLATFORM, "platform", "NAME", "auto, hip, cuda or cpu (default: " ANVIL_SETTING_PREFIX "PLATFORM)"},
@@ -93,17 +96,29 @@ static bool parse_like(const char *setting_name, const char *text, uint64_t *out
 	return anvil_setting_parse(setting, text, out);
 }
 
+static bool parse_number(const char *text, uint64_t min, uint64_t max, uint64_t *out)
+{
+	struct anvil_setting number = {.type = ANVIL_SETTING_NUMBER, .fallback = "", .min = min, .max = max};
+	return anvil_setting_parse(&number, text, out);
+}
+
 static enum exit_status apply_option(const struct command *command, int flag, const char *text, struct options *options)
 {
-	struct anvil_setting ranks = {
-		.type = ANVIL_SETTING_NUMBER, .fallback = "", .min = (uint64_t)command->least_ranks, .max = MAX_RANKS};
 	uint64_t value;
 	switch (flag) {
 	case OPTION_RANKS:
-		if (!anvil_setting_parse(&ranks, text, &value))
+		if (!parse_number(text, (uint64_t)command->least_ranks, MAX_RANKS, &value))
 			return command_refuse(command, "--ranks takes a number from %d to %d, not '%s'",
 					      command->least_ranks, MAX_RANKS, text);
 		options->nranks = (int)value;
+		break;
+	case OPTION_OPERATIONS:
+		if (!parse_number(text, 1, 1ULL << 62, &options->operations))
+			return command_refuse(command, "--operations takes a number from 1 to 2^62, not '%s'", text);
+		break;
+	case OPTION_SEED:
+		if (!parse_number(text, 0, UINT64_MAX, &options->seed))
+			return command_refuse(command, "--seed takes a whole number below 2^64, not '%s'", text);
 		break;
 	case OPTION_PLATFORM:
 		if (!parse_like("PLATFORM", text, &value))

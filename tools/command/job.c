@@ -18,6 +18,8 @@
 
 #define PIECE_BYTES 1024
 #define WATCH_INTERVAL (20 * ANVIL_MS)
+#define FIRST_PROGRESS ANVIL_SECOND
+#define PROGRESS_INTERVAL (3 * ANVIL_SECOND)
 #define EXPLAIN_SECONDS 5
 
 /* Shared by all ranks. */
@@ -32,7 +34,7 @@ struct rank_thread {
 	struct meeting *meeting;
 	bool (*body)(struct rank *rank);
 	pthread_t id;
-	_Atomic bool at_barrier, done;
+	_Atomic bool at_barrier, done, shows_progress;
 	bool passed;
 
 	pthread_mutex_t lock; /* guards the rest */
@@ -200,6 +202,11 @@ void rank_doing(struct rank *rank, const char *format, ...)
 	va_end(arguments);
 }
 
+void rank_show_progress(struct rank *rank, bool show)
+{
+	thread_of(rank)->shows_progress = show;
+}
+
 void rank_on_stall(struct rank *rank, void (*explain)(void *argument), void *argument)
 {
 	struct rank_thread *thread = thread_of(rank);
@@ -236,6 +243,16 @@ static bool overdue(struct rank_thread *thread)
 	bool late = !thread->done && anvil_now() - thread->since > thread->rank.job->options.deadline;
 	pthread_mutex_unlock(&thread->lock);
 	return late;
+}
+
+static void show_progress(struct rank_thread *threads, int count, uint64_t elapsed)
+{
+	for (struct rank_thread *thread = threads; thread < threads + count; thread++) {
+		pthread_mutex_lock(&thread->lock);
+		if (thread->shows_progress && !thread->done)
+			fprintf(stderr, "gin-anvil: %.0f s: %s\n", (double)elapsed / ANVIL_SECOND, thread->doing);
+		pthread_mutex_unlock(&thread->lock);
+	}
 }
 
 static void end_explanation(int signal_number)
@@ -281,8 +298,14 @@ static enum exit_status run_threads(const struct job *job, struct meeting *meeti
 		if (error)
 			fail_system_call("start a thread", error);
 	}
+	uint64_t start = anvil_now(), next_progress = FIRST_PROGRESS;
 	for (bool running = true; running;) {
 		anvil_sleep(WATCH_INTERVAL);
+		uint64_t elapsed = anvil_now() - start;
+		if (elapsed >= next_progress) {
+			show_progress(threads, count, elapsed);
+			next_progress = elapsed + PROGRESS_INTERVAL;
+		}
 		bool broken = meeting->broken, stalled = meeting->stalled;
 		running = false;
 		for (int i = 0; i < count; i++) {

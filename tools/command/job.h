@@ -23,8 +23,9 @@ enum exit_status {
 struct options {
 	int nranks; /* 0: a rank per GPU, and at least two */
 	bool processes, json, markdown;
-	const char *only;  /* names separated by commas, or null */
-	uint64_t deadline; /* for any one thing that a rank does */
+	const char *only;	   /* names separated by commas, or null */
+	uint64_t deadline;	   /* for any one thing that a rank does */
+	uint64_t operations, seed; /* 0 if not given */
 };
 
 struct job {
@@ -59,6 +60,8 @@ uint64_t rank_sum(struct rank *rank, uint64_t mine);
 
 /* Names what the rank does next, and starts its deadline afresh. */
 void rank_doing(struct rank *rank, const char *format, ...) __attribute__((format(printf, 2, 3)));
+/* Whether that name goes to stderr every few seconds. */
+void rank_show_progress(struct rank *rank, bool show);
 /* Sets what another thread calls, before the job ends, if a deadline passes. Accepts null. */
 void rank_on_stall(struct rank *rank, void (*explain)(void *argument), void *argument);
 void rank_complain(struct rank *rank, const char *format, ...) __attribute__((format(printf, 2, 3)));

@@ -29,6 +29,7 @@ struct load_launch {
 	const struct anvil_dev_context *context;
 	const struct anvil_dev_window *window;
 	struct mailbox *mailbox;
+	uint64_t *stamps;	      /* null, or for the ticks before the first timed trip and after each */
 	uint64_t dst, src, bytes;     /* puts go round the slots, of `bytes` each, that start at these offsets */
 	uint64_t arrivals;	      /* the value of the method's signal */
 	uint64_t pattern, first_word; /* of the source, for methods that send it from a register */

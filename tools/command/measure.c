@@ -1,11 +1,11 @@
 #include "tools/command/measure.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 #include "plugin/util/system.h"
 
 #define RUN_NS (3 * ANVIL_MS)
+#define STAMPED_RUN_NS (20 * ANVIL_MS)
 #define MAX_ROUNDS (1U << 20)
 #define MAX_GROWTH 64
 #define MAX_SAMPLES 15
@@ -17,6 +17,11 @@
 static int partner(const struct session *session)
 {
 	return session->rank->index ^ 1;
+}
+
+static bool is_leader(const struct session *session)
+{
+	return session->rank->index % 2 == 0;
 }
 
 struct meter meter_start(struct session *session)
@@ -51,6 +56,20 @@ void measure_prepare(struct meter *meter, const struct load *load, uint32_t roun
 	script_refill(meter->session, bytes + WARM_UP_SHIFT, bytes);
 }
 
+static bool can_run(const struct meter *meter, const struct load *load)
+{
+	return load->method < HAND_SMALL || meter->pairs_mapped;
+}
+
+static enum bench_kernel kernel_for(const struct load *load)
+{
+	if (!load->stream)
+		return load->method == HAND_BY_GRID ? KERNEL_TRIPS_BY_GRID : KERNEL_ROUND_TRIPS;
+	if (load->method >= HAND_SMALL)
+		return KERNEL_STREAM_BY_HAND;
+	return load->method == PUT_BOUND ? KERNEL_STREAM_OF_BOUND_PUTS : KERNEL_STREAM_OF_PUTS;
+}
+
 static uint64_t launch(struct meter *meter, const struct load *load, uint32_t rounds, bool leads)
 {
 	struct session *session = meter->session;
@@ -59,6 +78,7 @@ static uint64_t launch(struct meter *meter, const struct load *load, uint32_t ro
 	struct load_launch argument = {.context = load->context ? load->context : session->contexts[0],
 				       .window = session->window.device,
 				       .mailbox = session->mailbox,
+				       .stamps = load->stamped && leads ? session->scratch->stamps : NULL,
 				       .dst = session->window.base + session->target,
 				       .src = session->window.base + SOURCE,
 				       .bytes = load->bytes,
@@ -72,11 +92,7 @@ static uint64_t launch(struct meter *meter, const struct load *load, uint32_t ro
 				       .blocks = ANVIL_MAX(load->blocks, 1),
 				       .peer = partner(session),
 				       .leads = leads};
-	enum bench_kernel kernel = !load->stream	       ? KERNEL_ROUND_TRIPS
-				   : by_hand		       ? KERNEL_STREAM_BY_HAND
-				   : load->method == PUT_BOUND ? KERNEL_STREAM_OF_BOUND_PUTS
-							       : KERNEL_STREAM_OF_PUTS;
-	session_launch(session, &(struct anvil_launch){session->module.kernels[kernel], argument.blocks,
+	session_launch(session, &(struct anvil_launch){session->module.kernels[kernel_for(load)], argument.blocks,
 						       ANVIL_MAX(load->threads, 1), &argument, sizeof(argument)});
 	if (session->mailbox->found)
 		session_fail(session, "a call in the benchmark's kernel", session->mailbox->found);
@@ -87,7 +103,7 @@ static uint64_t launch(struct meter *meter, const struct load *load, uint32_t ro
 uint64_t measure_run(struct meter *meter, const struct load *load, uint32_t rounds)
 {
 	struct session *session = meter->session;
-	bool active = takes_part(session, load), leads = session->rank->index % 2 == 0;
+	bool active = takes_part(session, load), leads = is_leader(session);
 	uint64_t slowest = rank_max(session->rank, active ? launch(meter, load, rounds, leads) : 0);
 	if (active && (!leads || !load->one_way))
 		STEP(session, CHECK, .dst = session->target, .src = SOURCE, .bytes = bytes_touched(load, rounds),
@@ -99,17 +115,12 @@ uint64_t measure_run(struct meter *meter, const struct load *load, uint32_t roun
 	return ANVIL_MAX(slowest, 1);
 }
 
-static int compare(const void *a, const void *b)
-{
-	return (*(const uint64_t *)a > *(const uint64_t *)b) - (*(const uint64_t *)a < *(const uint64_t *)b);
-}
-
 double measure(struct meter *meter, const struct load *load, unsigned samples)
 {
-	if (load->method >= HAND_SMALL && !meter->pairs_mapped)
+	if (!can_run(meter, load))
 		return NAN;
 	samples = ANVIL_MIN(samples, MAX_SAMPLES);
-	uint64_t times[MAX_SAMPLES];
+	double times[MAX_SAMPLES];
 	uint32_t rounds = 1;
 	for (unsigned taken = 0; taken < samples;) {
 		measure_prepare(meter, load, rounds);
@@ -119,10 +130,44 @@ double measure(struct meter *meter, const struct load *load, unsigned samples)
 			rounds *= (uint32_t)ANVIL_MAX(ANVIL_MIN(RUN_NS / time, MAX_GROWTH), 2);
 			taken = 0;
 		} else {
-			times[taken++] = time;
+			times[taken++] = (double)time;
 		}
 	}
-	qsort(times, samples, sizeof(*times), compare);
-	uint64_t median = times[(samples - 1) / 2];
-	return (double)median / rounds;
+	return percentile(times, samples, 50) / rounds;
+}
+
+/* In nanoseconds. The time of the whole run gives the length of a tick. */
+static struct spread read_stamps(struct session *session, uint32_t trips)
+{
+	uint64_t stamps[MAX_TIMED_TRIPS + 1];
+	double times[MAX_TIMED_TRIPS];
+	session_copy(session, stamps, session->scratch->stamps, (trips + 1) * sizeof(*stamps));
+	double tick = (double)session->mailbox->nanoseconds / (double)(stamps[trips] - stamps[0]);
+	for (uint32_t trip = 0; trip < trips; trip++)
+		times[trip] = (double)(stamps[trip + 1] - stamps[trip]) * tick;
+	return spread_of(times, trips);
+}
+
+static double slowest_us(struct session *session, double nanoseconds)
+{
+	return (double)rank_max(session->rank, (uint64_t)nanoseconds) / ANVIL_US;
+}
+
+struct spread measure_spread(struct meter *meter, struct load load)
+{
+	struct session *session = meter->session;
+	if (!can_run(meter, &load))
+		return (struct spread){NAN, NAN, 0};
+	measure_prepare(meter, &load, WARM_UP_TRIPS);
+	uint64_t fitting = STAMPED_RUN_NS * WARM_UP_TRIPS / measure_run(meter, &load, WARM_UP_TRIPS);
+	uint32_t trips = (uint32_t)ANVIL_MIN(ANVIL_MAX(fitting, LEAST_SAMPLES), MAX_TIMED_TRIPS);
+
+	load.stamped = true;
+	measure_prepare(meter, &load, trips);
+	measure_run(meter, &load, trips);
+	struct spread mine = {0};
+	if (takes_part(session, &load) && is_leader(session))
+		mine = read_stamps(session, trips);
+	double median = slowest_us(session, mine.median);
+	return (struct spread){median, slowest_us(session, mine.p99), trips};
 }

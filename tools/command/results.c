@@ -5,6 +5,9 @@
 #include <stdio.h>
 #include <string.h>
 
+/* Data is checked, and counted, in words. */
+#define ELEMENT_TYPE "uint64"
+
 static const struct {
 	const char *name, *title;
 } series_names[SERIES_COUNT] = {{"thread_trip_us", "thread, us a trip"},
@@ -78,6 +81,21 @@ void results_begin(struct results *results, const struct session *session)
 	json_open(json, "results", '[');
 }
 
+static void write_spread(struct json *json, const char *key, const struct spread *spread)
+{
+	json_open(json, key, '{');
+	json_number(json, "median_us", spread->median);
+	json_number(json, "p99_us", spread->p99);
+	json_number(json, "samples", spread->samples);
+	json_close(json, '}');
+}
+
+static void print_pair(const char *title, uint64_t bytes, double value, const char *unit, double baseline)
+{
+	printf("%-36s %7s %9s %-5s %9s %7s", title, size_text(bytes).at, number_text(value, "").at, unit,
+	       number_text(baseline, "").at, number_text(value / baseline, "x").at);
+}
+
 void results_add(struct results *results, struct row row)
 {
 	if (!prints(results))
@@ -105,16 +123,64 @@ void results_add(struct results *results, struct row row)
 			json_text(json, "target", target);
 			json_bool(json, "met", met);
 		}
+		if (row.spread.samples) {
+			write_spread(json, "round_trip", &row.spread);
+			write_spread(json, "baseline_round_trip", &row.baseline_spread);
+		}
 		json_close(json, '}');
 		return;
 	}
 	if (!results->rows++)
 		printf("\n%-36s %7s %9s %-5s %9s %7s  %s\n", "", "size", "gin-anvil", "", "by hand", "ratio", "target");
-	printf("%-36s %7s %9s %-5s %9s %7s", row.title, size_text(row.bytes).at, number_text(row.value, "").at,
-	       row.unit, number_text(row.baseline, "").at, number_text(ratio, "x").at);
+	print_pair(row.title, row.bytes, row.value, row.unit, row.baseline);
 	if (has_target)
 		printf("  %-8s %s", target, met ? "met" : "MISSED");
+	if (row.spread.samples) {
+		printf("\n");
+		print_pair("  median", 0, row.spread.median, "us", row.baseline_spread.median);
+		printf("\n");
+		print_pair("  99th percentile", 0, row.spread.p99, "us", row.baseline_spread.p99);
+	}
 	printf("\n");
+}
+
+void results_add_size(struct results *results, const struct size_row *row)
+{
+	results->sizes[results->n_sizes++] = *row;
+	if (!prints(results) || as_json(results))
+		return;
+	if (results->n_sizes == 1) {
+		printf("\n");
+		print_figures_header("gin-anvil: puts, back to back", "by hand: copies, back to back",
+				     "      round trip");
+	}
+	print_figures(row->bytes, row->bytes / sizeof(uint64_t), ELEMENT_TYPE, row->sides);
+}
+
+static void write_figures(struct json *json, const char *key, const struct figures *figures)
+{
+	json_open(json, key, '{');
+	json_number(json, "time_us", figures->time);
+	json_number(json, "algbw_gbps", figures->algbw);
+	json_number(json, "busbw_gbps", figures->busbw);
+	json_number(json, "wrong", (double)figures->wrong);
+	write_spread(json, "round_trip", &figures->spread);
+	json_close(json, '}');
+}
+
+static void write_sizes(struct json *json, const struct size_row *rows, unsigned count)
+{
+	json_open(json, "sizes", '[');
+	for (const struct size_row *row = rows; row < rows + count; row++) {
+		json_open(json, NULL, '{');
+		json_number(json, "bytes", (double)row->bytes);
+		json_number(json, "count", (double)row->bytes / sizeof(uint64_t));
+		json_text(json, "type", ELEMENT_TYPE);
+		write_figures(json, "put", &row->sides[LIBRARY]);
+		write_figures(json, "baseline", &row->sides[BY_HAND]);
+		json_close(json, '}');
+	}
+	json_close(json, ']');
 }
 
 static double figure(const struct sweep_point *point, enum series series, enum path path)
@@ -185,6 +251,7 @@ void results_end(struct results *results, bool data_correct)
 		return;
 	if (as_json(results)) {
 		json_close(&results->json, ']');
+		write_sizes(&results->json, results->sizes, results->n_sizes);
 		write_sweep(&results->json, &results->sweep);
 		json_bool(&results->json, "data_correct", data_correct);
 		json_close(&results->json, '}');

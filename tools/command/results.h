@@ -2,6 +2,7 @@
 #ifndef ANVIL_TOOLS_RESULTS_H
 #define ANVIL_TOOLS_RESULTS_H
 
+#include "tools/command/figures.h"
 #include "tools/command/json.h"
 #include "tools/command/session.h"
 
@@ -21,6 +22,7 @@ struct row {
 	double baseline;
 	enum bound bound;
 	double limit;
+	struct spread spread, baseline_spread; /* of a round trip */
 };
 
 enum series {
@@ -31,25 +33,39 @@ enum series {
 	SERIES_COUNT,
 };
 
-#define MAX_SWEEP_SIZES 24
+/* Powers of two, from 8 bytes to 64 MiB. */
+#define MAX_SIZES 24
+
+enum side {
+	LIBRARY,
+	BY_HAND,
+	SIDES,
+};
+
+struct size_row {
+	uint64_t bytes;
+	struct figures sides[SIDES];
+};
 
 struct sweep {
 	unsigned sizes;
 	struct sweep_point {
 		uint64_t bytes;
 		double nanoseconds[SERIES_COUNT][2]; /* a trip or a put, by PATH_DIRECT and PATH_QUEUED */
-	} points[MAX_SWEEP_SIZES];
+	} points[MAX_SIZES];
 };
 
 struct results {
 	const struct session *session;
 	struct json json;
-	unsigned rows;
+	unsigned rows, n_sizes;
+	struct size_row sizes[MAX_SIZES];
 	struct sweep sweep;
 };
 
 void results_begin(struct results *results, const struct session *session);
 void results_add(struct results *results, struct row row);
+void results_add_size(struct results *results, const struct size_row *row);
 /* Prints the sweep, if there is one. */
 void results_end(struct results *results, bool data_correct);
 

@@ -95,6 +95,9 @@ static void report(struct session *session)
 			      text, mailbox->found, mailbox->expected);
 	else
 		session_fail(session, text, mailbox->found);
+	uint32_t wrong;
+	session_copy(session, &wrong, &session->scratch->failing, sizeof(wrong));
+	session->wrong += wrong;
 	session->failures++;
 	session->mailbox->failed = 0;
 	session_copy(session, &session->scratch->failing, &session->mailbox->failed, sizeof(uint32_t));

@@ -16,7 +16,7 @@ struct place {
 
 ANVIL_INLINE void expect(struct place at, uint64_t offset, uint64_t found, uint64_t expected)
 {
-	if (found == expected || anvil_load32(at.launch->failing) || anvil_cas32(at.launch->failing, 0, 1))
+	if (found == expected || anvil_fetch_add32(at.launch->failing, 1))
 		return;
 	struct mailbox *mailbox = at.launch->mailbox;
 	anvil_store32(&mailbox->item, at.item);

@@ -10,7 +10,8 @@
 #define MIB (1024 * KIB)
 
 #define MAX_STEPS 1024
-#define MAX_KERNELS 4
+#define MAX_KERNELS 5
+#define MAX_TIMED_TRIPS 2000
 #define THROWAWAY_CONTEXTS 10
 
 /* The window starts with words for signals by address. Then come the source and, at `target`, the destination. */
@@ -33,6 +34,7 @@ struct scratch {
 	struct anvil_dev_context paths[PATH_COUNT], throwaway[THROWAWAY_CONTEXTS];
 	struct anvil_dev_state throwaway_state[THROWAWAY_CONTEXTS];
 	struct step steps[MAX_STEPS];
+	uint64_t stamps[MAX_TIMED_TRIPS + 1];
 	uint32_t failing;
 };
 
@@ -73,6 +75,7 @@ struct session {
 	uint32_t n_steps;
 	uint64_t generation; /* of the patterns */
 	unsigned failures;
+	uint64_t wrong; /* 8-byte words; single bytes, where a check is not aligned */
 };
 
 /* Both are collective. */

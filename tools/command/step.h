@@ -80,7 +80,7 @@ struct script_launch {
 	uint32_t count, blocks;
 	const struct anvil_dev_window *window;
 	uint64_t base;
-	uint32_t *failing; /* in device memory, to elect the one thread that reports */
+	uint32_t *failing; /* in device memory: counts what is wrong, and the first to add reports */
 	struct mailbox *mailbox;
 };
 
