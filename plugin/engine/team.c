@@ -3,20 +3,49 @@
 #include <search.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "plugin/util/fault.h"
+#include "plugin/util/system.h"
+
+#define QUARANTINED_REGIONS 4096
+
+struct anvil_quarantine {
+	uint64_t count;
+	struct anvil_retired {
+		const struct anvil_region *region;
+		void *memory;
+	} latest[QUARANTINED_REGIONS];
+};
+
+void anvil_team_start_debugging(struct anvil_team *team)
+{
+	team->trace = anvil_trace_open(team->rank, team->nranks, &team->settings);
+}
+
+void anvil_team_stop_debugging(struct anvil_team *team)
+{
+	anvil_trace_close(team->trace);
+	for (size_t i = 0; team->quarantine && i < QUARANTINED_REGIONS; i++)
+		free(team->quarantine->latest[i].memory);
+	free(team->quarantine);
+}
 
 int anvil_sticky_fail(struct anvil_sticky_error *error, int code, const char *format, ...)
 {
 	if (atomic_exchange(&error->claimed, true)) {
-		int first = anvil_sticky_check(error);
-		return first ? first : code;
+		/* The caller counts on the error being there afterwards. */
+		for (uint64_t since = anvil_now(); !error->code;)
+			anvil_backoff(since);
+		return anvil_sticky_check(error);
 	}
 	va_list args;
 	va_start(args, format);
 	vsnprintf(error->message, sizeof(error->message), format, args);
 	va_end(args);
 	anvil_log_error("%s", error->message);
+	/* First, as a program that sees the error may end at once. */
+	anvil_trace_save_all(error->message);
 	error->code = code;
 	return code;
 }
@@ -71,6 +100,7 @@ void anvil_team_remove_region(struct anvil_team *team, struct anvil_region *regi
 	pthread_mutex_lock(&team->regions_lock);
 	tdelete(region, &team->regions_by_serial, compare_serials);
 	tdelete(region, &team->regions_by_handle, compare_handles);
+	region->retired = true;
 	pthread_mutex_unlock(&team->regions_lock);
 }
 
@@ -93,4 +123,33 @@ struct anvil_region *anvil_team_region_by_handle(struct anvil_team *team, uint64
 {
 	struct anvil_region key = {.handle = (const struct anvil_dev_window *)handle};
 	return find(team, &team->regions_by_handle, &key, compare_handles);
+}
+
+void anvil_team_free_region(struct anvil_team *team, const struct anvil_region *region, void *memory)
+{
+	pthread_mutex_lock(&team->regions_lock);
+	if (team->settings.check && !team->quarantine)
+		team->quarantine = calloc(1, sizeof(*team->quarantine));
+	if (team->quarantine) {
+		struct anvil_retired *place =
+			&team->quarantine->latest[team->quarantine->count++ % QUARANTINED_REGIONS];
+		free(place->memory);
+		*place = (struct anvil_retired){region, memory};
+	} else {
+		free(memory);
+	}
+	pthread_mutex_unlock(&team->regions_lock);
+}
+
+uint64_t anvil_team_retired_serial(struct anvil_team *team, uint64_t handle)
+{
+	uint64_t serial = 0;
+	pthread_mutex_lock(&team->regions_lock);
+	for (size_t i = 0; team->quarantine && handle && i < QUARANTINED_REGIONS; i++) {
+		const struct anvil_region *region = team->quarantine->latest[i].region;
+		if (region && (uint64_t)region->handle == handle)
+			serial = ANVIL_MAX(serial, region->serial);
+	}
+	pthread_mutex_unlock(&team->regions_lock);
+	return serial;
 }

@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 
 #include "plugin/bootstrap/bootstrap.h"
+#include "plugin/engine/debug/trace.h"
 #include "plugin/platform/platform.h"
 #include "plugin/util/log.h"
 
@@ -23,6 +24,7 @@ struct anvil_region {
 	struct anvil_reach reach;
 	const struct anvil_dev_window *handle; /* in device memory; what descriptors name it by */
 	struct anvil_dev_mapping *peers;       /* [nranks], as engines here see them; a size is always filled in */
+	_Atomic bool retired;		       /* it has left the table, and only `serial` and `handle` still hold */
 };
 
 /* The first error of a communicator or of a context. It stays. */
@@ -41,12 +43,18 @@ struct anvil_team {
 	bool all_mapped;
 	enum anvil_tier tier;
 	struct anvil_sticky_error error; /* fails every context */
+	struct anvil_trace *trace;	 /* or null */
 
 	pthread_mutex_t regions_lock;
 	void *regions_by_serial, *regions_by_handle;
+	struct anvil_quarantine *quarantine; /* in checking mode, from the first deregistration */
 };
 
-/* Records and logs the error if it is the first. Returns the one that stays. Any thread. */
+/* What the debugging modes need. The first cannot fail; the second may come without it, after the engines' end. */
+void anvil_team_start_debugging(struct anvil_team *team);
+void anvil_team_stop_debugging(struct anvil_team *team);
+
+/* Records and logs the error, and saves the traces, if it is the first. Returns the one that stays. Any thread. */
 int anvil_sticky_fail(struct anvil_sticky_error *error, int code, const char *format, ...) ANVIL_PRINTF(3);
 /* Returns 0, or the error, which becomes this thread's last. */
 int anvil_sticky_check(const struct anvil_sticky_error *error);
@@ -60,5 +68,10 @@ void anvil_team_remove_region(struct anvil_team *team, struct anvil_region *regi
 /* Null if there is none. A region is freed only after its removal and anvil_proxy_forget_region(). */
 struct anvil_region *anvil_team_region_by_serial(struct anvil_team *team, uint64_t serial);
 struct anvil_region *anvil_team_region_by_handle(struct anvil_team *team, uint64_t handle);
+
+/* Frees the memory that holds a removed region. Checking mode keeps the latest, to name them if they are used again. */
+void anvil_team_free_region(struct anvil_team *team, const struct anvil_region *region, void *memory);
+/* The serial of a region that is kept so, or 0. */
+uint64_t anvil_team_retired_serial(struct anvil_team *team, uint64_t handle);
 
 #endif

@@ -1,0 +1,1 @@
+plugin_sources += files('trace.c', 'trace_file.c')
