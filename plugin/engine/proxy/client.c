@@ -100,6 +100,27 @@ void anvil_proxy_client_destroy(struct anvil_proxy_client *client)
 	free(client);
 }
 
+void anvil_proxy_client_skip_abandoned(struct anvil_proxy_client *client, const uint32_t *produced,
+				       const struct anvil_dev_state *states)
+{
+	struct anvil_team *team = client->proxy->team;
+	struct anvil_device *device = team->device;
+	size_t nranks = (size_t)team->nranks;
+	for (unsigned context = 0; context < client->rings.contexts; context++) {
+		/* Not under the lock: the driver may keep this thread waiting, and other clients must go on. */
+		uint32_t abandoned, indices[ANVIL_MAX_RANKS];
+		if (device->platform->copy(device, &abandoned, &states[context].abandoned, sizeof(abandoned)) ||
+		    !abandoned ||
+		    device->platform->copy(device, indices, produced + context * client->rings.index_stride,
+					   nranks * sizeof(*indices)))
+			continue;
+		anvil_proxy_lock(client->proxy);
+		for (size_t peer = 0; peer < nranks; peer++)
+			anvil_descriptors_pass_holes(&client->flows[context * nranks + peer], indices[peer]);
+		anvil_proxy_unlock(client->proxy);
+	}
+}
+
 struct anvil_proxy_counts anvil_proxy_client_counts(struct anvil_proxy_client *client)
 {
 	anvil_proxy_lock(client->proxy);

@@ -3,8 +3,11 @@
 
 #include "devicelib/descriptor.h"
 #include "plugin/engine/proxy/flow.h"
+#include "plugin/util/system.h"
 
 #define DESCRIPTORS_PER_ROUND 256
+/* A stock kernel whose ticket is passed waits for room for ever, so it gets this long to fill its slot. */
+#define HOLE_PATIENCE (100 * ANVIL_MS)
 
 static struct anvil_gfd *slot_of(const struct anvil_flow *flow, uint64_t number)
 {
@@ -139,4 +142,21 @@ bool anvil_descriptors_take(struct anvil_flow *flow)
 		anvil_gfd_clear(slot);
 	}
 	return count;
+}
+
+void anvil_descriptors_pass_holes(struct anvil_flow *flow, uint32_t produced)
+{
+	const struct anvil_proxy_rings *rings = &flow->client->rings;
+	int32_t ahead = (int32_t)(produced - rings->first_index - (uint32_t)flow->accepted);
+	if (ahead <= 0 || flow->reported != flow->accepted)
+		return;
+	uint64_t now = anvil_now();
+	if (flow->holes_end <= flow->accepted) {
+		flow->holes_end = flow->accepted + ANVIL_MIN((uint32_t)ahead, rings->depth);
+		flow->holes_since = now;
+	} else if (now - flow->holes_since >= HOLE_PATIENCE) {
+		for (; flow->accepted != flow->holes_end; flow->completed = ++flow->accepted)
+			anvil_gfd_clear(slot_of(flow, flow->accepted));
+		anvil_descriptors_report(flow);
+	}
 }

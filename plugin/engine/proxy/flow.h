@@ -52,6 +52,7 @@ struct anvil_flow {
 	struct anvil_goals signal_after;
 	bool listed; /* among the proxy's busy flows */
 	unsigned idle_rounds;
+	uint64_t holes_end, holes_since; /* after an error: the tickets before that have had room since then */
 	TAILQ_ENTRY(anvil_flow) busy;
 };
 
@@ -99,6 +100,8 @@ bool anvil_descriptors_take(struct anvil_flow *flow);
 uint32_t anvil_descriptors_waiting(const struct anvil_flow *flow, uint32_t most);
 /* Tells the kernels how many are complete. */
 void anvil_descriptors_report(struct anvil_flow *flow);
+/* After an error: passes the empty slots that have had room for a while, up to the producers' index. */
+void anvil_descriptors_pass_holes(struct anvil_flow *flow, uint32_t produced);
 /* Whether a kernel has met an error on the flow's context. */
 bool anvil_descriptors_spoilt(const struct anvil_flow *flow);
 

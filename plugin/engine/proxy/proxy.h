@@ -35,6 +35,7 @@ struct anvil_proxy_rings {
 	uint32_t signal_cells, n_counters;	/* per context; signal_cells includes the barriers' */
 	const struct anvil_dev_report *reports; /* [context], host memory: after a kernel's error, never signal */
 	const atomic_bool *halted; /* set once the kernels can see that the client or the team has failed */
+	bool always_strong;	   /* its kernels call signals weak whose order they rely on */
 };
 
 /* A client is one set of contexts. `rings` is null in hosted mode. Its faults go to `error`, which outlives it. */
@@ -42,6 +43,12 @@ int anvil_proxy_client_create(struct anvil_proxy *proxy, const struct anvil_prox
 			      struct anvil_sticky_error *error, struct anvil_proxy_client **out);
 /* Drains it within the timeout first. Accepts null. */
 void anvil_proxy_client_destroy(struct anvil_proxy_client *client);
+/*
+ * For a client that has failed, again and again: passes the tickets that kernels gave up. It reads `produced`, which
+ * is laid out as the consumers' indices, and `states`, one per context, with the platform's copy.
+ */
+void anvil_proxy_client_skip_abandoned(struct anvil_proxy_client *client, const uint32_t *produced,
+				       const struct anvil_dev_state *states);
 
 struct anvil_proxy_counts {
 	uint64_t by_copy_ring, by_shared_memory, by_network;
@@ -66,6 +73,7 @@ struct anvil_proxy_op {
 	uint64_t bytes;
 	struct anvil_proxy_place signal; /* at the peer; no region, no signal */
 	uint64_t operand;
+	bool weak; /* shuffling may let the signal pass earlier puts */
 };
 
 /* Data path, any thread. Validates, then queues: it never refuses for lack of room. */
