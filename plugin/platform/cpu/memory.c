@@ -11,7 +11,7 @@
 #include "plugin/util/system.h"
 
 /* Copies up to this size go word by word, atomically, as they may be of indices and flags that threads poll. */
-#define CONTROL_COPY_BYTES 64
+#define CONTROL_COPY_BYTES (16U << 10)
 
 struct allocation {
 	char *address;
