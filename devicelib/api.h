@@ -220,11 +220,15 @@ ANVIL_DEV_API void *anvil_dev_local_pointer(const struct anvil_dev_window *windo
 /* The peer's counterpart of `bytes` of registered memory, for loads and stores. Null if it is not mapped. */
 ANVIL_DEV_API void *anvil_dev_peer_pointer(const struct anvil_dev_context *context, const void *address, uint64_t bytes,
 					   int peer);
+/* The same by window and offset, which needs no search. Null too if the bytes lie outside the peer's part. */
+ANVIL_DEV_API void *anvil_dev_remote_pointer(const struct anvil_dev_context *context, int peer,
+					     const struct anvil_dev_window *window, uint64_t offset, uint64_t bytes);
 
 /* For kernels written once for every platform. Indices are flattened. */
 ANVIL_DEV_API uint32_t anvil_dev_group_rank(enum anvil_group group);
 ANVIL_DEV_API uint32_t anvil_dev_group_size(enum anvil_group group);
 ANVIL_DEV_API void anvil_dev_group_sync(enum anvil_group group);
 ANVIL_DEV_API uint32_t anvil_dev_block_index(void);
+ANVIL_DEV_API uint32_t anvil_dev_block_count(void);
 
 #endif

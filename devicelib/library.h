@@ -259,6 +259,15 @@ ANVIL_DEV_API void *anvil_dev_peer_pointer(const struct anvil_dev_context *conte
 	return (void *)anvil_ipc_lookup(&link, (uint64_t)address, bytes);
 }
 
+ANVIL_DEV_API void *anvil_dev_remote_pointer(const struct anvil_dev_context *context, int peer,
+					     const struct anvil_dev_window *window, uint64_t offset, uint64_t bytes)
+{
+	struct anvil_link link = anvil_link_to(context, peer);
+	struct anvil_dev_mapping remote = anvil_peer_mapping(&link, window);
+	bool mapped = link.valid && remote.base && anvil_within(offset, bytes, remote.size);
+	return mapped ? (void *)(remote.base + offset) : NULL;
+}
+
 ANVIL_DEV_API uint32_t anvil_dev_group_rank(enum anvil_group group)
 {
 	return anvil_group_rank(group);
@@ -277,6 +286,11 @@ ANVIL_DEV_API void anvil_dev_group_sync(enum anvil_group group)
 ANVIL_DEV_API uint32_t anvil_dev_block_index(void)
 {
 	return anvil_block_index();
+}
+
+ANVIL_DEV_API uint32_t anvil_dev_block_count(void)
+{
+	return anvil_block_count();
 }
 
 #endif
