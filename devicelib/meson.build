@@ -7,6 +7,8 @@ cpu_archive_dep = declare_dependency(link_with: cpu_archive, include_directories
 # A compiler reads bitcode of its own release or older, so that comes from the oldest clang at hand.
 clang = find_program('clang-19', 'clang-20', 'clang-21', 'clang-22', 'clang-18', 'clang-17', 'clang',
   version: '>=17', required: get_option('gpu'))
+# Meson puts a compiler cache before the C compiler only.
+cache = cc.cmd_array()[0].endswith('ccache') ? [cc.cmd_array()[0]] : []
 if clang.found()
   oldest_clang = find_program('clang-16', 'clang-17', 'clang-18', clang.full_path())
   device_language = ['-std=c11', '-O2', '-nostdlibinc', '-Wall', '-Wextra', '-Werror',
@@ -20,10 +22,10 @@ if clang.found()
   nvptx_flags = [nvptx_target, device_flags]
 
   amdgcn_bitcode = custom_target(input: 'library.c', output: 'gin-anvil-amdgcn.bc', depfile: 'amdgcn.d',
-    command: [oldest_clang, amdgcn_flags, '-Xclang', '-mcode-object-version=none', '-emit-llvm', '-c'],
+    command: [cache, oldest_clang, amdgcn_flags, '-Xclang', '-mcode-object-version=none', '-emit-llvm', '-c'],
     install: true, install_dir: get_option('libdir'))
   nvptx_bitcode = custom_target(input: 'library.c', output: 'gin-anvil-nvptx.bc', depfile: 'nvptx.d',
-    command: [oldest_clang, nvptx_flags, '-emit-llvm', '-c'],
+    command: [cache, oldest_clang, nvptx_flags, '-emit-llvm', '-c'],
     install: true, install_dir: get_option('libdir'))
 endif
 
@@ -34,7 +36,7 @@ endif
 embed = find_program('embed')
 kernel_commands = {}
 if clang.found()
-  kernel_commands += {'ptx': [clang.full_path(), nvptx_target, '-S']}
+  kernel_commands += {'ptx': [cache, clang.full_path(), nvptx_target, '-S']}
   # Older releases lack the newer targets, and any release may lack its linker.
   newest_clang = find_program('clang-22', 'clang-21', 'clang-20', clang.full_path())
   foreach gfx : get_option('amd')
