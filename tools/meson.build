@@ -1,6 +1,18 @@
 subdir('command')
-tool = executable('gin-anvil', dependencies: command_dep, install: true,
-  install_rpath: get_option('prefix') / get_option('libdir'))
+
+# The tool finds the plugin beside it, wherever the prefix is moved; lib/ is where gpu-pack puts that.
+to_prefix = '$ORIGIN'
+foreach part : get_option('bindir').split('/')
+  to_prefix = to_prefix / '..'
+endforeach
+tool = executable('gin-anvil', dependencies: command_dep, install: true, build_rpath: '$ORIGIN/../lib',
+  install_rpath: get_option('prefix') == '/usr' ? '' : to_prefix / get_option('libdir'))
+meson.override_find_program('gin-anvil', tool)
+
+# It is preloaded into programs that have no sanitizer.
+one_gpu_shim = shared_module('one-gpu-shim', 'one-gpu-shim.c', name_prefix: '', dependencies: system_deps,
+  c_args: '-fno-sanitize=all', link_args: '-fno-sanitize=all',
+  install: true, install_dir: get_option('libdir') / 'gin-anvil')
 
 # The same kernels, as nvcc compiles the device library's header form, under the last release that `nccl` names.
 if nccl_releases.length() > 0

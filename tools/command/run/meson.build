@@ -1,1 +1,1 @@
-command_main_sources += files('run.c')
+command_main_sources += files('linked.c', 'run.c')

@@ -1,0 +1,102 @@
+/* Runs under `gin-anvil run --one-gpu=3`, over a runtime that has one GPU. */
+#include <pthread.h>
+#include <sched.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+#include "fake.h"
+
+#define GPUS 3
+
+static void the_shown_ordinals_work_and_no_others(void **state)
+{
+	(void)state;
+	int count, value;
+	assert_int_equal(cudaGetDeviceCount(&count), 0);
+	assert_int_equal(count, GPUS);
+	for (int device = -1; device <= GPUS; device++) {
+		int expected = device < 0 || device == GPUS ? INVALID_DEVICE : 0;
+		assert_int_equal(cudaSetDevice(device), expected);
+		assert_int_equal(cudaGetDeviceProperties(NULL, device), expected);
+		assert_int_equal(cudaDeviceGetAttribute(&value, 16, device), expected);
+		assert_int_equal(value, 16);
+		assert_int_equal(cudaDeviceEnablePeerAccess(device, 0), expected);
+		assert_int_equal(ncclCommInitAll(NULL, 2, (int[]){0, device}), expected);
+	}
+	assert_int_equal(ncclCommInitAll(NULL, GPUS, NULL), 0);
+	assert_int_equal(ncclCommInitAll(NULL, GPUS + 1, NULL), INVALID_DEVICE);
+}
+
+static void the_gpus_are_peers(void **state)
+{
+	(void)state;
+	int can, sent = 7, received = 0;
+	assert_int_equal(cudaDeviceCanAccessPeer(&can, 1, 2), 0);
+	assert_true(can);
+	assert_int_equal(cudaDeviceCanAccessPeer(&can, 2, 2), 0);
+	assert_false(can);
+	assert_int_equal(cudaMemcpyPeer(&received, 1, &sent, 2, sizeof(sent)), 0);
+	assert_int_equal(received, sent);
+}
+
+static struct fake_stream *busy_stream_on(int device)
+{
+	struct fake_stream *stream;
+	assert_int_equal(cudaSetDevice(device), 0);
+	assert_int_equal(cudaStreamCreateWithFlags(&stream, 1), 0);
+	stream->busy = true;
+	return stream;
+}
+
+static void a_device_wide_wait_covers_only_that_gpus_streams(void **state)
+{
+	(void)state;
+	struct fake_stream *first = busy_stream_on(1), *other = busy_stream_on(2), *destroyed = busy_stream_on(1),
+			   *last = busy_stream_on(1);
+	assert_int_equal(cudaStreamDestroy(destroyed), 0);
+	fake_legacy_stream.busy = true;
+	assert_int_equal(cudaDeviceSynchronize(), 0);
+	assert_false(first->busy || last->busy || fake_legacy_stream.busy);
+	assert_false(other->awaited || destroyed->awaited);
+}
+
+static void *wait_for_gpu_0(void *result)
+{
+	*(int *)result = cudaDeviceSynchronize();
+	return NULL;
+}
+
+static void a_waiting_rank_holds_up_no_other(void **state)
+{
+	(void)state;
+	struct fake_stream *held = busy_stream_on(0);
+	held->held = true;
+	pthread_t waiter;
+	int result = -1;
+	assert_int_equal(pthread_create(&waiter, NULL, wait_for_gpu_0, &result), 0);
+	while (!held->awaited)
+		sched_yield();
+
+	struct fake_stream *mine = busy_stream_on(1);
+	assert_int_equal(cudaDeviceSynchronize(), 0);
+	assert_int_equal(cudaStreamDestroy(mine), 0);
+	assert_true(held->busy && !mine->busy);
+	held->held = false;
+	pthread_join(waiter, NULL);
+	assert_int_equal(result, 0);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(the_shown_ordinals_work_and_no_others),
+		cmocka_unit_test(the_gpus_are_peers),
+		cmocka_unit_test(a_device_wide_wait_covers_only_that_gpus_streams),
+		cmocka_unit_test(a_waiting_rank_holds_up_no_other),
+	};
+	return cmocka_run_group_tests(tests, NULL, NULL) != 0;
+}

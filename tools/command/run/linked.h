@@ -1,0 +1,19 @@
+/* What a program will load, as far as the dynamic loader can tell before it runs. */
+#ifndef ANVIL_TOOLS_RUN_LINKED_H
+#define ANVIL_TOOLS_RUN_LINKED_H
+
+#include <limits.h>
+#include <stdbool.h>
+
+struct linked {
+	char library[PATH_MAX]; /* its NCCL or RCCL; empty if it links neither, as a script or an interpreter does not
+				 */
+	bool rccl;
+	int release; /* as ncclGetVersion() gives it; 0 if the library could not be asked */
+	bool shared_cudart;
+};
+
+/* Looks `program` up in PATH as a shell does. It is not run. */
+void linked_find(const char *program, struct linked *out);
+
+#endif
