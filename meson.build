@@ -1,7 +1,7 @@
 project('gin-anvil', 'c',
   version: '0.1.0',
   meson_version: '>=1.0',
-  default_options: ['c_std=c11', 'warning_level=2', 'buildtype=debugoptimized'])
+  default_options: ['c_std=c11', 'warning_level=2', 'buildtype=debugoptimized', 'pkgconfig.relocatable=true'])
 
 cc = meson.get_compiler('c')
 add_project_arguments('-D_GNU_SOURCE', '-Wshadow', '-Wstrict-prototypes', '-Wmissing-prototypes', language: 'c')
@@ -9,26 +9,24 @@ add_project_arguments('-D_GNU_SOURCE', '-Wshadow', '-Wstrict-prototypes', '-Wmis
 includes = include_directories('.', 'include')
 system_deps = [dependency('threads'), dependency('dl')]
 
-# <anvil/device.h> includes from the other two, so users add -I for their parent.
-foreach folder : ['include/anvil', 'abi', 'devicelib']
-  install_subdir(folder, install_dir: get_option('includedir') / 'gin-anvil',
-    exclude_files: ['meson.build', 'embed', 'library.c', 'arch/cpu_launch.c'])
-endforeach
-
 subdir('devicelib')
 subdir('plugin')
-subdir('tools/net-bench')
 subdir('tools/nccl-job')
 subdir('tools')
-subdir('tools/coll-bench')
-subdir('examples/cpu')
-subdir('tools/gin-bench')
-subdir('examples/nccl')
-subdir('examples/collectives')
-subdir('examples/broken')
-subdir('examples/moe')
+subdir('packaging')
 
-cmocka = dependency('cmocka', required: get_option('tests'))
+# A project that has this one as a subproject wants neither. The tests run the examples.
+cmocka = dependency('cmocka', required: get_option('tests').disable_auto_if(meson.is_subproject()))
+if cmocka.found() or get_option('examples').disable_auto_if(meson.is_subproject()).allowed()
+  subdir('tools/net-bench')
+  subdir('tools/coll-bench')
+  subdir('examples/cpu')
+  subdir('tools/gin-bench')
+  subdir('examples/nccl')
+  subdir('examples/collectives')
+  subdir('examples/broken')
+  subdir('examples/moe')
+endif
 if cmocka.found()
   subdir('tests')
 endif

@@ -24,7 +24,7 @@ if plain and has_hip and clang.found() and find_program('clang-offload-bundler-2
   endforeach
   test('amd-example', find_program('check-example'), suite: 'amd', timeout: 600,
     args: [meson.project_build_root(), get_option('prefix'), get_option('includedir'), get_option('libdir')],
-    depends: [amdgcn_bitcode, nvptx_bitcode, cpu_archive, plugin, tool])
+    depends: installed_targets)
 elif plain
   test('amd-code', skip, args: 'it needs clang-22, clang-tools-22, lld-22, llvm-22 and libamdhip64-dev', suite: 'amd')
 endif
