@@ -44,6 +44,8 @@ struct anvil_comm {
 	struct anvil_remains *remains; /* if set, gets the contexts and windows that are closed, in place of free() */
 
 	pthread_mutex_t lock; /* of the contexts' list and their sets, which the monitor looks at */
+	/* Taken after `lock` to change the list. `gin-anvil status` takes it alone, as a drain may hold the other. */
+	pthread_mutex_t list_lock;
 	LIST_HEAD(, anvil_context) contexts;
 	LIST_HEAD(, anvil_window) windows; /* without the contexts' cells */
 	LIST_HEAD(, anvil_allocation) allocations;
@@ -75,6 +77,21 @@ int anvil_check_ranks(int rank, int nranks);
 void anvil_comm_drain(struct anvil_comm *comm);
 /* Passes errors between kernels and host; see anvil_set_poll(). The caller holds the lock. */
 void anvil_comm_poll(struct anvil_comm *comm);
+
+/* The caller of these two holds the communicator's lock. */
+static inline void anvil_context_list(struct anvil_context *context)
+{
+	pthread_mutex_lock(&context->comm->list_lock);
+	LIST_INSERT_HEAD(&context->comm->contexts, context, link);
+	pthread_mutex_unlock(&context->comm->list_lock);
+}
+
+static inline void anvil_context_unlist(struct anvil_context *context)
+{
+	pthread_mutex_lock(&context->comm->list_lock);
+	LIST_REMOVE(context, link);
+	pthread_mutex_unlock(&context->comm->list_lock);
+}
 
 /* Collective: finds which peers can be mapped. */
 int anvil_peers_meet(struct anvil_comm *comm, int status);
