@@ -91,7 +91,8 @@ struct anvil_dev_report {
 	uint64_t offset; /* or the index that was refused */
 	uint64_t size;
 	uint64_t limit;
-	uint64_t unused[3];
+	uint32_t waits; /* counts the waits that kernels begin: see anvil_note_waiting() */
+	uint32_t unused[5];
 };
 ANVIL_ASSERT_SIZE(anvil_dev_report, 64);
 

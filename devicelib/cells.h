@@ -79,6 +79,7 @@ ANVIL_INLINE int anvil_await(const struct anvil_dev_context *context, const uint
 			     uint64_t timeout)
 {
 	struct anvil_wait wait = anvil_wait_begin(context, timeout);
+	anvil_note_waiting(wait.context);
 	int status = 0;
 	while (!status && !anvil_reached64(anvil_acquire64(value), least))
 		status = anvil_wait_step(&wait);

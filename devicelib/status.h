@@ -44,6 +44,17 @@ ANVIL_INLINE int anvil_raise_index(const struct anvil_dev_context *context, int 
 	return anvil_raise(context, status, -1, NULL, index, 0, limit);
 }
 
+/* On the CPU platform, checking mode holds a put until its kernel waits for something, to see if the source changes. */
+ANVIL_INLINE void anvil_note_waiting(const struct anvil_dev_context *context)
+{
+#ifdef ANVIL_ARCH_CPU
+	if (ANVIL_UNLIKELY(context->flags & ANVIL_CONTEXT_CHECK) && context->report)
+		anvil_fetch_add32(&context->report->waits, 1);
+#else
+	(void)context;
+#endif
+}
+
 /* Polls between looks at the error, and at the host's abort flag, which is across the bus. */
 #define ANVIL_ERROR_POLL_SPINS 64u
 #define ANVIL_ABORT_POLL_SPINS 4096u

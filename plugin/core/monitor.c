@@ -38,9 +38,14 @@ static void visit(struct anvil_comm *comm)
 	if (pthread_mutex_trylock(&comm->lock))
 		return;
 	anvil_comm_poll(comm);
-	for (struct anvil_context *context = LIST_FIRST(&comm->contexts); context && look;
-	     context = LIST_NEXT(context, link))
-		anvil_set_watch(&context->set, now);
+	for (struct anvil_context *context = LIST_FIRST(&comm->contexts); context; context = LIST_NEXT(context, link)) {
+		struct anvil_set *set = &context->set;
+		if (context->client && set->halted)
+			anvil_proxy_client_skip_abandoned(context->client, set->produced,
+							  anvil_set_part(set, set->states, 0));
+		if (look)
+			anvil_set_watch(set, now);
+	}
 	pthread_mutex_unlock(&comm->lock);
 }
 
