@@ -50,6 +50,9 @@ struct anvil_dev_mapping {
 	uint64_t size;
 };
 
+/* In the serial of a record whose window was deregistered under ANVIL_CONTEXT_CHECK. */
+#define ANVIL_WINDOW_RETIRED (1ull << 63)
+
 /* A memory handle, and an entry of the IPC table. A mapping per rank follows it; ANVIL_MAX_RANKS are readable. */
 struct anvil_dev_window {
 	struct anvil_dev_mapping local;
@@ -137,7 +140,8 @@ struct anvil_dev_context {
 	/* Where a descriptor's window may be read without a search of the IPC table. If this is empty, anywhere. */
 	uint32_t records_size;
 	uint64_t records;
-	uint32_t unused[18];
+	const struct anvil_inspection *inspection; /* for the pump, while a debugging mode is on: see pump.h */
+	uint32_t unused[16];
 };
 ANVIL_ASSERT_SIZE(anvil_dev_context, 256);
 ANVIL_ASSERT_OFFSET(anvil_dev_context, state, 48);

@@ -2,10 +2,11 @@
 #ifndef ANVIL_ABI_PUMP_H
 #define ANVIL_ABI_PUMP_H
 
-#include "layout.h"
+#include "trace.h"
 
 #define ANVIL_PUMP_MAX_BLOCKS 16
-#define ANVIL_PUMP_THREADS 384 /* more would leave each too few registers */
+#define ANVIL_PUMP_THREADS 384	    /* more would leave each too few registers */
+#define ANVIL_INSPECTOR_THREADS 256 /* likewise, for the pump that has the debugging modes */
 #define ANVIL_PUMP_LANES 32
 #define ANVIL_PUMP_MAX_WAVES (ANVIL_PUMP_MAX_BLOCKS * ANVIL_PUMP_THREADS / ANVIL_PUMP_LANES)
 
@@ -36,6 +37,23 @@ struct anvil_pump_source {
 	uint32_t unused;
 };
 ANVIL_ASSERT_SIZE(anvil_pump_source, 56);
+
+/* Entry n of a journal is at n modulo its length: see devicelib/journal.h. */
+struct anvil_journal_entry {
+	struct anvil_trace_event event; /* with the device's times */
+	uint64_t number, seal;
+};
+ANVIL_ASSERT_SIZE(anvil_journal_entry, 96);
+
+/* What the inspecting pump needs to know of a set of contexts, beyond their ANVIL_CONTEXT_CHECK. Immutable. */
+struct anvil_inspection {
+	const struct anvil_dev_context *contexts;
+	uint64_t seed;			     /* of the shuffle; 0: there is none */
+	struct anvil_journal_entry *journal; /* null: there is no trace */
+	uint64_t *journaled;		     /* counts its entries */
+	uint32_t journal_entries;
+	uint32_t weak_is_strong; /* the host's kernels mark signals as weak that are not */
+};
 
 /* Copies that one wave shares with all the others. They lie end to end, in whole tiles, which are claimed in chunks. */
 struct anvil_pump_job {
@@ -72,6 +90,7 @@ struct anvil_pump_mailbox {
 	uint32_t hold;			   /* by the host: no pump may touch the sources */
 	uint32_t running;		   /* by the pump, before it reads `hold` */
 	uint32_t started[ANVIL_PUMP_WAYS]; /* the last launch of each way that got onto the GPU */
+	uint64_t clock;			   /* by the inspecting pump, when it is asked for the time */
 };
 
 struct anvil_pump_launch {

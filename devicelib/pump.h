@@ -5,8 +5,7 @@
 #ifndef ANVIL_DEVICELIB_PUMP_H
 #define ANVIL_DEVICELIB_PUMP_H
 
-#include "executor.h"
-#include "fetch.h"
+#include "inspect.h"
 
 /* A tenure is the launch's id in the high half, this flag once no more blocks may join, and their number. */
 #define ANVIL_TENURE_CLOSED (1ull << 31)
@@ -28,6 +27,7 @@ struct anvil_server {
 	/* Each lane watches its first ring from registers. One that has none watches a word that stays 0. */
 	const uint32_t *produced;
 	uint32_t consumed;
+	uint64_t booked; /* see anvil_must_inspect() */
 };
 
 /* Source i belongs to wave i % waves, so that neighbours, which tend to be busy together, are served at once. */
@@ -43,7 +43,7 @@ ANVIL_INLINE uint64_t anvil_read_notice(const struct anvil_server *server)
 }
 
 /* Serves one ring, and keeps polling it, until something else calls. */
-ANVIL_INLINE void anvil_serve(struct anvil_server *server, uint32_t place)
+ANVIL_INLINE void anvil_serve(struct anvil_server *server, uint32_t place, bool inspecting)
 {
 	struct anvil_cursor cursor = anvil_cursor_open(&server->sources[anvil_source_index(server, place)]);
 	bool descriptors = cursor.source.kind == ANVIL_SOURCE_DESCRIPTORS;
@@ -53,13 +53,17 @@ ANVIL_INLINE void anvil_serve(struct anvil_server *server, uint32_t place)
 	for (uint32_t round = 1;; round++) {
 		uint64_t notice = anvil_read_notice(server);
 		uint32_t produced = anvil_load32(server->produced);
-		struct anvil_op op;
-		uint32_t count =
-			descriptors ? anvil_fetch_descriptors(&cursor, &op) : anvil_fetch_packets(&cursor, &op);
-		if (count)
-			anvil_execute(&server->crew, &op);
-		else
-			anvil_relax();
+		uint32_t count;
+		if (inspecting && anvil_must_inspect(&cursor, &server->booked)) {
+			count = anvil_inspect(&server->crew, &cursor);
+		} else {
+			struct anvil_op op;
+			count = descriptors ? anvil_fetch_descriptors(&cursor, &op) : anvil_fetch_packets(&cursor, &op);
+			if (count)
+				anvil_execute(&server->crew, &op);
+			else
+				anvil_relax();
+		}
 
 		bool called = anvil_ballot(anvil_whole_wave(), (notice != 0) | ((produced != server->consumed) &
 										(anvil_lane() != place))) ||
@@ -108,12 +112,15 @@ ANVIL_INLINE void anvil_answer_notice(const struct anvil_server *server, uint64_
 	anvil_job_help(&server->crew, (word - 1) * 64 + (uint32_t)__builtin_ctzll(jobs));
 }
 
-ANVIL_INLINE void anvil_run_server(struct anvil_crew crew)
+ANVIL_INLINE void anvil_run_server(struct anvil_crew crew, bool inspecting)
 {
 	anvil_lanes wave = anvil_whole_wave();
 	struct anvil_server server = {crew,
 				      (const struct anvil_pump_source *)anvil_load64((uint64_t *)&crew.board->sources),
-				      anvil_load32(&crew.board->n_sources), &crew.board->zero, 0};
+				      anvil_load32(&crew.board->n_sources),
+				      &crew.board->zero,
+				      0,
+				      0};
 	uint32_t first = anvil_source_index(&server, anvil_lane());
 	if (first < server.n_sources) {
 		server.produced = anvil_index_pointer(&server.sources[first].produced);
@@ -129,7 +136,7 @@ ANVIL_INLINE void anvil_run_server(struct anvil_crew crew)
 			if (base)
 				pending = anvil_source_pending(&server, base + anvil_lane());
 			for (anvil_lanes rings = anvil_ballot(wave, pending); rings; rings &= rings - 1)
-				anvil_serve(&server, base + anvil_first_lane(rings));
+				anvil_serve(&server, base + anvil_first_lane(rings), inspecting);
 		}
 		if (notices > 1)
 			anvil_answer_notice(&server, notice, notices & ~(anvil_lanes)1);
@@ -207,8 +214,11 @@ ANVIL_INLINE void anvil_leave_seat(const struct anvil_pump_launch *launch, uint3
 	anvil_store64(&board->tenure, 0);
 }
 
-/* A block has at least two waves, and a wave more lanes than there are words of notices in use. */
-ANVIL_INLINE void anvil_pump(const struct anvil_pump_launch *launch)
+/*
+ * A block has at least two waves, and a wave more lanes than there are words of notices in use. `inspecting` is a
+ * constant, and gives the pump the debugging modes.
+ */
+ANVIL_INLINE void anvil_pump(const struct anvil_pump_launch *launch, bool inspecting)
 {
 	struct anvil_pump_board *board = launch->board;
 	uint64_t *my_seat = &board->seats[launch->way][anvil_block_index()];
@@ -226,7 +236,7 @@ ANVIL_INLINE void anvil_pump(const struct anvil_pump_launch *launch)
 	struct anvil_crew crew = {board, anvil_thread_index() / anvil_wave_size() * blocks + (uint32_t)seat,
 				  anvil_block_size() / anvil_wave_size() * blocks - 1};
 	if (!held && crew.wave < crew.waves)
-		anvil_run_server(crew);
+		anvil_run_server(crew, inspecting);
 	else if (!held && !anvil_lane())
 		anvil_run_keeper(launch);
 	anvil_block_sync();

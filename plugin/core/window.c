@@ -164,7 +164,7 @@ void anvil_window_close(struct anvil_window *window)
 	if (comm->proxy)
 		anvil_proxy_forget_region(comm->proxy, &window->region);
 	if (window->region.handle)
-		anvil_tables_remove_window(comm->engine.tables, window->entry);
+		anvil_tables_remove_window(comm->engine.tables, &window->region, window->entry);
 	while (window->n_imports)
 		device->platform->import_release(device, &window->imports[--window->n_imports]);
 	free(window->imports);
@@ -172,7 +172,7 @@ void anvil_window_close(struct anvil_window *window)
 	if (comm->remains)
 		LIST_INSERT_HEAD(&comm->remains->windows, window, link);
 	else
-		free(window);
+		anvil_team_free_region(&comm->team, &window->region, window);
 }
 
 int anvil_window_register(struct anvil_comm *comm, void *address, size_t size, unsigned flags,

@@ -25,6 +25,8 @@ struct anvil_device {
 	uint32_t gfx;
 	uint32_t default_threshold;
 	struct anvil_settings settings; /* of its first user */
+	/* anvil_now() less the clock of its kernels, once it drains rings whose contexts have an inspection. */
+	uint64_t clock_offset;
 
 	/* Kept by device.c. */
 	unsigned users;

@@ -1,4 +1,5 @@
 #define ANVIL_ENGINE
+#define ANVIL_DWELL_NS PUMP_DWELL
 
 #include "tests/device/pump_host.h"
 
@@ -51,7 +52,7 @@ static void pump_kernel(const void *argument)
 {
 	const struct pump_stream *stream = argument;
 	sim_sleep(anvil_block_index() * stream->host->block_delay);
-	anvil_pump(&stream->launch);
+	anvil_pump(&stream->launch, stream->host->inspecting);
 }
 
 void pump_launch(struct pump_host *pump, enum anvil_pump_way way)

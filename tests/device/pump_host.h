@@ -7,6 +7,8 @@
 #include "tests/device/world.h"
 
 #define PUMP_MAX_SOURCES 256
+/* Of the inspecting pump. It outlasts the stalls of a thread that overwrites a source straight after its put. */
+#define PUMP_DWELL SIM_TICKS(10000)
 
 /* Near enough to the end of both 32 and 64 bits that every run wraps. */
 #define NEAR_WRAP(distance) (0 - (uint64_t)(distance))
@@ -18,6 +20,7 @@ struct pump_host {
 	struct anvil_cpu_grid grid;
 	uint64_t idle, lifetime;
 	uint64_t block_delay; /* block n gets onto the GPU n times this late */
+	bool inspecting;
 	uint32_t launches;
 	struct pump_stream {
 		struct pump_host *host;

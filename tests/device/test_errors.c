@@ -68,10 +68,10 @@ static void bad_transfers_are_named_and_change_nothing(void **state)
 		for (uint32_t bytes = 0; bytes <= 9; bytes += 9)
 			REFUSED(anvil_dev_put_value(context, me, 1, in, 0, 1, bytes, both), BAD_VALUE_SIZE, 1,
 				IN_SERIAL, 0, bytes, SIZE);
-		REFUSED(WORLD_PUT(self, me, 1, 0, 8, anvil_signal_inc(WORLD_SIGNALS)), BAD_SIGNAL, .peer = 1,
-			.offset = WORLD_SIGNALS, .limit = WORLD_SIGNALS);
-		REFUSED(WORLD_PUT(self, me, 1, 0, 8, anvil_counted(both, WORLD_COUNTERS)), BAD_COUNTER, .peer = 1,
-			.offset = WORLD_COUNTERS, .limit = WORLD_COUNTERS);
+		REFUSED(WORLD_PUT(self, me, 1, 24, 8, anvil_signal_inc(WORLD_SIGNALS)), BAD_SIGNAL, 1, IN_SERIAL,
+			WORLD_SIGNALS, 24, WORLD_SIGNALS);
+		REFUSED(WORLD_PUT(self, me, 1, 24, 8, anvil_counted(both, WORLD_COUNTERS)), BAD_COUNTER, 1, IN_SERIAL,
+			WORLD_COUNTERS, 24, WORLD_COUNTERS);
 		for (uint64_t offset = SIZE - 12; offset <= SIZE; offset += 12)
 			REFUSED(WORLD_PUT(self, me, 1, 0, 8, anvil_signal_at(in, offset, 1)), BAD_SIGNAL_ADDRESS, 1,
 				IN_SERIAL, offset, 8, SIZE);
@@ -80,6 +80,29 @@ static void bad_transfers_are_named_and_change_nothing(void **state)
 		check_untouched(world);
 		world_destroy(world);
 	}
+}
+
+static void a_deregistered_window_is_named(void **state)
+{
+	(void)state;
+	struct world *world = world_create((struct world_config){.threshold = 64});
+	const struct anvil_dev_context *context = &world->rank[0].context;
+	const struct anvil_dev_window *in = world->rank[0].in_window, *gone = world->rank[0].out_window;
+	const uint64_t serial = OUT_SERIAL | ANVIL_WINDOW_RETIRED;
+	const struct anvil_action none = anvil_no_action();
+	world_retire(world, world->rank[0].out_window);
+	for (uint64_t bytes = 8; bytes <= 128; bytes *= 16) {
+		REFUSED(anvil_dev_put(context, ANVIL_THREAD, 1, in, 0, gone, 16, bytes, none), STALE_WINDOW, 1, serial,
+			16, bytes);
+		REFUSED(anvil_dev_put(context, ANVIL_THREAD, 1, gone, 32, in, 0, bytes, none), STALE_WINDOW, 1, serial,
+			32, bytes);
+		REFUSED(anvil_dev_get(context, ANVIL_THREAD, 1, in, 0, gone, 48, bytes), STALE_WINDOW, 1, serial, 48,
+			bytes);
+	}
+	REFUSED(anvil_dev_signal(context, ANVIL_THREAD, 1, anvil_signal_at(gone, 64, 1)), STALE_WINDOW, 1, serial, 64,
+		8);
+	REFUSED(anvil_dev_signal_wait_at(context, ANVIL_THREAD, gone, 80, 1), STALE_WINDOW, -1, serial, 80, 8);
+	world_destroy(world);
 }
 
 static void bad_waits_are_named(void **state)
@@ -192,7 +215,8 @@ static void only_our_handles_give_a_context(void **state)
 	CHECK(!anvil_dev_context_of(&handle, 0) && !anvil_dev_context_of(NULL, 0));
 }
 
-TEST_MAIN(cmocka_unit_test(bad_transfers_are_named_and_change_nothing), cmocka_unit_test(bad_waits_are_named),
+TEST_MAIN(cmocka_unit_test(bad_transfers_are_named_and_change_nothing),
+	  cmocka_unit_test(a_deregistered_window_is_named), cmocka_unit_test(bad_waits_are_named),
 	  cmocka_unit_test(the_first_error_stays_and_stops_signals), cmocka_unit_test(a_timeout_is_not_sticky),
 	  cmocka_unit_test(waits_compare_across_the_wrap), cmocka_unit_test(a_ring_that_fails_releases_its_producers),
 	  cmocka_unit_test(only_our_handles_give_a_context))

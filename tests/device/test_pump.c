@@ -1,8 +1,8 @@
 /* The pump at work: copy rings, descriptor rings and shared copies. */
 #include "tests/device/pump_host.h"
 
-#include "devicelib/descriptor.h"
 #include "devicelib/ring.h"
+#include "tests/device/stock.h"
 #include "tests/device/traffic.h"
 
 #define SEEDS (TEST_SANITIZED ? 1 : 8)
@@ -195,24 +195,10 @@ static void a_bad_packet_fails_its_ring_alone(void **state)
 	finish(world, pump);
 }
 
-/* What an unchanged NCCL kernel does: its wait for room looks at nothing but the consumer's index. */
-static void post_like_nccl(const struct anvil_gfd_rings *rings, int peer, struct anvil_gfd gfd)
-{
-	uint32_t ticket = anvil_fetch_add32(&rings->produced[peer], 1);
-	SIM_UNTIL(ticket - anvil_load32(&rings->consumed[peer]) < rings->depth);
-	for (uint32_t i = ANVIL_GFD_WORDS; i--;)
-		anvil_store64(&anvil_gfd_slot(rings->slots, rings->depth, peer, ticket)->word[i], gfd.word[i]);
-}
-
 static struct anvil_request sound_put(const struct world_rank *self, uint64_t offset)
 {
 	return (struct anvil_request){
 		ANVIL_VERB_PUT, self->out_window, self->in_window, offset, offset, 16, .action = anvil_signal_inc(0)};
-}
-
-static struct anvil_gfd describe(struct anvil_request request)
-{
-	return anvil_gfd_build(2, anvil_gfd_encode_op(request.verb, request.action.flags), &request);
 }
 
 /* Returns the error that the n-th way to spoil a put must give, or 0 if there are not so many. */
@@ -266,7 +252,7 @@ static int spoil(struct world_rank *self, int n, struct anvil_gfd *gfd)
 	default:
 		return 0;
 	}
-	*gfd = describe(request);
+	*gfd = descriptor_of(request);
 	return status;
 }
 
@@ -278,13 +264,13 @@ static void a_bad_descriptor_fails_its_context_alone(void **state)
 		struct world *world = world_create((struct world_config){.depth = 8});
 		struct world_rank *self = &world->rank[0], *other = &world->rank[1];
 		struct pump_host *pump = pump_create(world, 1, 2, 4);
-		struct anvil_gfd bad = describe(sound_put(self, 16));
+		struct anvil_gfd bad = descriptor_of(sound_put(self, 16));
 		status = spoil(self, n, &bad);
-		post_like_nccl(&self->context.descriptors, 1, describe(sound_put(self, 0)));
+		post_like_nccl(&self->context.descriptors, 1, descriptor_of(sound_put(self, 0)));
 		post_like_nccl(&self->context.descriptors, 1, bad);
 		for (uint64_t offset = 32; offset < 112; offset += 16)
-			post_like_nccl(&self->context.descriptors, 1, describe(sound_put(self, offset)));
-		post_like_nccl(&other->context.descriptors, 0, describe(sound_put(other, 0)));
+			post_like_nccl(&self->context.descriptors, 1, descriptor_of(sound_put(self, offset)));
+		post_like_nccl(&other->context.descriptors, 0, descriptor_of(sound_put(other, 0)));
 		pump_add_rank(pump, self);
 		pump_add_rank(pump, other);
 		pump_watch(pump, NULL);
@@ -306,7 +292,7 @@ static void flood_like_nccl(const void *argument)
 {
 	const struct world_rank *self = argument;
 	for (int i = 0; i < 20; i++)
-		post_like_nccl(&self->context.descriptors, 1, describe(sound_put(self, 0)));
+		post_like_nccl(&self->context.descriptors, 1, descriptor_of(sound_put(self, 0)));
 }
 
 static void flood_through_the_library(const void *argument)

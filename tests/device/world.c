@@ -157,3 +157,10 @@ void world_unmap(struct world_rank *rank, int peer)
 	world_mappings(rank->in_window)[peer].base = 0;
 	((struct anvil_dev_mapping *)rank->context.peer_signals)[peer].base = 0;
 }
+
+void world_retire(const struct world *world, struct anvil_dev_window *window)
+{
+	window->local = (struct anvil_dev_mapping){0, 0};
+	window->serial |= ANVIL_WINDOW_RETIRED;
+	memset(world_mappings(window), 0, world->config.nranks * sizeof(window->local));
+}

@@ -61,6 +61,9 @@ static inline struct anvil_dev_mapping *world_mappings(struct anvil_dev_window *
 /* Takes away a rank's mappings of a peer's windows and signals. */
 void world_unmap(struct world_rank *rank, int peer);
 
+/* Leaves a record as checking mode does at deregistration. */
+void world_retire(const struct world *world, struct anvil_dev_window *window);
+
 /* A put between equal offsets of this rank's `out` and the peer's `in`. */
 #define WORLD_PUT(self, group, peer, offset, bytes, action)                                                        \
 	anvil_dev_put(&(self)->context, group, peer, (self)->in_window, offset, (self)->out_window, offset, bytes, \

@@ -1,6 +1,5 @@
 #include "plugin/engine/anvil/engine.h"
 
-#include <limits.h>
 #include <stdlib.h>
 
 #include "plugin/util/fault.h"
@@ -22,10 +21,11 @@ static int publish_rings(struct anvil_engine *engine)
 	return err;
 }
 
-/* The CPU platform's engine shuffles copy rings by itself. */
+/* No signal overtakes in a copy ring. But given a threshold, the CPU platform keeps its rings, and shuffles those. */
 static bool shuffles_descriptors(const struct anvil_team *team)
 {
-	return team->settings.shuffle && team->device->platform != &anvil_cpu_platform;
+	return team->settings.shuffle &&
+	       (team->device->platform != &anvil_cpu_platform || team->settings.threshold == ANVIL_AUTO);
 }
 
 static uint32_t choose_threshold(const struct anvil_team *team)
@@ -37,22 +37,26 @@ static uint32_t choose_threshold(const struct anvil_team *team)
 
 int anvil_engine_open(struct anvil_engine *engine, struct anvil_team *team, bool hosted)
 {
-	char path[PATH_MAX];
-	bool traces = anvil_setting_text("TRACE", path, sizeof(path));
+	anvil_team_start_debugging(team);
 	*engine = (struct anvil_engine){.team = team,
 					.threshold = choose_threshold(team),
 					.pumped = !hosted && team->all_mapped && team->device->platform->drain,
-					.inspected = team->settings.check || traces || shuffles_descriptors(team)};
+					.inspected = team->settings.check || team->trace || shuffles_descriptors(team)};
 	int err = anvil_queues_create(team, !hosted && !engine->inspected, &engine->queues);
 	if (err || hosted)
 		return err;
 	if (!(err = anvil_tables_create(team, &engine->tables)))
 		err = publish_rings(engine);
+	if (!err && engine->pumped && team->trace)
+		err = anvil_journal_open(&engine->journal, team, engine->tables);
 	return anvil_bootstrap_agree(team->bootstrap, "tables", err);
 }
 
 void anvil_engine_close(struct anvil_engine *engine)
 {
 	anvil_queues_destroy(engine->queues);
+	anvil_journal_close(&engine->journal);
 	anvil_tables_destroy(engine->tables);
+	if (engine->team)
+		anvil_team_stop_debugging(engine->team);
 }

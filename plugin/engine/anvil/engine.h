@@ -2,6 +2,7 @@
 #ifndef ANVIL_ENGINE_ANVIL_ENGINE_H
 #define ANVIL_ENGINE_ANVIL_ENGINE_H
 
+#include "plugin/engine/anvil/journal.h"
 #include "plugin/engine/anvil/queues.h"
 #include "plugin/engine/anvil/tables.h"
 
@@ -14,6 +15,7 @@ struct anvil_engine {
 	bool pumped; /* the device drains descriptor rings itself, and there is no proxy engine */
 	/* A debugging mode is on. Kernels then have no copy rings, as only descriptors name windows and offsets. */
 	bool inspected;
+	struct anvil_journal journal;
 };
 
 static inline bool anvil_engine_wants_rings(const struct anvil_engine *engine)

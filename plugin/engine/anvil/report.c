@@ -5,15 +5,33 @@
 
 #define U64 "%" PRIu64
 
+static uint64_t serial_of(const struct anvil_dev_report *report)
+{
+	return report->window & ~ANVIL_WINDOW_RETIRED;
+}
+
 static void describe_range(char *text, size_t size, const struct anvil_dev_report *report, int owner)
 {
 	if (!report->window)
-		snprintf(text, size, "a range in a window that is null or was deregistered. Use a registered window");
+		snprintf(text, size,
+			 "a range at offset " U64
+			 " of a window that is null or was deregistered. Use a registered window",
+			 report->offset);
 	else
 		snprintf(text, size,
 			 "a range of " U64 " bytes at offset " U64 " of window " U64 ", which has " U64
 			 " bytes on rank %d. Keep the range inside the window",
-			 report->size, report->offset, report->window, report->limit, owner);
+			 report->size, report->offset, serial_of(report), report->limit, owner);
+}
+
+static void describe_index(char *text, size_t size, const struct anvil_dev_report *report, const char *what)
+{
+	char data[96] = "";
+	if (report->window)
+		snprintf(data, sizeof(data), " with data for offset " U64 " of window " U64, report->size,
+			 serial_of(report));
+	snprintf(text, size, "%s " U64 "%s, but the context has " U64 " %ss. Create it with more", what, report->offset,
+		 data, report->limit, what);
 }
 
 static void describe_refusal(char *text, size_t size, const struct anvil_dev_report *report, int rank)
@@ -30,18 +48,16 @@ static void describe_refusal(char *text, size_t size, const struct anvil_dev_rep
 		describe_range(text, size, report, report->peer);
 		break;
 	case ANVIL_DEV_BAD_SIGNAL:
-		snprintf(text, size, "signal " U64 ", but the context has " U64 " signals. Create it with more",
-			 report->offset, report->limit);
+		describe_index(text, size, report, "signal");
 		break;
 	case ANVIL_DEV_BAD_SIGNAL_ADDRESS:
 		snprintf(text, size,
 			 "a signal at offset " U64 " of window " U64 ", which has " U64
 			 " bytes on rank %d. Keep it inside the window and aligned to 8 bytes",
-			 report->offset, report->window, report->limit, report->peer < 0 ? rank : report->peer);
+			 report->offset, serial_of(report), report->limit, report->peer < 0 ? rank : report->peer);
 		break;
 	case ANVIL_DEV_BAD_COUNTER:
-		snprintf(text, size, "counter " U64 ", but the context has " U64 " counters. Create it with more",
-			 report->offset, report->limit);
+		describe_index(text, size, report, "counter");
 		break;
 	case ANVIL_DEV_BAD_BARRIER:
 		snprintf(text, size, "barrier " U64 ", but a context has " U64 " barriers. Use more contexts",
@@ -60,6 +76,13 @@ static void describe_refusal(char *text, size_t size, const struct anvil_dev_rep
 	case ANVIL_DEV_UNMAPPED:
 		snprintf(text, size, "memory of rank %d that is not mapped here. See `gin-anvil info`", report->peer);
 		break;
+	case ANVIL_DEV_STALE_WINDOW:
+		snprintf(text, size,
+			 U64
+			 " bytes at offset " U64 " of window " U64
+			 ", which was deregistered. Keep a window registered until the kernels that use it have ended",
+			 report->size, report->offset, serial_of(report));
+		break;
 	default:
 		snprintf(text, size,
 			 "a window that is deregistered, or not this communicator's (status %u). Use a registered one",
@@ -76,9 +99,20 @@ void anvil_report_fail(struct anvil_sticky_error *error, int rank, uint32_t cont
 		anvil_sticky_fail(error, -EIO,
 				  "rank %d, context %u: the copy ring to rank %d has failed. Destroy the communicator.",
 				  rank, context, report->peer);
+	} else if (report->error == ANVIL_DEV_SOURCE_CHANGED) {
+		anvil_sticky_fail(
+			error, -EINVAL,
+			"rank %d, context %u, peer %d: the source of a put, " U64 " bytes at offset " U64
+			" of window " U64
+			", was overwritten before its flush or counter. Flush, or wait for the put's counter, before "
+			"writing there.",
+			rank, context, report->peer, report->size, report->offset, serial_of(report));
 	} else {
-		char text[ANVIL_MESSAGE_BYTES / 2];
+		char text[ANVIL_MESSAGE_BYTES / 2], peer[32] = "";
+		if (report->peer >= 0 && report->error != ANVIL_DEV_BAD_PEER)
+			snprintf(peer, sizeof(peer), ", peer %d", report->peer);
 		describe_refusal(text, sizeof(text), report, rank);
-		anvil_sticky_fail(error, -EINVAL, "rank %d, context %u: a kernel asked for %s.", rank, context, text);
+		anvil_sticky_fail(error, -EINVAL, "rank %d, context %u%s: a kernel asked for %s.", rank, context, peer,
+				  text);
 	}
 }

@@ -118,6 +118,12 @@ int anvil_set_allocate(struct anvil_set *set, struct anvil_engine *engine, const
 	return place_rings(set);
 }
 
+/* It follows the contexts. */
+static size_t inspection_bytes(const struct anvil_set *set)
+{
+	return set->engine->inspected && set->engine->pumped ? sizeof(struct anvil_inspection) : 0;
+}
+
 static struct anvil_dev_context describe(const struct anvil_set *set, const struct anvil_region *cells, uint32_t index)
 {
 	const struct anvil_engine *engine = set->engine;
@@ -157,7 +163,21 @@ static struct anvil_dev_context describe(const struct anvil_set *set, const stru
 				.consumed = set->consumed + index * set->index_stride},
 		.siblings = shape->count,
 		.records_size = ANVIL_TABLES_FIRST_BYTES,
-		.records = (uint64_t)anvil_tables_ipc(engine->tables)};
+		.records = (uint64_t)anvil_tables_ipc(engine->tables),
+		.inspection = inspection_bytes(set) ? (const void *)(set->contexts + shape->count) : NULL};
+}
+
+static struct anvil_inspection describe_inspection(const struct anvil_set *set)
+{
+	const struct anvil_engine *engine = set->engine;
+	return (struct anvil_inspection){
+		.contexts = set->contexts,
+		.seed = engine->team->settings.shuffle,
+		.journal = engine->journal.entries,
+		.journaled = (uint64_t *)engine->journal.count.address,
+		.journal_entries = (uint32_t)engine->team->settings.trace_limit,
+		/* That release's C functions mark every signal as weak, though their callers rely on the order. */
+		.weak_is_strong = set->shape.view_size == ANVIL_VIEW_SIZE_2_30_7};
 }
 
 static void write_view(const struct anvil_set *set, const struct anvil_dev_context *context, uint32_t index, char *at)
@@ -176,7 +196,11 @@ int anvil_set_publish(struct anvil_set *set, const struct anvil_region *cells)
 	const struct anvil_set_shape *shape = &set->shape;
 	struct anvil_device *device = set->engine->team->device;
 	size_t views = shape->view_size ? shape->count * ANVIL_VIEW_ROOM : 0;
-	size_t size = views + shape->count * sizeof(struct anvil_dev_context);
+	size_t size = views + shape->count * sizeof(struct anvil_dev_context) + inspection_bytes(set);
+	int err = anvil_tables_take(set->engine->tables, size, &set->table);
+	if (err)
+		return err;
+	set->contexts = (const struct anvil_dev_context *)(set->table.address + views);
 	char *image = calloc(1, size);
 	if (!image)
 		return anvil_fail(-ENOMEM, "rank %d: no host memory to build contexts", set->engine->team->rank);
@@ -185,11 +209,9 @@ int anvil_set_publish(struct anvil_set *set, const struct anvil_region *cells)
 		copies[i] = describe(set, cells, i);
 		write_view(set, &copies[i], i, image + i * shape->view_size);
 	}
-	int err = anvil_tables_take(set->engine->tables, size, &set->table);
-	if (!err) {
-		set->contexts = (const struct anvil_dev_context *)(set->table.address + views);
-		err = device->platform->copy(device, set->table.address, image, size);
-	}
+	if (inspection_bytes(set))
+		*(struct anvil_inspection *)(copies + shape->count) = describe_inspection(set);
+	err = device->platform->copy(device, set->table.address, image, size);
 	if (!err && set->drain)
 		err = device->platform->drain->start(device, set->drain, set->contexts, copies);
 	free(image);

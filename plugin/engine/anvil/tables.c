@@ -10,6 +10,7 @@
 #define RECORDS_PER_CHUNK 64
 /* An entry is used again only after this many later ones were freed. */
 #define QUARANTINE 64
+#define CHECKED_QUARANTINE 4096
 
 struct anvil_tables {
 	struct anvil_team *team;
@@ -90,7 +91,7 @@ static int take_entry(struct anvil_tables *tables, uint32_t *entry)
 				  "rank %d: the table of windows is full: it holds %d, and each set of contexts takes "
 				  "one. Deregister some.",
 				  tables->team->rank, ANVIL_MAX_WINDOWS);
-	if (all_used || tables->freed_count > QUARANTINE) {
+	if (all_used || tables->freed_count > (tables->team->settings.check ? CHECKED_QUARANTINE : QUARANTINE)) {
 		*entry = tables->freed[tables->freed_first++ % ANVIL_MAX_WINDOWS];
 		tables->freed_count--;
 		return 0;
@@ -115,16 +116,22 @@ int anvil_tables_add_window(struct anvil_tables *tables, struct anvil_region *re
 	tables->record->self = (uint64_t)record;
 	if ((err = write_device(tables, record, tables->record, tables->record_bytes)) ||
 	    (err = list_record(tables, *entry, record)))
-		anvil_tables_remove_window(tables, *entry);
+		anvil_tables_remove_window(tables, region, *entry);
 	else
 		region->handle = (const struct anvil_dev_window *)record;
 	return err;
 }
 
-void anvil_tables_remove_window(struct anvil_tables *tables, uint32_t entry)
+void anvil_tables_remove_window(struct anvil_tables *tables, const struct anvil_region *region, uint32_t entry)
 {
-	list_record(tables, entry, NULL);
+	char *record = record_of(tables, entry);
 	memset(tables->record, 0, tables->record_bytes);
-	write_device(tables, record_of(tables, entry), tables->record, tables->record_bytes);
+	/* A retired record stays listed, so that the pump trusts what it says of itself. */
+	if (tables->team->settings.check)
+		*tables->record = (struct anvil_dev_window){.serial = region->serial | ANVIL_WINDOW_RETIRED,
+							    .self = (uint64_t)record};
+	else
+		list_record(tables, entry, NULL);
+	write_device(tables, record, tables->record, tables->record_bytes);
 	tables->freed[(tables->freed_first + tables->freed_count++) % ANVIL_MAX_WINDOWS] = (uint16_t)entry;
 }

@@ -20,7 +20,10 @@ const struct anvil_dev_ipc_table *anvil_tables_ipc(const struct anvil_tables *ta
 
 /* Writes the region's record, lists it in the IPC table, and sets region->handle. */
 int anvil_tables_add_window(struct anvil_tables *tables, struct anvil_region *region, uint32_t *entry);
-/* The record then reads as an empty window for a while, so that a kernel that still uses it is refused. */
-void anvil_tables_remove_window(struct anvil_tables *tables, uint32_t entry);
+/*
+ * The record then reads as an empty window for a while, so that a kernel that still uses it is refused. In checking
+ * mode it stays much longer, and tells which window it was.
+ */
+void anvil_tables_remove_window(struct anvil_tables *tables, const struct anvil_region *region, uint32_t entry);
 
 #endif

@@ -121,14 +121,16 @@ static int write_table(struct anvil_pump *pump, const struct anvil_pump_entry *f
 {
 	struct anvil_pump_source *table = (struct anvil_pump_source *)pump->table.address;
 	uint32_t count = 0;
-	bool changed = pump->torn;
+	bool changed = pump->torn, inspected = false;
 	int err = 0;
 	for (const struct anvil_pump_entry *entry = pump->entries; entry && !err; entry = entry->next) {
 		changed |= entry == first_changed;
 		if (changed)
 			err = copy(pump, table + count, entry->sources, entry->count * sizeof(*table));
 		count += (uint32_t)entry->count;
+		inspected |= entry->inspected;
 	}
+	anvil_starter_choose(pump->starter, inspected);
 	if (!err && !(err = copy(pump, (void *)&pump->board->sources, (const void *)&table, sizeof(void *))))
 		err = copy(pump, &pump->board->n_sources, &count, sizeof(count));
 	/* A table that could not be written is never served. */
@@ -153,6 +155,10 @@ static int make_room(struct anvil_pump *pump, size_t count)
 
 int anvil_pump_add(struct anvil_pump *pump, struct anvil_pump_entry *entry)
 {
+	/* Outside the lock: this may wait for kernels that wait for the watchdog. */
+	int err = entry->inspected ? anvil_starter_load_inspector(pump->starter) : 0;
+	if (err)
+		return anvil_cuda_report(&pump->cuda->base, err, "load the pump that has the debugging modes");
 	pthread_mutex_lock(&pump->lock);
 	hold(pump);
 	size_t count = entry->count;
@@ -163,7 +169,7 @@ int anvil_pump_add(struct anvil_pump *pump, struct anvil_pump_entry *entry)
 	entry->next = NULL;
 	if (moved >= 0)
 		*end = entry;
-	int err = write_table(pump, moved ? pump->entries : entry);
+	err = write_table(pump, moved ? pump->entries : entry);
 	if (err) {
 		*end = NULL;
 		write_table(pump, NULL);

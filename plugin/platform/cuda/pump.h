@@ -13,6 +13,7 @@ struct anvil_pump_entry {
 
 	struct anvil_pump_source *sources; /* the owner's */
 	size_t count;
+	bool inspected; /* they need the pump that has the debugging modes */
 	struct anvil_pump_entry *next;
 };
 

@@ -160,6 +160,7 @@ static int drain_start(struct anvil_device *device, struct anvil_drain *base, co
 	struct anvil_cuda_device *cuda = anvil_cuda_device_of(device);
 	struct cuda_drain *drain = (struct cuda_drain *)base;
 	drain->entry.sources = drain->sources;
+	drain->entry.inspected = copies->inspection != NULL;
 	for (unsigned context = 0; context < drain->contexts; context++) {
 		const struct anvil_gfd_rings *rings = &copies[context].descriptors;
 		for (unsigned peer = 0; peer < drain->nranks; peer++)

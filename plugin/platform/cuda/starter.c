@@ -19,10 +19,17 @@
 #define RESCUE_IDLE (100 * ANVIL_US)
 #define RESCUE_LIFETIME (5 * ANVIL_MS)
 
-extern const struct anvil_image anvil_pump_image;
+#define CLOCK_READINGS 4
+
+extern const struct anvil_image anvil_pump_image, anvil_inspector_image;
+
+struct program {
+	void *module, *kernel;
+};
 
 struct way {
-	void *context, *module, *kernel, *stream;
+	void *context, *stream;
+	struct program pump, inspector; /* the small way's modules are the full one's */
 	unsigned threads;
 	struct anvil_pump_launch launch;
 	_Atomic uint32_t wanted, made; /* ids of launches */
@@ -33,6 +40,8 @@ struct anvil_starter {
 	struct anvil_pump_mailbox *mailbox;
 	struct way ways[ANVIL_PUMP_WAYS];
 	uint32_t last_id;
+	bool has_inspector;
+	atomic_bool inspecting;
 	/* Launches in the application's context may block for as long as it waits for us, so a thread makes them. */
 	pthread_t launcher;
 	bool launching;
@@ -40,13 +49,19 @@ struct anvil_starter {
 	atomic_bool quit;
 };
 
-static int launch(struct way *way)
+static int launch_program(const struct way *way, const struct program *program, struct anvil_pump_launch argument)
+{
+	void *parameters[] = {&argument};
+	unsigned threads = program == &way->inspector ? ANVIL_MIN(way->threads, ANVIL_INSPECTOR_THREADS) : way->threads;
+	return CU(cuLaunchKernel, program->kernel, argument.blocks, 1, 1, threads, 1, 1, 0, way->stream, parameters,
+		  NULL);
+}
+
+static int launch(const struct anvil_starter *starter, struct way *way)
 {
 	struct anvil_pump_launch argument = way->launch;
 	argument.id = way->wanted;
-	void *parameters[] = {&argument};
-	int err = CU(cuLaunchKernel, way->kernel, argument.blocks, 1, 1, way->threads, 1, 1, 0, way->stream, parameters,
-		     NULL);
+	int err = launch_program(way, starter->inspecting ? &way->inspector : &way->pump, argument);
 	way->made = argument.id;
 	return err;
 }
@@ -60,7 +75,7 @@ static void *run_launcher(void *argument)
 		/* A launch that fails never starts, so its way is not tried again. */
 		for (struct way *way = starter->ways; way < &starter->ways[ANVIL_PUMP_RESCUE]; way++)
 			if (way->wanted != way->made)
-				anvil_cuda_report(&starter->cuda->base, launch(way), "launch the pump");
+				anvil_cuda_report(&starter->cuda->base, launch(starter, way), "launch the pump");
 	}
 	anvil_cuda_leave(mode);
 	return NULL;
@@ -107,7 +122,13 @@ void anvil_starter_summon(struct anvil_starter *starter)
 	if (running(starter) || queued(starter, way))
 		return;
 	want(starter, way);
-	anvil_cuda_report(&starter->cuda->base, launch(way), "launch the pump in its second context");
+	anvil_cuda_report(&starter->cuda->base, launch(starter, way), "launch the pump in its second context");
+}
+
+static int load(struct program *program, const struct anvil_image *image, const char *name)
+{
+	int err = program->module ? 0 : CU(cuModuleLoadData, &program->module, image->ptx);
+	return err ? err : CU(cuModuleGetFunction, &program->kernel, program->module, name);
 }
 
 static int prepare(struct anvil_starter *starter, struct way *way)
@@ -115,19 +136,62 @@ static int prepare(struct anvil_starter *starter, struct way *way)
 	int mode = anvil_cuda_enter(way->context), lowest, highest, err;
 	want(starter, way);
 	if (way->launch.way == ANVIL_PUMP_SMALL)
-		way->kernel = starter->ways[ANVIL_PUMP_FULL].kernel;
-	else if ((err = CU(cuModuleLoadData, &way->module, anvil_pump_image.ptx)) ||
-		 (err = CU(cuModuleGetFunction, &way->kernel, way->module, "anvil_pump_kernel")))
+		way->pump.kernel = starter->ways[ANVIL_PUMP_FULL].pump.kernel;
+	else if ((err = load(&way->pump, &anvil_pump_image, "anvil_pump_kernel")))
 		goto leave;
 	/* The small pump must not queue behind a full one that finds no room. */
 	if (!(err = CU(cuCtxGetStreamPriorityRange, &lowest, &highest)) &&
 	    !(err = CU(cuStreamCreateWithPriority, &way->stream, CU_STREAM_FLAG_NON_BLOCKING,
 		       highest + (way->launch.way == ANVIL_PUMP_FULL))) &&
-	    !(err = launch(way)))
+	    !(err = launch(starter, way)))
 		err = CU(cuStreamSynchronize, way->stream);
 leave:
 	anvil_cuda_leave(mode);
 	return err;
+}
+
+/* Lowers *offset to what this reading gives, which is too high by the time that it took to arrive. */
+static int read_clock(const struct anvil_starter *starter, const struct way *way, int64_t *offset)
+{
+	uint64_t *clock = &starter->mailbox->clock;
+	__atomic_store_n(clock, 0, __ATOMIC_SEQ_CST);
+	int err = launch_program(way, &way->inspector,
+				 (struct anvil_pump_launch){.mailbox = starter->mailbox, .blocks = 1});
+	uint64_t deadline = anvil_now() + LAUNCH_PATIENCE;
+	while (!err && !__atomic_load_n(clock, __ATOMIC_ACQUIRE) && anvil_now() < deadline) {
+	}
+	if (err || (!__atomic_load_n(clock, __ATOMIC_ACQUIRE) && (err = CU(cuStreamSynchronize, way->stream))))
+		return err;
+	int64_t reading = (int64_t)(anvil_now() - *clock);
+	*offset = ANVIL_MIN(*offset, reading);
+	return 0;
+}
+
+/* The readings also leave later launches nothing to load. */
+int anvil_starter_load_inspector(struct anvil_starter *starter)
+{
+	if (starter->has_inspector)
+		return 0;
+	int64_t offset = INT64_MAX;
+	int err = 0;
+	for (struct way *way = starter->ways; way < &starter->ways[ANVIL_PUMP_WAYS] && !err; way++) {
+		int mode = anvil_cuda_enter(way->context);
+		if (way->launch.way == ANVIL_PUMP_SMALL)
+			way->inspector.kernel = starter->ways[ANVIL_PUMP_FULL].inspector.kernel;
+		else
+			err = load(&way->inspector, &anvil_inspector_image, "anvil_inspector_kernel");
+		for (int i = 0; i < CLOCK_READINGS && !err; i++)
+			err = read_clock(starter, way, &offset);
+		anvil_cuda_leave(mode);
+	}
+	starter->cuda->base.clock_offset = (uint64_t)offset;
+	starter->has_inspector = !err;
+	return err;
+}
+
+void anvil_starter_choose(struct anvil_starter *starter, bool inspecting)
+{
+	starter->inspecting = inspecting;
 }
 
 int anvil_starter_create(struct anvil_cuda_device *cuda, struct anvil_pump_board *board,
@@ -187,8 +251,10 @@ void anvil_starter_destroy(struct anvil_starter *starter)
 			anvil_cuda.cuStreamSynchronize(way->stream);
 			anvil_cuda.cuStreamDestroy(way->stream);
 		}
-		if (way->module)
-			anvil_cuda.cuModuleUnload(way->module);
+		if (way->pump.module)
+			anvil_cuda.cuModuleUnload(way->pump.module);
+		if (way->inspector.module)
+			anvil_cuda.cuModuleUnload(way->inspector.module);
 		anvil_cuda_leave(mode);
 	}
 	sem_destroy(&starter->requests);
