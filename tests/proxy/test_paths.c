@@ -79,7 +79,8 @@ static void post_plan(struct player *player, enum anvil_proxy_verb verb, struct 
 		struct anvil_proxy_place from = party_place(&player->sources[step->from], step->offset);
 		struct anvil_proxy_place to = party_place(&player->targets[step->to], step->offset);
 		bool get = verb == ANVIL_PROXY_GET;
-		struct anvil_proxy_op op = {verb, player->next, get ? to : from, get ? from : to, step->bytes, {0}, 1};
+		struct anvil_proxy_op op = {verb, player->next, get ? to : from, get ? from : to, step->bytes, {0},
+					    1,	  false};
 		if (step->signal != NO_SIGNAL)
 			op.signal = party_place(&player->signals[step->signal], 0);
 		requests[i] = party_post(&player->party, op);
