@@ -4,15 +4,19 @@
  *
  * Ranks are threads, on as many GPUs as there are. BYTES is what one rank sends to one rank. A figure is the median of
  * three runs of back-to-back calls, from the first call until every rank's stream is idle, in microseconds per call.
+ * Then come the default path and NCCL's in the columns of nccl-tests. Their median and 99th percentile are those of the
+ * slowest rank, in further runs with an event after each call; events cost time, so these may exceed the mean.
  */
 #include <anvil/coll.h>
 
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <numeric>
 #include <string>
 #include <vector>
 
+#include "tools/command/figures.h"
 #include "tools/nccl-job/own_queue.h"
 
 #define ANVIL(call) ((call) ? job_fail("%s: %s", #call, anvil_last_error()) : (void)0)
@@ -43,12 +47,25 @@ static const struct column {
 	{"NCCL", NCCL_DEFAULT, false}, {"NCCL-0CTA", NCCL_ZERO_CTA, false},
 };
 
+static const char *const collectives[] = {"all-gather", "all-to-all"};
+
+struct table_row {
+	size_t bytes; /* of all blocks that a rank receives, as in nccl-tests */
+	size_t words; /* of one */
+	figures sides[2];
+};
+
+static bool is_tabled(const column &column)
+{
+	return column.library == AUTO || column.library == NCCL_DEFAULT;
+}
+
 struct bench {
 	job_rank *self;
 	anvil_comm *anvil[PATHS];
 	ncclComm_t zero_cta;
 	uint32_t *send, *recv;
-	unsigned *errors; /* pinned */
+	unsigned *wrong; /* on the device */
 	bool gathers;
 	size_t words; /* in a block */
 };
@@ -65,11 +82,11 @@ __global__ static void fill(uint32_t *send, size_t words, uint32_t salt, int ran
 }
 
 __global__ static void check(const uint32_t *recv, size_t words, int nranks, size_t from, uint32_t salt,
-			     unsigned *errors)
+			     unsigned *wrong)
 {
 	for (size_t i = blockIdx.x * blockDim.x + threadIdx.x; i < words * nranks; i += gridDim.x * blockDim.x)
 		if (recv[i] != word_of(salt, (int)(i / words), from + i % words))
-			*errors = 1;
+			atomicAdd(wrong, 1);
 }
 
 static void call(const bench &b, int library)
@@ -119,7 +136,52 @@ static double time_calls(const bench &b, int library, cudaGraphExec_t graph, int
 	return (span[1] - span[0]) * 1e6 / calls;
 }
 
-static double measure(const bench &b, const column &column)
+/* A run's first call is not timed, as it waits for the last rank to start. */
+static spread time_each_call(const bench &b, int library, int calls)
+{
+	std::vector<cudaEvent_t> events(calls);
+	std::vector<double> times;
+	for (cudaEvent_t &event : events)
+		JOB_CUDA(cudaEventCreate(&event));
+	while (times.size() < LEAST_SAMPLES) {
+		settle(b.self);
+		for (cudaEvent_t event : events) {
+			call(b, library);
+			JOB_CUDA(cudaEventRecord(event, b.self->stream));
+		}
+		settle(b.self);
+		for (int i = 1; i < calls; i++) {
+			float milliseconds;
+			JOB_CUDA(cudaEventElapsedTime(&milliseconds, events[i - 1], events[i]));
+			times.push_back(milliseconds * 1e3);
+		}
+	}
+	for (cudaEvent_t event : events)
+		JOB_CUDA(cudaEventDestroy(event));
+	spread slowest = spread_of(times.data(), times.size()), all[JOB_MAX_RANKS];
+	job_allgather(b.self, &slowest, all, sizeof(slowest));
+	for (int rank = 0; rank < b.self->nranks; rank++) {
+		slowest.median = std::max(slowest.median, all[rank].median);
+		slowest.p99 = std::max(slowest.p99, all[rank].p99);
+	}
+	return slowest;
+}
+
+static unsigned count_wrong(const bench &b, uint32_t salt)
+{
+	job_rank *self = b.self;
+	unsigned mine, all[JOB_MAX_RANKS];
+	JOB_CUDA(cudaMemsetAsync(b.wrong, 0, sizeof(mine), self->stream));
+	check<<<128, 512, 0, self->stream>>>(b.recv, b.words, self->nranks, b.gathers ? 0 : self->rank * b.words, salt,
+					     b.wrong);
+	settle(self);
+	JOB_CUDA(cudaMemcpyAsync(&mine, b.wrong, sizeof(mine), cudaMemcpyDeviceToHost, self->stream));
+	settle(self);
+	job_allgather(self, &mine, all, sizeof(mine));
+	return std::accumulate(all, all + self->nranks, 0u);
+}
+
+static figures measure(const bench &b, const column &column)
 {
 	static thread_local uint32_t salt;
 	job_rank *self = b.self;
@@ -134,17 +196,22 @@ static double measure(const bench &b, const column &column)
 	double times[runs];
 	for (double &time : times)
 		time = time_calls(b, column.library, graph, calls);
-	check<<<128, 512, 0, self->stream>>>(b.recv, b.words, self->nranks, b.gathers ? 0 : self->rank * b.words, salt,
-					     b.errors);
-	settle(self);
+	figures result = {percentile(times, runs, 50)};
+	result.algbw = b.words * sizeof(uint32_t) * self->nranks / result.time / 1e3;
+	result.busbw = result.algbw * (self->nranks - 1) / self->nranks;
+	result.wrong = count_wrong(b, salt);
+	if (is_tabled(column)) {
+		fill<<<128, 512, 0, self->stream>>>(b.send, b.words * self->nranks, ++salt, self->rank);
+		result.spread = time_each_call(b, column.library, calls);
+		result.wrong += count_wrong(b, salt);
+	}
 	if (column.library < PATHS)
 		ANVIL(anvil_comm_error(b.anvil[column.library]));
-	if (*b.errors)
-		job_fail("\n%s: rank %d received wrong data", column.name, self->rank);
+	if (result.wrong && !self->rank)
+		fprintf(stderr, "\n%s: %" PRIu64 " elements are wrong\n", column.name, result.wrong);
 	if (graph)
 		JOB_CUDA(cudaGraphExecDestroy(graph));
-	std::sort(times, times + runs);
-	return times[runs / 2];
+	return result;
 }
 
 static anvil_comm *open_path(job_rank *self, const path &path, void *memory, size_t size)
@@ -186,6 +253,14 @@ template <typename... Values> static void print(job_rank *self, const char *form
 	}
 }
 
+static void print_table(const char *collective, const std::vector<table_row> &rows)
+{
+	printf("\n# %s\n", collective);
+	print_figures_header("gin-anvil", "NCCL", "       each call");
+	for (const table_row &row : rows)
+		print_figures(row.bytes, row.words, "uint32", row.sides);
+}
+
 static void run_rank(job_rank *self)
 {
 	const std::vector<size_t> &sizes = *(const std::vector<size_t> *)self->arg;
@@ -198,8 +273,7 @@ static void run_rank(job_rank *self)
 	b.zero_cta = open_zero_cta(self);
 	JOB_NCCL(
 		ncclCommWindowRegister(b.zero_cta, window.memory, 2 * half, &zero_cta_window, NCCL_WIN_COLL_SYMMETRIC));
-	JOB_CUDA(cudaMallocHost(&b.errors, sizeof(*b.errors)));
-	*b.errors = 0;
+	JOB_CUDA(cudaMalloc(&b.wrong, sizeof(*b.wrong)));
 	for (int path = 0; path < PATHS; path++)
 		b.anvil[path] = open_path(self, paths[path], window.memory, 2 * half);
 
@@ -211,24 +285,40 @@ static void run_rank(job_rank *self)
 		print(self, " %9s", column.name);
 	/* The first calls also wake the GPU's clocks and grow the driver's queues. */
 	b.words = 1;
-	measure(b, columns[STREAMS]);
+	uint64_t wrong = measure(b, columns[STREAMS]).wrong;
+	std::vector<table_row> tables[2];
 	for (size_t bytes : sizes) {
-		for (bool gathers : {true, false}) {
-			b.gathers = gathers;
+		for (int collective = 0; collective < 2; collective++) {
+			b.gathers = !collective;
 			b.words = bytes / sizeof(uint32_t);
-			print(self, "\n%-10s %9zu", gathers ? "all-gather" : "all-to-all", bytes);
-			for (const column &column : columns)
-				print(self, " %9.1f", measure(b, column));
+			table_row row = {bytes * self->nranks, b.words};
+			print(self, "\n%-10s %9zu", collectives[collective], bytes);
+			for (const column &column : columns) {
+				figures result = measure(b, column);
+				print(self, " %9.1f", result.time);
+				wrong += result.wrong;
+				if (is_tabled(column))
+					row.sides[column.library == NCCL_DEFAULT] = result;
+			}
+			tables[collective].push_back(row);
 		}
 	}
-	print(self, "%s", "\n");
+	if (!self->rank) {
+		printf("\n");
+		for (int collective = 0; collective < 2; collective++)
+			print_table(collectives[collective], tables[collective]);
+		fflush(stdout);
+		if (wrong)
+			job_fail("some data was wrong");
+	}
 
 	job_step(self, "teardown", 20);
 	for (anvil_comm *comm : b.anvil)
 		anvil_comm_destroy(comm);
 	JOB_NCCL(ncclCommWindowDeregister(b.zero_cta, zero_cta_window));
 	JOB_NCCL(ncclCommDestroy(b.zero_cta));
-	JOB_CUDA(cudaFreeHost(b.errors));
+	job_barrier(self);
+	JOB_CUDA(cudaFree(b.wrong));
 	job_window_destroy(self, window);
 }
 
