@@ -5,6 +5,10 @@ test('tool', executable('test-tool', 'test_tool.c', dependencies: [test_support_
     'SETTINGS_PAGE': meson.project_source_root() / 'docs/settings.md'},
   depends: [tool, faulty_tool], timeout: 600)
 
+if get_option('b_sanitize') == 'none'
+  test('plot', find_program('check-plot'), args: [tool, files('../../tools/plot')], timeout: 300)
+endif
+
 # With no usable GPU the command says why and exits with 77, which is a skip.
 foreach name, arguments : {
     'threads': ['--ranks', '8'], 'processes': ['--ranks', '3', '--processes'], 'huge': ['--only', 'huge']}
