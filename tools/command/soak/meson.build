@@ -1,1 +1,11 @@
-command_main_sources += files('soak.c')
+command_main_sources += files('site.c', 'soak.c')
+
+# A module of its own, which no other command has the driver compile.
+command_sources += files('soak_kernels.c')
+foreach target, compiler : kernel_compilers
+  if target == 'ptx'
+    command_ptx += compiler.process(files('soak_kernels.c'))
+  elif not sanitized
+    command_sources += compiler.process(files('soak_kernels.c'))
+  endif
+endforeach

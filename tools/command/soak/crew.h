@@ -1,0 +1,72 @@
+/*
+ * What the soak's host and kernel share. A crew is a few blocks on one context, whose callers (threads, waves or
+ * blocks) each send bursts to their counterpart on one rank and check those from another.
+ */
+#ifndef ANVIL_TOOLS_SOAK_CREW_H
+#define ANVIL_TOOLS_SOAK_CREW_H
+
+#include "devicelib/api.h"
+
+#define SOAK_THREADS 128
+#define SOAK_MAX_BLOCKS 32
+#define CREW_PATHS 3
+
+/* A transfer starts 16 to 31 bytes into its slot, and the word on each side of it must not change. */
+#define SLOT_MARGIN 48
+
+/* A caller's two signals, from twice its number on. */
+enum {
+	SIGNAL_SENT,
+	SIGNAL_CHECKED,
+	SIGNALS_PER_CALLER,
+};
+
+/* Offsets are in the window. */
+struct crew {
+	/* Copies of one context that send a transfer different ways. */
+	const struct anvil_dev_context *paths[CREW_PATHS];
+	enum anvil_group group;
+	uint32_t burst;		    /* transfers in a round; at most 32 */
+	uint32_t max_bytes;	    /* a multiple of 16 */
+	uint32_t pace;		    /* rounds for each of a launch's */
+	uint64_t cells;		    /* a signal by address per thread */
+	uint64_t outboxes, inboxes; /* `burst` slots per caller, zero between rounds */
+	uint64_t shelf;		    /* one slot that never changes, for gets */
+};
+
+enum finding {
+	FOUND_NOTHING,
+	FOUND_STATUS,
+	FOUND_LOST_SIGNAL,
+	FOUND_EXTRA_SIGNAL,
+	FOUND_EXTRA_COUNT,
+	FOUND_WRONG_PUT,
+	FOUND_WRONG_GET,
+};
+
+/* In host memory. `finding` is stored last. */
+struct soak_report {
+	uint32_t finding;
+	uint32_t crew, caller, peer;
+	uint64_t round, offset, found, expected;
+	uint32_t finished[SOAK_MAX_BLOCKS]; /* the last launch that each block has ended */
+};
+
+/* In device memory. */
+struct soak_tally {
+	uint64_t operations;
+	uint32_t failing;
+};
+
+struct soak_launch {
+	const struct crew *crews;
+	const struct anvil_dev_window *window;
+	struct soak_tally *tally;
+	struct soak_report *report;
+	uint32_t number; /* from 1 */
+	uint32_t blocks_per_crew;
+	uint64_t seed, first_round, rounds;
+	uint64_t patience; /* after which a signal is lost */
+};
+
+#endif
