@@ -75,7 +75,8 @@ int anvil_comm_connect(const struct anvil_comm_request *request, struct anvil_co
 					     .bootstrap = bootstrap,
 					     .regions_lock = PTHREAD_MUTEX_INITIALIZER},
 				    .hosted = request->hosted,
-				    .lock = PTHREAD_MUTEX_INITIALIZER};
+				    .lock = PTHREAD_MUTEX_INITIALIZER,
+				    .list_lock = PTHREAD_MUTEX_INITIALIZER};
 	if ((err = assemble(comm, request->platform))) {
 		dismantle(comm);
 		return err;

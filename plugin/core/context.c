@@ -129,7 +129,7 @@ int anvil_context_open(struct anvil_comm *comm, int status, const struct anvil_c
 		return err;
 	}
 	pthread_mutex_lock(&comm->lock);
-	LIST_INSERT_HEAD(&comm->contexts, context, link);
+	anvil_context_list(context);
 	pthread_mutex_unlock(&comm->lock);
 	*out = context;
 	return 0;
@@ -166,7 +166,7 @@ void anvil_context_destroy(struct anvil_context *context)
 	anvil_comm_drain(comm);
 	pthread_mutex_lock(&comm->lock);
 	anvil_comm_poll(comm);
-	LIST_REMOVE(context, link);
+	anvil_context_unlist(context);
 	pthread_mutex_unlock(&comm->lock);
 	if (anvil_log_verbose())
 		log_counts(context);
