@@ -1,1 +1,1 @@
-plugin_sources += files('trace.c', 'trace_file.c')
+plugin_sources += files('sample.c', 'trace.c', 'trace_file.c')

@@ -13,7 +13,7 @@
 #include "plugin/util/system.h"
 
 /* The origin is wall-clock time, which is all that hosts have in common. Every later entry starts with a comma. */
-#define HEAD_TO_ORIGIN "{\"displayTimeUnit\":\"ns\",\"otherData\":{\"origin_unix_ns\":\""
+#define HEAD_TO_ORIGIN "{\"otherData\":{\"origin_unix_ns\":\""
 #define HEAD HEAD_TO_ORIGIN "%" PRIu64 "\"},\"traceEvents\":[\n{\"ph\":\"M\",\"pid\":0,\"name\":\"gin-anvil\"}"
 #define TAIL "\n]}\n"
 #define TAIL_BYTES (sizeof(TAIL) - 1)

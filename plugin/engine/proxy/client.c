@@ -129,10 +129,21 @@ struct anvil_proxy_counts anvil_proxy_client_counts(struct anvil_proxy_client *c
 	return counts;
 }
 
+int anvil_refuse_retired(const char *what, uint64_t serial, uint64_t offset)
+{
+	return anvil_fail_quietly(-EINVAL,
+				  "the %s is at offset %" PRIu64 " of window %" PRIu64
+				  ", which was deregistered. Keep a "
+				  "window registered until the last operation on it is complete.",
+				  what, offset, serial);
+}
+
 static int check_range(const char *what, struct anvil_proxy_place place, uint64_t bytes, int owner)
 {
 	if (!place.region)
 		return anvil_fail_quietly(-EINVAL, "the %s has no window. Pass the handle of a registration.", what);
+	if (place.region->retired)
+		return anvil_refuse_retired(what, place.region->serial, place.offset);
 	uint64_t size = place.region->peers[owner].size;
 	if (anvil_within(place.offset, bytes, size))
 		return 0;
@@ -145,9 +156,11 @@ static int check_range(const char *what, struct anvil_proxy_place place, uint64_
 static int check_signal(const struct anvil_team *team, struct anvil_proxy_place cell, int peer)
 {
 	int err = check_range("signal", cell, 8, peer);
-	uint64_t base = peer == team->rank ? (uint64_t)cell.region->address : cell.region->peers[peer].base;
-	if (err || (base + cell.offset) % 8 == 0)
+	if (err)
 		return err;
+	uint64_t base = peer == team->rank ? (uint64_t)cell.region->address : cell.region->peers[peer].base;
+	if ((base + cell.offset) % 8 == 0)
+		return 0;
 	return anvil_fail_quietly(
 		-EINVAL, "the signal at offset %" PRIu64 " of window %" PRIu64 " is misaligned. Align it to 8 bytes.",
 		cell.offset, cell.region->serial);

@@ -1,5 +1,6 @@
 /* The consumer of descriptor rings in host memory. */
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "devicelib/descriptor.h"
 #include "plugin/engine/proxy/flow.h"
@@ -16,8 +17,21 @@ static struct anvil_gfd *slot_of(const struct anvil_flow *flow, uint64_t number)
 			      rings->first_index + (uint32_t)number);
 }
 
+/* The other slots belong to requests that are not complete, and may still hold their descriptors. */
+static uint32_t open_slots(const struct anvil_flow *flow, uint32_t most)
+{
+	return ANVIL_MIN(most, flow->client->rings.depth - (uint32_t)(flow->accepted - flow->completed));
+}
+
+void anvil_descriptors_release(struct anvil_flow *flow, uint64_t number)
+{
+	if (flow->client->rings.slots)
+		anvil_gfd_clear(slot_of(flow, number));
+}
+
 uint32_t anvil_descriptors_waiting(const struct anvil_flow *flow, uint32_t most)
 {
+	most = open_slots(flow, most);
 	uint64_t word[ANVIL_GFD_USED_WORDS];
 	uint32_t count = 0;
 	while (count < most && anvil_gfd_load(slot_of(flow, flow->accepted + count), word))
@@ -42,16 +56,19 @@ bool anvil_descriptors_spoilt(const struct anvil_flow *flow)
 	return reports && anvil_load32(&reports[flow->context].error);
 }
 
-static int find_window(struct anvil_proxy *proxy, const struct anvil_dev_window *handle, uint64_t offset,
-		       struct anvil_proxy_place *out)
+static int find_window(struct anvil_proxy *proxy, const char *what, const struct anvil_dev_window *handle,
+		       uint64_t offset, struct anvil_proxy_place *out)
 {
 	*out = (struct anvil_proxy_place){anvil_proxy_region_by_handle(proxy, (uint64_t)handle), offset};
 	if (out->region)
 		return 0;
+	uint64_t serial = anvil_team_retired_serial(proxy->team, (uint64_t)handle);
+	if (serial)
+		return anvil_refuse_retired(what, serial, offset);
 	return anvil_fail_quietly(-EINVAL,
-				  "%p is not the handle of a window. Use a window of this communicator, and keep it "
-				  "registered until the kernel has ended.",
-				  (const void *)handle);
+				  "the %s is at offset %" PRIu64 ", but %p is not the handle of a window. Use a window "
+				  "of this communicator, and keep it registered until the kernel has ended.",
+				  what, offset, (const void *)handle);
 }
 
 static int translate_data(struct anvil_proxy *proxy, const struct anvil_request *request, struct anvil_task *task)
@@ -62,14 +79,23 @@ static int translate_data(struct anvil_proxy *proxy, const struct anvil_request 
 	task->value = request->value;
 	if (task->is_value && request->bytes - 1 >= 8)
 		return anvil_fail_quietly(-EINVAL, "a value of %" PRIu64 " bytes. A value has 1 to 8.", request->bytes);
-	int err = find_window(proxy, request->remote, request->remote_offset, &task->op.remote);
-	return err || task->is_value ? err : find_window(proxy, request->local, request->local_offset, &task->op.local);
+	bool get = request->verb == ANVIL_VERB_GET;
+	int err = find_window(proxy, get ? "source" : "destination", request->remote, request->remote_offset,
+			      &task->op.remote);
+	if (err || task->is_value)
+		return err;
+	return find_window(proxy, get ? "destination" : "source", request->local, request->local_offset,
+			   &task->op.local);
 }
 
-static int refuse_index(const char *what, uint64_t index)
+static int refuse_index(const char *what, uint64_t index, const struct anvil_proxy_op *op)
 {
-	return anvil_fail_quietly(-EINVAL, "there is no %s %" PRIu64 ". Create the context with more %ss.", what, index,
-				  what);
+	char put[96] = "";
+	if (op->bytes)
+		snprintf(put, sizeof(put), " for the put to offset %" PRIu64 " of window %" PRIu64, op->remote.offset,
+			 op->remote.region->serial);
+	return anvil_fail_quietly(-EINVAL, "there is no %s %" PRIu64 "%s. Create the context with more %ss.", what,
+				  index, put, what);
 }
 
 static int translate_action(const struct anvil_flow *flow, const struct anvil_action *action, struct anvil_task *task)
@@ -77,7 +103,7 @@ static int translate_action(const struct anvil_flow *flow, const struct anvil_ac
 	const struct anvil_proxy_rings *rings = &flow->client->rings;
 	if (action->flags & ANVIL_ACTION_COUNT) {
 		if (action->counter >= rings->n_counters)
-			return refuse_index("counter", action->counter);
+			return refuse_index("counter", action->counter, &task->op);
 		size_t counters = rings->counter_offset + flow->context * rings->counter_stride;
 		task->counter = (struct anvil_proxy_place){rings->cells, counters + 8 * (size_t)action->counter};
 	}
@@ -85,9 +111,11 @@ static int translate_action(const struct anvil_flow *flow, const struct anvil_ac
 		return 0;
 	task->op.operand = anvil_operand(action);
 	if (action->flags & ANVIL_ACTION_AT_ADDRESS)
-		return find_window(flow->client->proxy, action->window, action->signal, &task->op.signal);
+		return find_window(flow->client->proxy, "signal", action->window, action->signal, &task->op.signal);
 	if (action->signal >= rings->signal_cells)
-		return refuse_index("signal", action->signal);
+		return refuse_index("signal", action->signal, &task->op);
+	/* Not one by address, whose own put is an earlier descriptor. */
+	task->op.weak = action->flags & ANVIL_ACTION_WEAK && !rings->always_strong;
 	task->op.signal =
 		(struct anvil_proxy_place){rings->cells, flow->context * rings->signal_stride + 8 * action->signal};
 	return 0;
@@ -114,7 +142,7 @@ static int translate(const struct anvil_flow *flow, const uint64_t word[ANVIL_GF
 static bool take(struct anvil_flow *flow, const uint64_t word[ANVIL_GFD_USED_WORDS])
 {
 	struct anvil_proxy_client *client = flow->client;
-	if (anvil_client_status(client) || anvil_descriptors_spoilt(flow)) {
+	if (anvil_flow_status(flow)) {
 		if (flow->first)
 			return false;
 		flow->completed = ++flow->accepted;
@@ -135,11 +163,13 @@ bool anvil_descriptors_take(struct anvil_flow *flow)
 {
 	uint64_t word[ANVIL_GFD_USED_WORDS];
 	unsigned count = 0;
-	for (; count < DESCRIPTORS_PER_ROUND; count++) {
+	for (unsigned most = open_slots(flow, DESCRIPTORS_PER_ROUND); count < most; count++) {
 		struct anvil_gfd *slot = slot_of(flow, flow->accepted);
 		if (!anvil_gfd_load(slot, word) || !take(flow, word))
 			break;
-		anvil_gfd_clear(slot);
+		bool discarded = !flow->first;
+		if (!flow->client->proxy->inspects || discarded)
+			anvil_gfd_clear(slot);
 	}
 	return count;
 }

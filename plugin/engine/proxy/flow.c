@@ -134,11 +134,26 @@ static uint64_t move_piece(struct anvil_flow *flow, struct anvil_proxy_request *
 	return bytes;
 }
 
-static bool signal_peer(struct anvil_flow *flow, struct anvil_proxy_request *request)
+bool anvil_flow_move(struct anvil_flow *flow, struct anvil_proxy_request *request)
+{
+	struct anvil_proxy_op *op = &request->task.op;
+	uint64_t bytes = op->bytes ? move_piece(flow, request) : 0;
+	op->local.offset += bytes;
+	op->remote.offset += bytes;
+	op->bytes -= bytes;
+	return bytes;
+}
+
+bool anvil_flow_landed(const struct anvil_flow *flow, const struct anvil_proxy_request *request)
+{
+	return reached(flow, &request->goals, false, false);
+}
+
+bool anvil_flow_signal(struct anvil_flow *flow, struct anvil_proxy_request *request, const struct anvil_goals *after)
 {
 	const struct anvil_proxy_op *op = &request->task.op;
 	struct anvil_memory cell = peer_memory(flow, op->signal);
-	if (!reached(flow, &flow->signal_after, cell.address && !cell.reach.cpu, !cell.address))
+	if (!reached(flow, after, cell.address && !cell.reach.cpu, !cell.address))
 		return false;
 	if (cell.address)
 		return anvil_mover_add(mover_of(flow), cell, op->operand, request->bare,
@@ -154,12 +169,12 @@ static void keep_signals_behind(struct anvil_flow *flow, const struct anvil_prox
 		flow->signal_after.on[path] = ANVIL_MAX(flow->signal_after.on[path], request->goals.on[path]);
 }
 
-static bool send_signals(struct anvil_flow *flow)
+bool anvil_flow_send_signals(struct anvil_flow *flow)
 {
 	struct anvil_proxy_request *start = flow->to_signal;
 	for (struct anvil_proxy_request *request; (request = flow->to_signal) != flow->to_move;) {
 		keep_signals_behind(flow, request);
-		if (request->task.op.signal.region && !signal_peer(flow, request))
+		if (request->task.op.signal.region && !anvil_flow_signal(flow, request, &flow->signal_after))
 			break;
 		keep_signals_behind(flow, request);
 		flow->to_signal = request->next;
@@ -171,30 +186,29 @@ static bool move_data(struct anvil_flow *flow)
 {
 	bool moved = false;
 	for (struct anvil_proxy_request *request; (request = flow->to_move); moved = true) {
-		struct anvil_proxy_op *op = &request->task.op;
-		uint64_t bytes = op->bytes ? move_piece(flow, request) : 0;
-		op->local.offset += bytes;
-		op->remote.offset += bytes;
-		op->bytes -= bytes;
+		bool started = anvil_flow_move(flow, request);
 		/* A piece a round: a long transfer takes turns with other flows. */
-		if (op->bytes)
-			return moved || bytes;
+		if (request->task.op.bytes)
+			return moved || started;
 		flow->to_move = request->next;
 		/* At once, or later data would get in front of this signal. */
-		send_signals(flow);
+		anvil_flow_send_signals(flow);
 	}
 	return moved;
 }
 
-static void add_counts(struct anvil_flow *flow)
+bool anvil_flow_count(struct anvil_flow *flow, struct anvil_proxy_request *request)
+{
+	struct anvil_memory cell = anvil_own_memory(request->task.counter);
+	return reached(flow, &request->goals, !cell.reach.cpu, false) &&
+	       anvil_mover_add(mover_of(flow), cell, 1, false, &request->goals.on[ANVIL_BY_RING]);
+}
+
+void anvil_flow_add_counts(struct anvil_flow *flow)
 {
 	for (struct anvil_proxy_request *request; (request = flow->to_count) != flow->to_signal;) {
-		if (request->task.counter.region) {
-			struct anvil_memory cell = anvil_own_memory(request->task.counter);
-			if (!reached(flow, &request->goals, !cell.reach.cpu, false) ||
-			    !anvil_mover_add(mover_of(flow), cell, 1, false, &request->goals.on[ANVIL_BY_RING]))
-				return;
-		}
+		if (request->task.counter.region && !anvil_flow_count(flow, request))
+			return;
 		flow->to_count = request->next;
 	}
 }
@@ -210,10 +224,17 @@ static void tally(const struct anvil_flow *flow, const struct anvil_proxy_reques
 		counts->by_shared_memory++;
 }
 
-static void complete_first(struct anvil_flow *flow, int status)
+bool anvil_flow_first_is_done(const struct anvil_flow *flow)
+{
+	return flow->first != flow->to_count && anvil_flow_landed(flow, flow->first);
+}
+
+void anvil_flow_complete_first(struct anvil_flow *flow, int status)
 {
 	struct anvil_proxy_client *client = flow->client;
 	struct anvil_proxy_request *request = flow->first;
+	if (!status)
+		tally(flow, request);
 	flow->first = request->next;
 	atomic_store_explicit(&flow->completed, request->number + 1, memory_order_relaxed);
 	if (client->rings.slots) {
@@ -225,33 +246,39 @@ static void complete_first(struct anvil_flow *flow, int status)
 	}
 }
 
-static void discard(struct anvil_flow *flow, int code)
+int anvil_flow_status(const struct anvil_flow *flow)
+{
+	int status = anvil_client_status(flow->client);
+	return status || !anvil_descriptors_spoilt(flow) ? status : -ECANCELED;
+}
+
+void anvil_flow_stop(struct anvil_flow *flow)
 {
 	if (anvil_proxy_failed(flow->client->proxy))
 		anvil_proxy_dump(flow->client->proxy);
 	flow->to_move = flow->to_signal = flow->to_count = NULL;
-	while (flow->first)
-		complete_first(flow, code);
 }
 
 bool anvil_flow_progress(struct anvil_flow *flow)
 {
 	if (!flow->first)
 		return false;
-	int status = anvil_client_status(flow->client);
-	if (status || anvil_descriptors_spoilt(flow)) {
-		discard(flow, status ? status : -ECANCELED);
+	if (flow->client->proxy->inspects)
+		return anvil_inspection_progress(flow);
+	int status = anvil_flow_status(flow);
+	if (status) {
+		anvil_flow_stop(flow);
+		while (flow->first)
+			anvil_flow_complete_first(flow, status);
 		return true;
 	}
-	bool happened = send_signals(flow);
+	bool happened = anvil_flow_send_signals(flow);
 	happened |= move_data(flow);
-	add_counts(flow);
+	anvil_flow_add_counts(flow);
 
 	struct anvil_proxy_request *oldest = flow->first;
-	while (flow->first != flow->to_count && reached(flow, &flow->first->goals, false, false)) {
-		tally(flow, flow->first);
-		complete_first(flow, 0);
-	}
+	while (anvil_flow_first_is_done(flow))
+		anvil_flow_complete_first(flow, 0);
 	return happened || flow->first != oldest;
 }
 

@@ -39,6 +39,7 @@ struct anvil_proxy_request {
 	bool bare;	/* it never had data */
 	struct anvil_goals goals;
 	struct anvil_task task;
+	struct anvil_request_inspection inspection;
 };
 
 struct anvil_flow {
@@ -54,6 +55,7 @@ struct anvil_flow {
 	unsigned idle_rounds;
 	uint64_t holes_end, holes_since; /* after an error: the tickets before that have had room since then */
 	TAILQ_ENTRY(anvil_flow) busy;
+	struct anvil_flow_inspection inspection;
 };
 
 struct anvil_proxy_client {
@@ -87,9 +89,29 @@ bool anvil_flow_progress(struct anvil_flow *flow);
 bool anvil_flow_uses(const struct anvil_flow *flow, const struct anvil_region *region);
 void anvil_client_free_requests(struct anvil_proxy_client *client);
 
+/* The parts of a flow's progress, which inspection.c puts together in another way. */
+
+/* Why its work must be discarded, or 0. */
+int anvil_flow_status(const struct anvil_flow *flow);
+/* Before that: leaves no request at any step. */
+void anvil_flow_stop(struct anvil_flow *flow);
+/* Starts the next piece of a request's data. Returns whether there was one, and room for it. */
+bool anvil_flow_move(struct anvil_flow *flow, struct anvil_proxy_request *request);
+/* Whether all that the request has started is complete. */
+bool anvil_flow_landed(const struct anvil_flow *flow, const struct anvil_proxy_request *request);
+/* These two return false if they must wait. The signal follows the work up to `after`. */
+bool anvil_flow_signal(struct anvil_flow *flow, struct anvil_proxy_request *request, const struct anvil_goals *after);
+bool anvil_flow_count(struct anvil_flow *flow, struct anvil_proxy_request *request);
+/* The steps in order. Returns whether anything happened. */
+bool anvil_flow_send_signals(struct anvil_flow *flow);
+void anvil_flow_add_counts(struct anvil_flow *flow);
+bool anvil_flow_first_is_done(const struct anvil_flow *flow);
+void anvil_flow_complete_first(struct anvil_flow *flow, int status);
+
 /* client.c */
 
-/* Fails quietly, with what is wrong and the remedy. */
+/* These fail quietly, with what is wrong and the remedy. */
+int anvil_refuse_retired(const char *what, uint64_t serial, uint64_t offset);
 int anvil_check_op(const struct anvil_team *team, const struct anvil_proxy_op *op, bool is_value);
 
 /* descriptors.c */
@@ -98,6 +120,8 @@ int anvil_check_op(const struct anvil_team *team, const struct anvil_proxy_op *o
 bool anvil_descriptors_take(struct anvil_flow *flow);
 /* How many are there to take, up to `most`. */
 uint32_t anvil_descriptors_waiting(const struct anvil_flow *flow, uint32_t most);
+/* Under inspection, a descriptor stays in its slot until this. Does nothing in hosted mode. */
+void anvil_descriptors_release(struct anvil_flow *flow, uint64_t number);
 /* Tells the kernels how many are complete. */
 void anvil_descriptors_report(struct anvil_flow *flow);
 /* After an error: passes the empty slots that have had room for a while, up to the producers' index. */

@@ -82,6 +82,18 @@ static bool owe_reply(struct anvil_peer_link *link, struct anvil_proxy_place fro
 	return true;
 }
 
+/* Only a warning, as the contract allows it at teardown. */
+static void warn_of_late_put(struct anvil_peer_link *link, const struct anvil_record *record)
+{
+	const struct anvil_team *team = link->proxy->team;
+	if (!team->settings.check || record->kind != ANVIL_RECORD_PUT || link->wrote_late)
+		return;
+	link->wrote_late = true;
+	anvil_warn("rank %d: dropped a put from rank %d to offset %" PRIu64 " of window %" PRIu64 ", which was "
+		   "deregistered here. If its data matters, deregister the window after its signal has come.",
+		   team->rank, link->peer, record->offset, record->window);
+}
+
 static bool apply_to_window(struct anvil_peer_link *link, const struct anvil_record *record, const char *payload)
 {
 	struct anvil_proxy_place place = {anvil_proxy_region_by_serial(link->proxy, record->window), record->offset};
@@ -91,8 +103,10 @@ static bool apply_to_window(struct anvil_peer_link *link, const struct anvil_rec
 	if (record->kind == ANVIL_RECORD_GET)
 		return owe_reply(link, place, bytes);
 	/* Deregistration is local, so a slower peer may still write. */
-	if (!place.region)
+	if (!place.region) {
+		warn_of_late_put(link, record);
 		return true;
+	}
 	return record->kind == ANVIL_RECORD_PUT ? land(link, place, record, payload)
 						: apply_signal(link, place, record);
 }

@@ -83,7 +83,8 @@ struct anvil_peer_link {
 	struct anvil_transport *transport; /* null once that is closed */
 	int peer;
 	bool peer_left;
-	bool listed; /* among the proxy's busy links */
+	bool wrote_late; /* to a window that is deregistered here */
+	bool listed;	 /* among the proxy's busy links */
 	TAILQ_ENTRY(anvil_peer_link) busy;
 	uint64_t watched_progress, stalled_for;
 	struct anvil_outbound out;

@@ -54,6 +54,7 @@ int anvil_proxy_create(struct anvil_team *team, struct anvil_proxy **out)
 	}
 	proxy->team = team;
 	proxy->links = links;
+	proxy->inspects = anvil_inspection_start(&proxy->inspection, team);
 	pthread_mutex_init(&proxy->lock, NULL);
 	TAILQ_INIT(&proxy->busy_flows);
 	TAILQ_INIT(&proxy->busy_links);

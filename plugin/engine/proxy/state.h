@@ -4,6 +4,7 @@
 
 #include <sys/queue.h>
 
+#include "plugin/engine/proxy/inspection.h"
 #include "plugin/engine/proxy/mover.h"
 #include "plugin/engine/proxy/proxy.h"
 
@@ -37,6 +38,9 @@ struct anvil_proxy {
 
 	/* Spare the data path the team's lock. */
 	const struct anvil_region *by_serial[ANVIL_CACHED_REGIONS], *by_handle[ANVIL_CACHED_REGIONS];
+
+	bool inspects; /* a debugging mode is on */
+	struct anvil_proxy_inspection inspection;
 };
 
 static inline bool anvil_proxy_failed(const struct anvil_proxy *proxy)

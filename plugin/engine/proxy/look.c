@@ -1,0 +1,62 @@
+#include "plugin/engine/proxy/look.h"
+
+#include "plugin/engine/proxy/state.h"
+
+/* A run costs the CPU a cache miss, and the ring a packet. */
+#define RUNS_BY_CPU 256
+#define RUNS_BY_RING 16
+
+struct anvil_look anvil_look_at(struct anvil_proxy_place source, uint64_t bytes, uint64_t salt)
+{
+	uint32_t runs = source.region->reach.cpu ? RUNS_BY_CPU : RUNS_BY_RING;
+	return (struct anvil_look){.source = source, .sample = anvil_sample_choose(bytes, runs, salt)};
+}
+
+static char *run_address(const struct anvil_look *look, uint32_t run)
+{
+	return anvil_own_memory(look->source).address + anvil_sample_offset(&look->sample, run);
+}
+
+static char *staged_address(const struct anvil_look *look, uint32_t run)
+{
+	return look->staged + (size_t)run * look->sample.run_bytes;
+}
+
+bool anvil_look_begin(struct anvil_proxy *proxy, struct anvil_look *look)
+{
+	const struct anvil_sample *sample = &look->sample;
+	if (!look->source.region || look->source.region->reach.cpu)
+		return true;
+	if (!look->staged)
+		look->staged = anvil_staging_take(&proxy->leaving, (size_t)sample->runs * sample->run_bytes);
+	for (; look->staged && look->runs_posted < sample->runs; look->runs_posted++) {
+		struct anvil_memory to = {staged_address(look, look->runs_posted), {.engine = true}};
+		struct anvil_memory from = {run_address(look, look->runs_posted), {.engine = true}};
+		if (!anvil_mover_copy(proxy->own_mover, to, from, sample->run_bytes, &look->last_packet))
+			return false;
+	}
+	return look->staged;
+}
+
+bool anvil_look_finish(struct anvil_proxy *proxy, struct anvil_look *look, uint64_t *checksum)
+{
+	if (!anvil_look_begin(proxy, look) || proxy->own_mover->done < look->last_packet)
+		return false;
+	*checksum = 0;
+	for (uint32_t run = 0; run < look->sample.runs; run++)
+		*checksum = anvil_checksum(*checksum, look->staged ? staged_address(look, run) : run_address(look, run),
+					   look->sample.run_bytes);
+	return anvil_look_cancel(proxy, look);
+}
+
+bool anvil_look_cancel(struct anvil_proxy *proxy, struct anvil_look *look)
+{
+	/* A failed team stages nothing more. */
+	if (proxy->own_mover->done < look->last_packet && !anvil_proxy_failed(proxy))
+		return false;
+	if (look->staged)
+		anvil_staging_give(&proxy->leaving, look->staged);
+	look->staged = NULL;
+	look->runs_posted = 0;
+	return true;
+}

@@ -1,0 +1,24 @@
+/* A checksum of a put's source, taken by the CPU where it can, else through the copy ring and staging. */
+#ifndef ANVIL_ENGINE_PROXY_LOOK_H
+#define ANVIL_ENGINE_PROXY_LOOK_H
+
+#include "plugin/engine/debug/sample.h"
+#include "plugin/engine/proxy/proxy.h"
+
+struct anvil_look {
+	struct anvil_proxy_place source; /* no region, nothing to look at */
+	struct anvil_sample sample;
+	char *staged;
+	uint32_t runs_posted;
+	uint64_t last_packet;
+};
+
+struct anvil_look anvil_look_at(struct anvil_proxy_place source, uint64_t bytes, uint64_t salt);
+/* Asks the ring for the bytes, if they need one. Returns false if it has had no room for all the packets yet. */
+bool anvil_look_begin(struct anvil_proxy *proxy, struct anvil_look *look);
+/* Begins too. Returns whether *checksum is set; the look can then be taken again. */
+bool anvil_look_finish(struct anvil_proxy *proxy, struct anvil_look *look, uint64_t *checksum);
+/* Returns false while the ring may still write to the look's staging. */
+bool anvil_look_cancel(struct anvil_proxy *proxy, struct anvil_look *look);
+
+#endif
