@@ -2,10 +2,9 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-#include "devicelib/descriptor.h"
 #include "plugin/core/core.h"
 #include "plugin/util/system.h"
-#include "tests/support/fixture.h"
+#include "tests/proxy/stock.h"
 #include "tests/support/log.h"
 #include "tests/support/random.h"
 
@@ -20,38 +19,6 @@ struct variant {
 	uint32_t version;
 	bool from_malloc;
 };
-
-/* A stock kernel looks at no error, and rings no doorbell. */
-static void post(const struct anvil_dev_context *context, int peer, struct anvil_gfd gfd)
-{
-	const struct anvil_gfd_rings *rings = &context->descriptors;
-	uint32_t ticket = anvil_fetch_add32(rings->produced + peer, 1);
-	CHECK_EVENTUALLY(ticket - anvil_load32(rings->consumed + peer) < rings->depth);
-	uint64_t *slot = anvil_gfd_slot(rings->slots, rings->depth, peer, ticket)->word;
-	for (int i = 0; i < ANVIL_GFD_WORDS; i++) {
-		/* The words may arrive in any order. The last eight are never read. */
-		int word = ticket % 2 ? i : ANVIL_GFD_WORDS - 1 - i;
-		anvil_store64(slot + word, gfd.word[word]);
-	}
-}
-
-static void flush(const struct anvil_dev_context *context, int peer)
-{
-	const struct anvil_gfd_rings *rings = &context->descriptors;
-	uint32_t goal = anvil_load32(rings->produced + peer);
-	CHECK_EVENTUALLY(anvil_reached32(anvil_load32(rings->consumed + peer), goal));
-}
-
-static struct anvil_gfd build(uint32_t version, struct anvil_request request)
-{
-	return anvil_gfd_build(version, anvil_gfd_encode_op(request.verb, request.action.flags), &request);
-}
-
-static struct anvil_request transfer(const struct test_fixture *fixture, enum anvil_verb verb, uint64_t here,
-				     uint64_t there, uint64_t bytes, struct anvil_action action)
-{
-	return (struct anvil_request){verb, fixture->window.dev, fixture->window.dev, here, there, bytes, 0, action};
-}
 
 /* The first half of each rank's window is its pattern, and the second is zero. */
 static struct test_fixture open_fixture(struct test_rank *self, bool from_malloc, int contexts)
@@ -213,7 +180,8 @@ static const char *spoil(const struct test_fixture *fixture, int which, struct a
 		request.local_offset = BYTES, message = "the source, 8 bytes at offset 65536";
 		break;
 	case 6:
-		request.action.signal = SIGNALS + ANVIL_BARRIER_CELLS, message = "no signal 68";
+		request.action.signal = SIGNALS + ANVIL_BARRIER_CELLS,
+		message = "no signal 68 for the put to offset 32776 of window";
 		break;
 	case 7:
 		op |= ANVIL_GFD_COUNTER, request.action.counter = COUNTERS, message = "no counter 2";
@@ -293,6 +261,30 @@ static void nothing_is_signalled_after_a_kernels_error(void **state)
 	test_run_ranks((struct test_job){0}, post_after_an_error);
 }
 
+/* More tickets are given up than the ring has slots. */
+static void post_behind_abandoned_tickets(struct test_rank *self)
+{
+	struct test_fixture fixture = open_fixture(self, false, 2);
+	const struct anvil_dev_context *context = anvil_context_device(fixture.context, 1);
+	struct anvil_gfd put = build(2, transfer(&fixture, ANVIL_VERB_PUT, 0, HALF, 8, anvil_signal_inc(0)));
+	anvil_fetch_add32(context->descriptors.produced, DEPTH);
+	anvil_raise_index(context, ANVIL_DEV_BAD_SIGNAL, 9, SIGNALS);
+	struct anvil_wait wait = anvil_wait_begin(context, ANVIL_FOREVER);
+	CHECK_EQ(anvil_gfd_post(&context->descriptors, 0, &put, &wait), ANVIL_DEV_BAD_SIGNAL);
+	flush(context, 0);
+	post(context, 0, put);
+	flush(context, 0);
+	CHECK_EQ(anvil_load32(context->descriptors.consumed), anvil_load32(context->descriptors.produced));
+	CHECK_EQ(anvil_load64(context->signals), 0);
+	test_fixture_destroy(&fixture);
+}
+
+static void a_flush_gets_past_abandoned_tickets(void **state)
+{
+	(void)state;
+	test_run_ranks((struct test_job){.settings = WRAPS_SOON}, post_behind_abandoned_tickets);
+}
+
 /* Its handle is likely to be given out again, for other memory. */
 static void replace_a_window(struct test_rank *self)
 {
@@ -322,4 +314,4 @@ static void a_deregistered_window_is_forgotten(void **state)
 TEST_MAIN(cmocka_unit_test(every_op_of_both_versions_is_carried_out), cmocka_unit_test(a_signal_follows_a_full_ring),
 	  cmocka_unit_test(a_bad_descriptor_stops_only_its_contexts),
 	  cmocka_unit_test(nothing_is_signalled_after_a_kernels_error),
-	  cmocka_unit_test(a_deregistered_window_is_forgotten))
+	  cmocka_unit_test(a_flush_gets_past_abandoned_tickets), cmocka_unit_test(a_deregistered_window_is_forgotten))
