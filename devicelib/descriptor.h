@@ -179,6 +179,7 @@ ANVIL_INLINE bool anvil_gfd_decode(const uint64_t word[ANVIL_GFD_USED_WORDS], st
 /* Waits for all that has been posted to one peer's ring. */
 ANVIL_INLINE int anvil_gfd_drain(const struct anvil_gfd_rings *rings, int peer, struct anvil_wait *wait)
 {
+	anvil_note_waiting(wait->context);
 	uint32_t goal = anvil_load32(ANVIL_FIXED(rings->produced) + peer);
 	int status = 0;
 	while (!status && !anvil_reached32(anvil_acquire32(ANVIL_FIXED(rings->consumed) + peer), goal))

@@ -1,4 +1,5 @@
 /* Registration: every rank learns every size, and maps what it can of its neighbours' memory. */
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "plugin/core/core.h"
@@ -95,6 +96,10 @@ static int list(struct anvil_window *window, const uint64_t *sizes)
 	int err = comm->hosted ? 0 : anvil_tables_add_window(comm->engine.tables, region, &window->entry);
 	if (err || (err = anvil_team_add_region(&comm->team, region)))
 		return err;
+	/* Diagnoses and traces name windows by number. */
+	if (comm->engine.inspected)
+		anvil_info("rank %d: window %" PRIu64 " is the %zu bytes at %p", comm->team.rank, region->serial,
+			   region->size, (void *)region->address);
 	return anvil_registry_add(window, ANVIL_OBJECT_WINDOW);
 }
 
