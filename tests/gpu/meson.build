@@ -7,12 +7,15 @@ foreach release : nccl_releases
     gpu_programs += custom_target(input: 'gin.cu', output: name, depfile: name + '.d',
       command: [release['command'], gpu_test_flags, flags])
   endforeach
+  name = 'test-modes-' + release['version']
+  gpu_programs += custom_target(input: 'modes.cu', output: name, depfile: name + '.d',
+    command: [release['command'], gpu_test_flags])
 endforeach
 
 # Without a GPU these skip, and nothing is built for them.
 if nccl_releases.length() > 0
   needed = find_program('nvidia-smi', required: false).found() ? [gpu_programs, plugin_links] : []
-  foreach part : ['gin', 'collectives', 'hazards']
+  foreach part : ['gin', 'collectives', 'hazards', 'modes']
     test('gpu-' + part, find_program('../../tools/gpu-run'), args: ['-C', meson.project_build_root(), part + '/*'],
       depends: needed, is_parallel: false, timeout: 1800)
   endforeach
