@@ -9,6 +9,13 @@ add_project_arguments('-D_GNU_SOURCE', '-Wshadow', '-Wstrict-prototypes', '-Wmis
 includes = include_directories('.', 'include')
 system_deps = [dependency('threads'), dependency('dl')]
 
+header_version = []
+foreach part : ['MAJOR', 'MINOR', 'PATCH']
+  header_version += cc.get_define('ANVIL_VERSION_' + part, prefix: '#include "include/anvil/anvil.h"',
+    include_directories: includes)
+endforeach
+assert('.'.join(header_version) == meson.project_version(), 'include/anvil/anvil.h has another version than meson.build')
+
 subdir('devicelib')
 subdir('plugin')
 subdir('tools/nccl-job')

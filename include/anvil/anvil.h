@@ -18,6 +18,11 @@
 extern "C" {
 #endif
 
+/* The release of these headers. */
+#define ANVIL_VERSION_MAJOR 0
+#define ANVIL_VERSION_MINOR 1
+#define ANVIL_VERSION_PATCH 0
+
 #define ANVIL_API __attribute__((visibility("default")))
 
 struct anvil_comm;
