@@ -205,6 +205,9 @@ ANVIL_DEV_API uint64_t anvil_dev_signal_read_at(const struct anvil_dev_context *
 						const struct anvil_dev_window *window, uint64_t offset);
 ANVIL_DEV_API int anvil_dev_signal_wait_at(const struct anvil_dev_context *context, enum anvil_group group,
 					   const struct anvil_dev_window *window, uint64_t offset, uint64_t least);
+ANVIL_DEV_API int anvil_dev_signal_wait_at_for(const struct anvil_dev_context *context, enum anvil_group group,
+					       const struct anvil_dev_window *window, uint64_t offset, uint64_t least,
+					       uint64_t timeout);
 ANVIL_DEV_API int anvil_dev_signal_reset_at(const struct anvil_dev_context *context,
 					    const struct anvil_dev_window *window, uint64_t offset);
 

@@ -214,10 +214,17 @@ ANVIL_DEV_API uint64_t anvil_dev_signal_read_at(const struct anvil_dev_context *
 	return anvil_cell_read(anvil_window_cell(context, window, offset));
 }
 
+ANVIL_DEV_API int anvil_dev_signal_wait_at_for(const struct anvil_dev_context *context, enum anvil_group group,
+					       const struct anvil_dev_window *window, uint64_t offset, uint64_t least,
+					       uint64_t timeout)
+{
+	return anvil_cell_wait(context, group, anvil_window_cell(context, window, offset), least, timeout);
+}
+
 ANVIL_DEV_API int anvil_dev_signal_wait_at(const struct anvil_dev_context *context, enum anvil_group group,
 					   const struct anvil_dev_window *window, uint64_t offset, uint64_t least)
 {
-	return anvil_cell_wait(context, group, anvil_window_cell(context, window, offset), least, ANVIL_FOREVER);
+	return anvil_dev_signal_wait_at_for(context, group, window, offset, least, ANVIL_FOREVER);
 }
 
 ANVIL_DEV_API int anvil_dev_signal_reset_at(const struct anvil_dev_context *context,
