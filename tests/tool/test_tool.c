@@ -126,7 +126,7 @@ static void selftest_passes_and_uses_the_rings(void **state)
 static void selftest_passes_on_shuffled_processes(void **state)
 {
 	(void)state;
-	run(0, ON_CPU SETTING("SHUFFLE=7") SETTING("SDMA_NUM_CHANNELS=4") TOOL
+	run(0, ON_CPU SETTING("SHUFFLE=7") SETTING("SDMA_THRESHOLD=128") SETTING("SDMA_NUM_CHANNELS=4") TOOL
 	    "selftest --ranks 3 --processes --only alltoall,counters,barrier,queries,chunks,bad-input" PATIENT);
 	CHECK_CONTAINS(output, "6 passed, 0 failed");
 }
@@ -242,9 +242,18 @@ static void bench_times_trips_one_by_one(void **state)
 			      ".results[0].round_trip | .samples >= 100 and .p99_us >= 2000 and .median_us < .p99_us'");
 }
 
+static void need_speed(void)
+{
+	if (TEST_SANITIZED) {
+		print_message("the table by size takes up to half a minute under a sanitizer\n");
+		skip();
+	}
+}
+
 static void bench_counts_wrong_elements_by_size(void **state)
 {
 	(void)state;
+	need_speed();
 	run(1, ON_CPU FAULTY_TOOL("short") "bench --only sizes" PATIENT);
 	CHECK_CONTAINS(line_of("#      size"), "count   type     time   algbw  busbw #wrong    median     p99");
 	/* The last word of each put is wrong. At 512 KiB there are two slots, in four runs or more. */
@@ -258,16 +267,25 @@ static void bench_writes_json(void **state)
 {
 	(void)state;
 	need_jq();
+	run(0, ON_CPU TOOL "bench --json --only latency,rate,ring-latency,packets,bandwidth,idle,memory,sweep" PATIENT
+			   " | jq -ne 'input | .data_correct and (.results | length) == 18 and "
+			   "all(.results[] | select(.baseline_title); .ratio > 0) and (.sweep | length) == 4 and "
+			   "all(.sweep[].points[]; .direct > 0 and .queued > 0) and "
+			   "([.results[].baseline_round_trip.median_us | numbers] | length) == 5'");
+	/* The idle benchmark alone lasts until the first report of progress. */
+	CHECK_CONTAINS(line_of("gin-anvil: "), " s: ");
+}
+
+static void bench_writes_sizes_as_json(void **state)
+{
+	(void)state;
+	need_jq();
+	need_speed();
 	run(0, ON_CPU TOOL
-	    "bench --json" PATIENT " | jq -ne 'input | .data_correct and (.results | length) == 18 and "
-	    "all(.results[] | select(.baseline_title); .ratio > 0) and (.sweep | length) == 4 and "
-	    "all(.sweep[].points[]; .direct > 0 and .queued > 0) and "
-	    "([.results[].baseline_round_trip.median_us | numbers] | length) == 5 and "
+	    "bench --json --only sizes" PATIENT " | jq -ne 'input | "
 	    "[.sizes[].bytes] == [range(3; 23) | exp2] and all(.sizes[] | .bytes as $bytes | .put, .baseline | "
 	    ".wrong == 0 and (.algbw_gbps * .time_us * 1000 / $bytes - 1 | fabs) < 1e-6 and "
 	    "(.round_trip | 0 < .median_us and .median_us <= .p99_us); .)'");
-	/* The idle benchmark alone lasts until the first report. */
-	CHECK_CONTAINS(line_of("gin-anvil: "), " s: ");
 }
 
 TEST_MAIN(cmocka_unit_test(help_lists_commands_options_and_names), cmocka_unit_test(bad_usage_is_named),
@@ -279,4 +297,5 @@ TEST_MAIN(cmocka_unit_test(help_lists_commands_options_and_names), cmocka_unit_t
 	  cmocka_unit_test(deadline_says_what_hung), cmocka_unit_test(bench_prints_each_row_beside_its_baseline),
 	  cmocka_unit_test(bench_finds_wrong_data), cmocka_unit_test(info_writes_json),
 	  cmocka_unit_test(percentiles_are_samples_by_rank), cmocka_unit_test(bench_times_trips_one_by_one),
-	  cmocka_unit_test(bench_counts_wrong_elements_by_size), cmocka_unit_test(bench_writes_json))
+	  cmocka_unit_test(bench_counts_wrong_elements_by_size), cmocka_unit_test(bench_writes_json),
+	  cmocka_unit_test(bench_writes_sizes_as_json))
