@@ -13,6 +13,13 @@
 #endif
 #endif
 
+/* What is computed from the result stays inside the loops around this call, where it holds no registers meanwhile. */
+ANVIL_INLINE uint32_t anvil_unhoisted(uint64_t value)
+{
+	ANVIL_KEEP(value);
+	return (uint32_t)value;
+}
+
 #if defined(ANVIL_ARCH_CPU) && !defined(ANVIL_SIMULATED_GPU)
 
 /* `member` is the caller's place among the `team` threads that share the copy. */
@@ -23,7 +30,7 @@ ANVIL_INLINE void anvil_copy(uint64_t dst, uint64_t src, uint32_t bytes, uint32_
 		memmove((void *)(dst + start), (const void *)(src + start), end - start);
 }
 
-#define anvil_copy_aligned anvil_copy
+#define anvil_copy_deeply anvil_copy
 
 #else
 
@@ -51,6 +58,24 @@ ANVIL_INLINE void anvil_copy_units(uint64_t dst, uint64_t src, uint32_t bytes, u
 ANVIL_INLINE void anvil_copy_aligned(uint64_t dst, uint64_t src, uint32_t bytes, uint32_t member, uint32_t team)
 {
 	anvil_copy_units(dst, src, bytes, member, team, 16, ANVIL_COPY_DEPTH);
+}
+
+/* The same with twice the loads in flight, for an engine, which has the registers. */
+ANVIL_INLINE void anvil_copy_deeply(uint64_t dst, uint64_t src, uint32_t bytes, uint32_t member, uint32_t team)
+{
+	member = anvil_unhoisted(member);
+	uint32_t stride = 16 * team, round = 2 * ANVIL_COPY_DEPTH * stride;
+#pragma unroll 1
+	for (; ANVIL_UNLIKELY(bytes >= round); bytes -= round, dst += round, src += round) {
+		struct anvil_data data[2 * ANVIL_COPY_DEPTH];
+#pragma unroll
+		for (uint32_t i = 0; i < 2 * ANVIL_COPY_DEPTH; i++)
+			data[i] = anvil_data_load(src + 16 * member + i * stride, 16);
+#pragma unroll
+		for (uint32_t i = 0; i < 2 * ANVIL_COPY_DEPTH; i++)
+			anvil_data_store(dst + 16 * member + i * stride, 16, data[i]);
+	}
+	anvil_copy_aligned(dst, src, bytes, member, team);
 }
 
 /* `member` is the caller's place among the `team` threads that share the copy, of at most 2 GiB. */

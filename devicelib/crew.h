@@ -43,7 +43,7 @@ ANVIL_INLINE bool anvil_job_help(const struct anvil_crew *crew, uint32_t owner)
 {
 	struct anvil_pump_job *job = &crew->board->jobs[owner];
 	anvil_lanes wave = anvil_whole_wave();
-	uint32_t lane = anvil_lane(), copied = 0;
+	uint32_t lane = anvil_unhoisted(anvil_lane()), copied = 0;
 	uint64_t claim = anvil_job_claim(crew, owner);
 	if (!anvil_claim_holds(claim))
 		return false;
@@ -83,7 +83,7 @@ ANVIL_INLINE void anvil_job_run(const struct anvil_crew *crew, uint64_t dst, uin
 {
 	struct anvil_pump_job *job = &crew->board->jobs[crew->wave];
 	anvil_lanes wave = anvil_whole_wave();
-	uint32_t lane = anvil_lane();
+	uint32_t lane = anvil_unhoisted(anvil_lane());
 	uint32_t tiles = (uint32_t)((bytes + ANVIL_TILE_BYTES - 1) / ANVIL_TILE_BYTES), through_mine = tiles;
 	for (uint32_t distance = 1; distance < anvil_wave_size(); distance *= 2) {
 		uint32_t earlier = anvil_shuffle32(wave, through_mine, lane >= distance ? lane - distance : lane);

@@ -144,6 +144,14 @@ ANVIL_INLINE void anvil_resolve_descriptors(const struct anvil_cursor *cursor,
 	}
 }
 
+/* Where a window's record would have the mapping of the ring's peer. */
+ANVIL_INLINE const struct anvil_dev_mapping *anvil_cursor_mapping(const struct anvil_cursor *cursor,
+								  const struct anvil_dev_window *window)
+{
+	uint32_t offset = (uint32_t)(sizeof(*window) + (uint32_t)cursor->link.peer * sizeof(struct anvil_dev_mapping));
+	return (const struct anvil_dev_mapping *)((uint64_t)window + offset);
+}
+
 /* The usual batch: sound puts with indexed signals. Returns false if it is not. */
 ANVIL_INLINE bool anvil_resolve_puts(struct anvil_cursor *cursor, const uint64_t word[ANVIL_GFD_USED_WORDS],
 				     bool present, struct anvil_dev_mapping here, struct anvil_dev_mapping there,
@@ -159,9 +167,8 @@ ANVIL_INLINE bool anvil_resolve_puts(struct anvil_cursor *cursor, const uint64_t
 	     copies = moves & !is_value;
 	bool signals = present & ((code & either_signal) != 0), counts = present & ((code & ANVIL_GFD_COUNTER) != 0);
 
-	uint32_t to_mapping = (uint32_t)(sizeof(*put.remote) + (uint32_t)link->peer * sizeof(there));
 	const struct anvil_dev_mapping *local = (const struct anvil_dev_mapping *)put.local;
-	const struct anvil_dev_mapping *remote = (const struct anvil_dev_mapping *)((uint64_t)put.remote + to_mapping);
+	const struct anvil_dev_mapping *remote = anvil_cursor_mapping(cursor, put.remote);
 	bool new_local = copies & (local != cursor->local), new_remote = moves & (remote != cursor->remote);
 	if (ANVIL_UNLIKELY(anvil_ballot(anvil_whole_wave(), new_local | new_remote))) {
 		const struct anvil_dev_mapping *none = (const struct anvil_dev_mapping *)(const void *)anvil_zeros;

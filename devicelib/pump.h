@@ -5,6 +5,7 @@
 #ifndef ANVIL_DEVICELIB_PUMP_H
 #define ANVIL_DEVICELIB_PUMP_H
 
+#include "burst.h"
 #include "inspect.h"
 
 /* A tenure is the launch's id in the high half, this flag once no more blocks may join, and their number. */
@@ -50,19 +51,26 @@ ANVIL_INLINE void anvil_serve(struct anvil_server *server, uint32_t place, bool 
 	bool sees_all = anvil_source_index(server, anvil_wave_size()) >= server->n_sources;
 	uint32_t slots = descriptors ? cursor.source.size : cursor.source.size / ANVIL_SDMA_SLOT_BYTES;
 	uint32_t uncommitted = 0, patience = (uint32_t)anvil_min64(ANVIL_COMMIT_SLOTS, slots / 2);
+	bool only_words = false; /* in the last batch, which was full */
 	for (uint32_t round = 1;; round++) {
 		uint64_t notice = anvil_read_notice(server);
 		uint32_t produced = anvil_load32(server->produced);
 		uint32_t count;
 		if (inspecting && anvil_must_inspect(&cursor, &server->booked)) {
 			count = anvil_inspect(&server->crew, &cursor);
+		} else if (ANVIL_UNLIKELY(only_words && anvil_burst_pays(&cursor))) {
+			count = anvil_burst(&cursor);
+			only_words = count;
 		} else {
 			struct anvil_op op;
 			count = descriptors ? anvil_fetch_descriptors(&cursor, &op) : anvil_fetch_packets(&cursor, &op);
-			if (count)
+			if (count) {
+				bool word = descriptors & anvil_is_word_op(&op);
 				anvil_execute(&server->crew, &op);
-			else
+				only_words = !anvil_ballot(anvil_whole_wave(), !word);
+			} else {
 				anvil_relax();
+			}
 		}
 
 		bool called = anvil_ballot(anvil_whole_wave(), (notice != 0) | ((produced != server->consumed) &
