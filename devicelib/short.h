@@ -93,6 +93,7 @@ ANVIL_INLINE bool anvil_try_queued(const struct anvil_dev_binding *binding, cons
 	bool fits_there = anvil_within(request->remote_offset, request->bytes, binding->dst_limit);
 	bool fits_here = anvil_within(request->local_offset, request->bytes, binding->src_limit);
 	bool fit = (binding->ring != NULL) & (request->bytes > binding->threshold) & fits_there & fits_here;
+	fit &= !(action->flags & ANVIL_ACTION_DIRECT);
 	if (signals)
 		fit &= (action->signal < binding->n_signals) & (binding->signals != 0);
 	if (!fit)
