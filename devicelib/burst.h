@@ -32,11 +32,10 @@ ANVIL_INLINE bool anvil_resolve_word(const struct anvil_cursor *cursor, const ui
 	out->dst = there.base + put.remote_offset;
 	out->src = here.base + put.local_offset;
 	out->width = (uint32_t)put.bytes;
-	return (code == ANVIL_GFD_PUT) & (version - 1 < 2) &
-	       ((put.bytes == 4) | (put.bytes == 8) | (put.bytes == 16)) &
+	return (code == ANVIL_GFD_PUT) & (version - 1 < 2) & ((put.bytes == 4) | (put.bytes == 8) | (put.bytes == 16)) &
 	       !((uint32_t)(out->dst | out->src) & (out->width - 1)) & ((const void *)put.local == cursor->local) &
-	       (remote == cursor->remote) &
-	       (put.local_offset + out->width <= here.size) & (put.remote_offset + out->width <= there.size);
+	       (remote == cursor->remote) & (put.local_offset + out->width <= here.size) &
+	       (put.remote_offset + out->width <= there.size);
 }
 
 ANVIL_INLINE void anvil_burst_move(const struct anvil_word_put put[ANVIL_BURST_DEPTH], uint32_t count, uint32_t lane)
@@ -82,7 +81,8 @@ ANVIL_INLINE uint32_t anvil_burst(struct anvil_cursor *cursor)
 	anvil_lanes wave = anvil_whole_wave();
 	uint32_t lane = anvil_unhoisted(anvil_lane()), position = (uint32_t)cursor->position;
 	/* It stops at the ring's end, so that the slots' addresses are constants apart. */
-	uint32_t reach = (uint32_t)anvil_min64(cursor->limit - position, source->size - (position & (source->size - 1)));
+	uint32_t reach =
+		(uint32_t)anvil_min64(cursor->limit - position, source->size - (position & (source->size - 1)));
 	struct anvil_gfd *first = anvil_gfd_slot((struct anvil_gfd *)source->slots, source->size, 0, position);
 	uint32_t failed = anvil_load32(source->failed), produced = anvil_load32((const uint32_t *)source->produced);
 	struct anvil_dev_mapping here = anvil_read_mapping(cursor->local), there = anvil_read_mapping(cursor->remote);
@@ -91,7 +91,8 @@ ANVIL_INLINE uint32_t anvil_burst(struct anvil_cursor *cursor)
 #pragma GCC unroll 16
 	for (uint32_t i = 0; i < ANVIL_BURST_DEPTH; i++) {
 		bool announced = (int32_t)(i * anvil_wave_size()) < (int32_t)(reach - lane);
-		whole[i] = anvil_gfd_load(announced ? first + lane + i * anvil_wave_size() : first, word[i]) & announced;
+		whole[i] =
+			anvil_gfd_load(announced ? first + lane + i * anvil_wave_size() : first, word[i]) & announced;
 	}
 
 	struct anvil_word_put put[ANVIL_BURST_DEPTH];

@@ -70,7 +70,7 @@ ANVIL_INLINE bool anvil_execute_usual(const struct anvil_op *op)
 		uint32_t from = anvil_first_lane(copies);
 		uint64_t dst = anvil_shuffle64(wave, op->dst, from), src = anvil_shuffle64(wave, op->src, from);
 		anvil_copy_deeply(dst, src, anvil_shuffle32(wave, (uint32_t)op->bytes, from), anvil_lane(),
-				   anvil_wave_size());
+				  anvil_wave_size());
 	}
 	return true;
 }

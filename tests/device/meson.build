@@ -16,7 +16,7 @@ device_tests = {
 # The simulated GPU is one thread.
 if get_option('b_sanitize') != 'thread'
   device_tests += {
-    'groups': on_simulated_gpu, 'inspect': on_simulated_gpu, 'pump': on_simulated_gpu,
+    'burst': on_simulated_gpu, 'groups': on_simulated_gpu, 'inspect': on_simulated_gpu, 'pump': on_simulated_gpu,
     'ring': on_simulated_gpu, 'tenure': on_simulated_gpu}
 endif
 
