@@ -1,0 +1,13 @@
+faulty_soak = executable('gin-anvil-faulty-soak', 'soak_faults.c', include_directories: includes, dependencies: command_dep,
+  link_args: '-Wl,--wrap=anvil_dev_put,--wrap=anvil_dev_get,--wrap=anvil_dev_signal,--wrap=anvil_dev_flush_for')
+test('soak', find_program('check-soak'), args: [tool, faulty_soak], timeout: 600)
+test('soak-gpu', tool, args: ['soak', '--platform', 'auto', '--operations', '1e8'], suite: 'gpu', is_parallel: false,
+  timeout: 300)
+
+# It calls nothing that differs between releases, so the last will do.
+if nccl_releases.length() > 0
+  release = nccl_releases[-1]
+  name = 'test-endings-' + release['version']
+  gpu_programs += custom_target(input: 'endings.cu', output: name, depfile: name + '.d',
+    command: [release['command'], '-DNCCL_GIN_GDAKI_ENABLE=0', '-DNCCL_GIN_GPI_ENABLE=0', '-DNCCL_GIN_EFA_GDA_ENABLE=0'])
+endif

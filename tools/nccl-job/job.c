@@ -26,6 +26,7 @@ struct job_board {
 	ncclUniqueId id;
 	struct {
 		_Atomic double deadline;
+		_Atomic bool killed;
 		char step[64];
 		char gathered[GATHER_BYTES];
 	} ranks[JOB_MAX_RANKS];
@@ -81,6 +82,13 @@ void job_step(struct job_rank *self, const char *name, double seconds)
 {
 	self->board->ranks[self->rank].deadline = job_now() + seconds;
 	snprintf(self->board->ranks[self->rank].step, sizeof(self->board->ranks[0].step), "%s", name);
+}
+
+void job_die(struct job_rank *self)
+{
+	self->board->ranks[self->rank].killed = true;
+	raise(SIGKILL);
+	abort();
 }
 
 void job_barrier(struct job_rank *self)
@@ -155,8 +163,10 @@ static void *run_rank(void *arg)
 
 	job_step(self, "teardown", STEP_SECONDS / 6.0);
 	JOB_CUDA(cudaStreamSynchronize(self->stream));
-	job_barrier(self);
-	JOB_NCCL(ncclCommDestroy(self->comm));
+	if (self->comm) {
+		job_barrier(self);
+		JOB_NCCL(ncclCommDestroy(self->comm));
+	}
 	JOB_CUDA(cudaStreamDestroy(self->stream));
 	return NULL;
 }
@@ -193,14 +203,14 @@ static int watch(struct job_board *board, int nranks, pid_t *children, int count
 				printf("skipped: no NVIDIA GPU\n");
 				return JOB_SKIPPED;
 			}
-			if (status) {
+			if (status && !board->ranks[i].killed) {
 				printf("FAIL %s: %s\n", board->ranks[i].step,
 				       WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "a rank gave up");
 				return 1;
 			}
 		}
 		for (int rank = 0; rank < nranks && left; rank++) {
-			if (job_now() > board->ranks[rank].deadline) {
+			if (job_now() > board->ranks[rank].deadline && !board->ranks[rank].killed) {
 				printf("FAIL %s: rank %d hangs\n", board->ranks[rank].step, rank);
 				return 1;
 			}

@@ -22,7 +22,7 @@ extern "C" {
 struct job_rank {
 	int rank, nranks;
 	int device;
-	ncclComm_t comm;
+	ncclComm_t comm;     /* a body that aborts it sets this to null */
 	cudaStream_t stream; /* non-blocking */
 	void *arg;
 	struct job_board *board;
@@ -43,6 +43,9 @@ int job_run(const struct job *job, void (*body)(struct job_rank *self));
 
 /* Names what the rank does from now on, and gives it that long. A body starts with 60 seconds. */
 void job_step(struct job_rank *self, const char *name, double seconds);
+
+/* Kills this rank's process, which does not fail the job. The others can pass no more barriers. */
+__attribute__((noreturn)) void job_die(struct job_rank *self);
 
 /* An anvil_allgather_fn whose `self` is the struct job_rank. */
 int job_allgather(void *self, const void *mine, void *all, size_t bytes);

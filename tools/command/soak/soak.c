@@ -121,6 +121,8 @@ static enum exit_status run(const struct options *options)
 	/* Copy rings count in 64 bits, descriptor rings in the low 32: both wrap in the first rounds. */
 	setenv(ANVIL_SETTING_PREFIX "FIRST_INDEX", "0xFFFFFFFFFFFFFC00", false);
 	setenv(ANVIL_SETTING_PREFIX "SDMA_NUM_CHANNELS", "2", false);
+	/* Each path has its own. With one set, the CPU platform keeps its copy rings when it shuffles. */
+	setenv(ANVIL_SETTING_PREFIX "SDMA_THRESHOLD", "0", false);
 	return command_run_job(options, soak);
 }
 
