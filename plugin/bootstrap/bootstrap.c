@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "plugin/bootstrap/exchange.h"
+#include "plugin/bootstrap/shortage.h"
 #include "plugin/util/fault.h"
 #include "plugin/util/system.h"
 
@@ -83,9 +84,10 @@ int anvil_bootstrap_connect(struct anvil_listener *listener, void *const handles
 	if (!listener || !handles)
 		return anvil_fail(-EINVAL, "rank %d: connect needs a listener and the handles of all ranks.", rank);
 	struct anvil_bootstrap *bootstrap =
-		calloc(1, sizeof(*bootstrap) + sizeof(struct anvil_handle) * (size_t)nranks);
+		anvil_patient_realloc(NULL, sizeof(*bootstrap) + sizeof(struct anvil_handle) * (size_t)nranks);
 	if (!bootstrap)
 		return anvil_fail(-ENOMEM, "rank %d: no host memory for the handles of %d ranks.", rank, nranks);
+	memset(bootstrap, 0, sizeof(*bootstrap));
 	pthread_mutex_init(&bootstrap->lock, NULL);
 
 	int err = read_handles(listener, handles, nranks, rank, bootstrap->handles);

@@ -5,6 +5,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "plugin/bootstrap/shortage.h"
+
 #define HEADER_BYTES sizeof(struct anvil_frame_header)
 static_assert(offsetof(struct anvil_frame, body) == offsetof(struct anvil_frame, header) + HEADER_BYTES,
 	      "a frame is sent as one piece");
@@ -21,7 +23,7 @@ union control {
 
 struct anvil_frame *anvil_frame_create(enum anvil_frame_type type, uint64_t round, const void *body, size_t bytes)
 {
-	struct anvil_frame *frame = malloc(sizeof(*frame) + bytes);
+	struct anvil_frame *frame = anvil_patient_realloc(NULL, sizeof(*frame) + bytes);
 	if (!frame)
 		return NULL;
 	frame->references = 1;
@@ -70,7 +72,10 @@ static ssize_t send_from(int fd, struct anvil_frame *frame, size_t offset)
 		message.msg_control = &control;
 		message.msg_controllen = CMSG_SPACE(fd_bytes);
 	}
-	return sendmsg(fd, &message, MSG_NOSIGNAL);
+	ssize_t sent;
+	for (unsigned tries = 0; (sent = sendmsg(fd, &message, MSG_NOSIGNAL)) < 0 && anvil_shortage_may_pass(&tries);) {
+	}
+	return sent;
 }
 
 void anvil_channel_flush(struct anvil_channel *channel)
@@ -95,7 +100,7 @@ void anvil_channel_flush(struct anvil_channel *channel)
 
 int anvil_channel_send(struct anvil_channel *channel, struct anvil_frame *frame)
 {
-	struct anvil_parcel *parcel = malloc(sizeof(*parcel));
+	struct anvil_parcel *parcel = anvil_patient_realloc(NULL, sizeof(*parcel));
 	if (!parcel)
 		return -ENOMEM;
 	*parcel = (struct anvil_parcel){.frame = frame};
@@ -129,13 +134,15 @@ static int keep_descriptors(struct anvil_frame *frame, const struct msghdr *mess
 /* Reads into `piece`, which lies at `start` of the frame on the wire, until it is full. */
 static int receive_piece(struct anvil_channel *channel, void *piece, size_t start, size_t bytes)
 {
-	while (channel->received < start + bytes) {
+	for (unsigned tries = 0; channel->received < start + bytes;) {
 		size_t done = channel->received - start;
 		struct iovec rest = {(char *)piece + done, bytes - done};
 		union control control;
 		struct msghdr message = {
 			.msg_iov = &rest, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = sizeof(control)};
 		ssize_t received = recvmsg(channel->socket.fd, &message, MSG_CMSG_CLOEXEC);
+		if (received < 0 && anvil_shortage_may_pass(&tries))
+			continue;
 		if (received < 0)
 			return -errno;
 		if (!received)
@@ -157,7 +164,7 @@ static int receive_header(struct anvil_channel *channel)
 		return err;
 	if (!anvil_frame_header_valid(&channel->announced))
 		return -EPROTO;
-	struct anvil_frame *grown = realloc(channel->incoming, sizeof(*grown) + channel->announced.bytes);
+	struct anvil_frame *grown = anvil_patient_realloc(channel->incoming, sizeof(*grown) + channel->announced.bytes);
 	if (!grown)
 		return -ENOMEM;
 	channel->incoming = grown;

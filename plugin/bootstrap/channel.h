@@ -1,4 +1,4 @@
-/* Frames, with descriptors, over one stream socket. Nothing here blocks or logs. */
+/* Frames, with descriptors, over one stream socket. Nothing here waits for the peer, or logs. */
 #ifndef ANVIL_BOOTSTRAP_CHANNEL_H
 #define ANVIL_BOOTSTRAP_CHANNEL_H
 

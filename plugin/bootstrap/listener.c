@@ -293,7 +293,7 @@ int anvil_listener_admit(struct anvil_listener *listener, int rank, struct anvil
 		struct anvil_caller *caller = &listener->callers[i];
 		ssize_t received = recv(caller->fd, caller->greeting + caller->received,
 					ANVIL_GREETING_BYTES - caller->received, 0);
-		if (received < 0 && errno == EAGAIN)
+		if (received < 0 && (errno == EAGAIN || errno == ENOMEM || errno == ENOBUFS))
 			continue;
 		if (received > 0 && (caller->received += (size_t)received) < ANVIL_GREETING_BYTES)
 			continue;

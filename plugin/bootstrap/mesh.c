@@ -328,7 +328,7 @@ static int dial(struct anvil_mesh *mesh, struct anvil_link *link)
 		return err;
 
 	int fd = anvil_listener_dial(mesh->listener, peer, link->peer.same_host, mesh->rank);
-	if (fd == -EMFILE || fd == -ENFILE || fd == -ENOBUFS) {
+	if (fd == -EMFILE || fd == -ENFILE || fd == -ENOBUFS || fd == -ENOMEM) {
 		/* Once more, so that the peer may hear of the failure rather than time out. */
 		mesh->socket_error = fd;
 		fd = anvil_listener_dial(mesh->listener, peer, link->peer.same_host, mesh->rank);

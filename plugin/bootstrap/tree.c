@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "plugin/bootstrap/shortage.h"
+
 /* Ranks in rising order, laid out as a heap. */
 struct heap {
 	int *ranks;
@@ -71,7 +73,7 @@ static int add_spares(const struct heap *leaders, const struct anvil_handle *han
 
 int anvil_tree_neighbours(const struct anvil_handle *handles, int nranks, int rank, struct anvil_neighbour *out)
 {
-	int *ranks = calloc(2 * (size_t)nranks, sizeof(*ranks));
+	int *ranks = anvil_patient_realloc(NULL, 2 * (size_t)nranks * sizeof(*ranks));
 	if (!ranks)
 		return -ENOMEM;
 	struct heap host = {ranks, 0, -1}, leaders = {ranks + nranks, 0, -1};

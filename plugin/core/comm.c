@@ -62,12 +62,14 @@ int anvil_comm_connect(const struct anvil_comm_request *request, struct anvil_co
 					  &bootstrap);
 	if (err)
 		return err;
-	struct anvil_comm *comm = malloc(sizeof(*comm));
+	struct anvil_comm *comm = request->status ? NULL : malloc(sizeof(*comm));
 	if (!comm) {
-		anvil_bootstrap_agree(bootstrap, "devices",
-				      anvil_fail(-ENOMEM, "rank %d: no host memory for a communicator", request->rank));
+		err = request->status
+			      ? request->status
+			      : anvil_fail(-ENOMEM, "rank %d: no host memory for a communicator", request->rank);
+		anvil_bootstrap_agree(bootstrap, "devices", err);
 		anvil_bootstrap_close(bootstrap);
-		return -ENOMEM;
+		return err;
 	}
 	*comm = (struct anvil_comm){.team = {.rank = request->rank,
 					     .nranks = request->nranks,

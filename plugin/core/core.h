@@ -65,6 +65,7 @@ struct anvil_comm_request {
 	struct anvil_listener *listener;
 	void *const *handles;
 	int rank, nranks;
+	int status;  /* an error of the caller's, which fails every rank */
 	bool hosted; /* the host library's proxy thread starts every operation */
 };
 

@@ -4,11 +4,6 @@
 
 #include "plugin/core/core.h"
 
-struct invitation {
-	int32_t status;
-	char handle[ANVIL_HANDLE_BYTES];
-};
-
 int anvil_choose_platform(const char *name, struct anvil_settings *settings, const struct anvil_platform **out)
 {
 	const struct anvil_setting *setting = anvil_setting_table;
@@ -26,21 +21,24 @@ static int choose_platform(const char *name, struct anvil_settings *settings, co
 	return err ? anvil_fail(err, "%s", anvil_error_message()) : 0;
 }
 
-static int gather_invitations(const struct anvil_comm_config *config, const struct invitation *mine,
-			      struct invitation *all, void **handles)
+static int gather(const struct anvil_comm_config *config, const void *mine, char *all, size_t bytes)
 {
-	all[config->rank] = *mine;
-	if (config->allgather && config->allgather(config->allgather_arg, mine, all, sizeof(*mine)))
+	memcpy(all + (size_t)config->rank * bytes, mine, bytes);
+	if (config->allgather && config->allgather(config->allgather_arg, mine, all, bytes))
 		return anvil_fail(-EIO, "rank %d: the all-gather callback failed", config->rank);
-	if (mine->status)
-		return mine->status;
-	for (int peer = 0; peer < config->nranks; peer++) {
-		if (all[peer].status)
-			return anvil_fail(-EIO, "rank %d: rank %d could not start. Its log says why.", config->rank,
-					  peer);
-		handles[peer] = all[peer].handle;
-	}
 	return 0;
+}
+
+/* Apart from the handles, so that it needs no memory that a rank may have failed to get. */
+static int agree_to_start(const struct anvil_comm_config *config, int status)
+{
+	char failed = (char)(status != 0), each_failed[ANVIL_MAX_RANKS];
+	int err = gather(config, &failed, each_failed, 1);
+	for (int peer = 0; peer < config->nranks && !err && !status; peer++)
+		if (each_failed[peer])
+			err = anvil_fail(-EIO, "rank %d: rank %d could not start. Its log says why.", config->rank,
+					 peer);
+	return err ? err : status;
 }
 
 int anvil_comm_create(const struct anvil_comm_config *given, struct anvil_comm **out)
@@ -56,18 +54,21 @@ int anvil_comm_create(const struct anvil_comm_config *given, struct anvil_comm *
 
 	struct anvil_settings settings;
 	anvil_settings_read(&settings);
-	struct invitation mine = {0}, *all = calloc((size_t)config.nranks, sizeof(*all));
+	char mine[ANVIL_HANDLE_BYTES], *all = calloc((size_t)config.nranks, sizeof(mine));
 	void **handles = (void **)calloc((size_t)config.nranks, sizeof(*handles));
 	struct anvil_comm_request request = {
 		.settings = &settings, .handles = handles, .rank = config.rank, .nranks = config.nranks};
-	mine.status = out ? choose_platform(config.platform, &settings, &request.platform)
-			  : anvil_fail(-EINVAL, "anvil_comm_create: the output is null");
-	if (!mine.status)
-		mine.status = anvil_listener_open(&settings, mine.handle, &request.listener);
-	err = all && handles ? gather_invitations(&config, &mine, all, handles)
-			     : anvil_fail(-ENOMEM, "rank %d: no host memory for the listen handles", config.rank);
-	if (!err)
+	int status = out ? choose_platform(config.platform, &settings, &request.platform)
+			 : anvil_fail(-EINVAL, "anvil_comm_create: the output is null");
+	if (!status && !(all && handles))
+		status = anvil_fail(-ENOMEM, "rank %d: no host memory for the listen handles", config.rank);
+	if (!status)
+		status = anvil_listener_open(&settings, mine, &request.listener);
+	if (!(err = agree_to_start(&config, status)) && !(err = gather(&config, mine, all, sizeof(mine)))) {
+		for (int peer = 0; peer < config.nranks; peer++)
+			handles[peer] = all + (size_t)peer * sizeof(mine);
 		err = anvil_comm_connect(&request, out);
+	}
 	if (request.listener)
 		anvil_listener_close(request.listener);
 	free((void *)handles);

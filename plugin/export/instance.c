@@ -41,12 +41,15 @@ static void stop_logging_if_unused(void)
 
 static ncclResult_t init(void **out, nccl_logger_fn logger, bool gin)
 {
-	struct instance *instance = calloc(1, sizeof(*instance));
-	if (!instance || !out) {
-		free(instance);
-		return out ? ncclSystemError : ncclInvalidArgument;
-	}
+	if (!out)
+		return ncclInvalidArgument;
 	anvil_log_to(logger);
+	struct instance *instance = calloc(1, sizeof(*instance));
+	if (!instance) {
+		anvil_log_error("no host memory for an instance of the plugin");
+		stop_logging_if_unused();
+		return ncclSystemError;
+	}
 	anvil_settings_read(&instance->settings);
 	instance->gin = gin;
 	instance->mode = ANVIL_HOSTED_MODE;
@@ -121,16 +124,25 @@ static bool release(const void *object)
 	return true;
 }
 
-static int keep(struct holding held)
+static int make_holding(struct instance *owner, struct holding **out)
 {
-	struct holding *holding = malloc(sizeof(*holding));
-	if (!holding)
+	if (!(*out = malloc(sizeof(**out))))
 		return anvil_fail(-ENOMEM, "no host memory to list a connection");
-	*holding = held;
+	**out = (struct holding){.owner = owner};
+	return 0;
+}
+
+/* Lists the holding, or after an error frees it. */
+static ncclResult_t keep_unless(int err, struct holding *holding)
+{
+	if (err) {
+		free(holding);
+		return anvil_result(err);
+	}
 	pthread_mutex_lock(&lock);
 	LIST_INSERT_HEAD(&holdings, holding, link);
 	pthread_mutex_unlock(&lock);
-	return 0;
+	return ncclSuccess;
 }
 
 ncclResult_t anvil_slot_finalize(void *opaque)
@@ -206,15 +218,12 @@ ncclResult_t anvil_slot_rma_properties(int dev, struct nccl_net_properties *prop
 
 ncclResult_t anvil_slot_listen(void *opaque, int dev, void *handle, void **out)
 {
-	struct holding held = {.owner = opaque};
+	struct holding *held = NULL;
 	int err = opaque && handle && out ? check_device(dev) : anvil_fail(-EINVAL, "listen: an argument is null");
-	if (err || (err = anvil_listener_open(&held.owner->settings, handle, &held.listener)))
-		return anvil_result(err);
-	if ((err = keep(held)))
-		anvil_listener_close(held.listener);
-	else
-		*out = held.listener;
-	return anvil_result(err);
+	if (!err && !(err = make_holding(opaque, &held)) &&
+	    !(err = anvil_listener_open(&held->owner->settings, handle, &held->listener)))
+		*out = held->listener;
+	return keep_unless(err, held);
 }
 
 ncclResult_t anvil_slot_close_listen(void *listener)
@@ -257,26 +266,27 @@ ncclResult_t anvil_slot_connect(void *instance, void *handles[], int nranks, int
 {
 	/* To an RMA table NCCL passes its GIN plugin's instance here, or null. */
 	(void)instance;
-	struct holding held = {.owner = owner_of(listener)};
-	if (!held.owner || !handles || !out)
+	struct instance *owner = owner_of(listener);
+	if (!owner || !handles || !out)
 		return anvil_result(anvil_fail(-EINVAL, "connect: an argument is null, or the listener is closed"));
-	struct anvil_comm_request request = {.settings = &held.owner->settings,
-					     .platform = held.owner->platform,
+	int err = anvil_check_ranks(rank, nranks);
+	if (err)
+		return anvil_result(err);
+	struct holding *held;
+	struct anvil_comm *comm;
+	struct anvil_comm_request request = {.settings = &owner->settings,
+					     .platform = owner->platform,
 					     .listener = listener,
 					     .handles = handles,
 					     .rank = rank,
 					     .nranks = nranks,
-					     .hosted = held.owner->mode.hosted};
-	int err = anvil_check_ranks(rank, nranks);
-	if (err || (err = anvil_comm_connect(&request, &held.comm)))
-		return anvil_result(err);
-	if ((err = keep(held))) {
-		anvil_comm_destroy(held.comm);
-		return anvil_result(err);
+					     .status = make_holding(owner, &held),
+					     .hosted = owner->mode.hosted};
+	if (!(err = anvil_comm_connect(&request, &comm)) && held) {
+		warn_of_displacement(&comm->team);
+		*out = held->comm = comm;
 	}
-	warn_of_displacement(&held.comm->team);
-	*out = held.comm;
-	return ncclSuccess;
+	return keep_unless(err, held);
 }
 
 ncclResult_t anvil_slot_close_coll(void *comm)

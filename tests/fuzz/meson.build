@@ -8,7 +8,8 @@ fuzz_targets = {
   'frames': util + ['../devicelib/arch/cpu_launch.c', 'engine/proxy/inbound.c', 'engine/proxy/link.c',
     'engine/proxy/mover.c', 'engine/proxy/outbound.c', 'engine/proxy/staging.c', 'engine/team.c'],
   'bootstrap': util + ['bootstrap/channel.c', 'bootstrap/exchange.c', 'bootstrap/interface.c', 'bootstrap/lifeline.c',
-    'bootstrap/listener.c', 'bootstrap/mesh.c', 'bootstrap/round.c', 'bootstrap/tree.c', 'bootstrap/wire.c'],
+    'bootstrap/listener.c', 'bootstrap/mesh.c', 'bootstrap/round.c', 'bootstrap/shortage.c',
+    'bootstrap/tree.c', 'bootstrap/wire.c'],
 }
 
 fuzz_compiler = [clang.found() ? clang.full_path() : 'false', '-std=c11', '-D_GNU_SOURCE', '-g', '-O1',

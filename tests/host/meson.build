@@ -12,6 +12,16 @@ foreach name, library : host_tests
   test('host-' + name, host_programs[name], env: test_env, depends: test_depends, timeout: 600)
 endforeach
 
+# The same sweep again, over a copy of the library whose calls of the C library are fault points too.
+wrapped = ['accept4', 'aligned_alloc', 'bind', 'calloc', 'connect', 'fcntl64', 'ftruncate64', 'getifaddrs', 'getsockname', 'listen',
+  'malloc', 'memfd_create', 'mmap64', 'realloc', 'recv', 'recvmsg', 'sendmsg', 'socket', 'strdup', 'tsearch']
+failing_plugin = shared_library('anvil-failing', 'failing_calls.c', link_whole: internals, include_directories: includes,
+  dependencies: system_deps, gnu_symbol_visibility: 'hidden', link_args: '-Wl,--wrap=' + ',--wrap='.join(wrapped),
+  override_options: ['b_lundef=false'])
+test('host-failing-calls', executable('test-failing-calls', 'test_faults.c', c_args: '-DFAILING_CALLS',
+    dependencies: rig_dep, link_with: failing_plugin, export_dynamic: true),
+  env: {'ANVIL_TEST_PLUGIN': failing_plugin.full_path()}, depends: test_depends, timeout: 900)
+
 test('host-library', find_program('check-library.sh'),
   args: [plugin, meson.project_source_root() / 'include/anvil'], depends: test_depends)
 

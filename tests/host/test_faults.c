@@ -11,12 +11,17 @@
 #include "tests/support/leaks.h"
 
 #define RANKS 3
-#define BYTES 1024
+#define HALF 512
+#define BYTES (2 * HALF)
+
+struct point {
+	const char *name;
+	int victim; /* rank 0 accepts connections and passes messages on; the others dial it */
+};
 
 struct sweep {
 	bool (*life)(struct test_rank *self); /* returns whether it came to its end */
-	const char *point;
-	int victim;
+	const struct point *point;
 };
 
 static int count_ranks(struct test_rank *self, bool mine)
@@ -41,9 +46,37 @@ static bool agreed(struct test_rank *self, int result)
 	return !failures;
 }
 
+enum progress {
+	UNDER_WAY,
+	ARRIVED,
+	BROKEN
+};
+
+/* Collective. Whether every rank's put has arrived, or one has an error, which the application passes on. */
+static enum progress pool_progress(struct test_rank *self, bool arrived, bool broken)
+{
+	return count_ranks(self, broken) ? BROKEN : count_ranks(self, arrived) == RANKS ? ARRIVED : UNDER_WAY;
+}
+
+static bool put_to_next(struct test_rank *self, struct anvil_comm *comm, const struct anvil_dev_context *context,
+			const struct anvil_dev_window *window, uint8_t *bytes)
+{
+	memset(bytes, 1 + self->rank, HALF);
+	anvil_dev_put(context, ANVIL_THREAD, (self->rank + 1) % RANKS, window, HALF, window, 0, HALF,
+		      anvil_signal_inc(0));
+	for (enum progress progress = UNDER_WAY; progress != ARRIVED;) {
+		bool arrived = !anvil_dev_signal_wait_for(context, ANVIL_THREAD, 0, 1, 0) &&
+			       !anvil_dev_flush_for(context, ANVIL_THREAD, ANVIL_ALL_PEERS, 0);
+		if ((progress = pool_progress(self, arrived, anvil_comm_error(comm))) == BROKEN)
+			return false;
+	}
+	CHECK_FILLED(bytes + HALF, 1 + (self->rank + RANKS - 1) % RANKS, HALF);
+	return true;
+}
+
 static bool use_comm(struct test_rank *self, struct anvil_comm *comm)
 {
-	uint8_t unmapped[BYTES], *memory[2] = {NULL, unmapped};
+	uint8_t unmapped[BYTES] = {0}, *memory[2] = {NULL, unmapped};
 	struct anvil_window *windows[2];
 	const struct anvil_context_config config = {sizeof(config), .contexts = 2, .signals = 1};
 	struct anvil_context *context;
@@ -52,13 +85,15 @@ static bool use_comm(struct test_rank *self, struct anvil_comm *comm)
 		     agreed(self, anvil_window_register(comm, memory[0], BYTES, 0, &windows[0])) &&
 		     agreed(self, anvil_context_create(comm, &config, &context)) &&
 		     agreed(self, anvil_window_register(comm, memory[1], BYTES, 0, &windows[1]));
-	for (int i = 0; whole && i < 2; i++) {
-		struct test_host_window window = {.gin_handle = (void *)anvil_window_device(windows[i])};
-		rig_check_put(self, anvil_context_device(context, i), &window, memory[i], BYTES);
-	}
-	/* A failed call leaves the communicator usable. */
-	CHECK_API(anvil_comm_exchange(comm, NULL, NULL, 0));
-	CHECK_API(anvil_comm_error(comm));
+	bool set_up = whole;
+	for (int i = 0; whole && i < 2; i++)
+		whole = put_to_next(self, comm, anvil_context_device(context, i), anvil_window_device(windows[i]),
+				    memory[i]);
+	bool usable = agreed(self, anvil_comm_exchange(comm, NULL, NULL, 0));
+	/* A failed call leaves the communicator usable, unless it broke an exchange in two. */
+	const struct sweep *sweep = self->arg;
+	if (whole || (!set_up && strcmp(sweep->point->name, "duplicate") != 0))
+		CHECK(usable && !anvil_comm_error(comm));
 	anvil_comm_destroy(comm);
 	return whole;
 }
@@ -83,6 +118,24 @@ static bool connect_table(struct test_rank *self, struct test_host *host)
 	return connected;
 }
 
+static bool put_to_next_as_host(struct test_rank *self, const struct test_host *host,
+				const struct test_host_context *context, void *mhandle, const uint64_t words[3])
+{
+	void *request;
+	int done = 0;
+	bool broken = host->table.iputSignal(context->context, 0, 8, mhandle, 8, 16, mhandle, (self->rank + 1) % RANKS,
+					     0, mhandle, 5, NCCL_SIGNAL_ADD, &request);
+	for (enum progress progress = UNDER_WAY; progress != ARRIVED;) {
+		broken = broken || (!done && host->table.test(host->comm, request, &done)) ||
+			 test_host_has_error(host, context);
+		bool arrived = done && __atomic_load_n(&words[0], __ATOMIC_ACQUIRE) == 5;
+		if ((progress = pool_progress(self, arrived, broken)) == BROKEN)
+			return false;
+	}
+	CHECK_EQ(words[2], 1 + (self->rank + RANKS - 1) % RANKS);
+	return true;
+}
+
 static bool live_in_hosted_mode(struct test_rank *self)
 {
 	uint64_t words[3] = {0, 1 + self->rank, 0};
@@ -93,7 +146,7 @@ static bool live_in_hosted_mode(struct test_rank *self)
 		     agreed(self, test_host_register(&host, words, sizeof(words), &window)) &&
 		     agreed(self, test_host_create_context(&host, rig_config(0, 0), &context));
 	if (whole) {
-		rig_check_hosted_put(self, &host, context.context, window.mhandle, words);
+		whole = put_to_next_as_host(self, &host, &context, window.mhandle, words);
 		CHECK_OK(host.table.destroyContext(context.context));
 		CHECK_OK(host.table.deregMrSym(host.comm, window.mhandle));
 	}
@@ -113,8 +166,8 @@ static void sweep_point(struct test_rank *self)
 	int passage = 1;
 	for (;; passage++) {
 		test_log_clear();
-		if (self->rank == sweep->victim)
-			test_set("FAULT", "%s@%d:%d", sweep->point, self->rank, passage);
+		if (self->rank == sweep->point->victim)
+			test_set("FAULT", "%s@%d:%d", sweep->point->name, self->rank, passage);
 		bool whole = sweep->life(self);
 		CHECK_NO_LEAKS(before);
 		CHECK_EQ(rig_mapped_bytes(), mapped);
@@ -126,36 +179,44 @@ static void sweep_point(struct test_rank *self)
 		CHECK(whole || count_ranks(self, test_warning_count("") > test_warning_count("failing on purpose")));
 	}
 	if (!self->rank)
-		printf("%s has %d passages on rank %d\n", sweep->point, passage - 1, sweep->victim);
+		printf("%s has %d passages on rank %d\n", sweep->point->name, passage - 1, sweep->point->victim);
 	CHECK(passage > 1);
 	test_host_close(&logging);
 }
 
-/* A rank that cannot make a socket can tell nobody. At any other point, waiting for the timeout counts as a hang. */
-static void sweep_points(bool (*life)(struct test_rank *self), const char *settings, const char *const *points)
+/* Waiting for the timeout counts as a hang. */
+static void sweep_points(bool (*life)(struct test_rank *self), const char *settings, const struct point *points)
 {
-	for (int turn = 0; points[turn]; turn++) {
-		char all[128];
-		snprintf(all, sizeof(all), "%s TIMEOUT=%s", settings, strcmp(points[turn], "socket") ? "1h" : "3");
-		struct sweep sweep = {life, points[turn], (turn + 1) % RANKS};
-		test_run_ranks((struct test_job){RANKS, 1, .settings = all, .arg = &sweep}, sweep_point);
+	for (; points->name; points++) {
+		struct sweep sweep = {life, points};
+		test_run_ranks(
+			(struct test_job){RANKS, 1, 10 * TEST_PATIENCE_SECONDS, .settings = settings, .arg = &sweep},
+			sweep_point);
 	}
 }
+
+#ifdef FAILING_CALLS
+static const struct point native_points[] = {{"malloc", 1}, {"mapping", 2}, {"duplicate", 0}, {"socket_call", 0}, {0}};
+static const struct point hosted_points[] = {{"malloc", 0}, {"mapping", 1}, {"duplicate", 2}, {"socket_call", 1}, {0}};
+#else
+static const struct point native_points[] = {
+	{"socket", 1}, {"probe", 2},  {"exchange", 0}, {"queue", 1}, {"queue_handles", 2}, {"export", 0}, {"table", 1},
+	{"alloc", 2},  {"thread", 0}, {"map", 1},      {0}};
+static const struct point hosted_points[] = {
+	{"probe", 1}, {"exchange", 2}, {"socket", 0}, {"queue", 1}, {"export", 2}, {"thread", 0}, {0}};
+#endif
 
 static void every_fault_in_native_mode_is_survived(void **state)
 {
 	(void)state;
-	static const char *const points[] = {"socket",	      "probe",	"exchange", "queue",
-					     "queue_handles", "export", "table",    "alloc",
-					     "thread",	      "map",	NULL};
-	sweep_points(live_through_the_api, "NCCL_GIN_TYPE=5 SDMA_THRESHOLD=0 SDMA_NUM_CHANNELS=2", points);
+	sweep_points(live_through_the_api, "NCCL_GIN_TYPE=5 SDMA_THRESHOLD=0 SDMA_NUM_CHANNELS=2 TIMEOUT=1h",
+		     native_points);
 }
 
 static void every_fault_in_hosted_mode_is_survived(void **state)
 {
 	(void)state;
-	static const char *const points[] = {"probe", "exchange", "socket", "queue", "export", "thread", NULL};
-	sweep_points(live_in_hosted_mode, "NCCL_GIN_TYPE=2", points);
+	sweep_points(live_in_hosted_mode, "NCCL_GIN_TYPE=2 TIMEOUT=1h", hosted_points);
 }
 
 TEST_MAIN(cmocka_unit_test(every_fault_in_native_mode_is_survived),

@@ -21,6 +21,12 @@ enum {
 	SIGNALS_PER_CALLER,
 };
 
+/* What a caller's cells should hold. It is kept between launches, so that no stray signal is ever forgotten. */
+struct ledger {
+	uint64_t sent[2]; /* by index, and by address */
+	uint64_t checked, counted;
+};
+
 /* Offsets are in the window. */
 struct crew {
 	/* Copies of one context that send a transfer different ways. */
@@ -29,7 +35,7 @@ struct crew {
 	uint32_t burst;		    /* transfers in a round; at most 32 */
 	uint32_t max_bytes;	    /* a multiple of 16 */
 	uint32_t pace;		    /* rounds for each of a launch's */
-	uint64_t cells;		    /* a signal by address per thread */
+	uint64_t cells, ledgers;    /* a signal by address and a ledger per caller */
 	uint64_t outboxes, inboxes; /* `burst` slots per caller, zero between rounds */
 	uint64_t shelf;		    /* one slot that never changes, for gets */
 };

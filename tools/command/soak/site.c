@@ -135,6 +135,7 @@ static uint64_t form_crews(struct site *site, const struct anvil_context *contex
 		uint64_t slot = crew->max_bytes + SLOT_MARGIN,
 			 boxes = (uint64_t)(threads / members) * crew->burst * slot;
 		crew->cells = take(&size, threads * sizeof(uint64_t));
+		crew->ledgers = take(&size, threads * sizeof(struct ledger));
 		crew->outboxes = take(&size, boxes);
 		crew->inboxes = take(&size, boxes);
 		crew->shelf = take(&size, slot);

@@ -13,7 +13,7 @@ struct site_counts {
 	uint64_t queued, descriptors; /* as the device library counted them; the rest were direct */
 };
 
-/* These three are collective. */
+/* These three are collective. A run of no rounds checks that no signal or count has come since the last. */
 struct site *site_open(struct rank *rank);
 void site_run(struct site *site, uint64_t rounds);
 void site_close(struct site *site);

@@ -112,6 +112,7 @@ static bool soak(struct rank *rank)
 		rounds = now.elapsed - before.elapsed < launch_time ? 2 * rounds : rounds - rounds / 2;
 		rounds = ANVIL_MIN(rounds, rounds_to_mark);
 	}
+	site_run(site, 0);
 	site_close(site);
 	return rank->index || judge(job, &warm, &now);
 }

@@ -42,7 +42,7 @@ struct caller {
 	uint32_t team; /* the wave or block, which makes its calls alike so that they share reservations */
 	int rank, to, from;
 	uint64_t window;
-	uint64_t sent[2], checked, counted; /* what its cells hold; `sent` by index and by address */
+	struct ledger ledger;
 	uint64_t operations;
 
 	uint64_t round, draw;
@@ -262,22 +262,27 @@ ANVIL_INLINE void send_burst(struct caller *caller)
 		post_signal(caller, caller->to, announce(caller, caller->operand));
 }
 
+ANVIL_INLINE void audit_counter(const struct caller *caller)
+{
+	uint64_t counted = anvil_dev_counter_read(caller->crew.paths[0], caller->index);
+	if (counted != caller->ledger.counted)
+		fail(caller, FOUND_EXTRA_COUNT, caller->to, 0, counted, caller->ledger.counted);
+}
+
 OUTLINED void complete_burst(struct caller *caller)
 {
 	const struct anvil_dev_context *context = caller->crew.paths[0];
 	enum anvil_group group = caller->crew.group;
 	if (caller->counts) {
-		caller->counted += caller->crew.burst;
-		expect_success(caller, anvil_dev_counter_wait(context, group, caller->index, caller->counted));
+		caller->ledger.counted += caller->crew.burst;
+		expect_success(caller, anvil_dev_counter_wait(context, group, caller->index, caller->ledger.counted));
 	} else {
 		int peer = caller->draw >> 8 & 1 ? caller->to : ANVIL_ALL_PEERS;
 		expect_success(caller, anvil_dev_flush_for(context, group, peer, ANVIL_FOREVER));
 	}
 	if (caller->kind != GETS)
 		write_sources(caller, true);
-	uint64_t counted = anvil_dev_counter_read(context, caller->index);
-	if (counted != caller->counted)
-		fail(caller, FOUND_EXTRA_COUNT, caller->to, 0, counted, caller->counted);
+	audit_counter(caller);
 }
 
 /* Every thread polls for itself, so that it looks at its bytes as soon as the signal lets it. */
@@ -286,7 +291,7 @@ ANVIL_INLINE void receive_burst(struct caller *caller)
 	const struct anvil_dev_context *context = caller->crew.paths[0];
 	bool weak = caller->kind == WEAK_SIGNAL_WITH_EACH;
 	uint64_t all = (1ULL << caller->crew.burst) - 1, total = weak ? all : caller->operand;
-	uint64_t before = caller->sent[caller->by_address], since = anvil_clock();
+	uint64_t before = caller->ledger.sent[caller->by_address], since = anvil_clock();
 	for (uint64_t done = 0; done != all;) {
 		uint64_t cell = caller->by_address
 					? anvil_dev_signal_read_at(context, caller->launch->window, cell_of(caller))
@@ -303,7 +308,7 @@ ANVIL_INLINE void receive_burst(struct caller *caller)
 				check_arrival(caller, i);
 		done = arrived;
 	}
-	caller->sent[caller->by_address] += total;
+	caller->ledger.sent[caller->by_address] += total;
 }
 
 /* No caller sends again before its burst has been checked, so each cell has one right value. */
@@ -313,13 +318,14 @@ ANVIL_INLINE void acknowledge(struct caller *caller)
 	uint32_t signal = signal_of(caller, SIGNAL_CHECKED);
 	struct anvil_action action = anvil_signal_add(signal, LARGE_OPERAND);
 	post_signal(caller, caller->from, anvil_released(action, ANVIL_SCOPE_THREAD, ANVIL_SCOPE_SYSTEM));
-	caller->checked += LARGE_OPERAND;
-	int status = anvil_dev_signal_wait_for(context, caller->crew.group, signal, caller->checked,
+	caller->ledger.checked += LARGE_OPERAND;
+	int status = anvil_dev_signal_wait_for(context, caller->crew.group, signal, caller->ledger.checked,
 					       caller->launch->patience);
 	expect_success(caller, status == ANVIL_DEV_TIMED_OUT ? 0 : status);
 	uint64_t cell = anvil_dev_signal_read(context, signal);
-	if (cell != caller->checked)
-		fail(caller, status ? FOUND_LOST_SIGNAL : FOUND_EXTRA_SIGNAL, caller->to, 0, cell, caller->checked);
+	if (cell != caller->ledger.checked)
+		fail(caller, status ? FOUND_LOST_SIGNAL : FOUND_EXTRA_SIGNAL, caller->to, 0, cell,
+		     caller->ledger.checked);
 }
 
 ANVIL_INLINE void play_round(struct caller *caller)
@@ -380,14 +386,17 @@ ANVIL_INLINE void stock_shelf(const struct caller *caller)
 		store_word(caller, caller->crew.shelf + at, source_bytes(shelf_key(caller->rank), at));
 }
 
-/* A signal that comes after this is one too many in the next launch. */
-ANVIL_INLINE void reset_cells(const struct caller *caller)
+ANVIL_INLINE void audit_cells(const struct caller *caller)
 {
 	const struct anvil_dev_context *context = caller->crew.paths[0];
-	anvil_dev_signal_reset(context, signal_of(caller, SIGNAL_SENT));
-	anvil_dev_signal_reset(context, signal_of(caller, SIGNAL_CHECKED));
-	anvil_dev_signal_reset_at(context, caller->launch->window, cell_of(caller));
-	anvil_dev_counter_reset(context, caller->index);
+	const struct ledger *ledger = &caller->ledger;
+	uint64_t found = anvil_dev_signal_read(context, signal_of(caller, SIGNAL_SENT)) +
+			 anvil_dev_signal_read(context, signal_of(caller, SIGNAL_CHECKED)) +
+			 anvil_dev_signal_read_at(context, caller->launch->window, cell_of(caller));
+	uint64_t expected = ledger->sent[0] + ledger->sent[1] + ledger->checked;
+	if (found != expected)
+		fail(caller, FOUND_EXTRA_SIGNAL, caller->from, 0, found, expected);
+	audit_counter(caller);
 }
 
 /* A launch of no rounds must come first, and all ranks must have ended one before any starts the next. */
@@ -395,15 +404,19 @@ ANVIL_KERNEL(run_soak, SOAK_THREADS, struct soak_launch, launch)
 {
 	struct caller caller = {0};
 	introduce(&caller, launch);
-	if (!launch->rounds)
+	struct ledger *ledger = (struct ledger *)(caller.window + caller.crew.ledgers) + caller.index;
+	caller.ledger = *ledger;
+	if (!launch->rounds) {
 		stock_shelf(&caller);
+		audit_cells(&caller);
+	}
 	uint64_t end = (launch->first_round + launch->rounds) * caller.crew.pace;
 	for (caller.round = launch->first_round * caller.crew.pace; caller.round < end; caller.round++)
 		play_round(&caller);
 
 	anvil_dev_group_sync(caller.crew.group);
 	if (!caller.member) {
-		reset_cells(&caller);
+		*ledger = caller.ledger;
 		anvil_add64(&launch->tally->operations, caller.operations);
 	}
 	anvil_dev_group_sync(ANVIL_BLOCK);
