@@ -233,7 +233,7 @@ static enum exit_status parse(int argc, char **argv, struct request *request)
 
 static enum exit_status run_main(int argc, char **argv)
 {
-	struct request request = {0};
+	struct request request = {.program = argv + argc};
 	enum exit_status status = parse(argc, argv, &request);
 	if (status)
 		return status;
