@@ -1,3 +1,8 @@
+foreach name : ['dying', 'limits']
+  test(name, executable('test-' + name, 'test_@0@.c'.format(name), dependencies: [rig_dep, plugin_dep]),
+    env: test_env, depends: test_depends, timeout: 600)
+endforeach
+
 faulty_soak = executable('gin-anvil-faulty-soak', 'soak_faults.c', include_directories: includes, dependencies: command_dep,
   link_args: '-Wl,--wrap=anvil_dev_put,--wrap=anvil_dev_get,--wrap=anvil_dev_signal,--wrap=anvil_dev_flush_for')
 test('soak', find_program('check-soak'), args: [tool, faulty_soak], timeout: 600)

@@ -15,11 +15,11 @@
 
 #define MAX_RANKS 256
 #define PIECE_BYTES 4096
-#define DEAD UINT64_MAX
 
 struct test_meeting {
 	int per_process;
 	_Atomic uint64_t barriers_entered[MAX_RANKS];
+	_Atomic bool dead[MAX_RANKS];
 	char piece[MAX_RANKS][PIECE_BYTES];
 };
 
@@ -52,7 +52,7 @@ void test_barrier(struct test_rank *self)
 	_Atomic uint64_t *entered = self->meeting->barriers_entered;
 	uint64_t round = ++entered[self->rank];
 	for (int peer = 0; peer < self->nranks; peer++)
-		while (entered[peer] < round)
+		while (entered[peer] < round && !self->meeting->dead[peer])
 			test_sleep_us(50);
 }
 
@@ -70,14 +70,19 @@ int test_allgather(void *self, const void *mine, void *all, size_t bytes)
 	return 0;
 }
 
-void test_die(struct test_rank *self)
+void test_die_by(struct test_rank *self, int signal_number)
 {
 	int per_process = self->meeting->per_process;
 	for (int peer = 0; peer < self->nranks; peer++)
 		if (peer / per_process == self->rank / per_process)
-			self->meeting->barriers_entered[peer] = DEAD;
-	raise(SIGKILL);
+			self->meeting->dead[peer] = true;
+	raise(signal_number);
 	abort();
+}
+
+void test_die(struct test_rank *self)
+{
+	test_die_by(self, SIGKILL);
 }
 
 static void apply_settings(const char *settings)
@@ -144,7 +149,7 @@ static void await_processes(const struct test_job *job, struct test_meeting *mee
 		if (pids[i] && waitpid(pids[i], &status, WNOHANG) == pids[i]) {
 			pids[i] = 0;
 			running--;
-			if (status && meeting->barriers_entered[first] != DEAD)
+			if (status && !meeting->dead[first])
 				snprintf(problem, size, "the process of rank %d ended with %s %d", first,
 					 WIFSIGNALED(status) ? "signal" : "status",
 					 WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status));

@@ -33,6 +33,8 @@ void test_barrier(struct test_rank *self);
 
 /* Kills this rank's process, which does not fail the test. Barriers go on without its ranks. */
 _Noreturn void test_die(struct test_rank *self);
+/* The same by another signal, from any of its threads. After SIGSTOP, another rank must kill the process. */
+_Noreturn void test_die_by(struct test_rank *self, int signal_number);
 
 /*
  * ThreadSanitizer cannot see an ordering that passes through another process, so in a job of several processes this
