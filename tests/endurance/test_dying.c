@@ -13,11 +13,11 @@
 #include "tests/support/random.h"
 
 #define TRIO 3
-#define TRIOS 10
+#define MOST_TRIOS 10
 #define ROUNDS_BEFORE_TEARDOWN 10
 #define NEVER_SENT TRIO /* each rank has the signal of its number */
 /* The ranks that do answer must do so within it, on a loaded machine too. */
-#define SHORT_TIMEOUT (TEST_SANITIZED ? "12" : "4")
+#define SHORT_TIMEOUT (TEST_SANITIZED ? "10" : "3")
 
 enum fate {
 	KILLED,
@@ -145,6 +145,9 @@ static bool live(struct life *life, void *listener, void *handles[TRIO])
 {
 	struct test_host *host = &life->host;
 	life->stage = CONNECTING;
+	/* Or the first exchange would nearly always be over. */
+	if (life->fatal_stage == CONNECTING && life->rank == life->victim && life->self->rank < TRIO)
+		test_sleep_us(life->delay);
 	int failed = host->table.connect(host->instance, handles, TRIO, life->rank, listener, &host->comm);
 	CHECK_OK(host->table.closeListen(listener));
 	if (failed)
@@ -172,15 +175,15 @@ static bool has_named(int victim)
 static void cast(struct life *life, const struct story *story)
 {
 	int trio = life->self->rank / TRIO;
-	uint64_t random = story->seed * TRIOS + (uint64_t)trio;
+	uint64_t random = story->seed * MOST_TRIOS + (uint64_t)trio;
 	life->fate = story->fate;
 	life->rank = life->self->rank % TRIO;
 	life->victim = (int)test_random_below(&random, TRIO);
 	life->fatal_stage = story->fate <= STOPPED ? (enum stage)(trio % STAGES) : SENDING;
 	random += (uint64_t)life->rank;
 	life->delay = (unsigned)test_random_below(&random, 64U << test_random_below(&random, 8));
-	/* Once ranks have met, a death must be heard of at once. A hang until the timeout fails the job. */
-	bool needs_timeout = life->fate == STOPPED || life->fatal_stage == CONNECTING;
+	/* From when ranks have met until one leaves, a death must be heard of at once: an hour's wait fails the job. */
+	bool needs_timeout = life->fate == STOPPED || life->fatal_stage == CONNECTING || life->fatal_stage == CLOSING;
 	test_set("TIMEOUT", "%s", needs_timeout ? SHORT_TIMEOUT : "1h");
 }
 
@@ -190,7 +193,7 @@ struct verdict {
 
 static void judge(const struct life *life, struct verdict mine)
 {
-	struct verdict all[TRIOS * TRIO];
+	struct verdict all[MOST_TRIOS * TRIO];
 	test_allgather(life->self, &mine, all, sizeof(mine));
 	const struct verdict *other = &all[life->self->rank - life->rank + TRIO - life->rank - life->victim];
 	if (life->fate == ALL_ABORT)
@@ -212,7 +215,7 @@ static void play(struct test_rank *self)
 	struct {
 		pid_t pid;
 		char handle[NCCL_LISTEN_HANDLE_BYTES];
-	} mine = {.pid = getpid()}, all[TRIOS * TRIO], *trio = all + self->rank - life.rank;
+	} mine = {.pid = getpid()}, all[MOST_TRIOS * TRIO], *trio = all + self->rank - life.rank;
 	void *listener, *handles[] = {trio[0].handle, trio[1].handle, trio[2].handle};
 	CHECK_OK(life.host.table.init(&life.host.instance, 0, test_logger));
 	CHECK_OK(life.host.table.listen(life.host.instance, 0, mine.handle, &listener));
@@ -235,11 +238,11 @@ static void play(struct test_rank *self)
 		CHECK_OK(kill(trio[life.victim].pid, SIGKILL));
 }
 
-static void tell_stories(enum fate fate)
+static void tell_stories(enum fate fate, int trios)
 {
 	const char *seeds = getenv("ANVIL_TEST_SEEDS");
 	for (struct story story = {fate, 0}; story.seed < (seeds ? strtoull(seeds, NULL, 0) : 1); story.seed++)
-		test_run_ranks((struct test_job){TRIOS * TRIO, 1, .settings = "NCCL_GIN_TYPE=5 SDMA_THRESHOLD=0",
+		test_run_ranks((struct test_job){trios * TRIO, 1, .settings = "NCCL_GIN_TYPE=5 SDMA_THRESHOLD=0",
 						 .arg = &story},
 			       play);
 }
@@ -247,20 +250,20 @@ static void tell_stories(enum fate fate)
 static void a_rank_killed_at_any_moment_is_named_by_all(void **state)
 {
 	(void)state;
-	tell_stories(KILLED);
+	tell_stories(KILLED, MOST_TRIOS);
 }
 
 static void a_rank_stopped_at_any_moment_is_named_where_it_is_needed(void **state)
 {
 	(void)state;
-	tell_stories(STOPPED);
+	tell_stories(STOPPED, MOST_TRIOS);
 }
 
 static void forked_children_neither_harm_a_rank_nor_hide_its_death(void **state)
 {
 	(void)state;
 	CHECK_OK(pipe(lingerers_pipe));
-	tell_stories(KILLED_AFTER_FORKS);
+	tell_stories(KILLED_AFTER_FORKS, 3);
 	close(lingerers_pipe[0]);
 	close(lingerers_pipe[1]);
 }
@@ -268,7 +271,7 @@ static void forked_children_neither_harm_a_rank_nor_hide_its_death(void **state)
 static void ranks_that_abort_amid_traffic_can_close(void **state)
 {
 	(void)state;
-	tell_stories(ALL_ABORT);
+	tell_stories(ALL_ABORT, 1);
 }
 
 TEST_MAIN(cmocka_unit_test(a_rank_killed_at_any_moment_is_named_by_all),

@@ -14,6 +14,9 @@
 /* A transfer starts 16 to 31 bytes into its slot, and the word on each side of it must not change. */
 #define SLOT_MARGIN 48
 
+/* Such a crew puts only aligned words, and signals once a burst: the pump has a short cut for a backlog of those. */
+#define WORDS_ONLY 16
+
 /* A caller's two signals, from twice its number on. */
 enum {
 	SIGNAL_SENT,
@@ -33,7 +36,7 @@ struct crew {
 	const struct anvil_dev_context *paths[CREW_PATHS];
 	enum anvil_group group;
 	uint32_t burst;		    /* transfers in a round; at most 32 */
-	uint32_t max_bytes;	    /* a multiple of 16 */
+	uint32_t max_bytes;	    /* a multiple of 16; WORDS_ONLY is special */
 	uint32_t pace;		    /* rounds for each of a launch's */
 	uint64_t cells, ledgers;    /* a signal by address and a ledger per caller */
 	uint64_t outboxes, inboxes; /* `burst` slots per caller, zero between rounds */

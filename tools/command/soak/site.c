@@ -35,6 +35,7 @@ static const struct role {
 	{"threads, all paths", {QUEUED, DIRECT, SIGNALS_DESCRIBED}, ANVIL_THREAD, 32, 64, 1},
 	{"threads, descriptors", {DESCRIBED, DESCRIBED, DESCRIBED}, ANVIL_THREAD, 32, 64, 1},
 	{"threads, descriptors and direct", {DESCRIBED, DIRECT, SIGNALS_DESCRIBED}, ANVIL_THREAD, 32, 64, 1},
+	{"threads, descriptors of words", {DESCRIBED, DESCRIBED, DESCRIBED}, ANVIL_THREAD, 32, WORDS_ONLY, 1},
 	{"waves, all paths", {QUEUED, DIRECT, SIGNALS_DESCRIBED}, ANVIL_WAVE, 8, 8 << 10, 1},
 	{"waves, descriptors and direct", {DESCRIBED, DESCRIBED, DIRECT}, ANVIL_WAVE, 8, 8 << 10, 1},
 	{"blocks, copy rings and direct", {QUEUED, QUEUED, DIRECT}, ANVIL_BLOCK, 4, 192 << 10, 1},

@@ -109,7 +109,7 @@ ANVIL_INLINE struct transfer plan(const struct caller *caller, uint32_t i, int s
 				    16,
 				    ((uint64_t)caller->index * crew->burst + i) * (crew->max_bytes + SLOT_MARGIN),
 				    caller->kind == GETS ? shelf_key(sender) : mix(own, (uint64_t)sender)};
-	switch (alike >> 1 & 7) {
+	switch (crew->max_bytes == WORDS_ONLY ? 2 : alike >> 1 & 7) {
 	case 0:
 		transfer.dst += own >> 4 & 15;
 		/* fall through */
@@ -331,9 +331,10 @@ ANVIL_INLINE void acknowledge(struct caller *caller)
 ANVIL_INLINE void play_round(struct caller *caller)
 {
 	uint64_t draw = caller->draw = mix(mix(caller->launch->seed, caller->round), caller->team);
-	caller->kind = (enum round_kind)(draw % ROUND_KINDS);
+	bool plain = caller->crew.max_bytes == WORDS_ONLY;
+	caller->kind = (enum round_kind)(plain ? draw % 2 : draw % ROUND_KINDS);
 	caller->by_address = !(draw >> 2 & 3);
-	caller->counts = draw >> 4 & 1 && caller->kind != GETS;
+	caller->counts = draw >> 4 & 1 && caller->kind != GETS && !plain;
 	caller->operand = draw >> 5 & 1 ? LARGE_OPERAND : 1;
 	/* Whichever wait comes second has had time to spare, and would miss an event that came early. */
 	bool completes_first = draw >> 6 & 1 || caller->kind == GETS;
