@@ -73,6 +73,21 @@ enum anvil_path {
 	ANVIL_PATH_COUNT,
 };
 
+#define ANVIL_WAIT_RECORDS 8
+/* In place of a cell's address. The goal is then a peer. */
+#define ANVIL_AWAITS_FLUSH 1u
+/* Never 0. Half as wide as the address, as an atomic on it then takes fewer registers. */
+#define ANVIL_WAIT_TAG(cell) ((uint32_t)(cell) | 2u)
+
+/* A wait that has taken long, for the hang report. All who wait for one cell share a record. */
+struct anvil_dev_wait_record {
+	uint32_t owner; /* the tag of `cell`, which is stored after it; 0 if the record is free */
+	uint32_t ended; /* counts the waits that have had it, which tells one long wait from many alike */
+	uint64_t cell;	/* the address of what is awaited */
+	uint64_t goal;	/* of one of the waiters */
+};
+ANVIL_ASSERT_SIZE(anvil_dev_wait_record, 24);
+
 /* The part of a context that changes, in device memory. */
 struct anvil_dev_state {
 	uint32_t error;	     /* enum anvil_dev_status; the first one stays */
@@ -80,10 +95,12 @@ struct anvil_dev_state {
 	uint64_t host_abort; /* address of the host library's 32-bit abort flag, or 0 */
 	uint64_t operations[ANVIL_PATH_COUNT];
 	uint32_t abandoned; /* non-zero once, after an error, a ticket of a descriptor ring will never be used */
-	uint32_t unused[53];
+	uint32_t unused[5];
+	struct anvil_dev_wait_record waits[ANVIL_WAIT_RECORDS];
 	uint64_t barrier_rounds[ANVIL_BARRIERS];
 };
 ANVIL_ASSERT_SIZE(anvil_dev_state, 512);
+ANVIL_ASSERT_OFFSET(anvil_dev_state, waits, 64);
 ANVIL_ASSERT_OFFSET(anvil_dev_state, barrier_rounds, 256);
 
 /* The first error of a context, in memory that the CPU reads. `error` is stored last. */

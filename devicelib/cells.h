@@ -82,8 +82,10 @@ ANVIL_INLINE int anvil_await(const struct anvil_dev_context *context, const uint
 	struct anvil_wait wait = anvil_wait_begin(context, timeout);
 	anvil_note_waiting(wait.context);
 	int status = 0;
+	anvil_wait_show(&wait, (uint64_t)value, least);
 	while (!status && !anvil_reached64(anvil_acquire64(value), least))
 		status = anvil_wait_step(&wait);
+	anvil_wait_end(&wait);
 	return status;
 }
 

@@ -119,9 +119,11 @@ ANVIL_INLINE int anvil_flush_peers(const struct anvil_dev_context *context, uint
 	for (uint32_t peer = first; peer < last && !status; peer += step) {
 		struct anvil_link link = anvil_link_to(context, (int)peer);
 		struct anvil_obstacles seen = anvil_look_ahead(&link, true);
+		anvil_wait_show(&wait, ANVIL_AWAITS_FLUSH, peer);
 		status = seen.error ? (int)seen.error
 				    : anvil_drain_peer(&link, seen.dirty_channels, seen.proxied, &wait);
 	}
+	anvil_wait_end(&wait);
 	/* A queue may be clean because another thread saw a get complete; that must be readable here too. */
 	if (first < last && !status)
 		status = (int)anvil_acquire32(&ANVIL_FIXED(wait.context->state)->error);

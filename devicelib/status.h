@@ -2,7 +2,7 @@
 #ifndef ANVIL_DEVICELIB_STATUS_H
 #define ANVIL_DEVICELIB_STATUS_H
 
-#include "op.h"
+#include "awaited.h"
 
 /* Read in place of a null context, window or table, so that the hot path has no branch before its loads. */
 ANVIL_DEVICE_DATA uint64_t anvil_zeros[sizeof(struct anvil_dev_context) / 8];
@@ -63,13 +63,29 @@ struct anvil_wait {
 	const struct anvil_dev_context *context; /* valid */
 	uint64_t deadline;
 	uint32_t spins;
+	bool shown; /* in the hang report, as a wait for `cell` to reach `goal` */
+	uint64_t cell, goal;
 };
 
 ANVIL_INLINE struct anvil_wait anvil_wait_begin(const struct anvil_dev_context *context, uint64_t timeout)
 {
 	context = ANVIL_OR_ZEROS(context);
-	struct anvil_wait wait = {context, timeout > INT64_MAX ? ANVIL_FOREVER : anvil_clock() + timeout, 0};
+	uint64_t deadline = timeout > INT64_MAX ? ANVIL_FOREVER : anvil_clock() + timeout;
+	struct anvil_wait wait = {context, deadline, 0, false, 0, 0};
 	return wait;
+}
+
+/* A wait that calls this must call anvil_wait_end(). It may change its goal, but not its cell. */
+ANVIL_INLINE void anvil_wait_show(struct anvil_wait *wait, uint64_t cell, uint64_t goal)
+{
+	wait->shown = true;
+	wait->cell = cell;
+	wait->goal = goal;
+}
+
+ANVIL_INLINE void anvil_wait_end(const struct anvil_wait *wait)
+{
+	anvil_forget_wait(wait->context, wait->cell, wait->spins);
 }
 
 /* One pause of a wait. Returns why it must end, or 0. */
@@ -78,6 +94,8 @@ ANVIL_INLINE int anvil_wait_step(struct anvil_wait *wait)
 	anvil_relax();
 	if (!ANVIL_UNLIKELY(++wait->spins % ANVIL_ERROR_POLL_SPINS == 0))
 		return 0;
+	if (wait->shown)
+		anvil_record_wait(wait->context, wait->cell, wait->goal, &wait->spins);
 	int status = anvil_context_status(wait->context);
 	if (status)
 		return status;
