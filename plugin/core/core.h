@@ -56,6 +56,7 @@ struct anvil_comm {
 
 	/* Kept by monitor.c. */
 	uint64_t watched_at;
+	uint32_t number; /* counts those of the process, from 1 */
 	LIST_ENTRY(anvil_comm) link;
 };
 

@@ -1,1 +1,2 @@
-plugin_sources += files('comm.c', 'context.c', 'create.c', 'memory.c', 'monitor.c', 'peers.c', 'registry.c', 'sized.c', 'window.c')
+plugin_sources += files('comm.c', 'context.c', 'create.c', 'hang.c', 'memory.c', 'monitor.c', 'peers.c', 'registry.c',
+  'sized.c', 'status.c', 'window.c')

@@ -1,12 +1,15 @@
 #include "plugin/core/monitor.h"
 
 #include "plugin/core/core.h"
+#include "plugin/core/hang.h"
+#include "plugin/core/status.h"
 #include "plugin/engine/anvil/watch.h"
 #include "plugin/util/system.h"
 
 #define TICK (20 * ANVIL_MS)
 /* A look at the rings takes copies from the device, so it is rarer. */
 #define LOOKS_PER_TIMEOUT 8
+#define LEAST_LOOKS_PER_STALL 4
 #define LONGEST_BETWEEN_LOOKS (2 * ANVIL_SECOND)
 
 /* Held across the thread's start and its join, and taken before `lock`. */
@@ -14,7 +17,24 @@ static pthread_mutex_t life = PTHREAD_MUTEX_INITIALIZER;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t emptied = PTHREAD_COND_INITIALIZER;
 static LIST_HEAD(, anvil_comm) comms;
+static uint32_t comms_added;
 static pthread_t thread;
+
+/* `tick` is 0 between looks. Returns whether a hang report is due. */
+static bool visit_contexts(struct anvil_comm *comm, uint64_t tick)
+{
+	bool hangs = false;
+	anvil_comm_poll(comm);
+	for (struct anvil_context *context = LIST_FIRST(&comm->contexts); context; context = LIST_NEXT(context, link)) {
+		struct anvil_set *set = &context->set;
+		if (context->client && set->halted)
+			anvil_proxy_client_skip_abandoned(context->client, set->produced,
+							  anvil_set_part(set, set->states, 0));
+		if (tick && context->cells)
+			hangs |= anvil_set_watch(set, tick);
+	}
+	return hangs;
+}
 
 static void visit(struct anvil_comm *comm)
 {
@@ -27,26 +47,38 @@ static void visit(struct anvil_comm *comm)
 			"log, and destroy this one.",
 			team->rank, dead);
 
-	uint64_t now = anvil_now();
-	bool look =
-		now - comm->watched_at >= ANVIL_MIN(team->settings.timeout / LOOKS_PER_TIMEOUT, LONGEST_BETWEEN_LOOKS);
+	uint64_t now = anvil_now(), timeout = team->settings.timeout;
+	bool look = now - comm->watched_at >= ANVIL_MIN(timeout / LOOKS_PER_TIMEOUT, LONGEST_BETWEEN_LOOKS);
+	/* A longer gap is time in which the whole process stood still, as in a debugger. */
+	uint64_t tick = look ? ANVIL_MIN(now - comm->watched_at, timeout / LEAST_LOOKS_PER_STALL) : 0;
 	if (look)
 		comm->watched_at = now;
-	if (look)
-		anvil_queues_watch(comm->engine.queues, now);
+	bool ring_stalled = look && anvil_queues_watch(comm->engine.queues, tick);
 	/* A drain may hold the lock for long, and must not keep the other communicators from being watched. */
-	if (pthread_mutex_trylock(&comm->lock))
-		return;
-	anvil_comm_poll(comm);
-	for (struct anvil_context *context = LIST_FIRST(&comm->contexts); context; context = LIST_NEXT(context, link)) {
-		struct anvil_set *set = &context->set;
-		if (context->client && set->halted)
-			anvil_proxy_client_skip_abandoned(context->client, set->produced,
-							  anvil_set_part(set, set->states, 0));
-		if (look)
-			anvil_set_watch(set, now);
+	bool locked = anvil_hang_lock(&comm->lock, look ? TICK : 0);
+	if (ring_stalled) {
+		/* While the ring's packets, and the waits for them, are still there. */
+		for (struct anvil_context *context = locked ? LIST_FIRST(&comm->contexts) : NULL; context;
+		     context = LIST_NEXT(context, link))
+			if (context->cells)
+				anvil_set_report_failure(&context->set);
+		anvil_queues_condemn_stalled(comm->engine.queues);
 	}
+	if (!locked)
+		return;
+	bool hangs = visit_contexts(comm, tick);
 	pthread_mutex_unlock(&comm->lock);
+	if (hangs)
+		anvil_comm_log_hang(comm);
+}
+
+static void write_status(FILE *text, FILE *dumps, uint32_t most)
+{
+	for (struct anvil_comm *comm = LIST_FIRST(&comms); comm; comm = LIST_NEXT(comm, link)) {
+		fputs(comm == LIST_FIRST(&comms) ? "" : "\n", text);
+		anvil_comm_write_status(comm, text, dumps, most);
+	}
+	anvil_trace_save_all("gin-anvil status");
 }
 
 static void *run(void *unused)
@@ -55,10 +87,23 @@ static void *run(void *unused)
 	while (!LIST_EMPTY(&comms)) {
 		for (struct anvil_comm *comm = LIST_FIRST(&comms); comm; comm = LIST_NEXT(comm, link))
 			visit(comm);
+		anvil_status_serve(write_status);
 		anvil_cond_wait_for(&emptied, &lock, TICK);
 	}
 	pthread_mutex_unlock(&lock);
 	return unused;
+}
+
+/* At the end, so that a report has them in the order of their making. */
+static void append(struct anvil_comm *comm)
+{
+	struct anvil_comm *last = LIST_FIRST(&comms);
+	while (last && LIST_NEXT(last, link))
+		last = LIST_NEXT(last, link);
+	if (last)
+		LIST_INSERT_AFTER(last, comm, link);
+	else
+		LIST_INSERT_HEAD(&comms, comm, link);
 }
 
 int anvil_monitor_add(struct anvil_comm *comm)
@@ -67,8 +112,11 @@ int anvil_monitor_add(struct anvil_comm *comm)
 	pthread_mutex_lock(&lock);
 	int err = LIST_EMPTY(&comms) ? anvil_thread_start(&thread, "anvil-monitor", run, NULL) : 0;
 	if (!err) {
+		if (LIST_EMPTY(&comms))
+			anvil_status_open();
 		comm->watched_at = anvil_now();
-		LIST_INSERT_HEAD(&comms, comm, link);
+		comm->number = ++comms_added;
+		append(comm);
 	}
 	pthread_mutex_unlock(&lock);
 	pthread_mutex_unlock(&life);
@@ -85,7 +133,9 @@ void anvil_monitor_remove(struct anvil_comm *comm)
 	bool last = watched && LIST_EMPTY(&comms);
 	pthread_cond_signal(&emptied);
 	pthread_mutex_unlock(&lock);
-	if (last)
+	if (last) {
 		pthread_join(thread, NULL);
+		anvil_status_close();
+	}
 	pthread_mutex_unlock(&life);
 }

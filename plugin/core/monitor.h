@@ -1,4 +1,7 @@
-/* One thread for the process that finds kernels' errors, dead peers and stalled rings, and ends the waits on them. */
+/*
+ * One thread for the process that finds kernels' errors, dead peers and stalled rings, and ends the waits on them. It
+ * also reports long waits, and answers `gin-anvil status`.
+ */
 #ifndef ANVIL_CORE_MONITOR_H
 #define ANVIL_CORE_MONITOR_H
 

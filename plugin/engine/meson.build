@@ -1,4 +1,5 @@
 plugin_sources += files('team.c')
 subdir('debug')
+subdir('hang')
 subdir('anvil')
 subdir('proxy')

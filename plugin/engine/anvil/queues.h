@@ -2,7 +2,7 @@
 #ifndef ANVIL_ENGINE_ANVIL_QUEUES_H
 #define ANVIL_ENGINE_ANVIL_QUEUES_H
 
-#include "plugin/engine/team.h"
+#include "plugin/engine/hang/report.h"
 
 struct anvil_queues;
 
@@ -16,7 +16,14 @@ void anvil_queues_describe(const struct anvil_queues *queues, struct anvil_ring 
 
 /* Waits for what kernels have published. A ring that makes no progress for the timeout fails the team. */
 void anvil_queues_drain(struct anvil_queues *queues);
-/* One look at the rings, which fails the team likewise. Only the monitor calls it. */
-void anvil_queues_watch(struct anvil_queues *queues, uint64_t now);
+/*
+ * Only the monitor calls these two. The first is one look, `tick` after the last. If a ring has stalled, it fails the
+ * team and returns true; the second then ends that ring's work and its producers' waits.
+ */
+bool anvil_queues_watch(struct anvil_queues *queues, uint64_t tick);
+void anvil_queues_condemn_stalled(struct anvil_queues *queues);
+
+/* The hang report's lines on the rings that kernels produce into. */
+void anvil_queues_report(const struct anvil_queues *queues, struct anvil_hang *hang);
 
 #endif

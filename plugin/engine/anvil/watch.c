@@ -4,12 +4,9 @@
 #include <stdlib.h>
 
 #include "plugin/engine/anvil/report.h"
+#include "plugin/engine/hang/contexts.h"
+#include "plugin/engine/hang/waits.h"
 #include "plugin/util/system.h"
-
-struct anvil_ring_watch {
-	uint32_t consumed;
-	uint64_t moved_at;
-};
 
 static int copy(const struct anvil_set *set, void *dst, const void *src, size_t size)
 {
@@ -31,67 +28,112 @@ static void halt(struct anvil_set *set)
 	set->halted = true;
 }
 
+static size_t index_count(const struct anvil_set *set)
+{
+	return set->shape.count * set->index_stride;
+}
+
+static size_t wait_count(const struct anvil_set *set)
+{
+	return (size_t)set->shape.count * ANVIL_WAIT_RECORDS;
+}
+
+/* Null without memory. */
+static struct anvil_ring_watch *watches_of(struct anvil_set *set)
+{
+	if (!set->watches) {
+		struct anvil_ring_watch *made =
+			calloc(1, sizeof(*made) + (wait_count(set) + index_count(set)) * sizeof(*made->waits));
+		if (made)
+			made->rings = made->waits + wait_count(set);
+		/* The monitor answers `gin-anvil status` without the lock. */
+		__atomic_store_n(&set->watches, made, __ATOMIC_RELEASE);
+	}
+	return set->watches;
+}
+
+void anvil_set_report_failure(struct anvil_set *set)
+{
+	struct anvil_team *team = set->engine->team;
+	int code = set->error->code ? set->error->code : team->error.code;
+	if ((code != -ETIMEDOUT && code != -ECONNRESET && code != -EIO) || set->halted || !watches_of(set) ||
+	    set->watches->failure_reported)
+		return;
+	set->watches->failure_reported = true;
+	struct anvil_hang hang = anvil_hang_after_error(team);
+	hang.sets = &(const struct anvil_set *){set};
+	hang.n_sets = 1;
+	anvil_hang_contexts(&hang);
+	anvil_queues_report(set->engine->queues, &hang);
+	anvil_hang_finish(&hang);
+}
+
 void anvil_set_poll(struct anvil_set *set)
 {
 	const struct anvil_team *team = set->engine->team;
 	for (uint32_t i = 0; i < set->shape.count && !set->error->code && !team->error.code; i++)
 		if (__atomic_load_n(&set->reports[i].error, __ATOMIC_ACQUIRE))
 			anvil_report_fail(set->error, team->rank, i, &set->reports[i]);
-	if (!set->halted && (set->error->code || team->error.code))
-		halt(set);
+	if (set->halted || !(set->error->code || team->error.code))
+		return;
+	anvil_set_report_failure(set);
+	halt(set);
 }
 
-static size_t index_count(const struct anvil_set *set)
-{
-	return set->shape.count * set->index_stride;
-}
-
-/* A copy of all the producers' indices followed by all the consumers', or null. */
 static uint32_t *read_indices(const struct anvil_set *set)
 {
-	size_t count = index_count(set);
-	uint32_t *indices = calloc(2 * count, sizeof(*indices));
-	if (indices && !copy(set, indices, set->produced, count * sizeof(*indices)) &&
-	    !copy(set, indices + count, set->consumed, count * sizeof(*indices)))
-		return indices;
-	free(indices);
-	return NULL;
+	return anvil_hang_read_indices(&(struct anvil_hang){.team = set->engine->team}, set);
 }
 
-static void report_stall(struct anvil_set *set, const uint32_t *indices, size_t stalled)
+static void fail_by_stall(struct anvil_set *set, size_t index)
 {
 	const struct anvil_team *team = set->engine->team;
-	const uint32_t *consumed = indices + index_count(set);
 	set->stalled = true;
-	size_t first = stalled - stalled % set->index_stride;
 	anvil_sticky_fail(set->error, -ETIMEDOUT,
 			  "rank %d, context %zu: the descriptor ring to rank %zu made no progress for %g s. Run "
 			  "`gin-anvil selftest` here, or raise " ANVIL_SETTING_PREFIX "TIMEOUT.",
-			  team->rank, stalled / set->index_stride, stalled - first,
+			  team->rank, index / set->index_stride, index % set->index_stride,
 			  (double)team->settings.timeout / ANVIL_SECOND);
-	for (size_t i = first; i < first + (size_t)team->nranks; i++)
-		anvil_warn("rank %d, context %zu, to rank %zu: posted %u, completed %u, depth %u", team->rank,
-			   stalled / set->index_stride, i - first, indices[i], consumed[i], set->shape.depth);
 	anvil_set_poll(set);
 }
 
-void anvil_set_watch(struct anvil_set *set, uint64_t now)
+static void watch_rings(struct anvil_set *set, struct anvil_progress *watches, uint64_t tick)
 {
-	if (!set->drain || set->halted)
-		return;
 	size_t count = index_count(set);
-	if (!set->watches)
-		set->watches = calloc(count, sizeof(*set->watches));
-	uint32_t *indices = set->watches ? read_indices(set) : NULL;
+	uint32_t *indices = read_indices(set);
 	for (size_t i = 0; indices && i < count && !set->halted; i++) {
-		struct anvil_ring_watch *watch = &set->watches[i];
 		uint32_t consumed = indices[count + i];
-		if (!watch->moved_at || consumed != watch->consumed || (int32_t)(indices[i] - consumed) <= 0)
-			*watch = (struct anvil_ring_watch){consumed, now};
-		else if (now - watch->moved_at > set->engine->team->settings.timeout)
-			report_stall(set, indices, i);
+		anvil_progress_look(&watches[i], tick, (int32_t)(indices[i] - consumed) > 0, consumed);
+		if (set->drain && watches[i].still_for >= set->engine->team->settings.timeout)
+			fail_by_stall(set, i);
 	}
 	free(indices);
+}
+
+static bool any_unreported(const struct anvil_progress *watches, size_t count, uint64_t still_for)
+{
+	for (size_t i = 0; i < count; i++)
+		if (!watches[i].reported && watches[i].still_for >= still_for)
+			return true;
+	return false;
+}
+
+bool anvil_set_watch(struct anvil_set *set, uint64_t tick)
+{
+	struct anvil_ring_watch *watches = set->halted ? NULL : watches_of(set);
+	if (!watches)
+		return false;
+	uint64_t timeout = set->engine->team->settings.timeout;
+	anvil_hang_watch_waits(set, watches->waits, tick);
+	watch_rings(set, watches->rings, tick);
+	/* The proxy engine knows better why its rings stall, and has had the time to make that an error. */
+	if (set->halted || !(any_unreported(watches->waits, wait_count(set), timeout) ||
+			     any_unreported(watches->rings, index_count(set), 2 * timeout)))
+		return false;
+	/* Those that began a little later belong to the same stall. */
+	for (size_t i = 0; i < wait_count(set) + index_count(set); i++)
+		watches->waits[i].reported |= watches->waits[i].still_for >= timeout / 2;
+	return true;
 }
 
 void anvil_set_drain(struct anvil_set *set)
@@ -106,7 +148,7 @@ void anvil_set_drain(struct anvil_set *set)
 			continue;
 		}
 		if (anvil_now() - moved_at > set->engine->team->settings.timeout) {
-			report_stall(set, indices, i);
+			fail_by_stall(set, i);
 			break;
 		}
 		/* The caller's lock keeps the monitor from doing it. */

@@ -6,9 +6,15 @@
 
 /* Makes a kernel's report the set's error. After any error, the team's too, ends the kernels' waits. */
 void anvil_set_poll(struct anvil_set *set);
+/* If a stall or a lost peer has failed the set, logs what is unfinished, once. A poll does so before it ends that. */
+void anvil_set_report_failure(struct anvil_set *set);
 
-/* These two are for descriptor rings that the device drains. One that stalls for the timeout fails the set. */
-void anvil_set_watch(struct anvil_set *set, uint64_t now);
+/*
+ * One look, `tick` after the last. A descriptor ring that the device drains fails the set if it stalls for the timeout.
+ * Returns whether something else has, for the first time: a wait, or a ring of the proxy engine's. That is no error.
+ */
+bool anvil_set_watch(struct anvil_set *set, uint64_t tick);
+/* Waits for the descriptor rings that the device drains, and fails the set likewise. */
 void anvil_set_drain(struct anvil_set *set);
 
 /* Logs each context's operations by path. */

@@ -1,0 +1,21 @@
+/* The hang report's lines on sets of contexts: their waits, descriptor rings, signals and counters. */
+#ifndef ANVIL_ENGINE_HANG_CONTEXTS_H
+#define ANVIL_ENGINE_HANG_CONTEXTS_H
+
+#include "plugin/engine/hang/progress.h"
+#include "plugin/engine/hang/report.h"
+
+/* What a set's `watches` point to, from the first look on. */
+struct anvil_ring_watch {
+	bool failure_reported;
+	struct anvil_progress *rings; /* one for each index; they follow the waits' */
+	struct anvil_progress waits[];
+};
+
+/* A copy of all the producers' indices followed by all the consumers', for the caller to free; or null. */
+uint32_t *anvil_hang_read_indices(struct anvil_hang *hang, const struct anvil_set *set);
+
+/* For all of hang->sets. */
+void anvil_hang_contexts(struct anvil_hang *hang);
+
+#endif

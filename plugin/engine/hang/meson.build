@@ -1,0 +1,1 @@
+plugin_sources += files('contexts.c', 'report.c', 'waits.c', 'words.c')

@@ -1,0 +1,244 @@
+#include "plugin/engine/hang/report.h"
+
+#include <inttypes.h>
+#include <search.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "plugin/engine/anvil/set.h"
+#include "plugin/util/system.h"
+
+/* The CPU platform copies no more than this atomically. */
+#define PIECE_BYTES (16U << 10)
+#define MOST_DUMPED_BYTES (256U << 20)
+#define MOST_DUMPED_RINGS 1024
+
+static const char *const topic_names[ANVIL_HANG_TOPICS] = {
+	[ANVIL_HANG_SET] = "sets of contexts",
+	[ANVIL_HANG_WAIT] = "waits",
+	[ANVIL_HANG_DESCRIPTOR_RING] = "descriptor rings that hold work",
+	[ANVIL_HANG_COPY_RING] = "copy rings that hold work",
+	[ANVIL_HANG_QUEUE] = "queues that hold work",
+	[ANVIL_HANG_STREAM] = "streams that hold work",
+	[ANVIL_HANG_FINISHED] = "rings and queues whose work is complete",
+	[ANVIL_HANG_CELLS] = "contexts with signals or counters that are not zero",
+	[ANVIL_HANG_COUNTS] = "contexts with counts of operations",
+	[ANVIL_HANG_WINDOW] = "windows",
+};
+
+void anvil_hang_line(const struct anvil_hang *hang, const char *format, ...)
+{
+	char line[ANVIL_MESSAGE_BYTES];
+	va_list args;
+	va_start(args, format);
+	vsnprintf(line, sizeof(line), format, args);
+	va_end(args);
+	if (hang->text)
+		fprintf(hang->text, "rank %d: %s\n", hang->team->rank, line);
+	else
+		anvil_warn("rank %d: %s", hang->team->rank, line);
+}
+
+bool anvil_hang_admit(struct anvil_hang *hang, enum anvil_hang_topic topic)
+{
+	return hang->entries[topic]++ < hang->most;
+}
+
+void anvil_hang_finish(const struct anvil_hang *hang)
+{
+	for (int topic = 0; topic < ANVIL_HANG_TOPICS; topic++)
+		if (hang->entries[topic] > hang->most)
+			anvil_hang_line(hang, "not shown: %" PRIu64 " of %" PRIu64 " %s",
+					hang->entries[topic] - hang->most, hang->entries[topic], topic_names[topic]);
+	if (hang->rings_not_dumped)
+		anvil_hang_line(hang, "not dumped: %" PRIu64 " rings, as the limit is %d rings and %u MiB",
+				hang->rings_not_dumped, MOST_DUMPED_RINGS, MOST_DUMPED_BYTES >> 20);
+	if (hang->blind)
+		anvil_hang_line(hang, "this report is incomplete: %s", anvil_error_message());
+}
+
+bool anvil_hang_lock(pthread_mutex_t *lock, uint64_t patience)
+{
+	for (uint64_t since = anvil_now(); pthread_mutex_trylock(lock); anvil_backoff(since))
+		if (anvil_now() - since >= patience)
+			return false;
+	return true;
+}
+
+bool anvil_hang_read(struct anvil_hang *hang, void *dst, const void *src, size_t size)
+{
+	struct anvil_device *device = hang->team->device;
+	for (size_t done = 0; done < size && !hang->blind; done += PIECE_BYTES)
+		hang->blind = device->platform->copy(device, (char *)dst + done, (const char *)src + done,
+						     ANVIL_MIN(size - done, PIECE_BYTES));
+	return !hang->blind;
+}
+
+struct walk {
+	void (*visit)(struct anvil_hang *hang, const struct anvil_region *region, void *argument);
+	struct anvil_hang *hang;
+	void *argument;
+};
+
+static void visit_node(const void *node, VISIT order, void *argument)
+{
+	const struct walk *walk = argument;
+	if (order == postorder || order == leaf)
+		walk->visit(walk->hang, *(const struct anvil_region *const *)node, walk->argument);
+}
+
+/* By serial. No window is deregistered meanwhile. */
+static void walk_regions(struct walk walk)
+{
+	struct anvil_team *team = walk.hang->team;
+	pthread_mutex_lock(&team->regions_lock);
+	twalk_r(team->regions_by_serial, visit_node, &walk);
+	pthread_mutex_unlock(&team->regions_lock);
+}
+
+static struct anvil_window_name name_region(const struct anvil_hang *hang, const struct anvil_region *region, int peer)
+{
+	struct anvil_window_name name = {.serial = region->serial,
+					 .handle = (uint64_t)region->handle,
+					 .local = {(uint64_t)region->address, region->size},
+					 .remote = region->peers[peer]};
+	for (size_t i = 0; i < hang->n_sets; i++) {
+		const struct anvil_set *set = hang->sets[i];
+		if (set->memory != region->address)
+			continue;
+		name.signal_stride = set->signals.stride;
+		name.counter_offset = set->counters.offset;
+		name.counter_stride = set->counters.stride;
+		name.signals = set->shape.signals;
+	}
+	return name;
+}
+
+struct word_search {
+	uint64_t address, *value;
+	struct anvil_text *name;
+	bool found;
+};
+
+static void read_if_inside(struct anvil_hang *hang, const struct anvil_region *region, void *argument)
+{
+	struct word_search *search = argument;
+	uint64_t offset = search->address - (uint64_t)region->address;
+	if (search->found || offset >= region->size || region->size - offset < sizeof(uint64_t))
+		return;
+	struct anvil_window_name name = name_region(hang, region, hang->team->rank);
+	search->found = anvil_hang_read(hang, search->value, region->address + offset, sizeof(uint64_t));
+	if (search->found)
+		anvil_words_for_place(search->name, &name, offset);
+}
+
+bool anvil_hang_read_in_window(struct anvil_hang *hang, uint64_t address, uint64_t *value, struct anvil_text *name)
+{
+	struct word_search search = {address, value, name, false};
+	walk_regions((struct walk){read_if_inside, hang, &search});
+	return search.found;
+}
+
+/* A window that finds no memory goes without a name. */
+static void append_name(struct anvil_hang *hang, const struct anvil_region *region, void *argument)
+{
+	struct anvil_names *names = argument;
+	if (!(names->count & (names->count - 1))) {
+		void *grown = reallocarray(names->windows, 2 * names->count + 1, sizeof(*names->windows));
+		if (!grown)
+			return;
+		names->windows = grown;
+	}
+	names->windows[names->count++] = name_region(hang, region, names->peer);
+}
+
+/* The caller frees its windows. */
+static struct anvil_names collect_names(struct anvil_hang *hang, int peer)
+{
+	struct anvil_names names = {.peer = peer};
+	walk_regions((struct walk){append_name, hang, &names});
+	return names;
+}
+
+void anvil_hang_windows(struct anvil_hang *hang)
+{
+	struct anvil_names names = collect_names(hang, hang->team->rank);
+	for (size_t i = 0; i < names.count; i++) {
+		const struct anvil_window_name *window = &names.windows[i];
+		if (!window->signal_stride && anvil_hang_admit(hang, ANVIL_HANG_WINDOW))
+			anvil_hang_line(hang, "window %" PRIu64 ": %" PRIu64 " bytes at 0x%" PRIx64, window->serial,
+					window->local.size, window->local.base);
+	}
+	free(names.windows);
+}
+
+void anvil_hang_oldest(struct anvil_hang *hang, const struct anvil_dump_header *ring, const void *slots)
+{
+	union {
+		struct anvil_gfd descriptor;
+		struct anvil_sdma_slot packet;
+	} slot;
+	size_t size = anvil_dump_slot_bytes(ring->kind), place = (ring->first_slot + ring->completed) % ring->slots;
+	if (!anvil_hang_read(hang, &slot, (const char *)slots + place * size, size))
+		return;
+	struct anvil_names names = collect_names(hang, ring->peer);
+	struct anvil_text words = {0};
+	if (ring->kind == ANVIL_DUMP_DESCRIPTORS)
+		anvil_words_for_descriptor(&words, &slot.descriptor, &names);
+	else
+		anvil_words_for_packet(&words, &slot.packet, &names);
+	anvil_hang_line(hang, "  oldest: %s", words.chars);
+	free(names.windows);
+}
+
+static bool write_dump(struct anvil_hang *hang, const struct anvil_dump_header *ring, const void *slots,
+		       const struct anvil_names *names)
+{
+	struct anvil_dump_header header = *ring;
+	memcpy(header.magic, ANVIL_DUMP_MAGIC, sizeof(header.magic));
+	header.version = ANVIL_DUMP_VERSION;
+	header.communicator = hang->communicator;
+	header.rank = hang->team->rank;
+	header.windows = (uint32_t)names->count;
+	if (hang->bytes_dumped + anvil_dump_bytes(&header) > MOST_DUMPED_BYTES)
+		return false;
+	size_t size = ring->slots * anvil_dump_slot_bytes(ring->kind);
+	void *copy = malloc(size);
+	bool whole = copy && anvil_hang_read(hang, copy, slots, size);
+	if (whole) {
+		fwrite(&header, sizeof(header), 1, hang->dumps);
+		if (names->count)
+			fwrite(names->windows, sizeof(*names->windows), names->count, hang->dumps);
+		fwrite(copy, size, 1, hang->dumps);
+		hang->bytes_dumped += anvil_dump_bytes(&header);
+	}
+	free(copy);
+	return whole;
+}
+
+void anvil_hang_dump(struct anvil_hang *hang, const struct anvil_dump_header *ring, const void *slots)
+{
+	if (!hang->dumps)
+		return;
+	bool dumped = false;
+	if (hang->rings_dumped < MOST_DUMPED_RINGS) {
+		struct anvil_names names = collect_names(hang, ring->peer);
+		dumped = write_dump(hang, ring, slots, &names);
+		free(names.windows);
+	}
+	hang->rings_dumped += dumped;
+	hang->rings_not_dumped += !dumped;
+}
+
+struct anvil_dump_header anvil_hang_copy_ring(const struct anvil_queue *queue, uint64_t published, uint64_t rptr)
+{
+	uint64_t first = anvil_first_ring_position(&queue->device->settings);
+	/* The two were not read at one moment. */
+	published = (int64_t)(published - rptr) > 0 ? published : rptr;
+	return (struct anvil_dump_header){.kind = ANVIL_DUMP_PACKETS,
+					  .slots = queue->ring.size / ANVIL_SDMA_SLOT_BYTES,
+					  .first_slot = (uint32_t)(first % queue->ring.size / ANVIL_SDMA_SLOT_BYTES),
+					  .posted = (published - first) / ANVIL_SDMA_SLOT_BYTES,
+					  .completed = (rptr - first) / ANVIL_SDMA_SLOT_BYTES};
+}

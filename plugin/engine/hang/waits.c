@@ -1,0 +1,170 @@
+#include "plugin/engine/hang/waits.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "devicelib/op.h"
+#include "plugin/engine/anvil/set.h"
+#include "plugin/util/system.h"
+
+/* Odd, so that a change in any one part of a mark changes the whole. */
+#define MARK_MULTIPLIER 0x9E3779B97F4A7C15ULL
+
+/* An awaited word, as its kernel thinks of it. */
+struct awaited {
+	enum {
+		FLUSH,
+		CELL,
+		BARRIER,
+		UNKNOWN
+	} kind;
+	struct anvil_text name;
+	uint64_t value, goal;
+};
+
+struct anvil_dev_state *anvil_hang_read_states(struct anvil_hang *hang, const struct anvil_set *set)
+{
+	size_t size = set->shape.count * sizeof(struct anvil_dev_state);
+	struct anvil_dev_state *states = malloc(size);
+	if (states && anvil_hang_read(hang, states, anvil_set_part(set, set->states, 0), size))
+		return states;
+	free(states);
+	return NULL;
+}
+
+static bool in_use(const struct anvil_dev_wait_record *record)
+{
+	return record->owner == ANVIL_WAIT_TAG(record->cell);
+}
+
+/* A lane whose wait is over cannot free its record while others of its wave still wait. */
+static bool is_over(const struct awaited *awaited)
+{
+	return (awaited->kind == CELL || awaited->kind == BARRIER) && anvil_reached64(awaited->value, awaited->goal);
+}
+
+/* Huge for an address before the array. */
+static uint64_t index_in(const struct anvil_set *set, struct anvil_set_array array, uint32_t context, uint64_t address)
+{
+	return (address - (uint64_t)anvil_set_part(set, array, context)) / sizeof(uint64_t);
+}
+
+/* A kernel may have written anything to its record, so an address is read only once it is known to be ours. */
+static struct awaited identify(struct anvil_hang *hang, const struct anvil_set *set, uint32_t context,
+			       const struct anvil_dev_wait_record *record)
+{
+	struct awaited awaited = {.kind = CELL, .goal = record->goal};
+	uint64_t signal = index_in(set, set->signals, context, record->cell), baseline = 0;
+	uint64_t counter = index_in(set, set->counters, context, record->cell);
+	if (record->cell == ANVIL_AWAITS_FLUSH) {
+		awaited.kind = FLUSH;
+		return awaited;
+	}
+	if (signal < set->shape.signals) {
+		anvil_text_add(&awaited.name, "signal %" PRIu64, signal);
+		if (set->baselines.stride)
+			anvil_hang_read(hang, &baseline,
+					(uint64_t *)anvil_set_part(set, set->baselines, context) + signal,
+					sizeof(baseline));
+	} else if (signal < set->shape.signals + ANVIL_BARRIER_CELLS) {
+		anvil_text_add(&awaited.name, "barrier %" PRIu64, (signal - set->shape.signals) / 2);
+		awaited.kind = BARRIER;
+		baseline = record->goal - (uint64_t)hang->team->nranks;
+	} else if (counter < set->shape.counters) {
+		anvil_text_add(&awaited.name, "counter %" PRIu64, counter);
+	} else {
+		anvil_text_add(&awaited.name, "the signal at ");
+		awaited.kind =
+			anvil_hang_read_in_window(hang, record->cell, &awaited.value, &awaited.name) ? CELL : UNKNOWN;
+		return awaited;
+	}
+	if (!anvil_hang_read(hang, &awaited.value, (const void *)record->cell, sizeof(awaited.value)))
+		awaited.kind = UNKNOWN;
+	awaited.value -= baseline;
+	awaited.goal -= baseline;
+	return awaited;
+}
+
+/* Makes room for the lanes that do wait. If a wait loses its record by this, it takes another. */
+static void free_record(const struct anvil_set *set, uint32_t context, uint32_t index)
+{
+	struct anvil_device *device = set->engine->team->device;
+	struct anvil_dev_state *state = anvil_set_part(set, set->states, context);
+	device->platform->copy(device, &state->waits[index].owner, &(uint32_t){0}, sizeof(uint32_t));
+}
+
+void anvil_hang_watch_waits(const struct anvil_set *set, struct anvil_progress *watches, uint64_t tick)
+{
+	struct anvil_hang reader = {.team = set->engine->team};
+	struct anvil_dev_state *states = anvil_hang_read_states(&reader, set);
+	for (uint32_t i = 0; states && i < set->shape.count * ANVIL_WAIT_RECORDS; i++) {
+		uint32_t context = i / ANVIL_WAIT_RECORDS;
+		const struct anvil_dev_wait_record *record = &states[context].waits[i % ANVIL_WAIT_RECORDS];
+		if (!in_use(record) || record->cell == ANVIL_AWAITS_FLUSH) {
+			anvil_progress_look(&watches[i], tick, false, 0);
+			continue;
+		}
+		struct awaited awaited = identify(&reader, set, context, record);
+		if (is_over(&awaited))
+			free_record(set, context, i % ANVIL_WAIT_RECORDS);
+		anvil_progress_look(&watches[i], tick, !is_over(&awaited),
+				    (record->cell * MARK_MULTIPLIER + record->ended) * MARK_MULTIPLIER + awaited.value);
+	}
+	free(states);
+}
+
+bool anvil_hang_has_waits(const struct anvil_dev_state *state)
+{
+	bool any = false;
+	for (int i = 0; i < ANVIL_WAIT_RECORDS; i++)
+		any |= in_use(&state->waits[i]);
+	return any;
+}
+
+static void write_wait(struct anvil_hang *hang, const struct anvil_set *set, uint32_t context,
+		       const struct anvil_dev_wait_record *record, uint64_t still_for)
+{
+	struct awaited awaited = identify(hang, set, context, record);
+	if (is_over(&awaited) || !anvil_hang_admit(hang, ANVIL_HANG_WAIT))
+		return;
+	struct anvil_text line = {0};
+	anvil_text_add(&line, "context %u waits ", context);
+	if (awaited.kind == FLUSH)
+		anvil_text_add(&line, "in a flush for its work to rank %" PRIu64, awaited.goal);
+	else if (awaited.kind == BARRIER)
+		anvil_text_add(&line, "in %s, which %" PRIu64 " of %" PRIu64 " ranks have reached", awaited.name.chars,
+			       awaited.value, awaited.goal);
+	else if (awaited.kind == CELL)
+		anvil_text_add(&line, "for %s to reach %" PRIu64 "; it is %" PRIu64, awaited.name.chars, awaited.goal,
+			       awaited.value);
+	else
+		anvil_text_add(&line, "for the word at 0x%" PRIx64 " to reach %" PRIu64 "; it is in no window",
+			       record->cell, record->goal);
+	if (still_for)
+		anvil_text_add(&line, " (no change for %.1f s)", (double)still_for / ANVIL_SECOND);
+	anvil_hang_line(hang, "%s", line.chars);
+}
+
+/* A waiter that renews its record takes the first that is free, and so may have two. */
+static bool repeats(const struct anvil_dev_state *state, int index)
+{
+	for (int i = 0; i < index; i++)
+		if (state->waits[i].owner == state->waits[index].owner)
+			return true;
+	return false;
+}
+
+void anvil_hang_waits(struct anvil_hang *hang, const struct anvil_set *set, uint32_t context,
+		      const struct anvil_dev_state *state, const struct anvil_progress *watches)
+{
+	int used = 0;
+	for (int i = 0; i < ANVIL_WAIT_RECORDS; i++) {
+		used += in_use(&state->waits[i]);
+		if (in_use(&state->waits[i]) && !repeats(state, i))
+			write_wait(hang, set, context, &state->waits[i],
+				   watches ? watches[context * ANVIL_WAIT_RECORDS + (uint32_t)i].still_for : 0);
+	}
+	if (used == ANVIL_WAIT_RECORDS && hang->entries[ANVIL_HANG_WAIT] <= hang->most)
+		anvil_hang_line(hang, "context %u may wait for more: it has room to record %d waits", context,
+				ANVIL_WAIT_RECORDS);
+}
