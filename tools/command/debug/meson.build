@@ -1,1 +1,1 @@
-command_main_sources += files('status.c', 'decode.c')
+command_main_sources += files('decode.c', 'process.c', 'status.c')
