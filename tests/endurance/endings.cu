@@ -2,7 +2,7 @@
  * Under real NCCL, rank 1 aborts its communicator or is killed while both ranks' kernels are busy. Rank 0 goes on
  * writing to it, must hear of a death, and must be able to stop its kernel and abort in its turn.
  *
- * NCCL gives an application's device communicator no abort flag, so each rank sets one, as an application must.
+ * NCCL 2.30 gives an application's device communicator no abort flag, so each rank sets one, as an application must.
  */
 #include <anvil/nccl.h>
 #include <unistd.h>
@@ -93,6 +93,8 @@ static void end_mid_traffic(job_rank *self)
 	control *shared;
 	JOB_CUDA(cudaMallocHost(&shared, sizeof(*shared)));
 	*shared = {};
+	if (!self->rank)
+		printf("NCCL has given the kernels %s abort flag\n", comm.abortFlag ? "an" : "no");
 	comm.abortFlag = &shared->stop;
 	volatile control *state = shared;
 	job_barrier(self);

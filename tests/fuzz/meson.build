@@ -27,9 +27,9 @@ foreach name, parts : get_option('b_sanitize') == 'none' ? fuzz_targets : {}
   foreach part : parts
     sources += files('../../plugin' / part)
   endforeach
-  # Depending on the archive rebuilds a target when a header changes.
-  program = custom_target(input: sources, output: 'fuzz-' + name, depends: internals,
-    command: [fuzz_compiler, '@INPUT@', '-o', '@OUTPUT@'])
+  # The archive has whatever else those parts call, and rebuilds a target when a header changes.
+  program = custom_target(input: sources, output: 'fuzz-' + name,
+    command: [fuzz_compiler, '@INPUT@', internals, '-o', '@OUTPUT@'])
   test('fuzz-' + name, find_program('env'),
     args: [program, '-seed=1', '-runs=20000', '-max_len=512', '-len_control=0'], timeout: 300)
 endforeach
