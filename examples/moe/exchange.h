@@ -5,8 +5,8 @@
  *	the experts	replace each row of the inbox by the weighted sum of this rank's experts' results
  *	moe_combine	each token becomes the sum of those rows
  *
- * Rounds need no barrier and no second buffer between them. A rank dispatches again only after every peer's READY, so
- * their experts are done with its part of their inboxes; and nobody else writes there.
+ * Rounds need no barrier and no second buffer between them. A rank dispatches again only after every peer's READY, and
+ * its own sums, so all are done with its part of their inboxes; and nobody else writes there.
  */
 #ifndef MOE_EXCHANGE_H
 #define MOE_EXCHANGE_H

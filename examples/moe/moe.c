@@ -40,7 +40,12 @@ static void *run_rank(void *argument)
 {
 	int rank = *(int *)argument;
 	struct moe_queue queue = moe_take_device(rank, (int)nranks);
-	struct anvil_comm_config config = {sizeof(config), rank, (int)nranks, allgather, &rank, MOE_PLATFORM};
+	struct anvil_comm_config config = {.size = sizeof(config),
+					   .rank = rank,
+					   .nranks = (int)nranks,
+					   .allgather = allgather,
+					   .allgather_arg = &rank,
+					   .platform = MOE_PLATFORM};
 	struct anvil_comm *comm;
 	moe_check(anvil_comm_create(&config, &comm));
 	moe_check(anvil_stream_create(comm, &queue.stream));

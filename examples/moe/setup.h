@@ -35,7 +35,7 @@ static inline struct moe_exchange moe_exchange_create(struct anvil_comm *comm, u
 	x.window = moe_window(comm, x.memory, bytes);
 	x.sent = (uint32_t *)moe_alloc(comm, nranks * sizeof(*x.sent));
 
-	struct anvil_context_config config = {sizeof(config), 1, MOE_SIGNALS, 0, 0};
+	struct anvil_context_config config = {.size = sizeof(config), .signals = MOE_SIGNALS};
 	struct anvil_context *context;
 	moe_check(anvil_context_create(comm, &config, &context));
 	x.context = anvil_context_device(context, 0);

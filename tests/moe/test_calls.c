@@ -1,4 +1,4 @@
-/* What the device API offers for kernels like those of examples/moe: direct puts, remote pointers, the grid's size. */
+/* Device calls for kernels like those of examples/moe: direct puts, remote pointers, timeouts, the grid's size. */
 #include "anvil/device.h"
 #include "tests/device/call.h"
 
@@ -102,6 +102,18 @@ static void a_remote_pointer_is_to_mapped_bytes_or_null(void **state)
 	world_destroy(world);
 }
 
+static void a_wait_in_a_window_may_time_out(void **state)
+{
+	(void)state;
+	struct world *world = world_create((struct world_config){0});
+	struct world_rank *self = &world->rank[0], *peer = &world->rank[1];
+	CHECK_EQ(anvil_dev_signal_wait_at_for(&peer->context, ANVIL_THREAD, peer->in_window, 8, 2, 1000),
+		 ANVIL_DEV_TIMED_OUT);
+	CHECK_OK(anvil_dev_signal(&self->context, ANVIL_THREAD, 1, anvil_signal_at(self->in_window, 8, 2)));
+	CHECK_OK(anvil_dev_signal_wait_at_for(&peer->context, ANVIL_THREAD, peer->in_window, 8, 2, 1000));
+	world_destroy(world);
+}
+
 static void expect_blocks(const void *count)
 {
 	CHECK_EQ(anvil_dev_block_count(), *(const uint32_t *)count);
@@ -118,4 +130,5 @@ static void a_kernel_knows_its_grid(void **state)
 TEST_MAIN(cmocka_unit_test(a_direct_put_needs_no_engine), cmocka_unit_test(a_bound_put_may_be_direct),
 	  cmocka_unit_test(a_threshold_of_zero_queues_a_direct_put),
 	  cmocka_unit_test(a_direct_puts_signal_follows_queued_puts), cmocka_unit_test(a_direct_put_is_checked),
-	  cmocka_unit_test(a_remote_pointer_is_to_mapped_bytes_or_null), cmocka_unit_test(a_kernel_knows_its_grid))
+	  cmocka_unit_test(a_remote_pointer_is_to_mapped_bytes_or_null),
+	  cmocka_unit_test(a_wait_in_a_window_may_time_out), cmocka_unit_test(a_kernel_knows_its_grid))

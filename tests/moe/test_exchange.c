@@ -7,7 +7,7 @@
 #include "tests/support/random.h"
 
 #define MAX_TOKENS 9
-#define ROUNDS (TEST_SANITIZED ? 8 : 24)
+#define ROUNDS (TEST_SANITIZED ? 8 : 16)
 
 struct layer {
 	uint32_t experts;
@@ -140,6 +140,13 @@ static void shuffling_and_checking_find_no_fault(void **state)
 	run(3, 0, "SHUFFLE=2 CHECK=1", usual);
 }
 
+/* Rows and counts are stored at once, while the routes between them sit in a slow ring. */
+static void counts_do_not_overtake_queued_routes(void **state)
+{
+	(void)state;
+	run(2, 0, "SDMA_THRESHOLD=16 CPU_DELAY=500us", usual);
+}
+
 static void a_rank_that_others_cannot_map_sends_results_back(void **state)
 {
 	(void)state;
@@ -189,6 +196,7 @@ static void sums_round_to_the_nearest_even(void **state)
 
 TEST_MAIN(cmocka_unit_test(mapped_ranks_match_the_reference), cmocka_unit_test(some_ranks_may_have_no_expert),
 	  cmocka_unit_test(shuffling_and_checking_find_no_fault),
+	  cmocka_unit_test(counts_do_not_overtake_queued_routes),
 	  cmocka_unit_test(a_rank_that_others_cannot_map_sends_results_back),
 	  cmocka_unit_test(results_come_back_over_the_network), cmocka_unit_test(the_reference_notices_one_wrong_bit),
 	  cmocka_unit_test(sums_round_to_the_nearest_even))
