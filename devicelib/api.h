@@ -1,5 +1,5 @@
 /*
- * The device API; docs/device-api.md has the contract.
+ * The device API; docs/device-api.md describes it, and docs/contract.md has its promises.
  *
  * Calls return 0 or an enum anvil_dev_status. A call that is refused changes no byte. Every status but
  * ANVIL_DEV_TIMED_OUT is sticky: the host reports it, the context's waits end, and it raises no more signals.
