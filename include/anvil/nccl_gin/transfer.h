@@ -78,8 +78,10 @@ ANVIL_INLINE void anvil_gin_move(struct anvil_op op, uint32_t member, uint32_t t
 #pragma unroll 1
 		for (; op.bytes >= batch; op.bytes -= batch, op.dst += batch, op.src += batch) {
 			struct anvil_data data[loads];
+#pragma unroll
 			for (uint32_t i = 0; i < loads; i++)
 				data[i] = anvil_data_load(op.src + 16 * i, 16);
+#pragma unroll
 			for (uint32_t i = 0; i < loads; i++)
 				anvil_data_store(op.dst + 16 * i, 16, data[i]);
 		}
