@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define LEAK_BYTES 16384
+
 __typeof__(anvil_dev_put) __real_anvil_dev_put, __wrap_anvil_dev_put;
 __typeof__(anvil_dev_get) __real_anvil_dev_get, __wrap_anvil_dev_get;
 __typeof__(anvil_dev_signal) __real_anvil_dev_signal, __wrap_anvil_dev_signal;
@@ -27,6 +29,9 @@ int __wrap_anvil_dev_put(const struct anvil_dev_context *context, enum anvil_gro
 {
 	if (action.flags & ANVIL_ACTION_COUNT && strikes("counted-twice", group))
 		__real_anvil_dev_signal(context, group, peer, anvil_counted(anvil_no_action(), action.counter));
+	static _Thread_local char *volatile leaked;
+	if (has_fault("leak") && (leaked = malloc(LEAK_BYTES)))
+		memset(leaked, 1, LEAK_BYTES);
 	bytes += strikes("long", group);
 	bytes -= strikes("short", group);
 	return __real_anvil_dev_put(context, group, peer, dst, dst_offset, src, src_offset, bytes, action);

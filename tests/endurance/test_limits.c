@@ -21,10 +21,6 @@
 
 static void run_capped(struct test_job job, void (*body)(struct test_rank *self))
 {
-	if (TEST_SANITIZED) {
-		print_message("a sanitizer needs terabytes of address space\n");
-		skip();
-	}
 	struct rlimit before;
 	CHECK_OK(getrlimit(RLIMIT_AS, &before));
 	CHECK_OK(setrlimit(RLIMIT_AS, &(struct rlimit){GIB, before.rlim_max}));

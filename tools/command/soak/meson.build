@@ -1,4 +1,5 @@
-command_main_sources += files('site.c', 'soak.c')
+command_sources += files('site.c', 'soak.c')
+command_args += sanitized ? ['-DANVIL_SANITIZED'] : []
 
 # A module of its own, which no other command has the driver compile.
 command_sources += files('soak_kernels.c')

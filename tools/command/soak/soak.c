@@ -14,7 +14,11 @@
 #define LONGEST_SILENCE (30 * ANVIL_SECOND)
 #define MIB 1048576.0
 /* After the first tenth of the run, by when every ring and buffer has been touched. */
+#ifdef ANVIL_SANITIZED /* a sanitizer keeps records of the threads that have ended */
+#define ALLOWED_GROWTH (1 << 30)
+#else
 #define ALLOWED_GROWTH (16 << 20)
+#endif
 
 /* The whole job's. */
 struct progress {
