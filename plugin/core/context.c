@@ -70,7 +70,8 @@ static int create_client(struct anvil_context *context)
 					  .signal_cells = set->shape.signals + ANVIL_BARRIER_CELLS,
 					  .n_counters = set->shape.counters,
 					  .reports = set->reports,
-					  .halted = &set->halted};
+					  .halted = &set->halted,
+					  .always_strong = set->shape.view_size == ANVIL_VIEW_SIZE_2_30_7};
 	return anvil_proxy_client_create(comm->proxy, &rings, &context->error, &context->client);
 }
 

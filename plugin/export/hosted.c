@@ -52,9 +52,9 @@ ncclResult_t anvil_slot_put(void *context, int index, uint64_t src_offset, void 
 	return post(context, index, &op, NULL, request);
 }
 
-ncclResult_t anvil_slot_put_signal(void *context, int index, uint64_t src_offset, void *src, size_t size,
-				   uint64_t dst_offset, void *dst, uint32_t peer, uint64_t signal_offset, void *signal,
-				   uint64_t operand, uint32_t signal_op, void **request)
+ncclResult_t anvil_hosted_put_signal(void *context, int index, uint64_t src_offset, void *src, size_t size,
+				     uint64_t dst_offset, void *dst, uint32_t peer, uint64_t signal_offset,
+				     void *signal, uint64_t operand, uint32_t signal_op, bool weak, void **request)
 {
 	struct anvil_proxy_op op = {.verb = ANVIL_PROXY_PUT,
 				    .peer = (int)peer,
@@ -62,13 +62,22 @@ ncclResult_t anvil_slot_put_signal(void *context, int index, uint64_t src_offset
 				    .remote = place_in(dst, dst_offset),
 				    .bytes = size,
 				    .signal = place_in(signal, signal_offset),
-				    .operand = signal_op == NCCL_SIGNAL_INC ? 1 : operand};
+				    .operand = signal_op == NCCL_SIGNAL_INC ? 1 : operand,
+				    .weak = weak};
 	const char *fault = NULL;
 	if (!signal)
 		fault = "the signal has no window. Pass the handle of a registration";
 	else if (signal_op != NCCL_SIGNAL_INC && signal_op != NCCL_SIGNAL_ADD)
 		fault = "the signal's operation is not known. Pass 1 to increment or 2 to add";
 	return post(context, index, &op, fault, request);
+}
+
+ncclResult_t anvil_slot_put_signal(void *context, int index, uint64_t src_offset, void *src, size_t size,
+				   uint64_t dst_offset, void *dst, uint32_t peer, uint64_t signal_offset, void *signal,
+				   uint64_t operand, uint32_t signal_op, void **request)
+{
+	return anvil_hosted_put_signal(context, index, src_offset, src, size, dst_offset, dst, peer, signal_offset,
+				       signal, operand, signal_op, false, request);
 }
 
 ncclResult_t anvil_slot_get(void *context, int index, uint64_t remote_offset, void *remote, size_t size,

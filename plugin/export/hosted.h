@@ -12,6 +12,9 @@ ncclResult_t anvil_slot_put(void *context, int index, uint64_t src_offset, void 
 ncclResult_t anvil_slot_put_signal(void *context, int index, uint64_t src_offset, void *src, size_t size,
 				   uint64_t dst_offset, void *dst, uint32_t peer, uint64_t signal_offset, void *signal,
 				   uint64_t operand, uint32_t signal_op, void **request);
+ncclResult_t anvil_hosted_put_signal(void *context, int index, uint64_t src_offset, void *src, size_t size,
+				     uint64_t dst_offset, void *dst, uint32_t peer, uint64_t signal_offset,
+				     void *signal, uint64_t operand, uint32_t signal_op, bool weak, void **request);
 ncclResult_t anvil_slot_get(void *context, int index, uint64_t remote_offset, void *remote, size_t size,
 			    uint64_t local_offset, void *local, uint32_t peer, void **request);
 ncclResult_t anvil_slot_flush(void *context, int index, void *mhandle, uint32_t peer, void **request);

@@ -1,4 +1,4 @@
-/* The RMA tables. Their hints, and a signal's leave to be weak, are not needed. */
+/* The RMA tables. Their hints are not needed, and only shuffle mode takes a signal's leave to be weak. */
 #include "abi/nccl_rma.h"
 #include "plugin/export/hosted.h"
 
@@ -23,6 +23,7 @@ static ncclResult_t put_signal_v14(void *context, int index, uint64_t src_offset
 				   uint64_t dst_offset, void *dst, uint32_t peer, uint64_t signal_offset, void *signal,
 				   uint64_t operand, uint32_t signal_op, bool strong, void **request)
 {
+	/* NCCL 2.30.7 calls signals weak whose order its callers rely on. */
 	(void)strong;
 	return anvil_slot_put_signal(context, index, src_offset, src, size, dst_offset, dst, peer, signal_offset,
 				     signal, operand, signal_op, request);
@@ -39,10 +40,10 @@ static ncclResult_t put_signal_v15(void *context, int index, uint64_t src_offset
 				   uint64_t dst_offset, void *dst, uint32_t peer, uint64_t signal_offset, void *signal,
 				   uint64_t operand, uint32_t signal_op, bool strong, uint32_t hints, void **request)
 {
-	(void)strong;
 	(void)hints;
-	return anvil_slot_put_signal(context, index, src_offset, src, size, dst_offset, dst, peer, signal_offset,
-				     signal, operand, signal_op, request);
+	/* A signal alone may be one by address, whose own put NCCL has posted before it. */
+	return anvil_hosted_put_signal(context, index, src_offset, src, size, dst_offset, dst, peer, signal_offset,
+				       signal, operand, signal_op, !strong && size, request);
 }
 
 static ncclResult_t get_v15(void *context, int index, uint64_t remote_offset, void *remote, size_t size,
