@@ -1,9 +1,9 @@
 /* `gin-anvil bench` */
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <time.h>
-#include <unistd.h>
 
 #include "plugin/util/system.h"
 #include "tools/command/command.h"
@@ -14,6 +14,7 @@
 #define SAMPLES 5
 #define SWEEP_SAMPLES 2
 #define SIZES_SAMPLES 3
+#define ONE_THREAD_BYTES 64
 #define CPU_THREADS 2
 #define SHORT_RESTS 4
 
@@ -248,11 +249,14 @@ static void bench_sizes(struct bench *bench)
 	const struct job *job = bench->session->job;
 	for (uint64_t bytes = 8; bytes <= long_put_bytes(job); bytes *= 2) {
 		rank_doing(bench->session->rank, "benchmark sizes, %llu bytes", (unsigned long long)bytes);
-		struct load put = {.method = PUT_BY_BLOCK, .bytes = bytes, .threads = job->on_gpu ? TRIP_THREADS : 1};
+		bool by_block = job->on_gpu && bytes > ONE_THREAD_BYTES;
+		struct load put = {.method = by_block ? PUT_BY_BLOCK : PUT_BY_THREAD,
+				   .bytes = bytes,
+				   .threads = by_block ? TRIP_THREADS : 1};
 		struct load copy = put;
 		copy.method = HAND_BY_GRID;
 		/* A thread for every 16 bytes, on no more multiprocessors than the pump may have. */
-		if (job->on_gpu && bytes / 16 > put.threads) {
+		if (by_block && bytes / 16 > put.threads) {
 			copy.threads = (uint32_t)ANVIL_MIN(bytes / 16, STREAM_THREADS);
 			copy.blocks = (uint32_t)ANVIL_MIN(bytes / 16 / copy.threads, job->settings.pump_sms);
 		}
@@ -307,7 +311,7 @@ static const struct benchmark {
 static bool rows_reach_stderr(const struct job *job)
 {
 	struct stat out, err;
-	return !job->options.json && !fstat(STDOUT_FILENO, &out) && !fstat(STDERR_FILENO, &err) &&
+	return !job->options.json && !fstat(fileno(stdout), &out) && !fstat(fileno(stderr), &err) &&
 	       out.st_dev == err.st_dev && out.st_ino == err.st_ino;
 }
 

@@ -4,6 +4,7 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <unistd.h>
 
 #include "tools/command/command.h"
 #include "tools/command/host.h"
@@ -134,6 +135,17 @@ void host_abort(struct host *host)
 	ncclCommAbort(host->comm);
 }
 
+/* NCCL logs to the stream that was stdout when it was loaded. NCCL_DEBUG_FILE=/dev/stderr would truncate a file. */
+static bool divert_log_to_stderr()
+{
+	FILE *output = fdopen(dup(STDOUT_FILENO), "w");
+	if (!output || dup2(STDERR_FILENO, STDOUT_FILENO) < 0)
+		return false;
+	setvbuf(stdout, nullptr, _IOLBF, 0);
+	stdout = output;
+	return true;
+}
+
 int main(int argc, char **argv)
 {
 	/* All ranks are on this host, perhaps on one GPU, and must reach each other through GIN. */
@@ -146,6 +158,10 @@ int main(int argc, char **argv)
 	};
 	for (const auto &setting : defaults)
 		setenv(setting[0], setting[1], false);
+	if (!divert_log_to_stderr()) {
+		perror("gin-anvil-nccl: cannot use its output");
+		return STATUS_FAILED;
+	}
 	static const struct command *const commands[] = {&selftest_command, &bench_command, nullptr};
 	return command_main(commands, argc, argv);
 }
