@@ -269,9 +269,14 @@ static void drain(struct anvil_team *team, const struct held_queue *held)
 
 void anvil_queues_drain(struct anvil_queues *queues)
 {
-	for (const struct held_queue *held = queues->held; held < queues->held + queues->count; held++)
-		if (held->for_kernels)
-			drain(queues->team, held);
+	for (const struct held_queue *held = queues->held; held < queues->held + queues->count; held++) {
+		if (!held->for_kernels)
+			continue;
+		drain(queues->team, held);
+		/* A stalled engine may merely be slow: let it end what it has begun before memory goes. */
+		if (held->queue->condemned)
+			queues->team->device->platform->queue_settle(held->queue);
+	}
 }
 
 static bool stalled(const struct anvil_queues *queues, const struct held_queue *held)
