@@ -17,10 +17,13 @@
 /* In the count of spins of a wait that may have a record, also after the count has wrapped. */
 #define ANVIL_SPINS_RECORDED 0x80000000u
 
-#ifdef ANVIL_ARCH_CPU
-#define ANVIL_ROLLED
+/* Whichever takes fewer registers. */
+#if defined(ANVIL_ARCH_NVPTX)
+#define ANVIL_OVER_RECORDS _Pragma("unroll")
+#elif defined(ANVIL_ARCH_AMDGCN)
+#define ANVIL_OVER_RECORDS _Pragma("unroll 1")
 #else
-#define ANVIL_ROLLED _Pragma("unroll 1")
+#define ANVIL_OVER_RECORDS
 #endif
 
 /* Keeps a rare path's addresses from being worked out ahead, in registers that the common one needs. */
@@ -38,7 +41,7 @@ ANVIL_INLINE void anvil_record_wait(const struct anvil_dev_context *context, uin
 		return;
 	*spins |= ANVIL_SPINS_RECORDED;
 	struct anvil_dev_wait_record *record = anvil_wait_records(context);
-	ANVIL_ROLLED
+	ANVIL_OVER_RECORDS
 	for (uint32_t left = ANVIL_WAIT_RECORDS; left; left--, record++) {
 		uint32_t tag = ANVIL_WAIT_TAG(cell);
 		ANVIL_NO_HOISTING(tag);
@@ -56,7 +59,7 @@ ANVIL_INLINE void anvil_forget_wait(const struct anvil_dev_context *context, uin
 	if (!ANVIL_UNLIKELY(spins & ANVIL_SPINS_RECORDED))
 		return;
 	struct anvil_dev_wait_record *record = anvil_wait_records(context);
-	ANVIL_ROLLED
+	ANVIL_OVER_RECORDS
 	for (uint32_t left = ANVIL_WAIT_RECORDS; left; left--, record++) {
 		uint32_t tag = ANVIL_WAIT_TAG(cell);
 		ANVIL_NO_HOISTING(tag);

@@ -66,9 +66,12 @@ static __global__ void signal_kernel(scene s, uint32_t which)
 		anvil_dev_signal(anvil_nccl_context(s.comm, 1), ANVIL_THREAD, 0, anvil_signal_inc(threadIdx.x));
 }
 
-static __global__ void never_used_kernel(void *word)
+/* Its first launch loads it, and makes the driver grow every thread's stack, which waits for running kernels. */
+static __global__ void never_used_kernel(int *word)
 {
-	*(int *)word = 1;
+	volatile int stack[1024];
+	stack[*word & 1023] = 1;
+	*word = stack[word[1] & 1023];
 }
 
 static std::string output_of(const std::string &command)

@@ -135,9 +135,14 @@ NCCL_DEVICE_INLINE void ncclGin::await(uint64_t *cell, uint64_t least, int bits,
 {
 	uint32_t spins = 0;
 #pragma unroll 1
-	while (!nccl::utility::rollingLessEq(least, cuda::atomic_ref<uint64_t>(*cell).load(order), bits))
+	while (!nccl::utility::rollingLessEq(least, cuda::atomic_ref<uint64_t>(*cell).load(order), bits)) {
 		if (anvil_gin_give_up(context(), comm.abortFlag, spins))
 			break;
+		if (ANVIL_UNLIKELY(spins % ANVIL_RECORD_SPINS == 0) && context())
+			anvil_record_wait(context(), (uint64_t)cell, least, &spins);
+	}
+	if (ANVIL_UNLIKELY(spins & ANVIL_SPINS_RECORDED) && context())
+		anvil_forget_wait(context(), (uint64_t)cell, spins);
 }
 
 /* NCCL's own back ends, so that a call site does not get our code twice. */

@@ -210,12 +210,15 @@ ANVIL_INLINE ncclResult_t anvil_gin_flush(const struct anvil_dev_context *contex
 		while (!anvil_reached32(anvil_acquire32(consumed), goal) || channels) {
 			if (anvil_gin_settle(&link, channels))
 				continue;
-			if (timed && (uint64_t)clock64() - start >= patience.cycles)
-				return ncclTimeout;
-			if (anvil_gin_give_up(context, patience.abort_flag, spins))
-				return ncclRemoteError;
+			bool late = timed && (uint64_t)clock64() - start >= patience.cycles;
+			if (late || anvil_gin_give_up(context, patience.abort_flag, spins)) {
+				anvil_forget_wait(context, ANVIL_AWAITS_FLUSH, spins);
+				return late ? ncclTimeout : ncclRemoteError;
+			}
+			anvil_record_wait(context, ANVIL_AWAITS_FLUSH, (uint32_t)peer, &spins);
 		}
 	}
+	anvil_forget_wait(context, ANVIL_AWAITS_FLUSH, spins);
 	/* A failed context's descriptors are discarded, which looks like completion. Only a timed call can tell. */
 	return timed && anvil_context_status(context) ? ncclRemoteError : ncclSuccess;
 }
