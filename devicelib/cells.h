@@ -49,8 +49,7 @@ ANVIL_INLINE struct anvil_cell anvil_window_cell(const struct anvil_dev_context 
 	struct anvil_cell cell = {0, NULL, NULL};
 	if (!anvil_context_valid(context) || !local.base || !anvil_within(offset, 8, local.size) ||
 	    (local.base + offset) & 7)
-		cell.status = anvil_raise(context, anvil_blame_window(window, ANVIL_DEV_BAD_SIGNAL_ADDRESS), -1, window,
-					  offset, 8, local.size);
+		cell.status = anvil_raise(context, ANVIL_DEV_BAD_SIGNAL_ADDRESS, -1, window, offset, 8, local.size);
 	else
 		cell.value = (uint64_t *)(local.base + offset);
 	return cell;

@@ -149,7 +149,8 @@ ANVIL_INLINE void anvil_batch_verify(const struct anvil_cursor *cursor, struct a
 	struct anvil_request request = anvil_own_request(cursor);
 	changed &= anvil_ballot(wave, request.verb == ANVIL_VERB_PUT);
 	if (changed && anvil_lane() == anvil_first_lane(changed))
-		anvil_refuse(&cursor->link, &request, ANVIL_DEV_SOURCE_CHANGED);
+		anvil_raise(cursor->link.context, ANVIL_DEV_SOURCE_CHANGED, cursor->link.peer, request.local,
+			    request.local_offset, request.bytes, 0);
 	batch->watched &= anvil_lanes_before(changed);
 	if (!anvil_among(anvil_lanes_before(changed)))
 		anvil_op_cancel(&batch->op);

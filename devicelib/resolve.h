@@ -130,12 +130,6 @@ ANVIL_INLINE int anvil_resolve(const struct anvil_link *link, const struct anvil
 	return status || mapped ? status : ANVIL_DEV_UNMAPPED;
 }
 
-/* `status`, unless the window that it is about has been deregistered. */
-ANVIL_INLINE int anvil_blame_window(const struct anvil_dev_window *window, int status)
-{
-	return anvil_load64(&ANVIL_OR_ZEROS(window)->serial) & ANVIL_WINDOW_RETIRED ? ANVIL_DEV_STALE_WINDOW : status;
-}
-
 /*
  * Raises what is wrong with a request, with the numbers that the host's message needs. A bad index takes the place of
  * the offset, and the offset in the peer's window that of the size.
@@ -145,17 +139,19 @@ ANVIL_INLINE int anvil_refuse(const struct anvil_link *link, const struct anvil_
 	const struct anvil_action *action = &request->action;
 	const struct anvil_dev_window *window = request->remote;
 	uint64_t offset = request->remote_offset, size = request->bytes;
-	bool index = status == ANVIL_DEV_BAD_SIGNAL || status == ANVIL_DEV_BAD_COUNTER;
-	if (status == ANVIL_DEV_BAD_LOCAL_RANGE || status == ANVIL_DEV_SOURCE_CHANGED) {
+	if (status == ANVIL_DEV_BAD_LOCAL_RANGE) {
 		window = request->local;
 		offset = request->local_offset;
 	} else if (status == ANVIL_DEV_BAD_SIGNAL_ADDRESS) {
 		window = action->window;
 		offset = action->signal;
 		size = 8;
-	} else if (index) {
+	} else if (status == ANVIL_DEV_BAD_SIGNAL) {
 		size = offset;
-		offset = status == ANVIL_DEV_BAD_SIGNAL ? action->signal : action->counter;
+		offset = action->signal;
+	} else if (status == ANVIL_DEV_BAD_COUNTER) {
+		size = offset;
+		offset = action->counter;
 	}
 
 	uint64_t limit;
@@ -169,7 +165,6 @@ ANVIL_INLINE int anvil_refuse(const struct anvil_link *link, const struct anvil_
 		limit = anvil_local_mapping(window).size;
 	else
 		limit = anvil_peer_mapping(link, window).size;
-	status = index ? status : anvil_blame_window(window, status);
 	return anvil_raise(link->context, status, link->peer, window, offset, size, limit);
 }
 

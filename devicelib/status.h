@@ -29,7 +29,13 @@ ANVIL_INLINE int anvil_raise(const struct anvil_dev_context *context, int status
 	struct anvil_dev_report *report = ANVIL_FIXED(context->report);
 	if (!anvil_cas32(&ANVIL_FIXED(context->state)->error, 0, (uint32_t)status) && report) {
 		anvil_store32((uint32_t *)&report->peer, (uint32_t)peer);
-		anvil_store64(&report->window, ANVIL_FIXED(ANVIL_OR_ZEROS(window)->serial));
+		uint64_t serial = ANVIL_FIXED(ANVIL_OR_ZEROS(window)->serial);
+		anvil_store64(&report->window, serial);
+		/* Such a window reads as an empty one. Telling them apart any earlier costs its callers registers. */
+		if (serial & ANVIL_WINDOW_RETIRED) {
+			status = ANVIL_DEV_STALE_WINDOW;
+			anvil_store32(&ANVIL_FIXED(context->state)->error, (uint32_t)status);
+		}
 		anvil_store64(&report->offset, offset);
 		anvil_store64(&report->size, size);
 		anvil_store64(&report->limit, limit);
