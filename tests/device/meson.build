@@ -12,7 +12,8 @@ on_simulated_gpu = declare_dependency(
   dependencies: test_support_dep)
 
 device_tests = {
-  'calls': on_threads, 'descriptors': on_threads, 'errors': on_threads, 'packets': on_threads, 'paths': on_threads}
+  'calls': on_threads, 'descriptors': on_threads, 'diagnoses': on_threads, 'errors': on_threads,
+  'packets': on_threads, 'paths': on_threads}
 # The simulated GPU is one thread.
 if get_option('b_sanitize') != 'thread'
   device_tests += {
