@@ -4,9 +4,8 @@
 
 #include "op.h"
 
-#define ANVIL_CHECKSUM_LOADS 8u
-/* Words that one lane reads at most. So a lane covers 128 bytes, and a wave of 32 covers 4 KiB. */
-#define ANVIL_CHECKSUM_WORDS (2 * ANVIL_CHECKSUM_LOADS)
+/* Words that a lane reads besides a source's first and last. So a lane covers 128 bytes, and a wave of 32, 4 KiB. */
+#define ANVIL_CHECKSUM_WORDS 16u
 
 /* For a given `hash`, no two words give the same. */
 ANVIL_INLINE uint64_t anvil_mix(uint64_t hash, uint64_t word)
@@ -15,36 +14,39 @@ ANVIL_INLINE uint64_t anvil_mix(uint64_t hash, uint64_t word)
 	return hash ^ hash >> 29;
 }
 
+/* A term of the NH hash. Terms do not wait for each other, which a lone wave would feel. */
+ANVIL_INLINE uint64_t anvil_checksum_term(uint64_t word, uint32_t place)
+{
+	uint64_t key = anvil_mix(1, (uint64_t)place << 1 | 1ull << 40);
+	return (uint64_t)((uint32_t)word + (uint32_t)key) * ((uint32_t)(word >> 32) + (uint32_t)(key >> 32));
+}
+
 /*
- * One member's share of a source that is not empty; `team` is a power of two. It reads aligned words, evenly spread
- * from the first to the last, and masks the bytes that are not the source's: their owner may change them.
+ * One member's share of a source that is not empty; `team` is a power of two. It reads aligned words: the first and
+ * the last, without the bytes that are not the source's, as their owner may change them; and others evenly between.
  */
 ANVIL_INLINE uint32_t anvil_checksum_share(uint64_t src, uint64_t bytes, uint32_t member, uint32_t team)
 {
-	uint64_t first = src & ~7ull, last = (src + bytes - 1 - first) / 8;
+	uint64_t first = src & ~7ull, last = (src + bytes - 1) & ~7ull;
 	uint64_t head = UINT64_MAX << src % 8 * 8, tail = UINT64_MAX >> (0 - (src + bytes)) % 8 * 8;
-	uint32_t samples = ANVIL_CHECKSUM_WORDS * team, shift = anvil_count_lanes(samples - 1);
-	/* In units of 1/samples of a word. */
-	uint64_t step = last < samples ? samples : last + 1;
-	uint32_t end = last < samples ? (uint32_t)last + 1 : samples;
-	uint64_t hash = member;
-#pragma GCC unroll 1
-	for (uint32_t at = member; at < end; at += ANVIL_CHECKSUM_LOADS * team) {
-		uint64_t word[ANVIL_CHECKSUM_LOADS];
+	uint64_t between = last > first ? (last - first) / 8 - 1 : 0;
+	uint32_t samples = ANVIL_CHECKSUM_WORDS * team;
+	uint64_t step = 8 * ((between + samples - 1) >> anvil_count_lanes(samples - 1));
+	uint64_t at = between ? first + 8 + member * step : last;
+
+	uint64_t first_word = anvil_data_load(first, 8).low, last_word = anvil_data_load(last, 8).low;
+	uint64_t word[ANVIL_CHECKSUM_WORDS] = {0};
 #pragma GCC unroll 16
-		for (uint32_t i = 0; i < ANVIL_CHECKSUM_LOADS; i++) {
-			uint32_t sample = at + i * team;
-			uint64_t index = sample + 1 < end ? sample * step >> shift : last;
-			word[i] = anvil_data_load(first + 8 * index, 8).low;
-		}
+	for (uint32_t i = 0; i < ANVIL_CHECKSUM_WORDS; i++, at += team * step)
+		if (at < last)
+			word[i] = anvil_data_load(at, 8).low;
+	uint64_t sum = 0;
 #pragma GCC unroll 16
-		for (uint32_t i = 0; i < ANVIL_CHECKSUM_LOADS; i++) {
-			uint32_t sample = at + i * team;
-			uint64_t mask = (sample && last ? UINT64_MAX : head) & (sample + 1 < end ? UINT64_MAX : tail);
-			hash = anvil_mix(hash, word[i] & mask);
-		}
-	}
-	return (uint32_t)(anvil_mix(hash, 0) >> 32);
+	for (uint32_t i = 0; i < ANVIL_CHECKSUM_WORDS; i++)
+		sum += anvil_checksum_term(word[i], i);
+	sum += anvil_checksum_term(last > first ? first_word & head : 0, ANVIL_CHECKSUM_WORDS) +
+	       anvil_checksum_term(last_word & tail & (last > first ? UINT64_MAX : head), ANVIL_CHECKSUM_WORDS + 1);
+	return (uint32_t)(anvil_mix(anvil_mix(member, sum), 0) >> 32);
 }
 
 /* The checksum of each of `lanes`' sources. The whole wave reads those of `shared`, one after another. */

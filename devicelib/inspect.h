@@ -11,14 +11,14 @@
 
 /* How long a source is watched before it is read. The simulated GPU's lanes stall for longer. */
 #ifndef ANVIL_DWELL_NS
-#define ANVIL_DWELL_NS 3000u
+#define ANVIL_DWELL_NS 2000u
 #endif
 /* A copy of this size takes long enough to be worth another look afterwards. */
 #define ANVIL_WATCHED_COPY_BYTES (32u << 10)
 /* The whole wave reads each source of this many arrivals at most. */
 #define ANVIL_THOROUGH_ARRIVALS 4u
 /* In a backlog a wave checks one batch in this time, once it has used up its allowance. */
-#define ANVIL_CHECK_PERIOD_NS (4 * ANVIL_DWELL_NS)
+#define ANVIL_CHECK_PERIOD_NS (6 * ANVIL_DWELL_NS)
 #define ANVIL_CHECK_ALLOWANCE_NS (48 * ANVIL_CHECK_PERIOD_NS)
 /* NCCL cuts a put into pieces of this size, and only the last has the signal. */
 #define ANVIL_NCCL_PIECE_BYTES (1u << 30)
@@ -110,7 +110,7 @@ ANVIL_INLINE bool anvil_batch_watch(const struct anvil_cursor *cursor, struct an
 {
 	anvil_lanes wave = anvil_whole_wave();
 	anvil_lanes sources = anvil_ballot(wave, batch->op.bytes && !batch->op.is_value) & arrivals;
-	anvil_lanes longer = anvil_ballot(wave, batch->op.bytes > 8 * (ANVIL_CHECKSUM_WORDS - 1)) & sources;
+	anvil_lanes longer = anvil_ballot(wave, batch->op.bytes > 8 * ANVIL_CHECKSUM_WORDS) & sources;
 	batch->watched |= sources;
 	batch->thorough |= anvil_count_lanes(longer) <= ANVIL_THOROUGH_ARRIVALS ? longer : 0;
 	uint32_t checksum = anvil_checksum(&batch->op, sources, batch->thorough);
@@ -219,7 +219,7 @@ ANVIL_INLINE void anvil_batch_run(const struct anvil_crew *crew, const struct an
 		anvil_execute(crew, &part);
 		unmoved &= ~now;
 		if (random && unmoved)
-			anvil_pause(2 * ANVIL_DWELL_NS + (random >> 24) * (ANVIL_DWELL_NS / 128));
+			anvil_pause(3 * ANVIL_DWELL_NS + (random >> 24) * (3 * ANVIL_DWELL_NS) / 256);
 	}
 }
 
@@ -275,7 +275,7 @@ ANVIL_INLINE uint32_t anvil_batch_random(const struct anvil_cursor *cursor)
 ANVIL_INLINE uint32_t anvil_inspect(const struct anvil_crew *crew, struct anvil_cursor *cursor)
 {
 	uint32_t random = anvil_batch_random(cursor);
-	uint32_t delay = random ? (1 + (random >> 16 & 0xFF)) * (ANVIL_DWELL_NS / 64) : 0;
+	uint32_t delay = random ? ANVIL_DWELL_NS / 2 + (random >> 16 & 0xFF) * (6 * ANVIL_DWELL_NS) / 256 : 0;
 	struct anvil_batch batch =
 		anvil_gather(cursor, ANVIL_FIXED(cursor->link.context->flags) & ANVIL_CONTEXT_CHECK, delay);
 	if (!batch.count)

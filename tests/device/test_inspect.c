@@ -126,12 +126,41 @@ static void an_overwritten_source_is_named(void **state)
 {
 	(void)state;
 	/* This wave covers 1 KiB whole, and of a longer source both ends. */
-	static const uint64_t sizes[] = {1, 4, 8, 13, 120, 121, 1000, 20000};
+	static const uint64_t sizes[] = {1, 4, 8, 13, 128, 129, 1000, 20000};
 	for (uint64_t i = 0; i < 8; i++) {
 		overwrite(i, 64 + i, sizes[i], 0);
 		overwrite(i, 64 + 7 - i, sizes[i], sizes[i] - 1);
 		if (sizes[i] <= 1000)
 			overwrite(i, 64, sizes[i], sizes[i] * 5 / 7);
+	}
+}
+
+/* The sum of all members' shares, as a wave takes it. */
+static uint32_t checksum(const uint8_t *source, uint64_t bytes, uint32_t team)
+{
+	uint32_t sum = 0;
+	for (uint32_t member = 0; member < team; member++)
+		sum += anvil_checksum_share((uint64_t)source, bytes, member, team);
+	return sum;
+}
+
+static void a_checksum_covers_exactly_its_bytes(void **state)
+{
+	(void)state;
+	static const struct {
+		uint32_t bytes, team;
+	} cases[] = {{1, 1}, {3, 32}, {9, 1}, {17, 1}, {128, 1}, {129, 32}, {4096, 32}};
+	static _Alignas(8) uint8_t memory[4096 + 32];
+	sim_reset(1, PATIENCE);
+	for (size_t i = 0; i < sizeof(cases) / sizeof(*cases); i++) {
+		for (uint32_t start = 8; start < 16; start += cases[i].bytes > 1000 ? 7 : 1) {
+			uint32_t bytes = cases[i].bytes, before = checksum(memory + start, bytes, cases[i].team);
+			for (uint32_t at = 0; at < bytes + 32; at++) {
+				memory[at] = 1 << at / 8 % 8;
+				CHECK_EQ(checksum(memory + start, bytes, cases[i].team) != before, at - start < bytes);
+				memory[at] = 0;
+			}
+		}
 	}
 }
 
@@ -334,7 +363,8 @@ static void the_journal_keeps_the_latest(void **state)
 }
 
 TEST_MAIN(cmocka_unit_test(correct_traffic_passes_every_mode), cmocka_unit_test(an_overwritten_source_is_named),
-	  cmocka_unit_test(bytes_beside_a_source_may_change), cmocka_unit_test(a_source_is_free_once_it_has_arrived),
+	  cmocka_unit_test(a_checksum_covers_exactly_its_bytes), cmocka_unit_test(bytes_beside_a_source_may_change),
+	  cmocka_unit_test(a_source_is_free_once_it_has_arrived),
 	  cmocka_unit_test(a_long_source_is_watched_while_it_is_copied),
 	  cmocka_unit_test(a_long_backlog_is_sampled_and_checks_then_resume),
 	  cmocka_unit_test(a_deregistered_window_in_a_descriptor_is_named),
