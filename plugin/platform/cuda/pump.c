@@ -197,6 +197,14 @@ void anvil_pump_remove(struct anvil_pump *pump, struct anvil_pump_entry *entry)
 	pthread_mutex_unlock(&pump->lock);
 }
 
+void anvil_pump_interrupt(struct anvil_pump *pump)
+{
+	pthread_mutex_lock(&pump->lock);
+	hold(pump);
+	write_table(pump, NULL);
+	pthread_mutex_unlock(&pump->lock);
+}
+
 int anvil_pump_take_indices(struct anvil_pump *pump, struct anvil_pump_entry *entry, size_t bytes, uint64_t pattern)
 {
 	size_t size = 2 * anvil_round_up(bytes, CACHE_LINE);

@@ -28,6 +28,9 @@ int anvil_pump_add(struct anvil_pump *pump, struct anvil_pump_entry *entry);
  */
 void anvil_pump_remove(struct anvil_pump *pump, struct anvil_pump_entry *entry);
 
+/* Ends the pump's tenure, and so every copy that it has begun. It discards a failed ring's packets from then on. */
+void anvil_pump_interrupt(struct anvil_pump *pump);
+
 /* Data path. */
 void anvil_pump_wake(struct anvil_pump *pump);
 

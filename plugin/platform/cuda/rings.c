@@ -106,10 +106,11 @@ void anvil_cuda_queue_destroy(struct anvil_queue *queue)
 	pthread_mutex_unlock(&cuda->lock);
 }
 
-/* The pump moves rptr only past packets that have run. */
+/* The pump moves rptr only past packets that have run. But a ring that was given up may merely be slow. */
 int anvil_cuda_queue_settle(struct anvil_queue *queue)
 {
-	(void)queue;
+	if (queue->condemned)
+		anvil_pump_interrupt(anvil_cuda_device_of(queue->device)->pump);
 	return 0;
 }
 
