@@ -83,8 +83,8 @@ static void admit(struct anvil_flow *flow, struct anvil_proxy_request *request, 
 	*it = (struct anvil_request_inspection){.event = describe(flow, &request->task, now)};
 	if (settings->check && it->event.verb == ANVIL_VERB_PUT) {
 		it->look = anvil_look_at(op->local, op->bytes, request->number);
-		it->dwells = true;
-		it->lingers = flow->client->rings.reports;
+		it->lingers = flow->client->rings.reports && proxy->inspection.linger.most;
+		it->dwells = !it->lingers;
 		it->rounds = 1;
 	}
 	if (settings->shuffle) {

@@ -40,7 +40,7 @@ struct anvil_flow_inspection {
 };
 
 struct anvil_proxy_inspection {
-	/* For every hold; and, on the CPU platform, for one until the kernel waits for something. */
+	/* For brief holds; and, on the CPU platform, for those that last until the kernel waits for something. */
 	struct anvil_patience dwell, linger;
 	unsigned short random[3];
 };
