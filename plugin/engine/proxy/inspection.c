@@ -9,7 +9,7 @@
 
 #define LONGEST_CHECKING_DWELL (500 * ANVIL_US)
 #define LONGEST_SHUFFLING_DWELL (4 * ANVIL_MS)
-#define LONGEST_LINGER (100 * ANVIL_MS)
+#define LONGEST_LINGER (20 * ANVIL_MS)
 #define LONGEST_RANDOM_DELAY (64 * ANVIL_US)
 /* A thread that has lost its core finds every delay over, so the order also depends on a count of rounds. */
 #define MOST_RANDOM_ROUNDS 4
@@ -155,8 +155,11 @@ static bool held(struct anvil_flow *flow, struct anvil_proxy_request *request, u
 {
 	struct anvil_proxy_inspection *shared = &flow->client->proxy->inspection;
 	struct anvil_request_inspection *it = &request->inspection;
-	bool lingers =
-		it->lingers && goes_on(&it->lingers, !awaited(flow, request), &shared->linger, it->held_since, now);
+	bool wanted = it->lingers && !awaited(flow, request);
+	/* The last round is for a kernel that has lost its core, and one that waits has not. */
+	if (it->lingers && !wanted && !flow->client->proxy->team->settings.shuffle)
+		it->rounds = 0;
+	bool lingers = goes_on(&it->lingers, wanted, &shared->linger, it->held_since, now);
 	if (goes_on(&it->dwells, true, &shared->dwell, it->held_since, now) || lingers || now < it->not_before)
 		return true;
 	return it->rounds && it->rounds--;
