@@ -23,7 +23,7 @@ static void set_patience(struct anvil_proxy *proxy, struct anvil_patience *patie
 static bool is_held(struct anvil_proxy *proxy, const struct anvil_proxy_request *request)
 {
 	anvil_proxy_lock(proxy);
-	bool held = request->inspection.stage == ANVIL_STAGE_HELD;
+	bool held = request->inspection.phase == ANVIL_PHASE_HELD;
 	anvil_proxy_unlock(proxy);
 	return held;
 }

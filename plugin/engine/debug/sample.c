@@ -32,7 +32,7 @@ static uint64_t fold(uint64_t sum, uint64_t word)
 	return sum << 29 | sum >> 35;
 }
 
-uint64_t anvil_checksum(uint64_t sum, const char *bytes, uint32_t size)
+uint64_t anvil_sample_checksum(uint64_t sum, const char *bytes, uint32_t size)
 {
 	/* Several sums at once, as each multiplication waits for the last. */
 	uint64_t lanes[LANES] = {0}, words[LANES];

@@ -17,6 +17,6 @@ struct anvil_sample anvil_sample_choose(uint64_t source_bytes, uint32_t runs, ui
 uint64_t anvil_sample_offset(const struct anvil_sample *sample, uint32_t run);
 
 /* Folds bytes into `sum`. A change within one aligned word always changes the result. */
-uint64_t anvil_checksum(uint64_t sum, const char *bytes, uint32_t size);
+uint64_t anvil_sample_checksum(uint64_t sum, const char *bytes, uint32_t size);
 
 #endif

@@ -27,7 +27,7 @@ bool anvil_inspection_start(struct anvil_proxy_inspection *inspection, const str
 	inspection->dwell = anvil_patience_of(settings->shuffle ? LONGEST_SHUFFLING_DWELL : LONGEST_CHECKING_DWELL);
 	inspection->linger = anvil_patience_of(kernels_tell ? LONGEST_LINGER : 0);
 	/* Each rank rolls dice of its own, and neighbouring seeds have nothing in common. */
-	uint64_t seed = anvil_checksum(settings->shuffle, (const char *)&team->rank, sizeof(team->rank));
+	uint64_t seed = anvil_sample_checksum(settings->shuffle, (const char *)&team->rank, sizeof(team->rank));
 	memcpy(inspection->random, &seed, sizeof(inspection->random));
 	return settings->check || settings->shuffle || team->trace;
 }
@@ -128,7 +128,7 @@ static bool take_first_looks(struct anvil_flow *flow)
 		struct anvil_request_inspection *it = &request->inspection;
 		if (it->look.source.region && !anvil_look_finish(proxy, &it->look, &it->checksum))
 			break;
-		it->stage = ANVIL_STAGE_HELD;
+		it->phase = ANVIL_PHASE_HELD;
 		it->held_since = it->dwells || it->lingers ? anvil_now() : 0;
 		it->waits = it->lingers ? kernels_waits(flow) : 0;
 		anvil_descriptors_release(flow, request->number);
@@ -183,24 +183,24 @@ static bool look_again(struct anvil_flow *flow, struct anvil_request_inspection 
 	return false;
 }
 
-/* Takes a request through as many stages as it can. Returns whether anything happened. */
+/* Takes a request through as many phases as it can. Returns whether anything happened. */
 static bool advance(struct anvil_flow *flow, struct anvil_proxy_request *request, bool may_move, uint64_t now)
 {
 	struct anvil_request_inspection *it = &request->inspection;
-	enum anvil_stage before = it->stage;
+	enum anvil_phase before = it->phase;
 	bool checked = it->look.source.region, is_long = it->event.bytes >= LONG_COPY_BYTES, moved = false;
-	if (it->stage == ANVIL_STAGE_HELD && !held(flow, request, now))
-		it->stage++;
-	if (it->stage == ANVIL_STAGE_LOOK_BEFORE && (!checked || is_long || look_again(flow, it)))
-		it->stage++;
-	if (it->stage == ANVIL_STAGE_MOVING && may_move) {
+	if (it->phase == ANVIL_PHASE_HELD && !held(flow, request, now))
+		it->phase++;
+	if (it->phase == ANVIL_PHASE_LOOK_BEFORE && (!checked || is_long || look_again(flow, it)))
+		it->phase++;
+	if (it->phase == ANVIL_PHASE_MOVING && may_move) {
 		moved = anvil_flow_move(flow, request);
-		it->stage += !request->task.op.bytes;
+		it->phase += !request->task.op.bytes;
 	}
-	if (it->stage == ANVIL_STAGE_LOOK_AFTER &&
+	if (it->phase == ANVIL_PHASE_LOOK_AFTER &&
 	    (!checked || !is_long || (anvil_flow_landed(flow, request) && look_again(flow, it))))
-		it->stage++;
-	return moved || it->stage != before;
+		it->phase++;
+	return moved || it->phase != before;
 }
 
 /* A weak signal and a counter follow only their own put. */
@@ -224,16 +224,16 @@ static bool move_data(struct anvil_flow *flow)
 		happened |= advance(flow, request, in_turn, now);
 		if (anvil_client_status(flow->client))
 			return true;
-		enum anvil_stage stage = request->inspection.stage;
-		if (stage == ANVIL_STAGE_PASSED && request == flow->to_move) {
+		enum anvil_phase phase = request->inspection.phase;
+		if (phase == ANVIL_PHASE_PASSED && request == flow->to_move) {
 			flow->to_move = request->next;
 			anvil_flow_send_signals(flow);
 			continue;
 		}
 		visits++;
-		if (shuffles && stage == ANVIL_STAGE_PASSED)
+		if (shuffles && phase == ANVIL_PHASE_PASSED)
 			overtake(flow, request);
-		in_turn = shuffles || (in_turn && stage > ANVIL_STAGE_MOVING);
+		in_turn = shuffles || (in_turn && phase > ANVIL_PHASE_MOVING);
 	}
 	return happened;
 }

@@ -12,17 +12,17 @@
 struct anvil_flow;
 struct anvil_proxy_request;
 
-enum anvil_stage {
-	ANVIL_STAGE_FIRST_LOOK,
-	ANVIL_STAGE_HELD,
-	ANVIL_STAGE_LOOK_BEFORE, /* a peer that polls the data may answer it, so the last look comes first if it can */
-	ANVIL_STAGE_MOVING,
-	ANVIL_STAGE_LOOK_AFTER, /* a long copy gives a kernel time to spoil it */
-	ANVIL_STAGE_PASSED,
+enum anvil_phase {
+	ANVIL_PHASE_FIRST_LOOK,
+	ANVIL_PHASE_HELD,
+	ANVIL_PHASE_LOOK_BEFORE, /* a peer that polls the data may answer it, so the last look comes first if it can */
+	ANVIL_PHASE_MOVING,
+	ANVIL_PHASE_LOOK_AFTER, /* a long copy gives a kernel time to spoil it */
+	ANVIL_PHASE_PASSED,
 };
 
 struct anvil_request_inspection {
-	enum anvil_stage stage;
+	enum anvil_phase phase;
 	bool lingers, dwells; /* it is held on that patience */
 	unsigned rounds;      /* it is held for, after all else */
 	uint32_t waits;	      /* that kernels had begun at the first look */
