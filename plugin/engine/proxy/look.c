@@ -44,8 +44,9 @@ bool anvil_look_finish(struct anvil_proxy *proxy, struct anvil_look *look, uint6
 		return false;
 	*checksum = 0;
 	for (uint32_t run = 0; run < look->sample.runs; run++)
-		*checksum = anvil_sample_checksum(*checksum, look->staged ? staged_address(look, run) : run_address(look, run),
-					   look->sample.run_bytes);
+		*checksum = anvil_sample_checksum(*checksum,
+						  look->staged ? staged_address(look, run) : run_address(look, run),
+						  look->sample.run_bytes);
 	return anvil_look_cancel(proxy, look);
 }
 
