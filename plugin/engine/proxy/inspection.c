@@ -162,7 +162,10 @@ static bool held(struct anvil_flow *flow, struct anvil_proxy_request *request, u
 	bool lingers = goes_on(&it->lingers, wanted, &shared->linger, it->held_since, now);
 	if (goes_on(&it->dwells, true, &shared->dwell, it->held_since, now) || lingers || now < it->not_before)
 		return true;
-	return it->rounds && it->rounds--;
+	if (!it->rounds)
+		return false;
+	it->rounds--;
+	return true;
 }
 
 /* Returns whether the source is known to be as it was. If it is not, the client fails. */
