@@ -16,6 +16,7 @@ struct baseline_counts {
 struct baseline {
 	job_rank *self;
 	baseline_counts *counts; /* on the device; `sent` is the exchange's */
+	void *registration;	 /* of the window, so that NCCL need not copy through buffers of its own */
 };
 
 /* Each row is loaded once for all its destinations. */

@@ -136,6 +136,7 @@ static bench open_bench(job_rank *self, uint32_t tokens)
 	moe_check(anvil_comm_create(&config, &b.comm));
 	moe_exchange x = moe_exchange_create(b.comm, self->nranks, {hidden, experts, tokens});
 	b.nccl = {self, (baseline_counts *)moe_alloc(b.comm, sizeof(baseline_counts))};
+	JOB_NCCL(ncclCommRegister(self->comm, x.memory, x.arrivals_at, &b.nccl.registration));
 	x.sent = b.nccl.counts->sent;
 	auto *wrong = (uint32_t *)moe_alloc(b.comm, sizeof(uint32_t));
 	for (uint32_t routing = 0; routing < routings; routing++)
@@ -168,6 +169,8 @@ static void measure(job_rank *self, uint32_t tokens)
 		fflush(stdout);
 	}
 	job_step(self, "teardown", 30);
+	JOB_NCCL(ncclCommDeregister(self->comm, b.nccl.registration));
+	job_barrier(self);
 	JOB_CUDA(cudaFreeHost(b.counts));
 	anvil_comm_destroy(b.comm);
 	job_barrier(self);

@@ -205,11 +205,13 @@ ANVIL_INLINE void moe_offer_results(const struct moe_exchange *x)
 	uint64_t to = x->returned_at + moe_record_at(x, anvil_dev_rank(x->context), 0);
 	MOE_THREADS_SHARE (peer, (uint32_t)anvil_dev_nranks(x->context)) {
 		struct moe_arrival arrival = moe_arrival_from(x, peer);
-		anvil_dev_put(
-			x->context, ANVIL_THREAD, (int)peer, x->window, to, x->window, moe_record_at(x, (int)peer, 0),
-			arrival.send_back ? (uint64_t)arrival.rows * x->record_bytes : 0, anvil_signal_inc(MOE_READY));
+		if (arrival.send_back)
+			anvil_dev_put(x->context, ANVIL_THREAD, (int)peer, x->window, to, x->window,
+				      moe_record_at(x, (int)peer, 0), (uint64_t)arrival.rows * x->record_bytes,
+				      anvil_signal_inc(MOE_READY));
+		else
+			anvil_dev_signal(x->context, ANVIL_THREAD, (int)peer, anvil_signal_inc(MOE_READY));
 	}
-	anvil_dev_flush(x->context, ANVIL_BLOCK);
 }
 
 MOE_KERNEL(moe_combine, struct moe_batch, batch)
@@ -221,6 +223,8 @@ MOE_KERNEL(moe_combine, struct moe_batch, batch)
 		return;
 	MOE_BLOCKS_SHARE (token, batch.tokens)
 		moe_sum_token(&batch, token);
+	if (!anvil_dev_block_index())
+		anvil_dev_flush(x->context, ANVIL_BLOCK);
 }
 
 #endif

@@ -48,11 +48,14 @@ static void *run_rank(void *argument)
 					   .platform = MOE_PLATFORM};
 	struct anvil_comm *comm;
 	moe_check(anvil_comm_create(&config, &comm));
-	moe_check(anvil_stream_create(comm, &queue.stream));
 	struct moe_shape shape = {hidden, EXPERTS, max_tokens};
 	struct moe_model model;
 	model.wrong = (uint32_t *)moe_alloc(comm, sizeof(*model.wrong));
 	model.batch = moe_batch_create(comm, moe_exchange_create(comm, nranks, shape));
+	/* On a shared GPU, streams made in a row get different hardware queues, and set-up may wait for any kernel. */
+	pthread_barrier_wait(&barrier);
+	moe_check(anvil_stream_create(comm, &queue.stream));
+	pthread_barrier_wait(&barrier);
 
 	for (uint32_t round = 0; round < rounds; round++) {
 		plan_round(&model, rank, round);
@@ -63,11 +66,11 @@ static void *run_rank(void *argument)
 		MOE_LAUNCH(moe_check_output, queue, model);
 	}
 	moe_check(anvil_stream_synchronize(comm, queue.stream));
+	pthread_barrier_wait(&barrier); /* peers may still be reading their results here */
 
 	uint32_t wrong;
 	moe_check(anvil_mem_copy(comm, &wrong, model.wrong, sizeof(wrong)));
 	moe_require(!wrong, "the output differs from the reference");
-	moe_check(anvil_comm_exchange(comm, NULL, NULL, 0)); /* peers may still be reading their results here */
 	anvil_stream_destroy(comm, queue.stream);
 	anvil_comm_destroy(comm);
 	return NULL;
