@@ -103,6 +103,25 @@ static void every_byte_of_a_large_source_is_sampled_in_time(void **state)
 	CHECK_FILLED(seen, 1, BYTES);
 }
 
+static unsigned looks_in_a_flood(bool by_cpu, uint64_t now, uint64_t *booked_to)
+{
+	struct anvil_region region = {.reach = {.cpu = by_cpu, .engine = true}};
+	unsigned looks = 0;
+	for (unsigned put = 0; put < 1000; put++)
+		looks += anvil_look_is_due((struct anvil_proxy_place){.region = &region}, now, booked_to);
+	return looks;
+}
+
+static void only_looks_through_the_ring_are_rationed(void **state)
+{
+	(void)state;
+	uint64_t booked_to = 0;
+	CHECK_EQ(looks_in_a_flood(false, HOUR, &booked_to), ANVIL_RING_LOOK_BURST);
+	CHECK_EQ(looks_in_a_flood(true, HOUR, &booked_to), 1000);
+	CHECK_EQ(looks_in_a_flood(false, HOUR + 3 * ANVIL_RING_LOOK_SPACING, &booked_to), 3);
+	CHECK_EQ(looks_in_a_flood(false, 2 * HOUR, &booked_to), ANVIL_RING_LOOK_BURST);
+}
+
 /* Neither rank tests its put before it writes the source again: the peer's answer is its leave. */
 static void reuse_after_answers(struct test_rank *self)
 {
@@ -210,6 +229,7 @@ static void a_deregistered_window_is_named_to_the_host_to_stock_kernels_and_at_t
 
 TEST_MAIN(cmocka_unit_test(a_changed_source_is_named_and_its_neighbours_may_change),
 	  cmocka_unit_test(every_byte_of_a_large_source_is_sampled_in_time),
+	  cmocka_unit_test(only_looks_through_the_ring_are_rationed),
 	  cmocka_unit_test(a_source_may_be_reused_once_the_peer_has_answered),
 	  cmocka_unit_test(a_kernels_put_is_held_until_it_waits),
 	  cmocka_unit_test(a_deregistered_window_is_named_to_the_host_to_stock_kernels_and_at_the_target))

@@ -132,7 +132,7 @@ static void get_stuck(job_rank *self, const scene &s, kind how)
 	shared->inside = true;
 	job_barrier(self);
 	if (how == LAZY_LOAD)
-		never_used_kernel<<<1, 1, 0, self->stream>>>(memory);
+		never_used_kernel<<<1, 1, 0, self->stream>>>((int *)memory);
 	else if (how == SYNCHRONIZE)
 		JOB_CUDA(cudaDeviceSynchronize());
 	else

@@ -81,7 +81,8 @@ static void admit(struct anvil_flow *flow, struct anvil_proxy_request *request, 
 	struct anvil_request_inspection *it = &request->inspection;
 	struct anvil_proxy_op *op = &request->task.op;
 	*it = (struct anvil_request_inspection){.event = describe(flow, &request->task, now)};
-	if (settings->check && it->event.verb == ANVIL_VERB_PUT) {
+	if (settings->check && it->event.verb == ANVIL_VERB_PUT &&
+	    anvil_look_is_due(op->local, now, &proxy->inspection.looks_booked_to)) {
 		it->look = anvil_look_at(op->local, op->bytes, request->number);
 		it->lingers = flow->client->rings.reports && proxy->inspection.linger.most;
 		it->dwells = !it->lingers;

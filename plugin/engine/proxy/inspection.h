@@ -42,6 +42,7 @@ struct anvil_flow_inspection {
 struct anvil_proxy_inspection {
 	/* For brief holds; and, on the CPU platform, for those that last until the kernel waits for something. */
 	struct anvil_patience dwell, linger;
+	uint64_t looks_booked_to;
 	unsigned short random[3];
 };
 

@@ -6,6 +6,16 @@
 #define RUNS_BY_CPU 256
 #define RUNS_BY_RING 16
 
+bool anvil_look_is_due(struct anvil_proxy_place source, uint64_t now, uint64_t *booked_to)
+{
+	if (source.region->reach.cpu)
+		return true;
+	if (*booked_to >= now + ANVIL_RING_LOOK_BURST * ANVIL_RING_LOOK_SPACING)
+		return false;
+	*booked_to = ANVIL_MAX(*booked_to, now) + ANVIL_RING_LOOK_SPACING;
+	return true;
+}
+
 struct anvil_look anvil_look_at(struct anvil_proxy_place source, uint64_t bytes, uint64_t salt)
 {
 	uint32_t runs = source.region->reach.cpu ? RUNS_BY_CPU : RUNS_BY_RING;

@@ -13,6 +13,12 @@ struct anvil_look {
 	uint64_t last_packet;
 };
 
+/* Looks through the ring take longer than a put, so after a burst of them only one in this time is taken. */
+#define ANVIL_RING_LOOK_BURST 64
+#define ANVIL_RING_LOOK_SPACING (200 * ANVIL_US)
+
+/* Whether this source is to be looked at. *booked_to is the time that earlier looks have used up, or 0. */
+bool anvil_look_is_due(struct anvil_proxy_place source, uint64_t now, uint64_t *booked_to);
 struct anvil_look anvil_look_at(struct anvil_proxy_place source, uint64_t bytes, uint64_t salt);
 /* Asks the ring for the bytes, if they need one. Returns false if it has had no room for all the packets yet. */
 bool anvil_look_begin(struct anvil_proxy *proxy, struct anvil_look *look);
