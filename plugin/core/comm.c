@@ -75,7 +75,7 @@ int anvil_comm_connect(const struct anvil_comm_request *request, struct anvil_co
 					     .nranks = request->nranks,
 					     .settings = *request->settings,
 					     .bootstrap = bootstrap,
-					     .regions_lock = PTHREAD_MUTEX_INITIALIZER},
+					     .regions_lock = PTHREAD_RWLOCK_INITIALIZER},
 				    .hosted = request->hosted,
 				    .lock = PTHREAD_MUTEX_INITIALIZER,
 				    .list_lock = PTHREAD_MUTEX_INITIALIZER};

@@ -85,10 +85,10 @@ static int compare_handles(const void *a, const void *b)
 
 int anvil_team_add_region(struct anvil_team *team, struct anvil_region *region)
 {
-	pthread_mutex_lock(&team->regions_lock);
+	pthread_rwlock_wrlock(&team->regions_lock);
 	bool added = tsearch(region, &team->regions_by_serial, compare_serials) &&
 		     (!region->handle || tsearch(region, &team->regions_by_handle, compare_handles));
-	pthread_mutex_unlock(&team->regions_lock);
+	pthread_rwlock_unlock(&team->regions_lock);
 	if (added)
 		return 0;
 	anvil_team_remove_region(team, region);
@@ -97,20 +97,20 @@ int anvil_team_add_region(struct anvil_team *team, struct anvil_region *region)
 
 void anvil_team_remove_region(struct anvil_team *team, struct anvil_region *region)
 {
-	pthread_mutex_lock(&team->regions_lock);
+	pthread_rwlock_wrlock(&team->regions_lock);
 	tdelete(region, &team->regions_by_serial, compare_serials);
 	tdelete(region, &team->regions_by_handle, compare_handles);
 	region->retired = true;
-	pthread_mutex_unlock(&team->regions_lock);
+	pthread_rwlock_unlock(&team->regions_lock);
 }
 
 static struct anvil_region *find(struct anvil_team *team, void *const *tree, const struct anvil_region *key,
 				 int (*order)(const void *, const void *))
 {
-	pthread_mutex_lock(&team->regions_lock);
+	pthread_rwlock_rdlock(&team->regions_lock);
 	struct anvil_region **node = tfind(key, tree, order);
 	struct anvil_region *region = node ? *node : NULL;
-	pthread_mutex_unlock(&team->regions_lock);
+	pthread_rwlock_unlock(&team->regions_lock);
 	return region;
 }
 
@@ -127,7 +127,7 @@ struct anvil_region *anvil_team_region_by_handle(struct anvil_team *team, uint64
 
 void anvil_team_free_region(struct anvil_team *team, const struct anvil_region *region, void *memory)
 {
-	pthread_mutex_lock(&team->regions_lock);
+	pthread_rwlock_wrlock(&team->regions_lock);
 	if (team->settings.check && !team->quarantine)
 		team->quarantine = calloc(1, sizeof(*team->quarantine));
 	if (team->quarantine) {
@@ -138,18 +138,18 @@ void anvil_team_free_region(struct anvil_team *team, const struct anvil_region *
 	} else {
 		free(memory);
 	}
-	pthread_mutex_unlock(&team->regions_lock);
+	pthread_rwlock_unlock(&team->regions_lock);
 }
 
 uint64_t anvil_team_retired_serial(struct anvil_team *team, uint64_t handle)
 {
 	uint64_t serial = 0;
-	pthread_mutex_lock(&team->regions_lock);
+	pthread_rwlock_rdlock(&team->regions_lock);
 	for (size_t i = 0; team->quarantine && handle && i < QUARANTINED_REGIONS; i++) {
 		const struct anvil_region *region = team->quarantine->latest[i].region;
 		if (region && (uint64_t)region->handle == handle)
 			serial = ANVIL_MAX(serial, region->serial);
 	}
-	pthread_mutex_unlock(&team->regions_lock);
+	pthread_rwlock_unlock(&team->regions_lock);
 	return serial;
 }

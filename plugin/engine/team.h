@@ -45,7 +45,8 @@ struct anvil_team {
 	struct anvil_sticky_error error; /* fails every context */
 	struct anvil_trace *trace;	 /* or null */
 
-	pthread_mutex_t regions_lock;
+	/* Readers share it: the proxy engine must not wait for a hang report that waits for the driver. */
+	pthread_rwlock_t regions_lock;
 	void *regions_by_serial, *regions_by_handle;
 	struct anvil_quarantine *quarantine; /* in checking mode, from the first deregistration */
 };

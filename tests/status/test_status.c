@@ -7,6 +7,8 @@
 #include <unistd.h>
 
 #include "include/anvil/device.h"
+#include "plugin/core/hang.h"
+#include "plugin/core/monitor.h"
 #include "plugin/core/status.h"
 #include "plugin/engine/proxy/state.h"
 #include "plugin/util/system.h"
@@ -95,6 +97,71 @@ static void locks_that_stuck_threads_hold_do_not_stop_it_body(struct test_rank *
 	test_fixture_destroy(&scene);
 }
 JOB_TEST(locks_that_stuck_threads_hold_do_not_stop_it, .settings = PATIENT)
+
+static struct anvil_comm *reported;
+
+static void *use_the_proxy_engines_locks(void *unused)
+{
+	anvil_proxy_lock(reported->proxy);
+	CHECK(anvil_team_region_by_serial(&reported->team, 1));
+	anvil_proxy_unlock(reported->proxy);
+	return unused;
+}
+
+/* As a driver that is blocked behind a kernel, which waits for the proxy engine. */
+static int copy_after_the_proxy_engine(struct anvil_device *device, void *dst, const void *src, size_t size)
+{
+	pthread_t thread;
+	CHECK_OK(pthread_create(&thread, NULL, use_the_proxy_engines_locks, NULL));
+	CHECK_OK(pthread_join(thread, NULL));
+	return anvil_cpu_platform.copy(device, dst, src, size);
+}
+
+static void report_with_a_slow_driver(struct anvil_comm *comm)
+{
+	static struct anvil_platform platform;
+	platform = anvil_cpu_platform;
+	platform.copy = copy_after_the_proxy_engine;
+	reported = comm;
+	anvil_monitor_remove(comm);
+	anvil_proxy_lock(comm->proxy);
+	comm->team.device->platform = &platform;
+	anvil_proxy_unlock(comm->proxy);
+
+	char *chars;
+	size_t length;
+	FILE *text = open_memstream(&chars, &length), *dumps = tmpfile();
+	anvil_comm_write_status(comm, text, dumps, 8);
+	CHECK(ftell(dumps) > 0);
+	fclose(dumps);
+	fclose(text);
+	CHECK_CONTAINS(chars, "waits for the signal at offset 64 of window 1");
+	free(chars);
+
+	anvil_proxy_lock(comm->proxy);
+	comm->team.device->platform = &anvil_cpu_platform;
+	anvil_proxy_unlock(comm->proxy);
+	CHECK_OK(anvil_monitor_add(comm));
+}
+
+/* In checking mode, the put goes through the proxy engine's copy ring, and so that is dumped. */
+static void a_slow_driver_does_not_stop_the_proxy_engine_body(struct test_rank *self)
+{
+	struct test_fixture scene = scene_create(self, 1, false);
+	if (!self->rank) {
+		struct waiter waiter = {FOR_WORD, scene.dev, 64, 1, .window = scene.window.dev};
+		CHECK_OK(anvil_dev_put(scene.dev, ANVIL_THREAD, 1, scene.window.dev, 512, scene.window.dev, 128, 100,
+				       anvil_no_action()));
+		CHECK_OK(anvil_dev_flush(scene.dev, ANVIL_THREAD));
+		waiter_start(&waiter);
+		CHECK_EVENTUALLY(recorded_waits(scene.context, 0));
+		report_with_a_slow_driver(scene.comm);
+		CHECK_OK(anvil_dev_signal(scene.dev, ANVIL_THREAD, 0, anvil_signal_at(scene.window.dev, 64, 1)));
+		CHECK_OK(waiter_join(&waiter));
+	}
+	test_fixture_destroy(&scene);
+}
+JOB_TEST(a_slow_driver_does_not_stop_the_proxy_engine, 2, 1, .settings = PATIENT "CHECK=1 SDMA_THRESHOLD=0")
 
 /* A connection to a process of this test, or -1. */
 static int call(pid_t pid)
@@ -255,6 +322,7 @@ static void bad_usage_is_named(void **state)
 TEST_MAIN(cmocka_unit_test(every_rank_of_a_process_is_shown), cmocka_unit_test(signals_are_shown_as_kernels_read_them),
 	  cmocka_unit_test(the_hosts_operations_are_shown),
 	  cmocka_unit_test(locks_that_stuck_threads_hold_do_not_stop_it),
+	  cmocka_unit_test(a_slow_driver_does_not_stop_the_proxy_engine),
 	  cmocka_unit_test(callers_that_misbehave_harm_nobody),
 	  cmocka_unit_test(the_socket_goes_with_the_last_communicator),
 	  cmocka_unit_test(what_cannot_answer_is_explained), cmocka_unit_test(only_the_same_user_is_served),

@@ -92,9 +92,9 @@ static void visit_node(const void *node, VISIT order, void *argument)
 static void walk_regions(struct walk walk)
 {
 	struct anvil_team *team = walk.hang->team;
-	pthread_mutex_lock(&team->regions_lock);
+	pthread_rwlock_rdlock(&team->regions_lock);
 	twalk_r(team->regions_by_serial, visit_node, &walk);
-	pthread_mutex_unlock(&team->regions_lock);
+	pthread_rwlock_unlock(&team->regions_lock);
 }
 
 static struct anvil_window_name name_region(const struct anvil_hang *hang, const struct anvil_region *region, int peer)

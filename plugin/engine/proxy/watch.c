@@ -91,22 +91,27 @@ static void write_link(struct anvil_hang *hang, const struct anvil_peer_link *li
 			in->fetches_started - in->fetches_ended);
 }
 
-static void write_mover(struct anvil_hang *hang, const struct anvil_proxy *proxy, const struct anvil_mover *mover)
+static void write_mover(struct anvil_hang *hang, const struct anvil_mover *mover)
 {
 	const struct anvil_ring *handle = &mover->queue->ring;
-	uint64_t published = anvil_load64(handle->published), rptr = anvil_load64(handle->rptr);
-	if (hang->dumps && mover->posted) {
-		struct anvil_dump_header ring = anvil_hang_copy_ring(mover->queue, published, rptr);
-		ring.kind = ANVIL_DUMP_PROXY_PACKETS;
-		while (ring.peer + 1 < proxy->team->nranks && proxy->mover_to[ring.peer] != mover)
-			ring.peer++;
-		anvil_hang_dump(hang, &ring, handle->slots);
-	}
 	if (mover->done != mover->posted && anvil_hang_admit(hang, ANVIL_HANG_COPY_RING))
 		anvil_hang_line(hang,
 				"the proxy engine's copy ring: %" PRIu64 " packets posted, %" PRIu64
 				" submitted, %" PRIu64 " done; wptr %" PRIu64 ", rptr %" PRIu64,
-				mover->posted, mover->submitted, mover->done, published, rptr);
+				mover->posted, mover->submitted, mover->done, anvil_load64(handle->published),
+				anvil_load64(handle->rptr));
+}
+
+static void dump_ring(struct anvil_hang *hang, const struct anvil_proxy *proxy, const struct anvil_mover *mover)
+{
+	const struct anvil_ring *handle = &mover->queue->ring;
+	uint64_t published = anvil_load64(handle->published), rptr = anvil_load64(handle->rptr);
+	struct anvil_dump_header ring = anvil_hang_copy_ring(mover->queue, published, rptr);
+	ring.kind = ANVIL_DUMP_PROXY_PACKETS;
+	while (ring.peer + 1 < proxy->team->nranks && proxy->mover_to[ring.peer] != mover)
+		ring.peer++;
+	if (ring.posted)
+		anvil_hang_dump(hang, &ring, handle->slots);
 }
 
 static void write_proxy(struct anvil_hang *hang, const struct anvil_proxy *proxy)
@@ -117,7 +122,7 @@ static void write_proxy(struct anvil_hang *hang, const struct anvil_proxy *proxy
 	for (struct anvil_peer_link *link = TAILQ_FIRST(&proxy->busy_links); link; link = TAILQ_NEXT(link, busy))
 		write_link(hang, link);
 	for (const struct anvil_mover *mover = proxy->started ? proxy->movers : NULL; mover; mover = mover->next)
-		write_mover(hang, proxy, mover);
+		write_mover(hang, mover);
 }
 
 void anvil_proxy_report(struct anvil_proxy *proxy, struct anvil_hang *hang)
@@ -131,7 +136,11 @@ void anvil_proxy_report(struct anvil_proxy *proxy, struct anvil_hang *hang)
 		return;
 	}
 	write_proxy(hang, proxy);
+	const struct anvil_mover *movers = proxy->started ? proxy->movers : NULL;
 	anvil_proxy_unlock(proxy);
+	/* Not under the lock, as a dump calls the driver. A started engine's movers stay as they are. */
+	for (const struct anvil_mover *mover = movers; mover; mover = mover->next)
+		dump_ring(hang, proxy, mover);
 }
 
 void anvil_proxy_dump(struct anvil_proxy *proxy)
