@@ -62,11 +62,11 @@ int anvil_comm_connect(const struct anvil_comm_request *request, struct anvil_co
 					  &bootstrap);
 	if (err)
 		return err;
-	struct anvil_comm *comm = request->status ? NULL : malloc(sizeof(*comm));
+	err = request->status ? request->status : anvil_monitor_check_process(request->rank);
+	struct anvil_comm *comm = err ? NULL : malloc(sizeof(*comm));
 	if (!comm) {
-		err = request->status
-			      ? request->status
-			      : anvil_fail(-ENOMEM, "rank %d: no host memory for a communicator", request->rank);
+		if (!err)
+			err = anvil_fail(-ENOMEM, "rank %d: no host memory for a communicator", request->rank);
 		anvil_bootstrap_agree(bootstrap, "devices", err);
 		anvil_bootstrap_close(bootstrap);
 		return err;

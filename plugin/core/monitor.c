@@ -1,5 +1,7 @@
 #include "plugin/core/monitor.h"
 
+#include <unistd.h>
+
 #include "plugin/core/core.h"
 #include "plugin/core/hang.h"
 #include "plugin/core/status.h"
@@ -19,6 +21,8 @@ static pthread_cond_t emptied = PTHREAD_COND_INITIALIZER;
 static LIST_HEAD(, anvil_comm) comms;
 static uint32_t comms_added;
 static pthread_t thread;
+/* In which the thread runs, or 0. Read without a lock, as a child of fork() may find both held. */
+static _Atomic pid_t process;
 
 /* `tick` is 0 between looks. Returns whether a hang report is due. */
 static bool visit_contexts(struct anvil_comm *comm, uint64_t tick)
@@ -106,6 +110,17 @@ static void append(struct anvil_comm *comm)
 		LIST_INSERT_HEAD(&comms, comm, link);
 }
 
+int anvil_monitor_check_process(int rank)
+{
+	pid_t home = process;
+	if (!home || home == getpid())
+		return 0;
+	return anvil_fail(-ENOTSUP,
+			  "rank %d: this process was forked from process %d while that had a communicator, and lacks "
+			  "the threads that serve one. Fork first, or start the child with exec.",
+			  rank, home);
+}
+
 int anvil_monitor_add(struct anvil_comm *comm)
 {
 	pthread_mutex_lock(&life);
@@ -114,6 +129,7 @@ int anvil_monitor_add(struct anvil_comm *comm)
 	if (!err) {
 		if (LIST_EMPTY(&comms))
 			anvil_status_open();
+		process = getpid();
 		comm->watched_at = anvil_now();
 		comm->number = ++comms_added;
 		append(comm);
@@ -136,6 +152,7 @@ void anvil_monitor_remove(struct anvil_comm *comm)
 	if (last) {
 		pthread_join(thread, NULL);
 		anvil_status_close();
+		process = 0;
 	}
 	pthread_mutex_unlock(&life);
 }

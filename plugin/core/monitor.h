@@ -7,6 +7,8 @@
 
 struct anvil_comm;
 
+/* Fails in a child of fork() that has inherited communicators, and so neither this thread nor its devices'. */
+int anvil_monitor_check_process(int rank);
 int anvil_monitor_add(struct anvil_comm *comm);
 /* Accepts one that was never added. The thread ends with the last. */
 void anvil_monitor_remove(struct anvil_comm *comm);

@@ -3,6 +3,8 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "tests/host/rig.h"
 #include "tests/support/fixture.h"
@@ -274,10 +276,46 @@ static void a_stalled_engine_ends_the_flush_and_is_named(void **state)
 	test_run_ranks((struct test_job){.settings = "TIMEOUT=0.3 SDMA_THRESHOLD=0 CPU_DELAY=1h"}, stall_the_engine);
 }
 
+/* Returns what the child's anvil_comm_create() did. */
+static int create_in_child(void)
+{
+	pid_t child = fork();
+	CHECK(child >= 0);
+	if (!child) {
+		struct anvil_comm *comm = NULL;
+		int err = anvil_comm_create(
+			&(struct anvil_comm_config){.size = sizeof(struct anvil_comm_config), .nranks = 1}, &comm);
+		if (err)
+			CHECK_CONTAINS(anvil_last_error(), "was forked from");
+		anvil_comm_destroy(comm);
+		_exit(-err);
+	}
+	int status;
+	CHECK_EQ(waitpid(child, &status, 0), child);
+	CHECK(WIFEXITED(status));
+	return -WEXITSTATUS(status);
+}
+
+static void fork_with_and_without_a_communicator(struct test_rank *self)
+{
+	struct anvil_comm *comm = test_comm_create(self);
+	CHECK_EQ(create_in_child(), -ENOTSUP);
+	CHECK_API(anvil_comm_error(comm));
+	anvil_comm_destroy(comm);
+	CHECK_OK(create_in_child());
+}
+
+static void a_child_without_the_librarys_threads_is_refused(void **state)
+{
+	(void)state;
+	test_run_ranks((struct test_job){.settings = NO_TIMEOUT}, fork_with_and_without_a_communicator);
+}
+
 TEST_MAIN(cmocka_unit_test(teardown_in_any_order_delivers_posted_work),
 	  cmocka_unit_test(a_slower_peers_late_write_harms_nothing),
 	  cmocka_unit_test(an_abort_ends_every_wait_of_its_communicator),
 	  cmocka_unit_test(a_dead_peer_ends_every_wait_and_is_named),
 	  cmocka_unit_test(connect_names_the_rank_that_never_came),
 	  cmocka_unit_test(registration_names_the_rank_that_never_came),
-	  cmocka_unit_test(a_stalled_engine_ends_the_flush_and_is_named))
+	  cmocka_unit_test(a_stalled_engine_ends_the_flush_and_is_named),
+	  cmocka_unit_test(a_child_without_the_librarys_threads_is_refused))
