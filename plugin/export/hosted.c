@@ -28,6 +28,9 @@ static ncclResult_t post(struct anvil_context *context, int index, const struct 
 {
 	if (!context || !request)
 		return anvil_result(anvil_fail(-EINVAL, "cannot post an operation: the context or the output is null"));
+	if (!context->comm)
+		return anvil_result(
+			anvil_fail(-EINVAL, "cannot post an operation: the context's connection is closed"));
 	int rank = context->comm->team.rank;
 	if (!context->comm->hosted)
 		return anvil_result(anvil_fail(-EINVAL,

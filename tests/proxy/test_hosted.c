@@ -376,7 +376,27 @@ static void closing_drains_what_was_posted(void **state)
 			       close_with_work_posted);
 }
 
+static void post_after_closing(struct test_rank *self)
+{
+	struct host host = open_host(self, (struct variant){LATEST, true});
+	CHECK_OK(host.nccl.table.closeColl(host.nccl.comm));
+	host.nccl.comm = NULL;
+	void *request;
+	CHECK_EQ(host.nccl.table.iput(host.context.context, 0, 0, host.source.handle, 8, 0, host.target.handle, 0,
+				      &request),
+		 ncclInvalidArgument);
+	CHECK_WARNED("the context's connection is closed");
+	close_host(&host);
+}
+
+static void a_context_that_outlives_its_connection_refuses_work(void **state)
+{
+	(void)state;
+	test_run_ranks((struct test_job){.nranks = 1}, post_after_closing);
+}
+
 TEST_MAIN(cmocka_unit_test(every_table_moves_data), cmocka_unit_test(a_full_queue_refuses_nothing),
 	  cmocka_unit_test(a_bad_call_is_named_and_writes_nothing),
 	  cmocka_unit_test(two_instances_with_one_id_share_nothing), cmocka_unit_test(a_late_write_harms_nothing),
-	  cmocka_unit_test(a_late_get_fails_by_name), cmocka_unit_test(closing_drains_what_was_posted))
+	  cmocka_unit_test(a_late_get_fails_by_name), cmocka_unit_test(closing_drains_what_was_posted),
+	  cmocka_unit_test(a_context_that_outlives_its_connection_refuses_work))
