@@ -13,6 +13,8 @@
 
 #define TEXT_BYTES 128
 
+static const char padding[] = " \t\r\n\"'";
+
 struct unit {
 	const char *suffixes;
 	uint64_t scale;
@@ -49,7 +51,6 @@ static int word_index(const char *words, const char *word)
 
 bool anvil_trim(const char *text, char *out, size_t size)
 {
-	static const char padding[] = " \t\r\n\"'";
 	text += strspn(text, padding);
 	size_t length = strlen(text);
 	while (length && strchr(padding, text[length - 1]))
@@ -152,7 +153,7 @@ static const char *variable(const char *name)
 	char full[TEXT_BYTES];
 	snprintf(full, sizeof(full), ANVIL_SETTING_PREFIX "%s", name);
 	const char *text = getenv(full);
-	return text && text[strspn(text, " \t\r\n")] ? text : NULL;
+	return text && text[strspn(text, padding)] ? text : NULL;
 }
 
 bool anvil_setting_text(const char *name, char *out, size_t size)

@@ -79,6 +79,9 @@ static void read_with_slips(struct test_rank *self)
 {
 	(void)self;
 	setenv("nccl_gin_anvil_force_net", "1", true);
+	setenv("NCCL_GIN_ANVIL_CHECK", "''", true);
+	setenv("NCCL_GIN_ANVIL_LIBFABRIC", "\"\"", true);
+	CHECK(!anvil_setting_text("LIBFABRIC", (char[8]){0}, 8));
 	anvil_log_to(test_logger);
 	struct anvil_settings values;
 	anvil_settings_read(&values);
