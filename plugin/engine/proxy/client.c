@@ -109,11 +109,13 @@ void anvil_proxy_client_skip_abandoned(struct anvil_proxy_client *client, const 
 	for (unsigned context = 0; context < client->rings.contexts; context++) {
 		/* Not under the lock: the driver may keep this thread waiting, and other clients must go on. */
 		uint32_t abandoned, indices[ANVIL_MAX_RANKS];
-		if (device->platform->copy(device, &abandoned, &states[context].abandoned, sizeof(abandoned)) ||
-		    !abandoned ||
-		    device->platform->copy(device, indices, produced + context * client->rings.index_stride,
-					   nranks * sizeof(*indices)))
+		if (device->platform->copy(device, &abandoned, &states[context].abandoned, sizeof(abandoned)))
+			return;
+		if (!abandoned)
 			continue;
+		if (device->platform->copy(device, indices, produced + context * client->rings.index_stride,
+					   nranks * sizeof(*indices)))
+			return;
 		anvil_proxy_lock(client->proxy);
 		for (size_t peer = 0; peer < nranks; peer++)
 			anvil_descriptors_pass_holes(&client->flows[context * nranks + peer], indices[peer]);
