@@ -3,12 +3,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "abi/context.h"
 #include "plugin/bootstrap/exchange.h"
 #include "plugin/bootstrap/shortage.h"
 #include "plugin/util/fault.h"
 #include "plugin/util/system.h"
-
-#define MAX_RANKS 4096
 
 struct anvil_bootstrap {
 	pthread_mutex_t lock; /* held throughout an exchange */
@@ -77,8 +76,8 @@ static int meet(struct anvil_bootstrap *bootstrap, struct anvil_listener *listen
 int anvil_bootstrap_connect(struct anvil_listener *listener, void *const handles[], int nranks, int rank,
 			    struct anvil_bootstrap **out)
 {
-	if (nranks < 1 || nranks > MAX_RANKS)
-		return anvil_fail(-EINVAL, "cannot connect %d ranks; a job has from 1 to %d.", nranks, MAX_RANKS);
+	if (nranks < 1 || nranks > ANVIL_MAX_RANKS)
+		return anvil_fail(-EINVAL, "cannot connect %d ranks; a job has from 1 to %d.", nranks, ANVIL_MAX_RANKS);
 	if (rank < 0 || rank >= nranks)
 		return anvil_fail(-EINVAL, "rank %d is not one of %d ranks.", rank, nranks);
 	if (!listener || !handles)

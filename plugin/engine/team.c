@@ -18,6 +18,14 @@ struct anvil_quarantine {
 	} latest[QUARANTINED_REGIONS];
 };
 
+bool anvil_team_spans_hosts(const struct anvil_team *team)
+{
+	for (int peer = 0; peer < team->nranks; peer++)
+		if (team->peers[peer].locality == ANVIL_OTHER_HOST)
+			return true;
+	return false;
+}
+
 void anvil_team_start_debugging(struct anvil_team *team)
 {
 	team->trace = anvil_trace_open(team->rank, team->nranks, &team->settings);

@@ -51,6 +51,8 @@ struct anvil_team {
 	struct anvil_quarantine *quarantine; /* in checking mode, from the first deregistration */
 };
 
+bool anvil_team_spans_hosts(const struct anvil_team *team);
+
 /* What the debugging modes need. The first cannot fail; the second may come without it, after the engines' end. */
 void anvil_team_start_debugging(struct anvil_team *team);
 void anvil_team_stop_debugging(struct anvil_team *team);

@@ -236,11 +236,9 @@ ncclResult_t anvil_slot_close_listen(void *listener)
 static void warn_of_displacement(const struct anvil_team *team)
 {
 	static atomic_flag warned = ATOMIC_FLAG_INIT;
-	bool spans_hosts = false;
-	for (int peer = 0; peer < team->nranks; peer++)
-		spans_hosts |= team->peers[peer].locality == ANVIL_OTHER_HOST;
 	glob_t cards;
-	if (team->rank || !spans_hosts || team->settings.force_net || glob("/sys/class/infiniband/*", 0, NULL, &cards))
+	if (team->rank || !anvil_team_spans_hosts(team) || team->settings.force_net ||
+	    glob("/sys/class/infiniband/*", 0, NULL, &cards))
 		return;
 	if (!atomic_flag_test_and_set(&warned))
 		anvil_warn(

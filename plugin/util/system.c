@@ -64,6 +64,23 @@ bool anvil_host_range_mapped(const void *address, size_t size)
 	return size < SIZE_MAX / 2 && !msync((char *)address - slack, size + slack, MS_ASYNC);
 }
 
+void anvil_host_copy(void *dst, const void *src, size_t size)
+{
+	uintptr_t unaligned = (uintptr_t)dst | (uintptr_t)src | size;
+	if (size > ANVIL_CONTROL_COPY_BYTES || unaligned % 4)
+		memmove(dst, src, size);
+	else if (unaligned % 8)
+		for (size_t i = 0; i < size / 4; i++)
+			__atomic_store_n((uint32_t *)dst + i,
+					 __atomic_load_n((const uint32_t *)src + i, __ATOMIC_ACQUIRE),
+					 __ATOMIC_RELEASE);
+	else
+		for (size_t i = 0; i < size / 8; i++)
+			__atomic_store_n((uint64_t *)dst + i,
+					 __atomic_load_n((const uint64_t *)src + i, __ATOMIC_ACQUIRE),
+					 __ATOMIC_RELEASE);
+}
+
 const char *anvil_load_symbols(void *library, const struct anvil_symbol *symbols, size_t count, void *table)
 {
 	for (size_t i = 0; i < count; i++) {

@@ -9,8 +9,6 @@
 #include "plugin/engine/anvil/set.h"
 #include "plugin/util/system.h"
 
-/* The CPU platform copies no more than this atomically. */
-#define PIECE_BYTES (16U << 10)
 #define MOST_DUMPED_BYTES (256U << 20)
 #define MOST_DUMPED_RINGS 1024
 
@@ -69,9 +67,9 @@ bool anvil_hang_lock(pthread_mutex_t *lock, uint64_t patience)
 bool anvil_hang_read(struct anvil_hang *hang, void *dst, const void *src, size_t size)
 {
 	struct anvil_device *device = hang->team->device;
-	for (size_t done = 0; done < size && !hang->blind; done += PIECE_BYTES)
+	for (size_t done = 0; done < size && !hang->blind; done += ANVIL_CONTROL_COPY_BYTES)
 		hang->blind = device->platform->copy(device, (char *)dst + done, (const char *)src + done,
-						     ANVIL_MIN(size - done, PIECE_BYTES));
+						     ANVIL_MIN(size - done, ANVIL_CONTROL_COPY_BYTES));
 	return !hang->blind;
 }
 

@@ -5,6 +5,7 @@
 #ifndef ANVIL_ENGINE_PROXY_LINK_H
 #define ANVIL_ENGINE_PROXY_LINK_H
 
+#include "plugin/engine/hang/progress.h"
 #include "plugin/engine/proxy/state.h"
 #include "plugin/engine/proxy/wire.h"
 
@@ -86,7 +87,7 @@ struct anvil_peer_link {
 	bool wrote_late; /* to a window that is deregistered here */
 	bool listed;	 /* among the proxy's busy links */
 	TAILQ_ENTRY(anvil_peer_link) busy;
-	uint64_t watched_progress, stalled_for;
+	struct anvil_progress progress;
 	struct anvil_outbound out;
 	struct anvil_inbound in;
 };

@@ -9,6 +9,7 @@
 #ifndef ANVIL_ENGINE_PROXY_MOVER_H
 #define ANVIL_ENGINE_PROXY_MOVER_H
 
+#include "plugin/engine/hang/progress.h"
 #include "plugin/engine/proxy/staging.h"
 #include "plugin/platform/platform.h"
 
@@ -45,7 +46,7 @@ struct anvil_mover {
 		size_t bytes;
 	} chores[ANVIL_CHORES];
 
-	uint64_t watched_done, stalled_for;
+	struct anvil_progress progress;
 	struct anvil_mover *next;
 };
 

@@ -19,11 +19,8 @@ static int open_transports(struct anvil_proxy *proxy)
 						.bootstrap = team->bootstrap,
 						.platform = team->device->platform->name,
 						.device_ordinal = team->device->ordinal};
-	bool spans_hosts = false;
-	for (int peer = 0; peer < team->nranks; peer++)
-		spans_hosts |= team->peers[peer].locality == ANVIL_OTHER_HOST;
 	int err = team->nranks > 1 ? anvil_shm_transport_create(&config, &proxy->shm) : 0;
-	return err || !spans_hosts ? err : anvil_fabric_transport_create(&config, &proxy->network);
+	return err || !anvil_team_spans_hosts(team) ? err : anvil_fabric_transport_create(&config, &proxy->network);
 }
 
 static void close_transport(struct anvil_proxy *proxy, struct anvil_transport **transport)

@@ -153,20 +153,12 @@ void anvil_proxy_dump(struct anvil_proxy *proxy)
 	anvil_hang_finish(&hang);
 }
 
-/* Returns whether something that waits has now gone the whole timeout with the same `progress`. */
-static bool stalled(const struct anvil_team *team, uint64_t tick, bool waits, uint64_t progress, uint64_t *watched,
-		    uint64_t *stalled_for)
-{
-	*stalled_for = waits && progress == *watched ? *stalled_for + tick : 0;
-	*watched = progress;
-	return *stalled_for >= team->settings.timeout;
-}
-
 static void watch_mover(struct anvil_proxy *proxy, struct anvil_mover *mover, uint64_t tick)
 {
 	struct anvil_team *team = proxy->team;
 	bool waits = mover->done != mover->posted, broken = waits && anvil_ring_failed(&mover->queue->ring);
-	if (!stalled(team, tick, waits, mover->done, &mover->watched_done, &mover->stalled_for) && !broken)
+	anvil_progress_look(&mover->progress, tick, waits, mover->done);
+	if (mover->progress.still_for < team->settings.timeout && !broken)
 		return;
 	if (broken)
 		anvil_sticky_fail(&team->error, -EIO,
@@ -185,8 +177,9 @@ static void watch_link(struct anvil_proxy *proxy, struct anvil_peer_link *link, 
 	struct anvil_team *team = proxy->team;
 	const struct anvil_transport_ops *ops = link->transport->ops;
 	link->peer_left |= ops->has_left && ops->has_left(link->transport, link->peer);
-	uint64_t progress = link->out.acknowledged + link->in.settled.position;
-	if (!stalled(team, tick, anvil_link_waits(link), progress, &link->watched_progress, &link->stalled_for))
+	anvil_progress_look(&link->progress, tick, anvil_link_waits(link),
+			    link->out.acknowledged + link->in.settled.position);
+	if (link->progress.still_for < team->settings.timeout)
 		return;
 	anvil_sticky_fail(&team->error, -ETIMEDOUT,
 			  "rank %d: rank %d has not answered for %.3g s. Check that it is running%s, or "

@@ -10,9 +10,6 @@
 #include "plugin/util/log.h"
 #include "plugin/util/system.h"
 
-/* Copies up to this size go word by word, atomically, as they may be of indices and flags that threads poll. */
-#define CONTROL_COPY_BYTES (16U << 10)
-
 struct allocation {
 	char *address;
 	size_t size;
@@ -101,19 +98,7 @@ void anvil_cpu_free(struct anvil_device *device, void *address, size_t size, enu
 int anvil_cpu_copy(struct anvil_device *device, void *dst, const void *src, size_t size)
 {
 	(void)device;
-	uintptr_t unaligned = (uintptr_t)dst | (uintptr_t)src | size;
-	if (size > CONTROL_COPY_BYTES || unaligned % 4)
-		memmove(dst, src, size);
-	else if (unaligned % 8)
-		for (size_t i = 0; i < size / 4; i++)
-			__atomic_store_n((uint32_t *)dst + i,
-					 __atomic_load_n((const uint32_t *)src + i, __ATOMIC_ACQUIRE),
-					 __ATOMIC_RELEASE);
-	else
-		for (size_t i = 0; i < size / 8; i++)
-			__atomic_store_n((uint64_t *)dst + i,
-					 __atomic_load_n((const uint64_t *)src + i, __ATOMIC_ACQUIRE),
-					 __ATOMIC_RELEASE);
+	anvil_host_copy(dst, src, size);
 	return 0;
 }
 

@@ -9,8 +9,6 @@
 #define COPY_KERNEL_MAX_BYTES (1u << 30)
 #define COPY_KERNEL_BLOCK_BYTES (16u << 10)
 #define BOUNCE_BYTES (256u << 10)
-/* Copies up to this size may be of indices and flags that threads poll. */
-#define CONTROL_COPY_BYTES 64
 
 static int alloc_on_device(struct anvil_hip_device *hip, size_t size, unsigned flags, void **out)
 {
@@ -193,15 +191,7 @@ static int copy_by_bounce(struct anvil_hip_device *hip, char *dst, const char *s
 
 static void copy_by_cpu(void *dst, const void *src, size_t size)
 {
-	uintptr_t unaligned = (uintptr_t)dst | (uintptr_t)src | size;
-	if (size > CONTROL_COPY_BYTES || unaligned % 4)
-		memmove(dst, src, size);
-	else if (unaligned % 8)
-		for (size_t i = 0; i < size / 4; i++)
-			anvil_store32((uint32_t *)dst + i, anvil_load32((const uint32_t *)src + i));
-	else
-		for (size_t i = 0; i < size / 8; i++)
-			anvil_store64((uint64_t *)dst + i, anvil_load64((const uint64_t *)src + i));
+	anvil_host_copy(dst, src, size);
 	anvil_kfd_send_writes();
 }
 
