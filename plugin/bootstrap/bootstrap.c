@@ -150,6 +150,8 @@ int anvil_bootstrap_dead_peer(struct anvil_bootstrap *bootstrap)
 
 bool anvil_bootstrap_has_left(struct anvil_bootstrap *bootstrap, int peer)
 {
-	anvil_for_each_link(link, &bootstrap->mesh) if (link->peer.rank == peer) return link->left;
+	anvil_for_each_link (link, &bootstrap->mesh)
+		if (link->peer.rank == peer)
+			return link->left;
 	return false;
 }

@@ -19,7 +19,9 @@ static void tell_neighbours(struct anvil_mesh *mesh, enum anvil_frame_type type,
 			    const struct anvil_report *report)
 {
 	struct anvil_frame *frame = anvil_frame_create(type, round, report, report ? sizeof(*report) : 0);
-	anvil_for_each_link(link, mesh) if (frame && reachable(link)) anvil_channel_send(&link->channel, frame);
+	anvil_for_each_link (link, mesh)
+		if (frame && reachable(link))
+			anvil_channel_send(&link->channel, frame);
 	anvil_frame_release(frame);
 }
 
@@ -165,12 +167,11 @@ static void admit(struct anvil_mesh *mesh)
 	int fd;
 	while ((fd = anvil_listener_admit(mesh->listener, mesh->rank, &hello)) >= 0) {
 		bool expected = hello.version == ANVIL_WIRE_VERSION && hello.job == mesh->job;
-		anvil_for_each_link(link, mesh) if (fd >= 0 && link->state == ANVIL_LINK_AWAITED &&
-						    (uint32_t)link->peer.rank == hello.rank)
-		{
-			open_link(link, fd);
-			fd = -1;
-		}
+		anvil_for_each_link (link, mesh)
+			if (fd >= 0 && link->state == ANVIL_LINK_AWAITED && (uint32_t)link->peer.rank == hello.rank) {
+				open_link(link, fd);
+				fd = -1;
+			}
 		if (!expected || fd >= 0)
 			break_mesh(
 				mesh, -EPROTO,
@@ -191,7 +192,9 @@ static void admit(struct anvil_mesh *mesh)
 
 static bool awaits_callers(struct anvil_mesh *mesh)
 {
-	anvil_for_each_link(link, mesh) if (link->state == ANVIL_LINK_AWAITED) return mesh->listener != NULL;
+	anvil_for_each_link (link, mesh)
+		if (link->state == ANVIL_LINK_AWAITED)
+			return mesh->listener != NULL;
 	return false;
 }
 
@@ -199,8 +202,7 @@ void anvil_mesh_serve(struct anvil_mesh *mesh, uint64_t duration)
 {
 	struct pollfd polls[ANVIL_MAX_NEIGHBOURS + ANVIL_LISTENER_POLLS];
 	size_t count = 0;
-	anvil_for_each_link(link, mesh)
-	{
+	anvil_for_each_link (link, mesh) {
 		const struct anvil_channel *channel = &link->channel;
 		if (channel->throttled && channel->outgoing)
 			duration = ANVIL_MIN(duration, ANVIL_MS);
@@ -212,8 +214,7 @@ void anvil_mesh_serve(struct anvil_mesh *mesh, uint64_t duration)
 		count += anvil_listener_polls(mesh->listener, polls + count);
 	poll(polls, count, (int)((ANVIL_MIN(duration, ANVIL_SECOND) + ANVIL_MS - 1) / ANVIL_MS));
 
-	anvil_for_each_link(link, mesh)
-	{
+	anvil_for_each_link (link, mesh) {
 		anvil_channel_flush(&link->channel);
 		if (polls[link - mesh->links].revents & ~POLLOUT)
 			read_link(mesh, link);
@@ -287,8 +288,7 @@ int anvil_mesh_wait(struct anvil_mesh *mesh, anvil_pending_fn pending, bool host
 	/* The time is taken before the links are served, so that being descheduled never makes a peer look late. */
 	for (uint64_t served = 0;;) {
 		const struct anvil_link *slow = NULL, *silent = NULL, *ended = NULL;
-		anvil_for_each_link(link, mesh)
-		{
+		anvil_for_each_link (link, mesh) {
 			if (!pending(link, host_only))
 				continue;
 			slow = link;
@@ -369,7 +369,9 @@ int anvil_mesh_open(struct anvil_mesh *mesh, struct anvil_listener *listener, co
 
 static bool is_dialling(struct anvil_mesh *mesh)
 {
-	anvil_for_each_link(link, mesh) if (link->state == ANVIL_LINK_OPEN && link->channel.outgoing) return true;
+	anvil_for_each_link (link, mesh)
+		if (link->state == ANVIL_LINK_OPEN && link->channel.outgoing)
+			return true;
 	return false;
 }
 
@@ -383,8 +385,7 @@ void anvil_mesh_stop_admitting(struct anvil_mesh *mesh)
 
 void anvil_mesh_close(struct anvil_mesh *mesh)
 {
-	anvil_for_each_link(link, mesh)
-	{
+	anvil_for_each_link (link, mesh) {
 		say_goodbye(link, ANVIL_FRAME_LEFT);
 		anvil_frame_release(link->inbox);
 	}

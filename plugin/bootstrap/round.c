@@ -89,8 +89,7 @@ static int combine(struct anvil_mesh *mesh, const struct anvil_round *round, str
 		   struct anvil_frame **out)
 {
 	size_t bytes = sizeof(*verdict) + sizeof(struct anvil_record) + round->bytes, nfds = round->nfds;
-	anvil_for_each_link(link, mesh)
-	{
+	anvil_for_each_link (link, mesh) {
 		if (!is(link, ANVIL_CHILD, round->host_only))
 			continue;
 		if (link->inbox->header.round != round->number)
@@ -109,8 +108,7 @@ static int combine(struct anvil_mesh *mesh, const struct anvil_round *round, str
 	memcpy(frame->body, verdict, sizeof(*verdict));
 	frame->header.bytes = sizeof(*verdict);
 
-	anvil_for_each_link(link, mesh)
-	{
+	anvil_for_each_link (link, mesh) {
 		if (!is(link, ANVIL_CHILD, round->host_only))
 			continue;
 		if (!verdict->status)
@@ -129,17 +127,17 @@ static int fail_to_relay(struct anvil_mesh *mesh, int err)
 
 static int send_to(struct anvil_mesh *mesh, enum anvil_relation relation, bool host_only, struct anvil_frame *frame)
 {
-	anvil_for_each_link(link, mesh) if (is(link, relation, host_only) && link->state == ANVIL_LINK_OPEN &&
-					    anvil_channel_send(&link->channel, frame)) return fail_to_relay(mesh,
-													    -ENOMEM);
+	anvil_for_each_link (link, mesh)
+		if (is(link, relation, host_only) && link->state == ANVIL_LINK_OPEN &&
+		    anvil_channel_send(&link->channel, frame))
+			return fail_to_relay(mesh, -ENOMEM);
 	return 0;
 }
 
 /* Trades the subtree's frame and verdict for everybody's. The root has them already. */
 static int ask_parent(struct anvil_mesh *mesh, bool host_only, struct anvil_report *verdict, struct anvil_frame **frame)
 {
-	anvil_for_each_link(link, mesh)
-	{
+	anvil_for_each_link (link, mesh) {
 		if (!is(link, ANVIL_PARENT, host_only))
 			continue;
 		int err = send_to(mesh, ANVIL_PARENT, host_only, *frame);

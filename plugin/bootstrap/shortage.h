@@ -8,8 +8,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-/* After a failed call: pauses and returns true if errno tells of a shortage, until `*tries`, at first 0, is too many.
- */
+/* After a failed call: pauses and returns true if errno tells of a shortage, until `*tries`, from 0, is too many. */
 bool anvil_shortage_may_pass(unsigned *tries);
 
 /* realloc(), tried for as long. */

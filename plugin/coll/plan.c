@@ -34,8 +34,7 @@ static int locate(const struct planner *planner, struct buffer *buffer)
 {
 	const struct anvil_region *too_short = NULL;
 	const struct anvil_window *window;
-	LIST_FOREACH(window, &planner->comm->windows, link)
-	{
+	LIST_FOREACH (window, &planner->comm->windows, link) {
 		const struct anvil_region *region = &window->region;
 		uint64_t offset = (uintptr_t)buffer->address - (uintptr_t)region->address;
 		if (offset >= region->size)

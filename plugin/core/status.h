@@ -32,8 +32,7 @@ union anvil_status_control {
 	char space[CMSG_SPACE(sizeof(int))];
 };
 
-/* Containers may share a network and not their PIDs. `process` is its folder in /proc; `pid` is what it calls itself.
- */
+/* Containers may share a network and not their PIDs. `process` is a folder in /proc; `pid` is what it calls itself. */
 socklen_t anvil_status_address(const char *process, long pid, struct sockaddr_un *out);
 
 /* The monitor's side. One thread at a time calls these. Without a socket the process goes on, and cannot be asked. */

@@ -169,8 +169,7 @@ struct anvil_platform {
 	/* The memory is zeroed. */
 	int (*alloc)(struct anvil_device *device, size_t size, enum anvil_memory_kind kind, void **out);
 	void (*free)(struct anvil_device *device, void *address, size_t size, enum anvil_memory_kind kind);
-	/* Between any memory that the CPU or engines reach. Done on return; never waits for the application's kernels.
-	 */
+	/* Between any memory that the CPU or engines reach. Done on return; waits for no application's kernel. */
 	int (*copy)(struct anvil_device *device, void *dst, const void *src, size_t size);
 
 	int (*reach)(struct anvil_device *device, const void *address, size_t size, struct anvil_reach *out);

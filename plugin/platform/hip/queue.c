@@ -92,8 +92,7 @@ static int start_on_engine(struct sdma_queue *queue, const struct anvil_kfd_rout
 		if (err != -ENOMEM)
 			return err;
 	}
-	/* A general engine of a gfx90a may be engine 0, which ROCr keeps for copies from the host for a hardware fault.
-	 */
+	/* A gfx90a's general engine may be engine 0, which ROCr keeps for copies from the host for a hardware fault. */
 	bool xgmi = (route->xgmi || hip->node.gfx == ANVIL_GFX90A) && hip->node.xgmi_engines;
 	snprintf(queue->engine, sizeof(queue->engine), xgmi ? "any xGMI engine" : "any general engine");
 	return anvil_kfd_queue_create(&hip->kfd, xgmi ? ANVIL_KFD_QUEUE_SDMA_XGMI : ANVIL_KFD_QUEUE_SDMA, 0,

@@ -1,5 +1,4 @@
-/* Stream memory operations and batched copies. HIP runs the former as small kernels of its own, and cannot capture
- * them. */
+/* Batched copies, and stream memory operations, which HIP runs as small kernels of its own and cannot capture. */
 #include "plugin/platform/stream.h"
 
 #include "devicelib/op.h"
