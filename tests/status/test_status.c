@@ -131,6 +131,7 @@ static void report_with_a_slow_driver(struct anvil_comm *comm)
 	char *chars;
 	size_t length;
 	FILE *text = open_memstream(&chars, &length), *dumps = tmpfile();
+	CHECK(text && dumps);
 	anvil_comm_write_status(comm, text, dumps, 8);
 	CHECK(ftell(dumps) > 0);
 	fclose(dumps);
@@ -169,6 +170,7 @@ static int call(pid_t pid)
 	struct sockaddr_un address;
 	socklen_t length = anvil_status_address("/proc/self", pid, &address);
 	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+	CHECK(fd >= 0);
 	if (!connect(fd, (struct sockaddr *)&address, length))
 		return fd;
 	close(fd);
