@@ -68,7 +68,7 @@ static int run(struct anvil_comm *comm, const struct anvil_coll_call *call, void
 	    (path == PATH_ROUTED_KERNEL && (err = anvil_coll_prepare_routes(coll))))
 		return err;
 	/* Collectives share the board, so one on another stream waits for the one before. */
-	if (!captured && coll->last.word && coll->last_stream != stream &&
+	if (!captured && coll->last.word && (coll->last_stream != stream || stream == ANVIL_STREAM_PER_THREAD) &&
 	    (err = coll->streams->operate(device, stream, &coll->last, 1)))
 		return err;
 	return path == PATH_STREAMS ? anvil_coll_stream(coll, &plan, stream, captured)

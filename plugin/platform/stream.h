@@ -7,6 +7,9 @@
 /* The most that both vendors take in one call. */
 #define ANVIL_STREAM_OPS_PER_CALL 255
 
+/* cudaStreamPerThread and hipStreamPerThread: one handle for another stream in each thread. */
+#define ANVIL_STREAM_PER_THREAD ((void *)2)
+
 enum anvil_stream_verb {
 	ANVIL_STREAM_WRITE, /* once the stream's earlier work is visible to peers */
 	ANVIL_STREAM_WAIT,  /* until the word equals the value */

@@ -209,6 +209,24 @@ ROW(coll_empty_batch_queues_nothing)
 	CHECK_EQ(recording.steps, 0);
 }
 
+ROW(coll_per_thread_stream_waits_for_the_last_call)
+{
+	struct recording calls[2];
+	for (int i = 0; i < 2; i++) {
+		record_begin(m, false, &calls[i]);
+		CHECK_API(anvil_all_gather(m->window.bytes + m->rank, m->window.bytes, 1, ANVIL_UINT8, m->comm,
+					   ANVIL_STREAM_PER_THREAD));
+		record_end(m);
+	}
+	/* The first follows a call on another stream. */
+	CHECK_EQ(calls[1].steps, calls[0].steps);
+	for (int i = 0; i < 2; i++) {
+		recording_replay(m, &calls[i]);
+		recording_free(&calls[i]);
+	}
+	member_drain(m);
+}
+
 static void check_batch(struct member *m, void *stream)
 {
 	float *sources[4], *destinations[4];
@@ -345,7 +363,8 @@ TEST_MAIN(cmocka_unit_test(coll_state_has_two_arrays_and_a_window), cmocka_unit_
 	  cmocka_unit_test(coll_sync_is_a_write_and_a_wait_per_peer),
 	  cmocka_unit_test(coll_sync_never_writes_its_own_slot), cmocka_unit_test(coll_sequence_wraps_through_zero),
 	  cmocka_unit_test(coll_all_gather_across_the_wrap), cmocka_unit_test(coll_empty_batch_queues_nothing),
-	  cmocka_unit_test(coll_batch_on_a_stream), cmocka_unit_test(coll_batch_on_the_null_stream),
-	  cmocka_unit_test(coll_reductions_are_not_supported), cmocka_unit_test(coll_supported_collectives_deliver),
-	  cmocka_unit_test(coll_sync_fault_changes_nothing), cmocka_unit_test(coll_launch_fault_copies_nothing),
-	  cmocka_unit_test(coll_init_fault_then_retry), cmocka_unit_test(coll_faults_combine_and_come_first))
+	  cmocka_unit_test(coll_per_thread_stream_waits_for_the_last_call), cmocka_unit_test(coll_batch_on_a_stream),
+	  cmocka_unit_test(coll_batch_on_the_null_stream), cmocka_unit_test(coll_reductions_are_not_supported),
+	  cmocka_unit_test(coll_supported_collectives_deliver), cmocka_unit_test(coll_sync_fault_changes_nothing),
+	  cmocka_unit_test(coll_launch_fault_copies_nothing), cmocka_unit_test(coll_init_fault_then_retry),
+	  cmocka_unit_test(coll_faults_combine_and_come_first))
