@@ -122,7 +122,7 @@ int main(void)
 		return EXIT_FAILURE;
 	}
 	int failures = 0;
-	for (int status; wait(&status) > 0;)
-		failures += status != 0;
+	for (int rank = 0, status; rank < RANKS; rank++)
+		failures += waitpid(children[rank], &status, 0) < 0 || status;
 	return failures ? EXIT_FAILURE : EXIT_SUCCESS;
 }

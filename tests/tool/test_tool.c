@@ -161,6 +161,17 @@ static void dead_rank_ends_the_job(void **state)
 	CHECK_CONTAINS(output, "the process of rank 1 was ended by a signal");
 }
 
+static void processes_are_awaited_whatever_the_launcher_left(void **state)
+{
+	(void)state;
+	/* The shell starts `cat` as the command's child, and it outlasts the ranks. */
+	run(0, ON_CPU "timeout 200 bash -c 'exec " TOOL "selftest --processes --only queries" PATIENT " > >(cat)'");
+	CHECK_CONTAINS(output, "1 passed, 0 failed");
+	run(1, ON_CPU "TEST_FAULT=short TSAN_OPTIONS=report_bugs=0 bash -c 'trap \"\" CHLD; "
+		      "exec \"$FAULTY_TOOL\" selftest --processes --only alltoall" PATIENT "'");
+	CHECK_CONTAINS(output, "0 passed, 1 failed");
+}
+
 static void deadline_says_what_hung(void **state)
 {
 	(void)state;
@@ -294,8 +305,8 @@ TEST_MAIN(cmocka_unit_test(help_lists_commands_options_and_names), cmocka_unit_t
 	  cmocka_unit_test(settings_page_is_current), cmocka_unit_test(selftest_passes_and_uses_the_rings),
 	  cmocka_unit_test(selftest_passes_on_shuffled_processes), cmocka_unit_test(selftest_passes_on_one_rank),
 	  cmocka_unit_test(selftest_finds_faults), cmocka_unit_test(dead_rank_ends_the_job),
-	  cmocka_unit_test(deadline_says_what_hung), cmocka_unit_test(bench_prints_each_row_beside_its_baseline),
-	  cmocka_unit_test(bench_finds_wrong_data), cmocka_unit_test(info_writes_json),
-	  cmocka_unit_test(percentiles_are_samples_by_rank), cmocka_unit_test(bench_times_trips_one_by_one),
-	  cmocka_unit_test(bench_counts_wrong_elements_by_size), cmocka_unit_test(bench_writes_json),
-	  cmocka_unit_test(bench_writes_sizes_as_json))
+	  cmocka_unit_test(processes_are_awaited_whatever_the_launcher_left), cmocka_unit_test(deadline_says_what_hung),
+	  cmocka_unit_test(bench_prints_each_row_beside_its_baseline), cmocka_unit_test(bench_finds_wrong_data),
+	  cmocka_unit_test(info_writes_json), cmocka_unit_test(percentiles_are_samples_by_rank),
+	  cmocka_unit_test(bench_times_trips_one_by_one), cmocka_unit_test(bench_counts_wrong_elements_by_size),
+	  cmocka_unit_test(bench_writes_json), cmocka_unit_test(bench_writes_sizes_as_json))

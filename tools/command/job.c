@@ -73,6 +73,8 @@ void *job_shared_memory(size_t size)
 
 static pid_t start_process(void)
 {
+	/* Were it ignored, as a launcher may leave it, exit statuses would be lost. */
+	signal(SIGCHLD, SIG_DFL);
 	fflush(NULL);
 	pid_t pid = fork();
 	if (pid < 0)
@@ -107,13 +109,14 @@ bool job_plan(const struct options *options, struct job *job)
 	struct findings *found = job_shared_memory(sizeof(*found));
 	strcpy(found->problem, "the process that looked for a GPU crashed");
 	/* A process that has used a GPU's driver cannot hand it on to a child. */
+	pid_t scout;
 	if (!options->processes) {
 		look_for_devices(&job->settings, found);
-	} else if (!start_process()) {
+	} else if (!(scout = start_process())) {
 		look_for_devices(&job->settings, found);
 		_exit(STATUS_PASSED);
 	} else {
-		wait(NULL);
+		waitpid(scout, NULL, 0);
 	}
 	if (!found->devices)
 		return anvil_fail_quietly(false, "%s", found->problem);
@@ -335,12 +338,20 @@ enum exit_status job_run(const struct job *job, bool (*body)(struct rank *rank))
 	for (int rank = 0; rank < job->nranks; rank++)
 		if (!(pids[rank] = start_process()))
 			exit(run_threads(job, meeting, rank, 1, body));
-	int status;
-	for (pid_t pid; (pid = wait(&status)) > 0;) {
-		for (int rank = 0; rank < job->nranks; rank++)
-			if (pids[rank] == pid && WIFSIGNALED(status))
-				fprintf(stderr, "gin-anvil: the process of rank %d was ended by a signal: %s\n", rank,
-					strsignal(WTERMSIG(status)));
+	/* There may be other children, such as the one that a shell starts for `> >(tee log)`. */
+	for (int left = job->nranks, status; left;) {
+		pid_t pid = wait(&status);
+		if (pid < 0)
+			fail_system_call("wait for a process", errno);
+		int rank = 0;
+		while (rank < job->nranks && pids[rank] != pid)
+			rank++;
+		if (rank == job->nranks)
+			continue;
+		left--;
+		if (WIFSIGNALED(status))
+			fprintf(stderr, "gin-anvil: the process of rank %d was ended by a signal: %s\n", rank,
+				strsignal(WTERMSIG(status)));
 		if (status)
 			meeting->broken = true;
 	}

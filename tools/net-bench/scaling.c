@@ -70,8 +70,8 @@ static struct meeting *run_job(int nranks)
 		if (!child)
 			join(meeting, rank);
 	}
-	for (int status; wait(&status) > 0;)
-		if (status)
+	for (int left = nranks, status; left; left--)
+		if (wait(&status) < 0 || status)
 			errx(EXIT_FAILURE, "a rank of %d failed", nranks);
 	return meeting;
 }
