@@ -50,6 +50,8 @@ static void help_lists_commands_options_and_names(void **state)
 	CHECK_CONTAINS(output, "--processes");
 	CHECK_CONTAINS(output, "overflow");
 	CHECK(!strstr(output, "--json"));
+	run(0, TOOL "help status");
+	CHECK_CONTAINS(output, "--dump");
 }
 
 static void bad_usage_is_named(void **state)
@@ -69,6 +71,11 @@ static void bad_usage_is_named(void **state)
 		{TOOL "bench --ranks 1", "from 2 to 64"},
 		{TOOL "bench --deadline soon", "not 'soon'"},
 		{TOOL "info --platform gpu", "not 'gpu'"},
+		{TOOL "info --json --markdown", "only one of"},
+		{TOOL "soak --seed 18446744073709551615", "from 0 to 2^64 - 2"},
+		{TOOL "help selftset", "no command 'selftset'"},
+		{TOOL "decode - first -xy", "decode has no option -xy"},
+		{TOOL "status --lines 3 -xy", "status has no option -xy"},
 	};
 	for (size_t i = 0; i < sizeof(cases) / sizeof(cases[0]); i++) {
 		run(2, cases[i][0]);

@@ -1,7 +1,6 @@
 /* The command line. */
 #include "tools/command/command.h"
 
-#include <getopt.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,6 +10,7 @@
 #include "plugin/util/system.h"
 
 #define DEFAULT_DEADLINE (30 * ANVIL_SECOND)
+#define LONGEST_DEADLINE (365 * 24 * 3600 * ANVIL_SECOND)
 #define OPTION_HELP (1 << 15)
 #define PROGRAM program_invocation_short_name
 
@@ -87,19 +87,45 @@ static enum exit_status check_names(const struct command *command, const char *l
 	}
 }
 
-/* Options read their values as the settings of the same kind do. */
-static bool parse_like(const char *setting_name, const char *text, uint64_t *out)
+static bool parse(enum anvil_setting_type type, uint64_t least, uint64_t most, const char *text, uint64_t *out)
 {
-	const struct anvil_setting *setting = anvil_setting_table;
-	while (strcmp(setting->name, setting_name) != 0)
-		setting++;
-	return anvil_setting_parse(setting, text, out);
+	struct anvil_setting setting = {.type = type, .fallback = "", .min = least, .max = most};
+	return anvil_setting_parse(&setting, text, out);
 }
 
-static bool parse_number(const char *text, uint64_t min, uint64_t max, uint64_t *out)
+bool command_parse_number(const char *text, uint64_t least, uint64_t most, uint64_t *out)
 {
-	struct anvil_setting number = {.type = ANVIL_SETTING_NUMBER, .fallback = "", .min = min, .max = max};
-	return anvil_setting_parse(&number, text, out);
+	return parse(ANVIL_SETTING_NUMBER, least, most, text, out);
+}
+
+enum exit_status command_parse_deadline(const struct command *command, const char *text, uint64_t *out)
+{
+	if (!parse(ANVIL_SETTING_DURATION, ANVIL_MS, LONGEST_DEADLINE, text, out))
+		return command_refuse(command, "--deadline takes a time such as 10 or 500ms, not '%s'", text);
+	return STATUS_PASSED;
+}
+
+static bool is_platform(const char *text)
+{
+	const struct anvil_setting *setting = anvil_setting_table;
+	while (strcmp(setting->name, "PLATFORM") != 0)
+		setting++;
+	return anvil_setting_parse(setting, text, &(uint64_t){0});
+}
+
+int command_next_option(const struct command *command, int argc, char **argv, const struct option *known,
+			bool among_operands)
+{
+	int at = optind, flag = getopt_long(argc, argv, among_operands ? ":h" : "+:h", known, NULL);
+	if (flag != ':' && flag != '?')
+		return flag;
+	while (argv[at][0] != '-' || !argv[at][1])
+		at++;
+	if (flag == ':')
+		command_refuse(command, "%s needs a value", argv[at]);
+	else
+		command_refuse(command, "%s has no option %s", command->name, argv[at]);
+	return '?';
 }
 
 static enum exit_status apply_option(const struct command *command, int flag, const char *text, struct options *options)
@@ -107,28 +133,26 @@ static enum exit_status apply_option(const struct command *command, int flag, co
 	uint64_t value;
 	switch (flag) {
 	case OPTION_RANKS:
-		if (!parse_number(text, (uint64_t)command->least_ranks, MAX_RANKS, &value))
+		if (!command_parse_number(text, (uint64_t)command->least_ranks, MAX_RANKS, &value))
 			return command_refuse(command, "--ranks takes a number from %d to %d, not '%s'",
 					      command->least_ranks, MAX_RANKS, text);
 		options->nranks = (int)value;
 		break;
 	case OPTION_OPERATIONS:
-		if (!parse_number(text, 1, 1ULL << 62, &options->operations))
+		if (!command_parse_number(text, 1, 1ULL << 62, &options->operations))
 			return command_refuse(command, "--operations takes a number from 1 to 2^62, not '%s'", text);
 		break;
 	case OPTION_SEED:
-		if (!parse_number(text, 0, UINT64_MAX, &options->seed))
-			return command_refuse(command, "--seed takes a whole number below 2^64, not '%s'", text);
+		if (!command_parse_number(text, 0, UINT64_MAX - 1, &options->seed))
+			return command_refuse(command, "--seed takes a number from 0 to 2^64 - 2, not '%s'", text);
 		break;
 	case OPTION_PLATFORM:
-		if (!parse_like("PLATFORM", text, &value))
+		if (!is_platform(text))
 			return command_refuse(command, "--platform takes auto, hip, cuda or cpu, not '%s'", text);
 		setenv(ANVIL_SETTING_PREFIX "PLATFORM", text, true);
 		break;
 	case OPTION_DEADLINE:
-		if (!parse_like("TIMEOUT", text, &options->deadline))
-			return command_refuse(command, "--deadline takes a time such as 10 or 500ms, not '%s'", text);
-		break;
+		return command_parse_deadline(command, text, &options->deadline);
 	case OPTION_ONLY:
 		if (options->only)
 			return command_refuse(command, "give --only once, with commas between the names");
@@ -151,20 +175,18 @@ static enum exit_status parse_and_run(const struct command *command, int argc, c
 						  option_table[i].flag};
 
 	struct options options = {.deadline = DEFAULT_DEADLINE};
-	for (int flag, at = optind; (flag = getopt_long(argc, argv, "+:h", known, NULL)) != -1; at = optind) {
+	for (int flag; (flag = command_next_option(command, argc, argv, known, false)) != -1;) {
 		if (flag == OPTION_HELP || flag == 'h') {
 			print_help(command);
 			return STATUS_PASSED;
 		}
-		if (flag == ':')
-			return command_refuse(command, "%s needs a value", argv[at]);
-		if (flag == '?')
-			return command_refuse(command, "%s has no option %s", command->name, argv[at]);
-		if (apply_option(command, flag, optarg, &options))
+		if (flag == '?' || apply_option(command, flag, optarg, &options))
 			return STATUS_USAGE;
 	}
 	if (optind < argc)
 		return command_refuse(command, "%s takes only options, not '%s'", command->name, argv[optind]);
+	if (options.json && options.markdown)
+		return command_refuse(command, "give only one of --json and --markdown");
 	return command->run(&options);
 }
 
@@ -182,6 +204,10 @@ static enum exit_status dispatch(const struct command *const *commands, int argc
 	if (argc < 2) {
 		print_commands(commands, stderr);
 		return STATUS_USAGE;
+	}
+	if (argc == 3 && !strcmp(argv[1], "help")) {
+		argv[1] = argv[2];
+		argv[2] = "--help";
 	}
 	if (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h") || !strcmp(argv[1], "help")) {
 		print_commands(commands, stdout);

@@ -1,6 +1,8 @@
 #ifndef ANVIL_TOOLS_COMMAND_H
 #define ANVIL_TOOLS_COMMAND_H
 
+#include <getopt.h>
+
 #include "tools/command/job.h"
 
 #ifdef __cplusplus
@@ -41,6 +43,13 @@ extern const struct command info_command, selftest_command, bench_command, soak_
 /* Says what is wrong with the command line, and returns STATUS_USAGE. `command` may be null. */
 enum exit_status command_refuse(const struct command *command, const char *format, ...)
 	__attribute__((format(printf, 2, 3)));
+
+/* As getopt_long(), with -h. Returns '?' once it has refused an unknown option, or one that lacks its value. */
+int command_next_option(const struct command *command, int argc, char **argv, const struct option *known,
+			bool among_operands);
+/* Values are spelt as those of settings are. */
+bool command_parse_number(const char *text, uint64_t least, uint64_t most, uint64_t *out);
+enum exit_status command_parse_deadline(const struct command *command, const char *text, uint64_t *out);
 
 /* Plans a job and runs it, or says why it cannot. */
 enum exit_status command_run_job(const struct options *options, bool (*body)(struct rank *rank));

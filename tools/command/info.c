@@ -131,8 +131,8 @@ static void print_rank(const struct facts *facts, int index)
 {
 	const struct rank_facts *rank = &facts->ranks[index];
 	printf("  rank %d: device %d (%s), %s\n", index, rank->ordinal, rank->peers[index].device, rank->device);
-	printf("    direct up to %u bytes; above that, copy rings (%u a peer) served by %s\n", rank->threshold,
-	       rank->channels, rank->engine);
+	printf("    direct up to %u bytes; above that, queued on %u channel%s a peer to %s\n", rank->threshold,
+	       rank->channels, rank->channels == 1 ? "" : "s", rank->engine);
 	for (int first = 0, last; first < facts->nranks; first = last + 1) {
 		const struct peer_facts *peer = &rank->peers[first];
 		for (last = first; last + 1 < facts->nranks && alike(peer, &rank->peers[last + 1]);)

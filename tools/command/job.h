@@ -18,6 +18,8 @@ enum exit_status {
 	STATUS_FAILED = 1,
 	STATUS_USAGE = 2,
 	STATUS_NO_PLATFORM = 77, /* what test runners take for a skip */
+	STATUS_CANNOT_RUN = 126, /* these two are a shell's */
+	STATUS_NOT_FOUND = 127,
 };
 
 struct options {

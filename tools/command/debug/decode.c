@@ -1,5 +1,4 @@
 /* gin-anvil decode: a dumped ring, or bare slots, in words. */
-#include <getopt.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -199,13 +198,14 @@ static enum exit_status decode_main(int argc, char **argv)
 					      {"help", no_argument, NULL, 'h'},
 					      {0}};
 	struct request request = {0};
-	for (int flag, chosen = 0; (flag = getopt_long(argc, argv, ":h", known, NULL)) != -1; chosen = flag) {
+	for (int flag, chosen = 0; (flag = command_next_option(&decode_command, argc, argv, known, true)) != -1;
+	     chosen = flag) {
 		if (flag == 'h') {
 			fputs(help, stdout);
 			return STATUS_PASSED;
 		}
 		if (flag == '?')
-			return command_refuse(&decode_command, "decode has no option %s", argv[optind - 1]);
+			return STATUS_USAGE;
 		if (chosen && chosen != flag)
 			return command_refuse(&decode_command,
 					      "give only one of --unfinished, --packets and --descriptors");

@@ -1,5 +1,4 @@
 /* gin-anvil status: the hang report of running processes. */
-#include <getopt.h>
 #include <limits.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -7,7 +6,6 @@
 #include <unistd.h>
 
 #include "plugin/engine/hang/words.h"
-#include "plugin/util/settings.h"
 #include "plugin/util/system.h"
 #include "tools/command/command.h"
 #include "tools/command/debug/process.h"
@@ -27,12 +25,6 @@ struct request {
 	const char *folder; /* or null */
 	uint64_t lines, deadline;
 };
-
-static bool parse(enum anvil_setting_type type, uint64_t least, uint64_t most, const char *text, uint64_t *out)
-{
-	return anvil_setting_parse(&(struct anvil_setting){.type = type, .fallback = "", .min = least, .max = most},
-				   text, out);
-}
 
 static int write_ring(const char *folder, long pid, const struct anvil_dump_header *header, const char *bytes)
 {
@@ -101,11 +93,11 @@ static enum exit_status show_all(int count, char **words, const struct request *
 	if (!count)
 		return command_refuse(&status_command, "status needs the PID of a process");
 	for (int i = 0; i < count; i++)
-		if (!parse(ANVIL_SETTING_NUMBER, 1, INT_MAX, words[i], &pid))
+		if (!command_parse_number(words[i], 1, INT_MAX, &pid))
 			return command_refuse(&status_command, "'%s' is not a PID", words[i]);
 	enum exit_status status = STATUS_PASSED;
 	for (int i = 0; i < count; i++) {
-		parse(ANVIL_SETTING_NUMBER, 1, INT_MAX, words[i], &pid);
+		command_parse_number(words[i], 1, INT_MAX, &pid);
 		fputs(i ? "\n" : "", stdout);
 		if (show((long)pid, request)) {
 			fprintf(stderr, "%s: %s\n", program_invocation_short_name, anvil_error_message());
@@ -123,23 +115,18 @@ static enum exit_status status_main(int argc, char **argv)
 					      {"help", no_argument, NULL, 'h'},
 					      {0}};
 	struct request request = {.lines = 32, .deadline = 10 * ANVIL_SECOND};
-	for (int flag; (flag = getopt_long(argc, argv, ":h", known, NULL)) != -1;) {
+	for (int flag; (flag = command_next_option(&status_command, argc, argv, known, true)) != -1;) {
 		if (flag == 'h') {
 			fputs(help, stdout);
 			return STATUS_PASSED;
 		}
 		if (flag == 'd')
 			request.folder = optarg;
-		if (flag == 'l' && !parse(ANVIL_SETTING_NUMBER, 1, MOST_LINES, optarg, &request.lines))
+		if (flag == 'l' && !command_parse_number(optarg, 1, MOST_LINES, &request.lines))
 			return command_refuse(&status_command, "--lines takes a number from 1 to %d, not '%s'",
 					      MOST_LINES, optarg);
-		if (flag == 't' && !parse(ANVIL_SETTING_DURATION, ANVIL_MS, INT64_MAX, optarg, &request.deadline))
-			return command_refuse(&status_command, "--deadline takes a time such as 10 or 500ms, not '%s'",
-					      optarg);
-		if (flag == ':' || flag == '?')
-			return command_refuse(&status_command,
-					      flag == ':' ? "%s needs a value" : "status has no option %s",
-					      argv[optind - 1]);
+		if (flag == '?' || (flag == 't' && command_parse_deadline(&status_command, optarg, &request.deadline)))
+			return STATUS_USAGE;
 	}
 	return show_all(argc - optind, argv + optind, &request);
 }

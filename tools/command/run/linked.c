@@ -10,8 +10,10 @@
 
 #include "tools/command/job.h"
 
+#define MISSING "missing"
+
 /* The program is passed as an argument, so that the shell never parses it. */
-static const char list_libraries[] = "file=$(command -v -- \"$0\") && exec ldd -- \"$file\" 2>/dev/null";
+static const char list_libraries[] = "file=$(command -v -- \"$0\") && exec ldd -- \"$file\" 2>/dev/null; echo " MISSING;
 
 static bool starts_with(const char *text, const char *start)
 {
@@ -21,6 +23,7 @@ static bool starts_with(const char *text, const char *start)
 /* "NAME => PATH (ADDRESS)", or "PATH (ADDRESS)" for what is preloaded. The first of two releases wins. */
 static void read_line(char *line, struct linked *out)
 {
+	out->missing |= !strcmp(line, MISSING "\n");
 	char *address = strrchr(line, '('), *path = strchr(line, '/');
 	if (!address || !path || address <= path)
 		return;

@@ -6,8 +6,8 @@
 #include <stdbool.h>
 
 struct linked {
-	char library[PATH_MAX]; /* its NCCL or RCCL; empty if it links neither, as a script or an interpreter does not
-				 */
+	bool missing;		/* there is no such program */
+	char library[PATH_MAX]; /* its NCCL or RCCL; empty if it links neither */
 	bool rccl;
 	int release; /* as ncclGetVersion() gives it; 0 if the library could not be asked */
 	bool shared_cudart;

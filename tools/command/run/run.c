@@ -1,7 +1,6 @@
 /* `gin-anvil run`: sets what makes a program's NCCL or RCCL load the plugin, and becomes that program. */
 #include <anvil/anvil.h>
 #include <dlfcn.h>
-#include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,10 +18,6 @@
 #define HOSTED_TYPE "2"
 #define SHIM "one-gpu-shim.so"
 #define PLAIN_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+./:,"
-
-/* As a shell's. */
-#define STATUS_CANNOT_RUN 126
-#define STATUS_NOT_FOUND 127
 
 #define say(format, ...) fprintf(stderr, "%s: " format "\n", program_invocation_short_name, __VA_ARGS__)
 
@@ -189,6 +184,11 @@ static enum exit_status prepare(const struct request *request)
 	struct linked linked = {0};
 	if (*request->program)
 		linked_find(*request->program, &linked);
+	/* Otherwise execvp() gives the cause. */
+	if (request->dry_run && linked.missing) {
+		say("cannot find %s", *request->program);
+		return STATUS_NOT_FOUND;
+	}
 	if (request->gpus && linked.rccl)
 		return command_refuse(&run_command, "--one-gpu is for NVIDIA GPUs, and %s links RCCL",
 				      *request->program);
@@ -208,14 +208,16 @@ static enum exit_status parse(int argc, char **argv, struct request *request)
 		{"dry-run", no_argument, NULL, 'n'},	   {"verbose", no_argument, NULL, 'v'},
 		{"help", no_argument, NULL, 'h'},	   {0},
 	};
-	for (int flag, at = optind; (flag = getopt_long(argc, argv, "+:h", known, NULL)) != -1; at = optind) {
+	for (int flag; (flag = command_next_option(&run_command, argc, argv, known, false)) != -1;) {
 		if (flag == '?')
-			return command_refuse(&run_command, "run has no option %s", argv[at]);
+			return STATUS_USAGE;
 		if (flag == 'g') {
 			request->gpus = optarg ? optarg : ANVIL_SHIM_DEFAULT_GPUS;
 			if (!anvil_shim_parse_gpus(request->gpus))
 				return command_refuse(&run_command, "--one-gpu takes a number from 1 to %d, not '%s'",
 						      ANVIL_SHIM_MAX_GPUS, request->gpus);
+			if (!optarg && optind < argc && anvil_shim_parse_gpus(argv[optind]))
+				return command_refuse(&run_command, "write --one-gpu=%s, with no space", argv[optind]);
 		}
 		request->hosted |= flag == 'o';
 		request->dry_run |= flag == 'n';
@@ -248,7 +250,7 @@ static enum exit_status run_main(int argc, char **argv)
 	execvp(*request.program, request.program);
 	int err = errno;
 	say("cannot run %s: %s", *request.program, strerror(err));
-	exit(err == ENOENT ? STATUS_NOT_FOUND : STATUS_CANNOT_RUN);
+	return err == ENOENT ? STATUS_NOT_FOUND : STATUS_CANNOT_RUN;
 }
 
 const struct command run_command = {
