@@ -111,32 +111,6 @@ static void explain_stall(void *argument)
 	host_abort(session->host);
 }
 
-/* Ranks that share a process and a GPU share a module, which the driver then compiles once. */
-static int module_owner(const struct session *session)
-{
-	return session->job->options.processes ? session->rank->index : session->rank->index % session->job->devices;
-}
-
-static struct module load_module(struct session *session, const struct anvil_image *image,
-				 const char *const names[MAX_KERNELS])
-{
-	const struct anvil_kernel_ops *kernels = session->job->platform->kernels;
-	struct module mine = {0}, all[MAX_RANKS];
-	if (image && module_owner(session) == session->rank->index) {
-		must(session, kernels->module_load(session->device, image, &mine.handle));
-		for (int i = 0; i < MAX_KERNELS && names[i]; i++)
-			must(session, kernels->kernel_find(session->device, mine.handle, names[i], &mine.kernels[i]));
-	}
-	rank_gather(session->rank, &mine, all, sizeof(mine));
-	return all[module_owner(session)];
-}
-
-static void unload_module(struct session *session, const struct module *module)
-{
-	if (module->handle && module_owner(session) == session->rank->index)
-		session->job->platform->kernels->module_unload(session->device, module->handle);
-}
-
 static void open_device(struct session *session, const struct session_config *config)
 {
 	static const char *const script_kernels[MAX_KERNELS] = {"run_script"};
@@ -150,8 +124,8 @@ static void open_device(struct session *session, const struct session_config *co
 	must(session,
 	     platform->alloc(session->device, sizeof(struct mailbox), ANVIL_MEMORY_HOST, (void **)&session->mailbox));
 	session->mailbox->abort = 1;
-	session->script_module = load_module(session, &script_image, script_kernels);
-	session->module = load_module(session, config->image, config->kernels);
+	session->script_module = module_load(session->rank, session->device, &script_image, script_kernels);
+	session->module = module_load(session->rank, session->device, config->image, config->kernels);
 	/* A driver may allocate at the first launch; that is not the plugin's memory. */
 	script_run(session);
 }
@@ -217,8 +191,8 @@ void session_close(struct session *session)
 	host_window_destroy(session->host, &session->window);
 	host_close(session->host);
 	rank_barrier(session->rank);
-	unload_module(session, &session->module);
-	unload_module(session, &session->script_module);
+	module_unload(session->rank, session->device, &session->module);
+	module_unload(session->rank, session->device, &session->script_module);
 	platform->free(session->device, session->mailbox, sizeof(struct mailbox), ANVIL_MEMORY_HOST);
 	platform->free(session->device, session->scratch, sizeof(struct scratch), ANVIL_MEMORY_DATA);
 	platform->kernels->stream_destroy(session->device, session->stream);

@@ -4,13 +4,13 @@
 
 #include "plugin/platform/platform.h"
 #include "tools/command/host.h"
+#include "tools/command/module.h"
 #include "tools/command/step.h"
 
 #define KIB 1024ULL
 #define MIB (1024 * KIB)
 
 #define MAX_STEPS 1024
-#define MAX_KERNELS 5
 #define MAX_TIMED_TRIPS 2000
 #define THROWAWAY_CONTEXTS 10
 
@@ -43,10 +43,6 @@ struct session_config {
 	const char *kernels[MAX_KERNELS];
 	uint64_t half; /* bytes of source, and of destination */
 	bool count_operations;
-};
-
-struct module {
-	void *handle, *kernels[MAX_KERNELS];
 };
 
 struct session {

@@ -7,6 +7,7 @@
 #include "plugin/platform/platform.h"
 #include "plugin/util/log.h"
 #include "plugin/util/system.h"
+#include "tools/command/module.h"
 #include "tools/command/soak/crew.h"
 
 #define CREWS ANVIL_COUNT_OF(roles)
@@ -53,7 +54,8 @@ struct site {
 	struct rank *rank;
 	const struct anvil_platform *platform;
 	struct anvil_device *device;
-	void *stream, *module, *kernel;
+	void *stream;
+	struct module module;
 	struct anvil_comm *comm;
 	struct tables *tables, copy;
 	unsigned block_size;
@@ -82,15 +84,7 @@ static void open_device(struct site *site)
 	must(site,
 	     anvil_device_acquire(site->platform, site->rank->index % job->devices, &job->settings, &site->device));
 	must(site, kernels->stream_create(site->device, &site->stream));
-	/* The driver would compile it again for each rank of a process that shares this GPU. */
-	int owner = job->options.processes ? site->rank->index : site->rank->index % job->devices;
-	void *found[MAX_RANKS];
-	if (owner == site->rank->index) {
-		must(site, kernels->module_load(site->device, &soak_image, &site->module));
-		must(site, kernels->kernel_find(site->device, site->module, "run_soak", &site->kernel));
-	}
-	rank_gather(site->rank, (void *)&site->kernel, (void *)found, sizeof(*found));
-	site->kernel = found[owner];
+	site->module = module_load(site->rank, site->device, &soak_image, (const char *[MAX_KERNELS]){"run_soak"});
 	must(site, site->platform->alloc(site->device, sizeof(struct soak_report), ANVIL_MEMORY_HOST,
 					 (void **)&site->launch.report));
 }
@@ -233,7 +227,7 @@ void site_run(struct site *site, uint64_t rounds)
 	launch->rounds = rounds;
 	rank_barrier(site->rank);
 	rank_doing(site->rank, "in launch %u", launch->number);
-	struct anvil_launch grid = {site->kernel, CREWS * launch->blocks_per_crew, site->block_size, launch,
+	struct anvil_launch grid = {site->module.kernels[0], CREWS * launch->blocks_per_crew, site->block_size, launch,
 				    sizeof(*launch)};
 	must(site, site->platform->kernels->launch(site->device, site->stream, &grid));
 	/* A kernel that has found something never ends. */
@@ -277,8 +271,7 @@ void site_close(struct site *site)
 	anvil_comm_destroy(site->comm);
 	rank_barrier(site->rank);
 	site->platform->free(site->device, site->launch.report, sizeof(struct soak_report), ANVIL_MEMORY_HOST);
-	if (site->module)
-		site->platform->kernels->module_unload(site->device, site->module);
+	module_unload(site->rank, site->device, &site->module);
 	site->platform->kernels->stream_destroy(site->device, site->stream);
 	anvil_device_release(site->device);
 	free(site);

@@ -6,7 +6,7 @@
 #include "plugin/platform/kernel.h"
 
 #include "devicelib/resolve.h"
-#include "tools/command/load.h"
+#include "tools/command/bench/load.h"
 
 #define HAND_LOADS_IN_FLIGHT 8
 

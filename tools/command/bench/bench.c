@@ -6,9 +6,9 @@
 #include <time.h>
 
 #include "plugin/util/system.h"
+#include "tools/command/bench/measure.h"
+#include "tools/command/bench/results.h"
 #include "tools/command/command.h"
-#include "tools/command/measure.h"
-#include "tools/command/results.h"
 #include "tools/command/vendor.h"
 
 #define SAMPLES 5

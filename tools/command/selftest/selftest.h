@@ -42,12 +42,14 @@ void test_counters(struct session *session);
 void test_barrier(struct session *session);
 void test_queries(struct session *session);
 
-/* test_limits.c */
+/* test_order.c */
 void test_order(struct session *session);
 void test_chunks(struct session *session);
 void test_flush(struct session *session);
 void test_overflow(struct session *session);
 void test_huge(struct session *session);
+
+/* test_bad_input.c */
 void test_bad_input(struct session *session);
 
 #endif

@@ -1,4 +1,4 @@
-#include "tools/command/measure.h"
+#include "tools/command/bench/measure.h"
 
 #include <math.h>
 

@@ -1,6 +1,6 @@
 /* Tests of each call of the device library. */
 #include "plugin/util/system.h"
-#include "tools/command/selftest.h"
+#include "tools/command/selftest/selftest.h"
 
 #define GUARD_BYTES 16
 #define MAX_VALUE_BYTES 8

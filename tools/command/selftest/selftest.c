@@ -1,5 +1,5 @@
 /* `gin-anvil selftest` */
-#include "tools/command/selftest.h"
+#include "tools/command/selftest/selftest.h"
 
 #include <inttypes.h>
 #include <stdio.h>

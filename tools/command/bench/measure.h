@@ -2,8 +2,8 @@
 #ifndef ANVIL_TOOLS_MEASURE_H
 #define ANVIL_TOOLS_MEASURE_H
 
+#include "tools/command/bench/load.h"
 #include "tools/command/figures.h"
-#include "tools/command/load.h"
 #include "tools/command/session.h"
 
 /* The order of the benchmark's kernels in the session. */

@@ -1,4 +1,4 @@
-#include "tools/command/results.h"
+#include "tools/command/bench/results.h"
 
 #include <inttypes.h>
 #include <math.h>
