@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "plugin/util/system.h"
+#include "tools/command/figures.h"
 #include "tools/net-bench/bench.h"
 
 #define USAGE "usage: net-bench host | gpu | scale"
@@ -17,19 +18,20 @@ enum figure {
 	RATE,
 };
 
-static const struct measure {
+struct measure {
 	const char *name, *target;
 	enum figure figure;
 	size_t bytes;
 	unsigned count, depth;
-} on_host[] =
-	{
-		{"8 B put+signal round trip (us)", "at most 1.3x", ROUND_TRIP, 8, 3000, 1024},
-		{"4 MiB puts (GB/s)", "at least 0.85x", BANDWIDTH, 4U << 20, 64, 4},
-		{"8 B puts (million/s)", "at least 5x", RATE, 8, 30000, 1024},
-},
-  on_gpu[] = {
-	  {"4 MiB puts, GPU to GPU (GB/s)", "at least 0.7x", BANDWIDTH, 4U << 20, 64, 4},
+};
+
+static const struct measure on_host[] = {
+	{"8 B put+signal round trip (us)", "at most 1.3x", ROUND_TRIP, 8, 3000, 1024},
+	{"4 MiB puts (GB/s)", "at least 0.85x", BANDWIDTH, 4U << 20, 64, 4},
+	{"8 B puts (million/s)", "at least 5x", RATE, 8, 30000, 1024},
+};
+static const struct measure on_gpu[] = {
+	{"4 MiB puts, GPU to GPU (GB/s)", "at least 0.7x", BANDWIDTH, 4U << 20, 64, 4},
 };
 
 struct runner {
@@ -100,18 +102,6 @@ static double run(struct rank *self, struct runner *runner, const struct measure
 					      : 1e3 / nanoseconds;
 }
 
-static int compare(const void *a, const void *b)
-{
-	return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
-/* Sorts the values. */
-static double median(double values[ROUNDS])
-{
-	qsort(values, ROUNDS, sizeof(*values), compare);
-	return values[ROUNDS / 2];
-}
-
 static void compare_contenders(struct rank *self, const struct measure *measure)
 {
 	double bare[ROUNDS], plugin[ROUNDS], ratios[ROUNDS];
@@ -122,10 +112,10 @@ static void compare_contenders(struct rank *self, const struct measure *measure)
 		plugin[round] = run(self, &self->plugin, measure);
 		ratios[round] = plugin[round] / bare[round];
 	}
-	const double ratio = median(ratios);
+	const double ratio = percentile(ratios, ROUNDS, 50);
 	if (!self->rank)
-		printf("%-32s %8.2f %9.2f %7.2fx (%5.2f to %5.2f)  %s\n", measure->name, median(bare), median(plugin),
-		       ratio, ratios[0], ratios[ROUNDS - 1], measure->target);
+		printf("%-32s %8.2f %9.2f %7.2fx (%5.2f to %5.2f)  %s\n", measure->name, percentile(bare, ROUNDS, 50),
+		       percentile(plugin, ROUNDS, 50), ratio, ratios[0], ratios[ROUNDS - 1], measure->target);
 }
 
 static void *run_rank(void *arg)
