@@ -4,6 +4,7 @@ util = ['util/fault.c', 'util/log.c', 'util/setting_table.c', 'util/settings.c',
 fuzz_targets = {
   'descriptors': ['../devicelib/arch/cpu_launch.c'],
   'packets': [],
+  'words': ['engine/hang/words.c'],
   'settings': util,
   'frames': util + ['../devicelib/arch/cpu_launch.c', 'engine/proxy/inbound.c', 'engine/proxy/link.c',
     'engine/proxy/mover.c', 'engine/proxy/outbound.c', 'engine/proxy/staging.c', 'engine/team.c'],
