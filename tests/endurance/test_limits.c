@@ -3,17 +3,26 @@
 #include <limits.h>
 #include <stdio.h>
 #include <sys/resource.h>
+#include <time.h>
 
 #include "tests/host/rig.h"
 #include "tests/support/fixture.h"
 
 #define GIB (1ULL << 30)
 
-/* The time is for people to read. */
+static double thread_seconds(void)
+{
+	struct timespec used;
+	CHECK_OK(clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used));
+	return (double)used.tv_sec + (double)used.tv_nsec / 1e9;
+}
+
+/* Within a second of the caller's CPU time. The time that passes depends on the machine's load, and is only printed. */
 #define CHECK_REFUSED(call, error, words)                                                   \
 	do {                                                                                \
-		double start = test_seconds();                                              \
+		double start = test_seconds(), used = thread_seconds();                     \
 		CHECK_EQ(call, -(error));                                                   \
+		CHECK(thread_seconds() - used < 1);                                         \
 		CHECK_CONTAINS(anvil_last_error(), words);                                  \
 		if (!self->rank)                                                            \
 			printf("%.3f s: %s\n", test_seconds() - start, anvil_last_error()); \
