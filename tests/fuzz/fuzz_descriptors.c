@@ -6,7 +6,7 @@
 
 #include "devicelib/executor.h"
 #include "devicelib/fetch.h"
-#include "tests/fuzz/fuzz.h"
+#include "tests/fuzz/slots.h"
 
 #define CELLS 4
 
@@ -22,24 +22,16 @@ static struct window {
 static uint64_t pick_handle(uint8_t choice)
 {
 	const struct window *windows[] = {&mapped, &mapped, &unmapped, NULL};
-	return (uint64_t)windows[choice % 4] << 1;
+	return (uint64_t)windows[choice % 4] << 1 | ANVIL_GFD_VALID;
 }
 
 static struct anvil_gfd take_descriptor(struct fuzz_input *input)
 {
-	struct anvil_gfd gfd = {{0}};
-	uint8_t handles = fuzz_byte(input), op = fuzz_byte(input), narrow = fuzz_byte(input);
-	fuzz_take(input, gfd.word, ANVIL_GFD_USED_WORDS * sizeof(gfd.word[0]));
-	/* Random words are hardly ever near a bound, so each may be cut down to its low bits. */
-	static const uint64_t low_bits[ANVIL_GFD_USED_WORDS] = {0x7F86, 0x1FF, 0, 0x1FF, 0, 0x700000F, 0xFFFF, 0};
-	for (int i = 0; i < ANVIL_GFD_USED_WORDS; i++)
-		gfd.word[i] &= narrow >> i & 1 ? UINT64_MAX : low_bits[i];
-	gfd.word[7] ^= (uint64_t)op << 8;
+	uint8_t handles = fuzz_byte(input);
+	struct anvil_gfd gfd = fuzz_take_descriptor(input);
 	if (!(gfd.word[7] >> 8 & ANVIL_GFD_INLINE))
 		gfd.word[2] = pick_handle(handles);
 	gfd.word[4] = pick_handle(handles / 4);
-	for (int i = 0; i < ANVIL_GFD_USED_WORDS; i++)
-		gfd.word[i] |= ANVIL_GFD_VALID;
 	return gfd;
 }
 

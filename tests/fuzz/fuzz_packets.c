@@ -1,6 +1,6 @@
 /* The input is one slot of a copy ring. What the decoder accepts, the builders could have made. */
 #include "devicelib/packet.h"
-#include "tests/fuzz/fuzz.h"
+#include "tests/fuzz/slots.h"
 
 static struct anvil_sdma_slot rebuild(const struct anvil_op *op)
 {
@@ -21,9 +21,8 @@ static struct anvil_sdma_slot rebuild(const struct anvil_op *op)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	struct anvil_sdma_slot slot;
+	struct anvil_sdma_slot slot = fuzz_take_packet(&(struct fuzz_input){data, size});
 	struct anvil_op op;
-	fuzz_take(&(struct fuzz_input){data, size}, &slot, sizeof(slot));
 	if (!anvil_packet_decode(&slot, &op))
 		return 0;
 	struct anvil_sdma_slot rebuilt = rebuild(&op);
