@@ -79,7 +79,7 @@ enum anvil_path {
 /* Never 0. Half as wide as the address, as an atomic on it then takes fewer registers. */
 #define ANVIL_WAIT_TAG(cell) ((uint32_t)(cell) | 2u)
 
-/* A wait that has taken long, for the hang report. All who wait for one cell share a record. */
+/* A wait that has taken long, for the hang report. Those who wait for one cell mostly share a record. */
 struct anvil_dev_wait_record {
 	uint32_t owner; /* the tag of `cell`, which is stored after it; 0 if the record is free */
 	uint32_t ended; /* counts the waits that have had it, which tells one long wait from many alike */
@@ -127,7 +127,7 @@ enum anvil_context_flags {
 
 #define ANVIL_GFX950 90500u
 
-/* Immutable. Any pointer but `state` and `queue_tails` may be null. */
+/* Immutable. The pointers of a path or a mode that the context lacks may be null. */
 struct anvil_dev_context {
 	uint32_t magic;
 	uint32_t nranks;

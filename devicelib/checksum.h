@@ -54,7 +54,7 @@ ANVIL_INLINE uint32_t anvil_checksum(const struct anvil_op *op, anvil_lanes lane
 {
 	anvil_lanes wave = anvil_whole_wave();
 	uint32_t lane = anvil_lane(), sum = 0;
-	if ((lanes & ~shared) >> lane & 1)
+	if (anvil_among(lanes & ~shared))
 		sum = anvil_checksum_share(op->src, op->bytes, 0, 1);
 	for (shared &= lanes; shared; shared &= shared - 1) {
 		uint32_t owner = anvil_first_lane(shared);

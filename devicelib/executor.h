@@ -82,7 +82,7 @@ ANVIL_INLINE bool anvil_execute_usual(const struct anvil_op *op)
 ANVIL_INLINE void anvil_execute_adds(const struct anvil_op *op, anvil_lanes adds)
 {
 	anvil_lanes wave = anvil_whole_wave();
-	bool mine = adds >> anvil_lane() & 1;
+	bool mine = anvil_among(adds);
 	anvil_lanes ordered = anvil_ballot(wave, mine & op->after_signals) & (adds & (adds - 1));
 	anvil_wave_sync(wave);
 	if (mine)
@@ -94,14 +94,14 @@ ANVIL_INLINE void anvil_execute_adds(const struct anvil_op *op, anvil_lanes adds
 		anvil_lanes run = anvil_next_run(adds, adds, ordered & ~anvil_lanes_before(elsewhere));
 		if (run == adds)
 			break;
-		bool now = run >> anvil_lane() & 1;
+		bool now = anvil_among(run);
 		uint64_t before = now && op->signal ? anvil_add64_and_see((uint64_t *)op->signal, op->operand) : 0;
 		/* The next round's adds depend on the vote, or the assembler would drop it and the result. */
 		uint32_t none = anvil_count_lanes(anvil_ballot(wave, before) & ~run);
 		ordered += none;
 		adds &= ~run;
 	}
-	if (adds >> anvil_lane() & 1 && op->signal)
+	if (anvil_among(adds) && op->signal)
 		anvil_add64((uint64_t *)op->signal, op->operand);
 	if (mine && op->counter)
 		anvil_add64((uint64_t *)op->counter, 1);
@@ -118,7 +118,7 @@ ANVIL_INLINE void anvil_execute(const struct anvil_crew *crew, const struct anvi
 	for (anvil_lanes todo = usual ? 0 : wave; todo;) {
 		anvil_lanes run =
 			anvil_next_run(todo, adds & todo, anvil_ballot(wave, op->bytes >= ANVIL_LONG_COPY_BYTES));
-		bool mine = run >> anvil_lane() & 1;
+		bool mine = anvil_among(run);
 		uint64_t bytes = mine && !op->is_value ? op->bytes : 0;
 		if (mine && op->is_value)
 			anvil_store_value(op->dst, op->src, (uint32_t)op->bytes);
@@ -127,7 +127,7 @@ ANVIL_INLINE void anvil_execute(const struct anvil_crew *crew, const struct anvi
 		for (anvil_lanes copies = anvil_ballot(wave, bytes); copies;) {
 			anvil_lanes small = anvil_ballot(wave, bytes <= ANVIL_LANE_BYTES) & copies;
 			anvil_lanes now = small ? small : copies;
-			anvil_copy_in_teams(crew, op->dst, op->src, now >> anvil_lane() & 1 ? bytes : 0, now);
+			anvil_copy_in_teams(crew, op->dst, op->src, anvil_among(now) ? bytes : 0, now);
 			copies &= ~now;
 		}
 		anvil_execute_adds(op, adds & run);

@@ -74,12 +74,7 @@ ANVIL_INLINE struct anvil_request anvil_own_request(const struct anvil_cursor *c
 	return request;
 }
 
-ANVIL_INLINE bool anvil_among(anvil_lanes lanes)
-{
-	return lanes >> anvil_lane() & 1;
-}
-
-/* Adds the descriptors that have arrived, and returns their lanes. One that is refused is the last with an op. */
+/* Adds the descriptors that have arrived, and returns their lanes. From one that is refused on, none has an op. */
 ANVIL_INLINE anvil_lanes anvil_batch_grow(struct anvil_cursor *cursor, struct anvil_batch *batch)
 {
 	const struct anvil_pump_source *source = &cursor->source;

@@ -18,7 +18,6 @@ typedef uint64_t anvil_lanes;
 #define ANVIL_GLOBAL(type, address) ((__attribute__((address_space(1))) type *)(uint64_t)(address))
 #define ANVIL_CONSTANT(type, address) ((__attribute__((address_space(4))) const type *)(uint64_t)(address))
 #define ANVIL_AGENT_SCOPE 4
-#define ANVIL_SYSTEM_SCOPE 5
 
 /* The workgroup sizes are 16-bit fields 2 to 4 of the dispatch packet, the grid sizes 32-bit fields 3 to 5. */
 ANVIL_INLINE uint32_t anvil_block_extent(uint32_t dimension)

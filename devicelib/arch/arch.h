@@ -59,6 +59,12 @@ ANVIL_INLINE anvil_lanes anvil_lane_bit(uint32_t lane)
 	return (anvil_lanes)1 << lane;
 }
 
+/* Whether the caller is one of `lanes`. */
+ANVIL_INLINE bool anvil_among(anvil_lanes lanes)
+{
+	return lanes >> anvil_lane() & 1;
+}
+
 ANVIL_INLINE anvil_lanes anvil_whole_wave(void)
 {
 	return (anvil_lanes)(UINT64_MAX >> (64 - anvil_wave_size()));

@@ -38,8 +38,12 @@ static void dismantle(struct anvil_comm *comm)
 	free(comm);
 }
 
-static const char *engine_name(const struct anvil_team *team)
+static const char *engine_name(const struct anvil_comm *comm)
 {
+	const struct anvil_team *team = &comm->team;
+	if (comm->engine.inspected)
+		return comm->engine.pumped ? "descriptors, which the pump inspects"
+					   : "descriptors, which the proxy engine inspects";
 	return team->tier == ANVIL_TIER_KERNEL_RINGS ? team->device->platform->engine
 	       : team->tier == ANVIL_TIER_HOST_RINGS ? "copy rings that the proxy engine drives"
 						     : "the driver's copy calls";
@@ -84,7 +88,7 @@ int anvil_comm_connect(const struct anvil_comm_request *request, struct anvil_co
 		return err;
 	}
 	anvil_info("rank %d of %d: %s mode on %s; %s; %s", request->rank, request->nranks,
-		   comm->hosted ? "hosted" : "native", comm->team.device->description, engine_name(&comm->team),
+		   comm->hosted ? "hosted" : "native", comm->team.device->description, engine_name(comm),
 		   comm->team.all_mapped ? "all peers are mapped" : "not all peers are mapped");
 	*out = comm;
 	return 0;
@@ -170,7 +174,7 @@ int anvil_comm_query(const struct anvil_comm *comm, struct anvil_comm_info *info
 				       .nranks = team->nranks,
 				       .platform = team->device->platform->name,
 				       .device = team->device->description,
-				       .engine = engine_name(team),
+				       .engine = engine_name(comm),
 				       .device_ordinal = team->device->ordinal,
 				       .threshold = comm->engine.threshold,
 				       .channels = (uint32_t)team->settings.channels};

@@ -64,7 +64,7 @@ int anvil_comm_create(const struct anvil_comm_config *given, struct anvil_comm *
 		status = anvil_fail(-ENOMEM, "rank %d: no host memory for the listen handles", config.rank);
 	if (!status)
 		status = anvil_listener_open(&settings, mine, &request.listener);
-	if (!(err = agree_to_start(&config, status)) && !(err = gather(&config, mine, all, sizeof(mine)))) {
+	if (!(err = agree_to_start(&config, status)) && !status && !(err = gather(&config, mine, all, sizeof(mine)))) {
 		for (int peer = 0; peer < config.nranks; peer++)
 			handles[peer] = all + (size_t)peer * sizeof(mine);
 		err = anvil_comm_connect(&request, out);

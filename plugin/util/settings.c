@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <inttypes.h>
+#include <locale.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -68,7 +69,9 @@ static bool parse_quantity(const char *text, const struct unit *units, uint64_t 
 		return false;
 	/* x86-64 and AArch64 both have a long double that holds any 64-bit integer. */
 	char *suffix;
-	long double number = strtold(text, &suffix);
+	locale_t point = newlocale(LC_ALL_MASK, "C", (locale_t)0); /* the program's may want a comma */
+	long double number = strtold_l(text, &suffix, point);
+	freelocale(point);
 	if (suffix == text)
 		return false;
 	suffix += strspn(suffix, " ");

@@ -127,6 +127,23 @@ template <typename Segments> static __global__ void seam_kernel(scene s)
 	check_arrived(s, all, s.dst_bytes, s.next, src, bytes);
 }
 
+/* The piece beyond the seam is short enough to be stored, and alone has the counter, which frees the whole source. */
+template <typename Segments> static __global__ void short_tail_kernel(scene s)
+{
+	ncclGin gin(s.comm, 0);
+	ncclCoopCta all;
+	constexpr size_t bytes = (1 << 20) + 64, at = split_window::half + 64 - bytes;
+	gin.put(ncclTeamWorld(s.comm), s.next, s.dst, at, s.src, at, bytes, ncclGin_None{}, ncclGin_CounterInc{0}, all,
+		ncclGin_None{}, cuda::thread_scope_thread, cuda::thread_scope_device, ncclGinOptFlagsDefault,
+		Segments{});
+	gin.waitCounter(all, 0, 1);
+	for (size_t i = threadIdx.x; i < 4096; i += blockDim.x)
+		s.src_bytes[split_window::half - 1 - i] = 0;
+	gin.signal(ncclTeamWorld(s.comm), s.next, ncclGin_SignalInc{1}, all);
+	gin.waitSignal(all, 1, 1);
+	check_arrived(s, all, s.dst_bytes + at, s.before, at, bytes);
+}
+
 template <typename Segments> static void split_windows(fixture &f)
 {
 	bool with_host = std::is_same_v<Segments, ncclGin_SegmentMixed>;
@@ -146,6 +163,8 @@ template <typename Segments> static void split_windows(fixture &f)
 	job_barrier(f.self);
 	refill(f, s, 2 * split_window::half);
 	run(f, seam_kernel<Segments>, 1, 256, s);
+	refill(f, s, 2 * split_window::half);
+	run(f, short_tail_kernel<Segments>, 1, 256, s);
 }
 
 static __global__ void arrived_kernel(scene s, size_t bytes)

@@ -145,7 +145,7 @@ static void files_that_are_no_whole_dump_are_refused(void **state)
 	snprintf(path, sizeof(path), "%s/descriptors.ring", getenv("SAMPLES"));
 	FILE *file = fopen(path, "re");
 	CHECK(file);
-	size_t size = fread(&sample, 1, sizeof(sample), file);
+	size_t size = fread(&sample, 1, sizeof(sample) - 1, file);
 	fclose(file);
 
 	CHECK_CONTAINS(tool(1, "decode %s/missing", folder), "/missing: No such file");

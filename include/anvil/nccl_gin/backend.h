@@ -37,7 +37,7 @@ template <> struct ncclGinApi_Put<NCCL_NET_DEVICE_GIN_PROXY> {
 			bytes,
 			0,
 			anvil_gin_action(context, signal, op, operand, counts, counter, given, required)};
-		if (!context || anvil_gin_transfer(context, coop, peer, request))
+		if (!context || anvil_gin_transfer(context, coop, peer, request, has_windows))
 			ncclGinApi_Put<ANVIL_GIN_STOCK>::call(ctx, coop, peer, has_windows, dst, dst_offset, src,
 							      src_offset, bytes, signal, op, operand, counts, counter,
 							      has_scratch, scratch, required,

@@ -64,8 +64,15 @@ ANVIL_INLINE bool anvil_gin_give_up(const struct anvil_dev_context *context, con
 /* Drops the first of `channels` if the kernel's own calls of the device API have no work left in its copy ring. */
 ANVIL_INLINE bool anvil_gin_settle(const struct anvil_link *link, uint32_t &channels)
 {
-	if (!channels || !anvil_queue_settled(link->context, anvil_queue_index(link, anvil_first_lane(channels))))
+	if (!channels)
 		return false;
+	uint32_t queue = anvil_queue_index(link, anvil_first_lane(channels));
+	if (!anvil_queue_settled(link->context, queue))
+		return false;
+	/* A failed ring's packets are discarded, which looks like completion. */
+	const struct anvil_ring *ring = anvil_queue_ring(link->context, queue);
+	if (ring && anvil_ring_failed(ring))
+		anvil_raise(link->context, ANVIL_DEV_ENGINE_FAILED, link->peer, NULL, 0, 0, 0);
 	channels &= channels - 1;
 	return true;
 }
@@ -113,15 +120,18 @@ ANVIL_INLINE enum anvil_gin_outcome anvil_gin_look_closer(const struct anvil_dev
 }
 
 /*
- * Returns true to the one thread that must now post the operation, behind a release at system scope. The consumer
- * then also reports what is wrong with it. The group has met before this, and meets again after it.
+ * Returns true to the one thread that must now post the operation; a put, behind a release at system scope. The
+ * consumer then also reports what is wrong with it. The group has met before this, and meets again after it.
+ *
+ * NCCL cuts a put at the seams of its windows, and gives only the last piece the signal and the counter. So those of
+ * one that `may_be_cut` follow all earlier puts, as a strong signal does.
  *
  * Each acquire empties the first-level cache, so a chain of loads costs its whole length in every call: the fixed
  * ones can leave the caller's loop, and the rest fly together.
  */
 template <typename Coop>
 ANVIL_INLINE bool anvil_gin_transfer(const struct anvil_dev_context *context, Coop coop, int peer,
-				     struct anvil_request request)
+				     struct anvil_request request, bool may_be_cut = false)
 {
 	const struct anvil_action *action = &request.action;
 	bool signals = anvil_signals(action), counts = action->flags & ANVIL_ACTION_COUNT;
@@ -136,7 +146,7 @@ ANVIL_INLINE bool anvil_gin_transfer(const struct anvil_dev_context *context, Co
 	}
 
 	uint64_t error_or_proxied = 0, queued = 0;
-	if (!member && signals) {
+	if (!member && (signals || (counts && may_be_cut))) {
 		error_or_proxied = anvil_load64((const uint64_t *)state);
 		queued = anvil_load64(dirty.word);
 	}
@@ -145,10 +155,10 @@ ANVIL_INLINE bool anvil_gin_transfer(const struct anvil_dev_context *context, Co
 	direct &= op.is_value | (op.bytes <= anvil_min64(limit, ANVIL_MAX_DIRECT_BYTES));
 	if (direct && request.verb != ANVIL_VERB_NONE) {
 		bool shared = team > 1 && op.bytes > ANVIL_GIN_SOLO_BYTES;
-		if (!member)
+		if (!member || shared) {
 			anvil_release_as_asked(action);
-		if (!member || shared)
 			anvil_gin_move(op, member, shared ? team : 1);
+		}
 		if (shared && (signals || counts))
 			coop.sync();
 	}
@@ -157,7 +167,7 @@ ANVIL_INLINE bool anvil_gin_transfer(const struct anvil_dev_context *context, Co
 
 	enum anvil_gin_outcome outcome = ANVIL_GIN_CLEAR;
 	if (ANVIL_UNLIKELY((direct ? error_or_proxied : 0) | (queued & dirty.mask)))
-		outcome = anvil_gin_look_closer(context, peer, anvil_signals_strongly(action));
+		outcome = anvil_gin_look_closer(context, peer, may_be_cut || anvil_signals_strongly(action));
 	if (direct && outcome == ANVIL_GIN_CLEAR) {
 		anvil_complete(&op, signals, counts);
 		if (ANVIL_UNLIKELY(flags & ANVIL_CONTEXT_COUNT_OPERATIONS))

@@ -14,6 +14,8 @@
 #define SHORTEST_NAP (30 * ANVIL_US)
 #define LONGEST_NAP (1500 * ANVIL_US)
 #define NAP_WHILE_RUNNING (100 * ANVIL_US)
+/* However short the timeout, memory must not go from under a copy: a batch may be 32 GiB, over PCIe. */
+#define LONGEST_BATCH (10 * ANVIL_SECOND)
 
 ANVIL_STATIC_ASSERT(sizeof(struct anvil_pump_board) <= BOARD_BYTES);
 
@@ -106,9 +108,10 @@ void anvil_pump_wake(struct anvil_pump *pump)
 static void hold(struct anvil_pump *pump)
 {
 	__atomic_store_n(&pump->mailbox->hold, 1, __ATOMIC_SEQ_CST);
+	uint64_t patience = ANVIL_MAX(pump->cuda->base.settings.timeout, LONGEST_BATCH);
 	pump->stuck &= running(pump);
 	for (uint64_t since = anvil_now(); running(pump) && !pump->stuck; anvil_backoff(since))
-		pump->stuck = anvil_now() - since > pump->cuda->base.settings.timeout;
+		pump->stuck = anvil_now() - since > patience;
 }
 
 static int copy(const struct anvil_pump *pump, void *dst, const void *src, size_t size)
@@ -201,7 +204,8 @@ void anvil_pump_interrupt(struct anvil_pump *pump)
 {
 	pthread_mutex_lock(&pump->lock);
 	hold(pump);
-	write_table(pump, NULL);
+	if (!pump->torn)
+		__atomic_store_n(&pump->mailbox->hold, 0, __ATOMIC_RELEASE);
 	pthread_mutex_unlock(&pump->lock);
 }
 

@@ -24,8 +24,7 @@ void anvil_pump_destroy(struct anvil_pump *pump);
 /* Gives the entry two arrays of `bytes`, a multiple of 8, filled with `pattern`. */
 int anvil_pump_take_indices(struct anvil_pump *pump, struct anvil_pump_entry *entry, size_t bytes, uint64_t pattern);
 int anvil_pump_add(struct anvil_pump *pump, struct anvil_pump_entry *entry);
-/* When it returns, the pump no longer touches the rings. It also gives the indices back, of an entry never added too.
- */
+/* Waits until the pump is off the rings, or taken for dead. It also gives the indices back, added or not. */
 void anvil_pump_remove(struct anvil_pump *pump, struct anvil_pump_entry *entry);
 
 /* Ends the pump's tenure, and so every copy that it has begun. It discards a failed ring's packets from then on. */

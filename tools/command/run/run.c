@@ -13,7 +13,7 @@
 #include "tools/command/run/linked.h"
 #include "tools/one-gpu-shim.h"
 
-#define OLDEST_RELEASE 23000
+#define OLDEST_RELEASE 23004
 #define LONGEST_PLUGIN_NAME 254 /* NCCL ignores a longer one */
 #define HOSTED_TYPE "2"
 #define SHIM "one-gpu-shim.so"
