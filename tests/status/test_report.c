@@ -245,7 +245,7 @@ static void a_descriptor_that_the_device_leaves_fails_its_set_body(struct test_r
 	anvil_proxy_unlock(scene.comm->proxy);
 	pthread_mutex_unlock(&scene.comm->lock);
 	CHECK_EQ(anvil_context_error(scene.context), -ETIMEDOUT);
-	CHECK_WARNED("context 0: the descriptor ring to rank 0 made no progress for 3600 s");
+	CHECK(test_last_warning_has("context 0: the descriptor ring to rank 0 made no progress for 3600 s"));
 	CHECK_EQ(test_warning_count("descriptor ring to rank 0, context 0: 1 posted, 0 complete"), 1);
 	CHECK_WARNED(
 		"oldest: put 100 bytes from offset 8 of window 1 to offset 512 of window 1, then add 1 to signal 3");

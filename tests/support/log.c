@@ -16,6 +16,7 @@ static struct message {
 	int level;
 	char text[1024];
 } messages[KEPT_MESSAGES];
+static const char *last_warning = "";
 
 static void keep(int level, const char *format, va_list args)
 {
@@ -23,8 +24,10 @@ static void keep(int level, const char *format, va_list args)
 	struct message *message = &messages[logged++ % KEPT_MESSAGES];
 	message->level = level;
 	vsnprintf(message->text, sizeof(message->text), format, args);
-	if (level == LEVEL_WARN)
+	if (level == LEVEL_WARN) {
+		last_warning = message->text;
 		fprintf(stderr, "logged: %s\n", message->text);
+	}
 	pthread_mutex_unlock(&lock);
 }
 
@@ -55,6 +58,14 @@ int test_log_count(const char *part)
 int test_warning_count(const char *part)
 {
 	return count_messages(part, true);
+}
+
+bool test_last_warning_has(const char *part)
+{
+	pthread_mutex_lock(&lock);
+	bool has = strstr(last_warning, part);
+	pthread_mutex_unlock(&lock);
+	return has;
 }
 
 void test_log_clear(void)

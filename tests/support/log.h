@@ -10,6 +10,8 @@ void test_logger(int level, unsigned long subsystems, const char *file, int line
 /* How many messages, or how many warnings, hold `part`. */
 int test_log_count(const char *part);
 int test_warning_count(const char *part);
+/* Whether the latest warning, which ncclGetLastError() would return, holds `part`. */
+bool test_last_warning_has(const char *part);
 void test_log_clear(void);
 
 #define CHECK_WARNED(part) (test_warning_count(part) ? (void)0 : FAIL("no warning holds \"%s\"", part))

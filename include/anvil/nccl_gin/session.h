@@ -133,9 +133,18 @@ template <> struct ncclGin_BackendMask<NCCL_GIN_BACKEND_MASK_ALL> : anvil_gin_st
 
 NCCL_DEVICE_INLINE void ncclGin::await(uint64_t *cell, uint64_t least, int bits, cuda::memory_order order) const
 {
+	auto reached = [&] {
+		return nccl::utility::rollingLessEq(least, cuda::atomic_ref<uint64_t>(*cell).load(order), bits);
+	};
 	uint32_t spins = 0;
+	/* A short wait polls in a loop of its own, which jumps over none of what follows. */
 #pragma unroll 1
-	while (!nccl::utility::rollingLessEq(least, cuda::atomic_ref<uint64_t>(*cell).load(order), bits)) {
+	do {
+		if (reached())
+			return;
+	} while (++spins < ANVIL_ABORT_POLL_SPINS - 1);
+#pragma unroll 1
+	while (!reached()) {
 		if (anvil_gin_give_up(context(), comm.abortFlag, spins))
 			break;
 		if (ANVIL_UNLIKELY(spins % ANVIL_RECORD_SPINS == 0) && context())

@@ -264,6 +264,7 @@ static void drain(struct anvil_team *team, const struct held_queue *held)
 	fail_by_stall(team, held, &state);
 	struct anvil_hang hang = anvil_hang_after_error(team);
 	write_ring(&hang, held);
+	anvil_hang_finish(&hang);
 	anvil_queue_condemn(held->queue);
 }
 

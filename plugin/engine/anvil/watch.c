@@ -63,6 +63,8 @@ void anvil_set_report_failure(struct anvil_set *set)
 	struct anvil_hang hang = anvil_hang_after_error(team);
 	hang.sets = &(const struct anvil_set *){set};
 	hang.n_sets = 1;
+	if (set->error->code)
+		hang.cause = set->error;
 	anvil_hang_contexts(&hang);
 	anvil_queues_report(set->engine->queues, &hang);
 	anvil_hang_finish(&hang);

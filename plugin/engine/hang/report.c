@@ -45,15 +45,20 @@ bool anvil_hang_admit(struct anvil_hang *hang, enum anvil_hang_topic topic)
 
 void anvil_hang_finish(const struct anvil_hang *hang)
 {
-	for (int topic = 0; topic < ANVIL_HANG_TOPICS; topic++)
+	bool written = false;
+	for (int topic = 0; topic < ANVIL_HANG_TOPICS; topic++) {
+		written |= hang->entries[topic] != 0;
 		if (hang->entries[topic] > hang->most)
 			anvil_hang_line(hang, "not shown: %" PRIu64 " of %" PRIu64 " %s",
 					hang->entries[topic] - hang->most, hang->entries[topic], topic_names[topic]);
+	}
 	if (hang->rings_not_dumped)
 		anvil_hang_line(hang, "not dumped: %" PRIu64 " rings, as the limit is %d rings and %u MiB",
 				hang->rings_not_dumped, MOST_DUMPED_RINGS, MOST_DUMPED_BYTES >> 20);
 	if (hang->blind)
 		anvil_hang_line(hang, "this report is incomplete: %s", anvil_error_message());
+	if (written && hang->cause && hang->cause->code)
+		anvil_warn("that was left unfinished by this error: %s", hang->cause->message);
 }
 
 bool anvil_hang_lock(pthread_mutex_t *lock, uint64_t patience)

@@ -33,10 +33,11 @@ struct anvil_hang {
 	struct anvil_team *team;
 	const struct anvil_set *const *sets;
 	size_t n_sets;
-	uint32_t most; /* entries of each topic */
-	bool brief;    /* only what is unfinished */
-	FILE *text;    /* null: the log, as warnings */
-	FILE *dumps;   /* if set, gets the rings, one after another */
+	uint32_t most;				/* entries of each topic */
+	bool brief;				/* only what is unfinished */
+	const struct anvil_sticky_error *cause; /* of a brief report */
+	FILE *text;				/* null: the log, as warnings */
+	FILE *dumps;				/* if set, gets the rings, one after another */
 	uint32_t communicator;
 
 	/* Start as zero. */
@@ -49,13 +50,13 @@ struct anvil_hang {
 /* What follows an error in the log. */
 static inline struct anvil_hang anvil_hang_after_error(struct anvil_team *team)
 {
-	return (struct anvil_hang){.team = team, .most = ANVIL_HANG_MOST_IN_LOG, .brief = true};
+	return (struct anvil_hang){.team = team, .most = ANVIL_HANG_MOST_IN_LOG, .brief = true, .cause = &team->error};
 }
 
 void anvil_hang_line(const struct anvil_hang *hang, const char *format, ...) ANVIL_PRINTF(2);
 /* Counts an entry. Returns whether it is to be written. */
 bool anvil_hang_admit(struct anvil_hang *hang, enum anvil_hang_topic topic);
-/* Says what was left out. */
+/* Says what was left out. After an error it ends with that, as ncclGetLastError() returns the last warning. */
 void anvil_hang_finish(const struct anvil_hang *hang);
 
 /* Returns false if the lock was not to be had in that time: whoever holds it may be what hangs. */
