@@ -18,12 +18,10 @@
 #define ANVIL_SPINS_RECORDED 0x80000000u
 
 /* Whichever takes fewer registers. */
-#if defined(ANVIL_ARCH_NVPTX)
+#ifdef ANVIL_ARCH_NVPTX
 #define ANVIL_OVER_RECORDS _Pragma("unroll")
-#elif defined(ANVIL_ARCH_AMDGCN)
-#define ANVIL_OVER_RECORDS _Pragma("unroll 1")
 #else
-#define ANVIL_OVER_RECORDS
+#define ANVIL_OVER_RECORDS ANVIL_ROLLED
 #endif
 
 /* Keeps a rare path's addresses from being worked out ahead, in registers that the common one needs. */

@@ -80,6 +80,13 @@ ANVIL_INLINE int anvil_await(const struct anvil_dev_context *context, const uint
 {
 	struct anvil_wait wait = anvil_wait_begin(context, timeout);
 	anvil_note_waiting(wait.context);
+	/* A short wait polls in a loop of its own, which jumps over none of what follows. */
+	ANVIL_ROLLED
+	for (; wait.spins < ANVIL_ERROR_POLL_SPINS - 1; wait.spins++) {
+		if (anvil_reached64(anvil_acquire64(value), least))
+			return 0;
+		anvil_relax();
+	}
 	int status = 0;
 	anvil_wait_show(&wait, (uint64_t)value, least);
 	while (!status && !anvil_reached64(anvil_acquire64(value), least))

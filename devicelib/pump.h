@@ -63,14 +63,18 @@ ANVIL_INLINE void anvil_serve(struct anvil_server *server, uint32_t place, bool 
 			only_words = count;
 		} else {
 			struct anvil_op op;
-			count = descriptors ? anvil_fetch_descriptors(&cursor, &op) : anvil_fetch_packets(&cursor, &op);
-			if (count) {
-				bool word = descriptors & anvil_is_word_op(&op);
-				anvil_execute(&server->crew, &op);
-				only_words = !anvil_ballot(anvil_whole_wave(), !word);
+			if (descriptors) {
+				count = anvil_fetch_descriptors(&cursor, &op);
+				if (count)
+					only_words = count == anvil_wave_size() &&
+						     !anvil_ballot(anvil_whole_wave(), !anvil_is_word_op(&op));
 			} else {
-				anvil_relax();
+				count = anvil_fetch_packets(&cursor, &op);
 			}
+			if (count)
+				anvil_execute(&server->crew, &op);
+			else
+				anvil_relax();
 		}
 
 		bool called = anvil_ballot(anvil_whole_wave(), (notice != 0) | ((produced != server->consumed) &

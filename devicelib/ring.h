@@ -167,10 +167,11 @@ ANVIL_INLINE bool anvil_ring_submit_as_one(anvil_lanes active, const struct anvi
 }
 
 /* For lanes with any mix of rings, all served at once. */
-ANVIL_INLINE bool anvil_ring_submit_mixed(anvil_lanes active, const struct anvil_ring *ring, const struct anvil_op *op,
-					  bool fused, uint64_t *end)
+ANVIL_INLINE bool anvil_ring_submit_mixed(const struct anvil_ring *ring, const struct anvil_op *op, bool fused,
+					  uint64_t *end)
 {
 	uint64_t *doorbell = anvil_ring_doorbell(ring);
+	anvil_lanes active = anvil_active_lanes(); /* the caller's would cost both ways a test before each vote */
 	anvil_lanes sharing = anvil_match(active, (uint64_t)ANVIL_FIXED(ring->control));
 	uint32_t leader = anvil_first_lane(sharing);
 	bool leads = anvil_lane() == leader;
@@ -226,7 +227,7 @@ ANVIL_INLINE bool anvil_ring_submit(const struct anvil_ring *ring, const struct 
 	bool as_one = !anvil_ballot(active, anvil_broadcast64(active, (uint64_t)ring) != (uint64_t)ring);
 #endif
 	return as_one ? anvil_ring_submit_as_one(active, ring, op, fused, end)
-		      : anvil_ring_submit_mixed(active, ring, op, fused, end);
+		      : anvil_ring_submit_mixed(ring, op, fused, end);
 }
 
 /* Uses the op up. */

@@ -42,6 +42,13 @@ ANVIL_INLINE uint64_t anvil_fixed(const void *address, size_t size)
 	return size == 8 ? anvil_fixed64((const uint64_t *)address) : anvil_fixed32((const uint32_t *)address);
 }
 
+/* Before a loop whose code should stay short. */
+#ifdef ANVIL_ARCH_CPU
+#define ANVIL_ROLLED
+#else
+#define ANVIL_ROLLED _Pragma("unroll 1")
+#endif
+
 #ifndef ANVIL_CHECKED
 #define ANVIL_CHECKED(pointer) ((void)0)
 #endif

@@ -116,28 +116,41 @@ ANVIL_INLINE struct moe_leg moe_plan_leg(const struct moe_exchange *x, int peer)
 	return leg;
 }
 
-/* By a block. */
-ANVIL_INLINE void moe_send_token(const struct moe_batch *batch, uint32_t token)
+/* By a thread. */
+ANVIL_INLINE void moe_send_route(const struct moe_batch *batch, uint32_t token, uint32_t choice)
 {
 	const struct moe_exchange *x = &batch->exchange;
-	int rank = anvil_dev_rank(x->context);
 	uint64_t route_at = batch->routes_at + token * sizeof(struct moe_route);
 	const struct moe_route *route = (const struct moe_route *)anvil_dev_local_pointer(batch->window, route_at);
-	struct moe_leg *legs = batch->legs + (uint64_t)token * MOE_TOP_K;
+	struct moe_leg leg = moe_plan_leg(x, moe_destination(x, route, choice));
+	batch->legs[(uint64_t)token * MOE_TOP_K + choice] = leg;
+	if (leg.result)
+		anvil_dev_put(x->context, ANVIL_THREAD, leg.peer, x->window,
+			      moe_record_at(x, anvil_dev_rank(x->context), leg.slot) + x->row_bytes, batch->window,
+			      route_at, sizeof(*route), anvil_no_action());
+}
 
-	MOE_THREADS_SHARE (choice, MOE_TOP_K) {
-		struct moe_leg leg = legs[choice] = moe_plan_leg(x, moe_destination(x, route, choice));
-		if (leg.result)
-			anvil_dev_put(x->context, ANVIL_THREAD, leg.peer, x->window,
-				      moe_record_at(x, rank, leg.slot) + x->row_bytes, batch->window, route_at,
-				      sizeof(*route), anvil_no_action());
-	}
+/* By a block. */
+ANVIL_INLINE void moe_send_row(const struct moe_batch *batch, uint32_t token, uint32_t choice)
+{
+	const struct moe_exchange *x = &batch->exchange;
+	struct moe_leg leg = batch->legs[(uint64_t)token * MOE_TOP_K + choice];
+	if (leg.result)
+		anvil_dev_put(x->context, ANVIL_BLOCK, leg.peer, x->window,
+			      moe_record_at(x, anvil_dev_rank(x->context), leg.slot), batch->window,
+			      (uint64_t)token * x->row_bytes, x->row_bytes, anvil_direct(anvil_no_action()));
+}
+
+/* By a block. All its tokens take their slots at once, as that is a long chain of trips to memory. */
+ANVIL_INLINE void moe_send_tokens(const struct moe_batch *batch)
+{
+	uint32_t first = anvil_dev_block_index(), blocks = anvil_dev_block_count();
+	uint32_t legs = (batch->tokens + blocks - 1 - first) / blocks * MOE_TOP_K;
+	MOE_THREADS_SHARE (leg, legs)
+		moe_send_route(batch, first + leg / MOE_TOP_K * blocks, leg % MOE_TOP_K);
 	anvil_dev_group_sync(ANVIL_BLOCK);
-	for (const struct moe_leg *leg = legs; leg < legs + MOE_TOP_K; leg++)
-		if (leg->result)
-			anvil_dev_put(x->context, ANVIL_BLOCK, leg->peer, x->window, moe_record_at(x, rank, leg->slot),
-				      batch->window, (uint64_t)token * x->row_bytes, x->row_bytes,
-				      anvil_direct(anvil_no_action()));
+	for (uint32_t leg = 0; leg < legs; leg++)
+		moe_send_row(batch, first + leg / MOE_TOP_K * blocks, leg % MOE_TOP_K);
 }
 
 /* By one block, after all puts of the grid. The signal is strong, so it follows them whichever path they took. */
@@ -163,8 +176,7 @@ ANVIL_INLINE void moe_reset(const struct moe_exchange *x, enum moe_signal signal
 MOE_KERNEL(moe_dispatch, struct moe_batch, batch)
 {
 	const struct moe_exchange *x = &batch.exchange;
-	MOE_BLOCKS_SHARE (token, batch.tokens)
-		moe_send_token(&batch, token);
+	moe_send_tokens(&batch);
 	anvil_dev_signal(x->context, ANVIL_BLOCK, anvil_dev_rank(x->context), anvil_signal_inc(MOE_SENT));
 	if (anvil_dev_block_index())
 		return;

@@ -43,7 +43,7 @@ static inline void moe_check(int err)
 /* NOLINTBEGIN(bugprone-macro-parentheses): these arguments are names and types */
 #ifdef MOE_GPU
 
-#define MOE_THREADS 256
+#define MOE_THREADS 224 /* four packs each, of a row of 7168 */
 #define MOE_BLOCKS_PER_UNIT 4
 
 #define MOE_KERNEL(name, type, argument) \

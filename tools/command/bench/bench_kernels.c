@@ -10,12 +10,6 @@
 
 #define HAND_LOADS_IN_FLIGHT 8
 
-#ifdef ANVIL_ARCH_CPU
-#define NO_UNROLL
-#else
-#define NO_UNROLL _Pragma("unroll 1")
-#endif
-
 /* What is worked out before a loop. */
 struct addresses {
 	uint64_t src, dst;
@@ -148,7 +142,7 @@ ANVIL_INLINE struct outcome make_trips(const struct load_launch *load, enum meth
 {
 	struct addresses at = find_addresses(load, method);
 	struct outcome out = {0, load->arrivals, 0};
-	NO_UNROLL
+	ANVIL_ROLLED
 	for (int timed = 0; timed < 2; timed++) {
 		uint32_t rounds = timed ? load->rounds : load->warm_up_rounds;
 		uint64_t shift = timed ? 0 : WARM_UP_SHIFT, start = anvil_clock();
@@ -252,7 +246,7 @@ ANVIL_INLINE void make_stream(const struct load_launch *load, enum method kind)
 {
 	struct addresses at = find_addresses(load, kind);
 	struct outcome out = {0, load->arrivals, 0};
-	NO_UNROLL
+	ANVIL_ROLLED
 	for (int timed = 0; timed < 2; timed++) {
 		uint32_t rounds = timed ? load->rounds : load->warm_up_rounds;
 		uint64_t shift = timed ? 0 : WARM_UP_SHIFT, start = anvil_clock();
