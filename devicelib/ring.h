@@ -111,39 +111,26 @@ ANVIL_INLINE void anvil_ring_release(const struct anvil_ring *ring)
 	anvil_release(ANVIL_FIXED(ring->flags) & ANVIL_RING_HARDWARE ? ANVIL_SCOPE_SYSTEM : ANVIL_SCOPE_DEVICE);
 }
 
-/* What the leader of a reservation learns by it. */
-struct anvil_reservation {
-	uint64_t start, cached_rptr, published;
-	bool failed;
-};
-
-/* All four are in flight at once; with no other producer, nothing more needs to be read. */
-ANVIL_INLINE struct anvil_reservation anvil_ring_reserve(const struct anvil_ring *ring, bool leads, uint32_t slots)
-{
-	struct anvil_ring_control *control = ANVIL_FIXED(ring->control);
-	struct anvil_reservation got = {0, 0, 0, false};
-	if (leads) {
-		got.start = anvil_fetch_add64(&control->reserved, slots * ANVIL_SDMA_SLOT_BYTES);
-		got.cached_rptr = anvil_load64(&control->rptr_cache);
-		got.published = anvil_load64(ANVIL_FIXED(ring->published));
-		got.failed = anvil_ring_failed(ring);
-	}
-	return got;
-}
-
 /* For lanes that all have the same ring. They hold no place in any other, so they may wait as one. */
 ANVIL_INLINE bool anvil_ring_submit_as_one(anvil_lanes active, const struct anvil_ring *ring, const struct anvil_op *op,
 					   bool fused, uint64_t *end)
 {
+	struct anvil_ring_control *control = ANVIL_FIXED(ring->control);
 	uint64_t *doorbell = anvil_ring_doorbell(ring);
 	bool leads = !anvil_count_below(active);
 	struct anvil_placement place = anvil_ring_place(active, active, op, fused);
 
-	struct anvil_reservation got = anvil_ring_reserve(ring, leads, place.total);
-	uint64_t start = anvil_broadcast64(active, got.start), published = got.published;
-	bool failed = got.failed;
+	uint64_t start = 0, cached_rptr = 0, published = 0;
+	bool failed = false;
+	if (leads) {
+		start = anvil_fetch_add64(&control->reserved, place.total * ANVIL_SDMA_SLOT_BYTES);
+		cached_rptr = anvil_load64(&control->rptr_cache);
+		published = anvil_load64(ANVIL_FIXED(ring->published));
+		failed = anvil_ring_failed(ring);
+	}
+	start = anvil_broadcast64(active, start);
 	*end = start + place.total * ANVIL_SDMA_SLOT_BYTES;
-	while (leads && !failed && !anvil_ring_has_room(ring, got.cached_rptr, *end)) {
+	while (leads && !failed && !anvil_ring_has_room(ring, cached_rptr, *end)) {
 		anvil_relax();
 		failed = anvil_ring_failed(ring);
 	}
@@ -170,16 +157,24 @@ ANVIL_INLINE bool anvil_ring_submit_as_one(anvil_lanes active, const struct anvi
 ANVIL_INLINE bool anvil_ring_submit_mixed(const struct anvil_ring *ring, const struct anvil_op *op, bool fused,
 					  uint64_t *end)
 {
+	struct anvil_ring_control *control = ANVIL_FIXED(ring->control);
 	uint64_t *doorbell = anvil_ring_doorbell(ring);
 	anvil_lanes active = anvil_active_lanes(); /* the caller's would cost both ways a test before each vote */
-	anvil_lanes sharing = anvil_match(active, (uint64_t)ANVIL_FIXED(ring->control));
+	anvil_lanes sharing = anvil_match(active, (uint64_t)control);
 	uint32_t leader = anvil_first_lane(sharing);
 	bool leads = anvil_lane() == leader;
 	struct anvil_placement place = anvil_ring_place(active, sharing, op, fused);
 
-	struct anvil_reservation got = anvil_ring_reserve(ring, leads, place.total);
-	uint64_t start = anvil_shuffle64(active, got.start, leader), published = got.published;
-	bool failed = got.failed;
+	uint64_t start = 0, cached_rptr = 0, published = 0;
+	bool failed = false;
+	if (leads) {
+		/* All four are in flight at once; with no other producer, nothing more needs to be read. */
+		start = anvil_fetch_add64(&control->reserved, place.total * ANVIL_SDMA_SLOT_BYTES);
+		cached_rptr = anvil_load64(&control->rptr_cache);
+		published = anvil_load64(ANVIL_FIXED(ring->published));
+		failed = anvil_ring_failed(ring);
+	}
+	start = anvil_shuffle64(active, start, leader);
 	*end = start + place.total * ANVIL_SDMA_SLOT_BYTES;
 
 	/*
@@ -188,7 +183,7 @@ ANVIL_INLINE bool anvil_ring_submit_mixed(const struct anvil_ring *ring, const s
 	 */
 	bool written = false, pending = leads;
 	for (;;) {
-		bool room = pending && !written && !failed && anvil_ring_has_room(ring, got.cached_rptr, *end);
+		bool room = pending && !written && !failed && anvil_ring_has_room(ring, cached_rptr, *end);
 		room = anvil_ballot(active, room) & sharing;
 		if (room)
 			anvil_ring_write(ring, start, &place, op);
