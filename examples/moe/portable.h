@@ -44,10 +44,12 @@ static inline void moe_check(int err)
 #ifdef MOE_GPU
 
 #define MOE_THREADS 224 /* four packs each, of a row of 7168 */
+/* Registers are rationed as for a whole number of waves on each of a unit's four parts, or fewer blocks may fit. */
+#define MOE_THREADS_BOUND 256
 #define MOE_BLOCKS_PER_UNIT 4
 
 #define MOE_KERNEL(name, type, argument) \
-	__global__ __launch_bounds__(MOE_THREADS, MOE_BLOCKS_PER_UNIT) void name(type argument)
+	__global__ __launch_bounds__(MOE_THREADS_BOUND, MOE_BLOCKS_PER_UNIT) void name(type argument)
 #define MOE_LAUNCH(name, queue, argument)                                                           \
 	(name<<<(queue).blocks, (queue).threads, 0, (MOE_GPU(Stream_t))(queue).stream>>>(argument), \
 	 moe_check_gpu(MOE_GPU(GetLastError)()))

@@ -62,6 +62,7 @@ static void close_device(struct anvil_device *device)
 {
 	struct anvil_cuda_device *cuda = anvil_cuda_device_of(device);
 	anvil_pump_destroy(cuda->pump);
+	anvil_cuda_unmap_parked(cuda);
 	anvil_heap_clear(&cuda->device_heap);
 	anvil_heap_clear(&cuda->host_heap);
 	if (cuda->side)
@@ -79,6 +80,7 @@ static int open_device(int ordinal, const struct anvil_settings *settings, struc
 		return anvil_fail(-ENOMEM, "no host memory for the CUDA platform");
 	*cuda = (struct anvil_cuda_device){.base = {.ordinal = ordinal, .default_threshold = DEFAULT_THRESHOLD},
 					   .lock = PTHREAD_MUTEX_INITIALIZER,
+					   .parking_lock = PTHREAD_MUTEX_INITIALIZER,
 					   .device_heap = {.device = &cuda->base, .kind = ANVIL_MEMORY_DATA},
 					   .host_heap = {.device = &cuda->base, .kind = ANVIL_MEMORY_HOST}};
 	int err;

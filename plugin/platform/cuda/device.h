@@ -7,6 +7,8 @@
 #include "plugin/platform/cuda/driver.h"
 #include "plugin/platform/heap.h"
 
+#define ANVIL_CUDA_MOST_PARKED 64
+
 struct anvil_cuda_device {
 	struct anvil_device base;
 	void *primary; /* the application's context */
@@ -17,6 +19,10 @@ struct anvil_cuda_device {
 	pthread_mutex_t lock;	 /* of what follows */
 	struct anvil_pump *pump; /* from the first ring on */
 	struct anvil_heap device_heap, host_heap;
+
+	pthread_mutex_t parking_lock; /* of what follows */
+	struct anvil_import parked[ANVIL_CUDA_MOST_PARKED];
+	size_t n_parked;
 };
 
 static inline struct anvil_cuda_device *anvil_cuda_device_of(struct anvil_device *device)
@@ -43,6 +49,7 @@ int anvil_cuda_export(struct anvil_device *device, const void *address, size_t s
 void anvil_cuda_export_release(struct anvil_device *device, struct anvil_export *exported);
 int anvil_cuda_import(struct anvil_device *device, const struct anvil_import_source *source, struct anvil_import *out);
 void anvil_cuda_import_release(struct anvil_device *device, struct anvil_import *imported);
+void anvil_cuda_unmap_parked(struct anvil_cuda_device *cuda);
 
 int anvil_cuda_queue_create(struct anvil_device *device, const struct anvil_queue_request *request,
 			    struct anvil_queue **out);

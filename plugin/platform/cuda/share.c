@@ -5,6 +5,9 @@
 #include "plugin/util/log.h"
 #include "plugin/util/system.h"
 
+#define BY_OWNERS_HANDLE 1 /* as an import's token */
+#define LARGEST_PARKED (16U << 20)
+
 static bool is_part_of(uint64_t address, uint64_t allocation)
 {
 	uint64_t found;
@@ -112,11 +115,39 @@ void anvil_cuda_export_release(struct anvil_device *device, struct anvil_export 
 	anvil_cuda_leave(mode);
 }
 
+/*
+ * A mapping by its owner's handle must not go while the owner unmaps: see anvil_cuda_unmap(). NCCL frees its signal
+ * buffers, which are small, just as its peers release them. So those stay until the next registration, which is
+ * collective and so follows the owner's call.
+ */
+static bool park(struct anvil_cuda_device *cuda, const struct anvil_import *imported)
+{
+	pthread_mutex_lock(&cuda->parking_lock);
+	bool parks = imported->token == BY_OWNERS_HANDLE && imported->size <= LARGEST_PARKED &&
+		     cuda->n_parked < ANVIL_CUDA_MOST_PARKED;
+	if (parks)
+		cuda->parked[cuda->n_parked++] = *imported;
+	pthread_mutex_unlock(&cuda->parking_lock);
+	return parks;
+}
+
+void anvil_cuda_unmap_parked(struct anvil_cuda_device *cuda)
+{
+	pthread_mutex_lock(&cuda->parking_lock);
+	for (; cuda->n_parked; cuda->n_parked--) {
+		const struct anvil_import *imported = &cuda->parked[cuda->n_parked - 1];
+		int mode = anvil_cuda_enter(cuda->side);
+		anvil_cuda_unmap((uint64_t)imported->base, imported->size);
+		anvil_cuda_leave(mode);
+	}
+	pthread_mutex_unlock(&cuda->parking_lock);
+}
+
 int anvil_cuda_import(struct anvil_device *device, const struct anvil_import_source *source, struct anvil_import *out)
 {
 	struct anvil_export_record record = *source->record;
-	/* Within a process too: an import is a driver object of its own, which its owner's unmapping cannot race with.
-	 */
+	anvil_cuda_unmap_parked(anvil_cuda_device_of(device));
+	/* Within a process too: an import is a driver object of its own, safe from its owner's unmapping. */
 	bool by_descriptor = source->nfds == record.segments;
 	if (!by_descriptor && !source->same_process)
 		return anvil_fail_quietly(-ENOTSUP, "it was not allocated for sharing by file descriptor");
@@ -129,7 +160,10 @@ int anvil_cuda_import(struct anvil_device *device, const struct anvil_import_sou
 	uint64_t base;
 	size_t size;
 	if (!err && !(err = anvil_cuda_map(device, record.segment, record.segments, &base, &size)))
-		*out = (struct anvil_import){.address = base + record.offset, .base = (void *)base, .size = size};
+		*out = (struct anvil_import){.address = base + record.offset,
+					     .base = (void *)base,
+					     .size = size,
+					     .token = by_descriptor ? 0 : BY_OWNERS_HANDLE};
 	while (imported)
 		anvil_cuda.cuMemRelease(record.segment[--imported].token);
 	anvil_cuda_leave(mode);
@@ -138,6 +172,8 @@ int anvil_cuda_import(struct anvil_device *device, const struct anvil_import_sou
 
 void anvil_cuda_import_release(struct anvil_device *device, struct anvil_import *imported)
 {
+	if (park(anvil_cuda_device_of(device), imported))
+		return;
 	int mode = anvil_cuda_enter(anvil_cuda_device_of(device)->side);
 	anvil_cuda_unmap((uint64_t)imported->base, imported->size);
 	anvil_cuda_leave(mode);
