@@ -111,42 +111,53 @@ ANVIL_INLINE void anvil_ring_release(const struct anvil_ring *ring)
 	anvil_release(ANVIL_FIXED(ring->flags) & ANVIL_RING_HARDWARE ? ANVIL_SCOPE_SYSTEM : ANVIL_SCOPE_DEVICE);
 }
 
-/* For lanes that all have the same ring. They hold no place in any other, so they may wait as one. */
+/*
+ * For lanes that all have the same ring. They hold no place in any other, so they may wait as one. Except on AMD they
+ * must: an H100 was seen to leave behind for good a leader that spun alone.
+ */
 ANVIL_INLINE bool anvil_ring_submit_as_one(anvil_lanes active, const struct anvil_ring *ring, const struct anvil_op *op,
 					   bool fused, uint64_t *end)
 {
 	struct anvil_ring_control *control = ANVIL_FIXED(ring->control);
 	uint64_t *doorbell = anvil_ring_doorbell(ring);
 	bool leads = !anvil_count_below(active);
+#ifdef ANVIL_ARCH_AMDGCN
+	bool polls = leads;
+#else
+	bool polls = true;
+#endif
 	struct anvil_placement place = anvil_ring_place(active, active, op, fused);
 
 	uint64_t start = 0, cached_rptr = 0, published = 0;
 	bool failed = false;
-	if (leads) {
+	if (leads)
 		start = anvil_fetch_add64(&control->reserved, place.total * ANVIL_SDMA_SLOT_BYTES);
+	if (polls) {
 		cached_rptr = anvil_load64(&control->rptr_cache);
 		published = anvil_load64(ANVIL_FIXED(ring->published));
 		failed = anvil_ring_failed(ring);
 	}
 	start = anvil_broadcast64(active, start);
 	*end = start + place.total * ANVIL_SDMA_SLOT_BYTES;
-	while (leads && !failed && !anvil_ring_has_room(ring, cached_rptr, *end)) {
+	while (polls && !failed && !anvil_ring_has_room(ring, cached_rptr, *end)) {
 		anvil_relax();
 		failed = anvil_ring_failed(ring);
 	}
 	if (anvil_ballot(active, failed))
 		return false;
+#ifdef ANVIL_ARCH_AMDGCN
 	published = anvil_broadcast64(active, published);
+#endif
 
 	anvil_ring_write(ring, start, &place, op);
 	anvil_wave_sync(active);
-	if (leads) {
+	if (polls) {
 		anvil_ring_release(ring);
-		while (published != start && !(failed = anvil_ring_failed(ring))) {
+		while (!anvil_reached64(published, start) && !(failed = anvil_ring_failed(ring))) {
 			anvil_relax();
 			published = anvil_load64(ANVIL_FIXED(ring->published));
 		}
-		if (!failed)
+		if (leads && !failed)
 			anvil_ring_publish(ring, doorbell, start, *end);
 	}
 	anvil_wave_sync(active);

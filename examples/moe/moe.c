@@ -36,6 +36,19 @@ static void plan_round(struct moe_model *model, uint32_t rank, uint32_t round)
 	model->batch.tokens = lopsided ? (rank + round / 2) % nranks * max_tokens / nranks : max_tokens;
 }
 
+/*
+ * Ranks that share a GPU may share a hardware queue too, in which a kernel that is not yet due would hold up the one
+ * that it waits for. So they launch the kernels that wait side by side. With a GPU each, no barrier is needed.
+ */
+static void line_up(struct anvil_comm *comm, struct moe_queue queue)
+{
+	if (!queue.shared)
+		return;
+	pthread_barrier_wait(&barrier);
+	moe_check(anvil_stream_synchronize(comm, queue.stream));
+	pthread_barrier_wait(&barrier);
+}
+
 static void *run_rank(void *argument)
 {
 	int rank = *(int *)argument;
@@ -60,9 +73,13 @@ static void *run_rank(void *argument)
 	for (uint32_t round = 0; round < rounds; round++) {
 		plan_round(&model, rank, round);
 		MOE_LAUNCH(moe_make_batch, queue, model);
+		line_up(comm, queue);
 		MOE_LAUNCH(moe_dispatch, queue, model.batch);
+		line_up(comm, queue);
 		MOE_LAUNCH(moe_run_experts, queue, model.batch.exchange);
+		line_up(comm, queue);
 		MOE_LAUNCH(moe_combine, queue, model.batch);
+		line_up(comm, queue);
 		MOE_LAUNCH(moe_check_output, queue, model);
 	}
 	moe_check(anvil_stream_synchronize(comm, queue.stream));

@@ -12,6 +12,7 @@
 struct moe_queue {
 	void *stream;
 	uint32_t blocks, threads;
+	bool shared; /* its GPU is, with other ranks */
 };
 
 static inline void moe_require(bool ok, const char *why)
@@ -67,7 +68,7 @@ static inline struct moe_queue moe_take_device(int rank, int nranks)
 	moe_check_gpu(MOE_GPU(SetDevice)(rank % devices));
 	moe_check_gpu(MOE_GPU(DeviceGetAttribute)(&units, MOE_GPU_UNITS, rank % devices));
 	uint32_t sharers = (uint32_t)(nranks + devices - 1) / devices;
-	struct moe_queue queue = {NULL, units * MOE_BLOCKS_PER_UNIT / sharers, MOE_THREADS};
+	struct moe_queue queue = {NULL, units * MOE_BLOCKS_PER_UNIT / sharers, MOE_THREADS, sharers > 1};
 	return queue;
 }
 
