@@ -302,7 +302,8 @@ static void fork_with_and_without_a_communicator(struct test_rank *self)
 	CHECK_EQ(create_in_child(), -ENOTSUP);
 	CHECK_API(anvil_comm_error(comm));
 	anvil_comm_destroy(comm);
-	CHECK_OK(create_in_child());
+	if (!TEST_SANITIZED) /* ThreadSanitizer lets such a child start no thread */
+		CHECK_OK(create_in_child());
 }
 
 static void a_child_without_the_librarys_threads_is_refused(void **state)
