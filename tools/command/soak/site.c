@@ -33,6 +33,9 @@ static const struct role {
 	{"threads, direct", {DIRECT, DIRECT, DIRECT}, ANVIL_THREAD, 32, 64, 16},
 	{"threads, copy rings", {QUEUED, QUEUED, QUEUED}, ANVIL_THREAD, 32, 64, 1},
 	{"threads, copy rings and direct", {QUEUED, QUEUED, DIRECT}, ANVIL_THREAD, 16, 512, 1},
+	/* Signals that wait for another channel split a wave into groups, which then meet in one ring. */
+	{"threads, copy rings, short bursts", {QUEUED, QUEUED, QUEUED}, ANVIL_THREAD, 1, 32, 1},
+	{"threads, copy rings and direct, short bursts", {QUEUED, QUEUED, DIRECT}, ANVIL_THREAD, 2, 32, 1},
 	{"threads, all paths", {QUEUED, DIRECT, SIGNALS_DESCRIBED}, ANVIL_THREAD, 32, 64, 1},
 	{"threads, descriptors", {DESCRIBED, DESCRIBED, DESCRIBED}, ANVIL_THREAD, 32, 64, 1},
 	{"threads, descriptors and direct", {DESCRIBED, DIRECT, SIGNALS_DESCRIBED}, ANVIL_THREAD, 32, 64, 1},
