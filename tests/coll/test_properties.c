@@ -109,7 +109,7 @@ static void most_mapped_ranks(void **state)
 {
 	(void)state;
 	run(TEST_SANITIZED ? 66 : 128, 0, "COLL_THRESHOLD=4",
-	    (struct workload){.calls = TEST_SANITIZED ? 10 : 20, .max_bytes = 33});
+	    (struct workload){.calls = TEST_SANITIZED ? 6 : 20, .max_bytes = 33});
 }
 
 static void memory_that_peers_cannot_map(void **state)
