@@ -55,7 +55,7 @@ static void launch(struct member *member, void (*kernel)(const void *), const vo
 		test_sleep_us(2000);
 	uint32_t blocks = 1 + test_random_below(&member->random, 3),
 		 threads = 1 + test_random_below(&member->random, 3);
-	moe_launch(kernel, (struct moe_queue){NULL, blocks, threads}, argument);
+	moe_launch(kernel, (struct moe_queue){.blocks = blocks, .threads = threads}, argument);
 }
 
 /* The same on every rank, but for the number of tokens. Fewer than 8 favoured experts leave choices empty. */
