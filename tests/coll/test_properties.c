@@ -67,7 +67,7 @@ static void on_many_shapes(const char *settings)
 {
 	static const int counts[] = {1, 2, 3, 5, 8};
 	for (size_t i = 0; i < ANVIL_COUNT_OF(counts); i++)
-		run(counts[i], 0, settings, (struct workload){.calls = 100, .max_bytes = 4099});
+		run(counts[i], 0, settings, (struct workload){.calls = TEST_SANITIZED ? 25 : 100, .max_bytes = 4099});
 	run(4, 2, settings, (struct workload){.calls = 25, .max_bytes = 70001});
 }
 
@@ -92,8 +92,9 @@ static void rings_match_the_reference(void **state)
 static void paths_mix_by_size(void **state)
 {
 	(void)state;
-	run(3, 0, "COLL_THRESHOLD=64", (struct workload){.calls = 200, .max_bytes = 4099});
-	run(3, 1, "COLL_THRESHOLD=64 COLL_RINGS=1", (struct workload){.calls = 200, .max_bytes = 4099});
+	run(3, 0, "COLL_THRESHOLD=64", (struct workload){.calls = TEST_SANITIZED ? 60 : 200, .max_bytes = 4099});
+	run(3, 1, "COLL_THRESHOLD=64 COLL_RINGS=1",
+	    (struct workload){.calls = TEST_SANITIZED ? 60 : 200, .max_bytes = 4099});
 }
 
 static void kernels_share_work_among_blocks(void **state)

@@ -12,7 +12,8 @@ foreach name, parts : modes_tests
     env: test_env, depends: test_depends, timeout: 300)
 endforeach
 
-test('modes-examples', find_program('check-examples'), args: [broken_example, tool], timeout: 900)
+test('modes-examples', find_program('check-examples'), args: [broken_example, tool, sanitized ? 'sanitized' : []],
+  timeout: 900)
 
 # These programs draw a seed for SHUFFLE themselves. With either mode, it shuffles descriptors rather than copy rings.
 foreach name, mode : {'check': 'CHECK=1', 'trace': 'TRACE=' + meson.current_build_dir() / 'programs.json'}

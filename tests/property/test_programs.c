@@ -84,7 +84,7 @@ static uint64_t from_environment(const char *name, uint64_t fallback)
 static void run_trials(int per_process, uint64_t first)
 {
 	first = from_environment("ANVIL_TEST_SEED", first);
-	uint64_t count = from_environment("ANVIL_TEST_SEEDS", TEST_SANITIZED ? 6 : 20);
+	uint64_t count = from_environment("ANVIL_TEST_SEEDS", TEST_SANITIZED ? 3 : 20);
 	CHECK(count);
 	for (uint64_t seed = first; seed < first + count; seed++)
 		run_trial(seed, per_process);

@@ -42,9 +42,10 @@ static const char help[] =
 
 static void report(const struct request *request, const char *name, const char *remark)
 {
-	if (!request->report)
+	const char *value = getenv(name);
+	if (!request->report || !value)
 		return;
-	const char *value = getenv(name), *quote = value[strspn(value, PLAIN_CHARACTERS)] ? "'" : "";
+	const char *quote = value[strspn(value, PLAIN_CHARACTERS)] ? "'" : "";
 	fprintf(request->report, "export %s=%s", name, quote);
 	for (; *value; value++)
 		fprintf(request->report, *value == '\'' ? "'\\%c'" : "%c", *value);

@@ -93,7 +93,7 @@ static bool soak(struct rank *rank)
 {
 	const struct job *job = rank->job;
 	uint64_t goal = job->options.operations ? job->options.operations : DEFAULT_OPERATIONS;
-	uint64_t tenth = goal / 10 + 1, launch_time = ANVIL_MIN(LAUNCH_TIME, job->options.deadline / 16);
+	uint64_t tenth = ANVIL_MAX(goal / 10, 1), launch_time = ANVIL_MIN(LAUNCH_TIME, job->options.deadline / 16);
 	struct site *site = site_open(rank);
 	if (!rank->index)
 		print_heading(job, site);
