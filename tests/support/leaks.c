@@ -71,7 +71,8 @@ void test_check_no_leaks(const char *file, int line, struct test_resources befor
 		test_sleep_us(1000);
 		now = count_resources(NULL);
 	}
-	if (now.descriptors == before.descriptors && now.threads <= before.threads &&
+	/* `before` may have caught a descriptor that one of the library's threads had open for a moment. */
+	if (now.descriptors <= before.descriptors && now.threads <= before.threads &&
 	    now.shared_mappings == before.shared_mappings)
 		return;
 	count_resources(stderr);
