@@ -3,6 +3,7 @@
 #define ANVIL_DEVICELIB_CHECKSUM_H
 
 #include "op.h"
+#include "status.h"
 
 /* Words that a lane reads besides a source's first and last. So a lane covers 128 bytes, and a wave of 32, 4 KiB. */
 #define ANVIL_CHECKSUM_WORDS 16u
@@ -30,16 +31,17 @@ ANVIL_INLINE uint32_t anvil_checksum_share(uint64_t src, uint64_t bytes, uint32_
 	uint64_t first = src & ~7ull, last = (src + bytes - 1) & ~7ull;
 	uint64_t head = UINT64_MAX << src % 8 * 8, tail = UINT64_MAX >> (0 - (src + bytes)) % 8 * 8;
 	uint64_t between = last > first ? (last - first) / 8 - 1 : 0;
-	uint32_t samples = ANVIL_CHECKSUM_WORDS * team;
-	uint64_t step = 8 * ((between + samples - 1) >> anvil_count_lanes(samples - 1));
-	uint64_t at = between ? first + 8 + member * step : last;
+	uint64_t middle = between ? first + 8 : (uint64_t)anvil_zeros;
+	/* In fractions of a word, so that a short source's words are read more than once, and none beyond them. */
+	uint32_t fraction_bits = anvil_count_lanes(ANVIL_CHECKSUM_WORDS * team - 1);
+	uint64_t at = member * between;
 
+	/* No load has a condition, or ptxas waits for each before the next. */
 	uint64_t first_word = anvil_data_load(first, 8).low, last_word = anvil_data_load(last, 8).low;
-	uint64_t word[ANVIL_CHECKSUM_WORDS] = {0};
+	uint64_t word[ANVIL_CHECKSUM_WORDS];
 #pragma GCC unroll 16
-	for (uint32_t i = 0; i < ANVIL_CHECKSUM_WORDS; i++, at += team * step)
-		if (at < last)
-			word[i] = anvil_data_load(at, 8).low;
+	for (uint32_t i = 0; i < ANVIL_CHECKSUM_WORDS; i++, at += team * between)
+		word[i] = anvil_data_load(middle + 8 * (at >> fraction_bits), 8).low;
 	uint64_t sum = 0;
 #pragma GCC unroll 16
 	for (uint32_t i = 0; i < ANVIL_CHECKSUM_WORDS; i++)
