@@ -69,7 +69,9 @@ ANVIL_INLINE uint32_t anvil_fetch_packets(struct anvil_cursor *cursor, struct an
 	uint32_t produced = anvil_load32((const uint32_t *)source->produced);
 	if (!count) {
 		cursor->limit = anvil_shuffle32(wave, produced, 0);
-		return 0;
+		count = (cursor->limit - (uint32_t)cursor->position) / ANVIL_SDMA_SLOT_BYTES;
+		if (!count)
+			return 0;
 	}
 	count = count < anvil_wave_size() ? count : anvil_wave_size();
 	uint64_t mine = cursor->position + (lane < count ? lane * ANVIL_SDMA_SLOT_BYTES : 0);

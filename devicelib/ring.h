@@ -34,27 +34,33 @@ ANVIL_INLINE bool anvil_ring_doorbell_follows(const struct anvil_ring *ring, uin
 	       (start ^ end) < ANVIL_DOORBELL_BATCH;
 }
 
-/* Read before the release, which empties an NVIDIA GPU's first-level cache. */
-ANVIL_INLINE uint64_t *anvil_ring_doorbell(const struct anvil_ring *ring)
+/* What publishing needs. It is read before the release, which empties an NVIDIA GPU's first-level cache. */
+struct anvil_ring_outlet {
+	uint64_t *published, *doorbell;
+};
+
+ANVIL_INLINE struct anvil_ring_outlet anvil_ring_read_outlet(const struct anvil_ring *ring)
 {
-	uint64_t *doorbell = ANVIL_FIXED(ring->doorbell);
-	ANVIL_KEEP(doorbell);
-	return doorbell;
+	struct anvil_ring_outlet outlet = {ANVIL_FIXED(ring->published), ANVIL_FIXED(ring->doorbell)};
+	ANVIL_KEEP(outlet.published);
+	ANVIL_KEEP(outlet.doorbell);
+	return outlet;
 }
 
 /* Hands [start, end) to the engine. The packets are written and released, and it is this producer's turn. */
-ANVIL_INLINE void anvil_ring_publish(const struct anvil_ring *ring, uint64_t *doorbell, uint64_t start, uint64_t end)
+ANVIL_INLINE void anvil_ring_publish(const struct anvil_ring *ring, struct anvil_ring_outlet outlet, uint64_t start,
+				     uint64_t end)
 {
-	if (doorbell && !anvil_ring_doorbell_follows(ring, start, end)) {
+	if (outlet.doorbell && !anvil_ring_doorbell_follows(ring, start, end)) {
 		anvil_store64(ANVIL_FIXED(ring->wptr), end);
 		/* The doorbell makes the engine read wptr; a stale value would leave these packets waiting. */
 		anvil_order_io();
-		anvil_store64(doorbell, end);
+		anvil_store64(outlet.doorbell, end);
 		/* Or the next producer's doorbell could overtake this one. */
 		anvil_order_io();
 	}
 	/* An add, not a store: it carries the earlier producers' releases on to whoever reads the sum. */
-	anvil_add64(ANVIL_FIXED(ring->published), end - start);
+	anvil_add64(outlet.published, end - start);
 }
 
 /* Where one lane's packets lie in the reservation that it shares, in slots. */
@@ -111,6 +117,36 @@ ANVIL_INLINE void anvil_ring_release(const struct anvil_ring *ring)
 	anvil_release(ANVIL_FIXED(ring->flags) & ANVIL_RING_HARDWARE ? ANVIL_SCOPE_SYSTEM : ANVIL_SCOPE_DEVICE);
 }
 
+/* For a lane that calls alone, and so has nothing to vote on. */
+ANVIL_INLINE bool anvil_ring_submit_alone(const struct anvil_ring *ring, const struct anvil_op *op, uint64_t *end)
+{
+	struct anvil_ring_control *control = ANVIL_FIXED(ring->control);
+	struct anvil_ring_outlet outlet = anvil_ring_read_outlet(ring);
+	uint32_t before_signal = op->bytes != 0, before_counter = before_signal + (op->signal != 0);
+	struct anvil_placement place = {0, before_signal, before_counter, before_counter + (op->counter != 0)};
+
+	uint64_t start = anvil_fetch_add64(&control->reserved, place.total * ANVIL_SDMA_SLOT_BYTES);
+	uint64_t cached_rptr = anvil_load64(&control->rptr_cache), published = anvil_load64(outlet.published);
+	bool failed = anvil_ring_failed(ring);
+	*end = start + place.total * ANVIL_SDMA_SLOT_BYTES;
+	while (ANVIL_UNLIKELY(!failed && !anvil_ring_has_room(ring, cached_rptr, *end))) {
+		anvil_relax();
+		failed = anvil_ring_failed(ring);
+	}
+	if (ANVIL_UNLIKELY(failed))
+		return false;
+
+	anvil_ring_write(ring, start, &place, op);
+	anvil_ring_release(ring);
+	for (; ANVIL_UNLIKELY(published != start); published = anvil_load64(outlet.published)) {
+		if (anvil_ring_failed(ring))
+			return false;
+		anvil_relax();
+	}
+	anvil_ring_publish(ring, outlet, start, *end);
+	return true;
+}
+
 /*
  * For lanes that all have the same ring. They hold no place in any other, so they may wait as one. Except on AMD they
  * must: an H100 was seen to leave behind for good a leader that spun alone.
@@ -119,7 +155,7 @@ ANVIL_INLINE bool anvil_ring_submit_as_one(anvil_lanes active, const struct anvi
 					   bool fused, uint64_t *end)
 {
 	struct anvil_ring_control *control = ANVIL_FIXED(ring->control);
-	uint64_t *doorbell = anvil_ring_doorbell(ring);
+	struct anvil_ring_outlet outlet = anvil_ring_read_outlet(ring);
 	bool leads = !anvil_count_below(active);
 #ifdef ANVIL_ARCH_AMDGCN
 	bool polls = leads;
@@ -134,7 +170,7 @@ ANVIL_INLINE bool anvil_ring_submit_as_one(anvil_lanes active, const struct anvi
 		start = anvil_fetch_add64(&control->reserved, place.total * ANVIL_SDMA_SLOT_BYTES);
 	if (polls) {
 		cached_rptr = anvil_load64(&control->rptr_cache);
-		published = anvil_load64(ANVIL_FIXED(ring->published));
+		published = anvil_load64(outlet.published);
 		failed = anvil_ring_failed(ring);
 	}
 	start = anvil_broadcast64(active, start);
@@ -155,10 +191,10 @@ ANVIL_INLINE bool anvil_ring_submit_as_one(anvil_lanes active, const struct anvi
 		anvil_ring_release(ring);
 		while (!anvil_reached64(published, start) && !(failed = anvil_ring_failed(ring))) {
 			anvil_relax();
-			published = anvil_load64(ANVIL_FIXED(ring->published));
+			published = anvil_load64(outlet.published);
 		}
 		if (leads && !failed)
-			anvil_ring_publish(ring, doorbell, start, *end);
+			anvil_ring_publish(ring, outlet, start, *end);
 	}
 	anvil_wave_sync(active);
 	return !anvil_ballot(active, failed);
@@ -169,7 +205,7 @@ ANVIL_INLINE bool anvil_ring_submit_mixed(const struct anvil_ring *ring, const s
 					  uint64_t *end)
 {
 	struct anvil_ring_control *control = ANVIL_FIXED(ring->control);
-	uint64_t *doorbell = anvil_ring_doorbell(ring);
+	struct anvil_ring_outlet outlet = anvil_ring_read_outlet(ring);
 	anvil_lanes active = anvil_active_lanes(); /* the caller's would cost both ways a test before each vote */
 	anvil_lanes sharing = anvil_match(active, (uint64_t)control);
 	uint32_t leader = anvil_first_lane(sharing);
@@ -182,7 +218,7 @@ ANVIL_INLINE bool anvil_ring_submit_mixed(const struct anvil_ring *ring, const s
 		/* All four are in flight at once; with no other producer, nothing more needs to be read. */
 		start = anvil_fetch_add64(&control->reserved, place.total * ANVIL_SDMA_SLOT_BYTES);
 		cached_rptr = anvil_load64(&control->rptr_cache);
-		published = anvil_load64(ANVIL_FIXED(ring->published));
+		published = anvil_load64(outlet.published);
 		failed = anvil_ring_failed(ring);
 	}
 	start = anvil_shuffle64(active, start, leader);
@@ -203,7 +239,7 @@ ANVIL_INLINE bool anvil_ring_submit_mixed(const struct anvil_ring *ring, const s
 			anvil_ring_release(ring);
 		written |= room;
 		if (pending && written && published == start) {
-			anvil_ring_publish(ring, doorbell, start, *end);
+			anvil_ring_publish(ring, outlet, start, *end);
 			pending = failed = false;
 		}
 		pending &= !failed;
@@ -211,7 +247,7 @@ ANVIL_INLINE bool anvil_ring_submit_mixed(const struct anvil_ring *ring, const s
 			break;
 		anvil_relax();
 		if (pending) {
-			published = anvil_load64(ANVIL_FIXED(ring->published));
+			published = anvil_load64(outlet.published);
 			failed = anvil_ring_failed(ring);
 		}
 	}
@@ -230,6 +266,8 @@ ANVIL_INLINE bool anvil_ring_submit(const struct anvil_ring *ring, const struct 
 #ifdef ANVIL_ARCH_AMDGCN
 	bool as_one = true;
 #else
+	if (!(active & (active - 1)))
+		return anvil_ring_submit_alone(ring, op, end);
 	bool as_one = !anvil_ballot(active, anvil_broadcast64(active, (uint64_t)ring) != (uint64_t)ring);
 #endif
 	return as_one ? anvil_ring_submit_as_one(active, ring, op, fused, end)

@@ -149,7 +149,7 @@ bool anvil_mover_submit(struct anvil_mover *mover)
 			return false;
 		anvil_relax();
 	}
-	anvil_ring_publish(ring, ring->doorbell, start, start + bytes);
+	anvil_ring_publish(ring, anvil_ring_read_outlet(ring), start, start + bytes);
 	mover->queue->device->platform->queue_wake(mover->queue);
 	mover->submitted = mover->posted;
 	mover->batches[mover->batches_submitted++ % ANVIL_BATCHES] = (struct anvil_batch){mover->posted, start + bytes};
