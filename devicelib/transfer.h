@@ -28,10 +28,9 @@ ANVIL_INLINE void anvil_count_operation(const struct anvil_dev_context *context,
 ANVIL_INLINE enum anvil_path anvil_large_path(const struct anvil_link *link, const struct anvil_op *op)
 {
 	const struct anvil_dev_context *context = link->context;
-	if (op->is_value && !anvil_packet_can_write(op->dst, op->bytes))
-		return ANVIL_PATH_DIRECT;
 	if (anvil_queue_ring(context, anvil_queue_index(link, anvil_own_channel(context))))
-		return ANVIL_PATH_QUEUED;
+		return op->is_value && !anvil_packet_can_write(op->dst, op->bytes) ? ANVIL_PATH_DIRECT
+										   : ANVIL_PATH_QUEUED;
 	return ANVIL_FIXED(context->flags) & ANVIL_CONTEXT_PROXY_LARGE ? ANVIL_PATH_DESCRIPTOR : ANVIL_PATH_DIRECT;
 }
 

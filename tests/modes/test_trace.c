@@ -75,7 +75,7 @@ static void post_every_kind(struct test_rank *self)
 		anvil_dev_put(context, ANVIL_THREAD, 0, window, 100, window, 7, 33,
 			      anvil_counted(anvil_weak(anvil_signal_add(2, 5)), 1));
 		anvil_dev_get(context, ANVIL_THREAD, 0, window, 200, window, 300, 44);
-		anvil_dev_put_value(context, ANVIL_THREAD, 0, window, 400, 9, 4, anvil_signal_at(window, 512, 6));
+		anvil_dev_put_value(context, ANVIL_THREAD, 0, window, 400, 9, 3, anvil_signal_at(window, 512, 6));
 	}
 	test_fixture_destroy(&fixture);
 }
@@ -89,7 +89,7 @@ static void an_operation_is_shown_as_it_was_asked_for(void **state)
 		    "remote_offset:100,signal:2,adds:5,weak:true,counter:1}"
 		    "{name:get from rank 0,context:1,peer:0,bytes:44,local_window:1,local_offset:200,remote_window:1,"
 		    "remote_offset:300}"
-		    "{name:put to rank 0,context:1,peer:0,bytes:4,remote_window:1,remote_offset:400}"
+		    "{name:put to rank 0,context:1,peer:0,bytes:3,remote_window:1,remote_offset:400}"
 		    "{name:signal to rank 0,context:1,peer:0,bytes:0,signal_window:1,signal_offset:512,adds:6,"
 		    "weak:false}");
 }

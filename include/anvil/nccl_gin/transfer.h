@@ -152,7 +152,7 @@ ANVIL_INLINE bool anvil_gin_transfer(const struct anvil_dev_context *context, Co
 	}
 	struct anvil_op op;
 	bool direct = anvil_gin_resolve(context, peer, &request, &op);
-	direct &= op.is_value | (op.bytes <= anvil_min64(limit, ANVIL_MAX_DIRECT_BYTES));
+	direct &= op.bytes <= anvil_min64(limit, ANVIL_MAX_DIRECT_BYTES);
 	if (direct && request.verb != ANVIL_VERB_NONE) {
 		bool shared = team > 1 && op.bytes > ANVIL_GIN_SOLO_BYTES;
 		if (!member || shared) {
