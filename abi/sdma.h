@@ -10,7 +10,6 @@
 #define ANVIL_SDMA_WRITE 0x00000002u
 #define ANVIL_SDMA_ATOMIC_ADD64 0x5E00000Au
 
-#define ANVIL_SDMA_COPY_DWORDS 7
 #define ANVIL_SDMA_COUNT_MASK 0x3FFFFFFFu
 /* The largest copy that all of AMD's sources allow in one packet. */
 #define ANVIL_SDMA_SAFE_COPY_BYTES 0x3FFFE0u

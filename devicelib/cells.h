@@ -4,6 +4,7 @@
 
 #include "group.h"
 #include "resolve.h"
+#include "wait.h"
 
 ANVIL_DEVICE_DATA uint64_t anvil_stand_in;
 

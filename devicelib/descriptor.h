@@ -2,7 +2,7 @@
 #ifndef ANVIL_DEVICELIB_DESCRIPTOR_H
 #define ANVIL_DEVICELIB_DESCRIPTOR_H
 
-#include "status.h"
+#include "wait.h"
 
 #define ANVIL_BITS(word, shift, width) ((word) >> (shift) & ((1ull << (width)) - 1))
 

@@ -8,6 +8,7 @@
 
 #include "resolve.h"
 #include "ring.h"
+#include "wait.h"
 
 /* A tail is 0, a position with the first of these, or the second alone. */
 #define ANVIL_TAIL_PENDING 1u

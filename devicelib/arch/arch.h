@@ -5,16 +5,20 @@
  *   anvil_lane, _wave_size, _thread_index, _block_size, _block_index, _block_count
  *   anvil_active_lanes           lanes that are certain to run the code that follows together
  *   anvil_ballot, _shuffle, _match, _wave_sync      among the lanes of a mask, all of which call
+ *   anvil_count_lanes, _first_lane           of a mask
  *   anvil_block_sync             a barrier
  *   anvil_block_sync_maybe       a barrier that returns false only if no thread's flag is set
  *   anvil_load*, _store*, _add64 relaxed, system scope
  *   anvil_acquire*               loads that later reads cannot pass, system scope
- *   anvil_fetch_*, _cas*, _or64, _and64      relaxed, among this device's threads
+ *   anvil_load_pair, _store_pair two such words, aligned to 16 bytes
+ *   anvil_fetch_*, _or64, _and64 relaxed, among this device's threads; anvil_cas* also acquire
  *   anvil_release(scope)         earlier accesses, and those seen, take effect before the next store or add
  *   anvil_order_io               earlier stores reach the engine before later ones
  *   anvil_fixed32, _fixed64      loads of what does not change while a kernel runs, which a compiler may hoist
  *   anvil_data_load, _data_store plain accesses of 1, 4, 8 or 16 aligned bytes
  *   anvil_relax, _doze, _clock   a pause in a wait; a longer one; nanoseconds
+ *   ANVIL_DEVICE_DATA            declares data in the device's memory
+ *   anvil_full_fence, _add64_and_see         only where the executor runs: orders a load after a store; an add's result
  *
  * On the CPU every load acquires and every store releases, and fences are empty: ThreadSanitizer follows only that.
  */
