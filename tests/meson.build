@@ -1,3 +1,7 @@
+# No core should idle while one long test ends: those start early, and the ones that need the machine alone come last.
+early = 1
+alone = {'is_parallel': false, 'priority': -1}
+
 # A folder per subject.
 subdir('support')
 subdir('bootstrap')

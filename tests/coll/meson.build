@@ -4,7 +4,7 @@ foreach name : ['pieces', 'properties', 'errors']
     executable('test-' + name, 'test_' + name + '.c', link_with: coll_harness,
       link_args: name == 'properties' ? ['-Wl,--wrap=malloc,--wrap=calloc'] : [],
       dependencies: [test_support_dep, internals_dep]),
-    env: test_env, depends: test_depends, timeout: 300)
+    env: test_env, depends: test_depends, timeout: 300, priority: early)
 endforeach
 
 if is_variable('fake_amd')

@@ -3,18 +3,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "tests/support/planted.h"
+
 #define LEAK_BYTES 16384
 
 __typeof__(anvil_dev_put) __real_anvil_dev_put, __wrap_anvil_dev_put;
 __typeof__(anvil_dev_get) __real_anvil_dev_get, __wrap_anvil_dev_get;
 __typeof__(anvil_dev_signal) __real_anvil_dev_signal, __wrap_anvil_dev_signal;
 __typeof__(anvil_dev_flush_for) __real_anvil_dev_flush_for, __wrap_anvil_dev_flush_for;
-
-static bool has_fault(const char *name)
-{
-	const char *fault = getenv("TEST_FAULT");
-	return fault && !strcmp(fault, name);
-}
 
 /* True for a single call of the whole run. */
 static bool strikes(const char *name, enum anvil_group group)

@@ -1,19 +1,13 @@
 /* Linked round the device library, to show that the command notices what it is there to notice. */
 #include <anvil/device.h>
 #include <signal.h>
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
+
+#include "tests/support/planted.h"
 
 __typeof__(anvil_dev_put) __real_anvil_dev_put, __wrap_anvil_dev_put;
 __typeof__(anvil_dev_signal) __real_anvil_dev_signal, __wrap_anvil_dev_signal;
 __typeof__(anvil_dev_flush) __real_anvil_dev_flush, __wrap_anvil_dev_flush;
-
-static bool has_fault(const char *name)
-{
-	const char *fault = getenv("TEST_FAULT");
-	return fault && !strcmp(fault, name);
-}
 
 int __wrap_anvil_dev_put(const struct anvil_dev_context *context, enum anvil_group group, int peer,
 			 const struct anvil_dev_window *dst, uint64_t dst_offset, const struct anvil_dev_window *src,
@@ -21,6 +15,8 @@ int __wrap_anvil_dev_put(const struct anvil_dev_context *context, enum anvil_gro
 {
 	if (has_fault("crash") && anvil_dev_rank(context) == 1)
 		raise(SIGKILL);
+	if (has_fault("stop") && anvil_dev_rank(context) == 1)
+		raise(SIGSTOP);
 	if (has_fault("hiccup") && dst_offset / 8 % 50 == 49)
 		usleep(2000);
 	if (has_fault("short") && bytes)

@@ -109,6 +109,7 @@ static void lost_output_is_an_error(void **state)
 {
 	(void)state;
 	run(1, TOOL "info --markdown >/dev/full");
+	run(1, ON_CPU TOOL "selftest --processes --only queries" PATIENT " >/dev/full");
 	CHECK_CONTAINS(output, "could not be written");
 }
 
@@ -166,6 +167,13 @@ static void dead_rank_ends_the_job(void **state)
 	(void)state;
 	run(1, ON_CPU FAULTY_TOOL("crash") "selftest --processes --ranks 3" PATIENT);
 	CHECK_CONTAINS(output, "the process of rank 1 was ended by a signal");
+}
+
+static void stopped_rank_ends_the_job(void **state)
+{
+	(void)state;
+	run(1, ON_CPU FAULTY_TOOL("stop") "selftest --processes --only alltoall --deadline 5");
+	CHECK_CONTAINS(output, "the process of rank 1 is stopped or stuck");
 }
 
 static void processes_are_awaited_whatever_the_launcher_left(void **state)
@@ -312,6 +320,7 @@ TEST_MAIN(cmocka_unit_test(help_lists_commands_options_and_names), cmocka_unit_t
 	  cmocka_unit_test(settings_page_is_current), cmocka_unit_test(selftest_passes_and_uses_the_rings),
 	  cmocka_unit_test(selftest_passes_on_shuffled_processes), cmocka_unit_test(selftest_passes_on_one_rank),
 	  cmocka_unit_test(selftest_finds_faults), cmocka_unit_test(dead_rank_ends_the_job),
+	  cmocka_unit_test(stopped_rank_ends_the_job),
 	  cmocka_unit_test(processes_are_awaited_whatever_the_launcher_left), cmocka_unit_test(deadline_says_what_hung),
 	  cmocka_unit_test(bench_prints_each_row_beside_its_baseline), cmocka_unit_test(bench_finds_wrong_data),
 	  cmocka_unit_test(info_writes_json), cmocka_unit_test(percentiles_are_samples_by_rank),

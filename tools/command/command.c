@@ -227,9 +227,5 @@ static enum exit_status dispatch(const struct command *const *commands, int argc
 enum exit_status command_main(const struct command *const *commands, int argc, char **argv)
 {
 	setvbuf(stdout, NULL, _IOLBF, 0);
-	enum exit_status status = dispatch(commands, argc, argv);
-	if (!fflush(stdout) && !ferror(stdout))
-		return status;
-	fprintf(stderr, "%s: the output could not be written in full\n", PROGRAM);
-	return STATUS_FAILED;
+	return job_flush_output(dispatch(commands, argc, argv));
 }

@@ -8,6 +8,7 @@
 
 #include "tools/command/command.h"
 #include "tools/command/host.h"
+#include "tools/one-gpu.h"
 
 /* What only a kernel can look up. */
 struct lookup {
@@ -148,14 +149,7 @@ static bool divert_log_to_stderr()
 
 int main(int argc, char **argv)
 {
-	/* All ranks are on this host, perhaps on one GPU, and must reach each other through GIN. */
-	static const char *const defaults[][2] = {
-		{"NCCL_GIN_PLUGIN", "anvil"}, {"NCCL_MULTI_RANK_GPU_ENABLE", "1"},
-		{"NCCL_LSA_TEAM_SIZE", "1"},  {"NCCL_SOCKET_IFNAME", "lo"},
-		{"NCCL_IB_DISABLE", "1"},     {"NCCL_NVLS_ENABLE", "0"},
-		{"NCCL_RAS_ENABLE", "0"},     {"NCCL_MAX_CTAS", "4"},
-		{"NCCL_DEBUG", "WARN"},
-	};
+	static const char *const defaults[][2] = {ANVIL_OWN_JOB_DEFAULTS};
 	for (const auto &setting : defaults)
 		setenv(setting[0], setting[1], false);
 	if (!divert_log_to_stderr()) {

@@ -71,7 +71,7 @@ void *job_shared_memory(size_t size)
 	return memory;
 }
 
-static pid_t start_process(void)
+pid_t job_fork(void)
 {
 	/* Were it ignored, as a launcher may leave it, exit statuses would be lost. */
 	signal(SIGCHLD, SIG_DFL);
@@ -84,68 +84,12 @@ static pid_t start_process(void)
 	return pid;
 }
 
-struct findings {
-	const struct anvil_platform *platform;
-	int devices;
-	char problem[ANVIL_MESSAGE_BYTES];
-};
-
-static void look_for_devices(const struct anvil_settings *settings, struct findings *found)
+enum exit_status job_flush_output(enum exit_status status)
 {
-	if (anvil_platform_select(settings, &found->platform))
-		snprintf(found->problem, sizeof(found->problem), "%s", anvil_error_message());
-	else
-		found->devices = vendor_count_devices(found->platform);
-}
-
-bool job_plan(const struct options *options, struct job *job)
-{
-	/* Streams that share a hardware queue may run in turn, and ranks that share a GPU must run at once. */
-	setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", false);
-	setenv("GPU_MAX_HW_QUEUES", "16", false);
-
-	*job = (struct job){.options = *options};
-	anvil_settings_read(&job->settings);
-	struct findings *found = job_shared_memory(sizeof(*found));
-	strcpy(found->problem, "the process that looked for a GPU crashed");
-	/* A process that has used a GPU's driver cannot hand it on to a child. */
-	pid_t scout;
-	if (!options->processes) {
-		look_for_devices(&job->settings, found);
-	} else if (!(scout = start_process())) {
-		look_for_devices(&job->settings, found);
-		_exit(STATUS_PASSED);
-	} else {
-		waitpid(scout, NULL, 0);
-	}
-	if (!found->devices)
-		return anvil_fail_quietly(false, "%s", found->problem);
-	job->platform = found->platform;
-	job->on_gpu = job->platform != &anvil_cpu_platform;
-	job->nranks = options->nranks ? options->nranks : ANVIL_MIN(ANVIL_MAX(found->devices, 2), MAX_RANKS);
-	job->devices = ANVIL_MIN(found->devices, job->nranks);
-	return true;
-}
-
-bool job_selects(const struct job *job, const char *name)
-{
-	const char *list = job->options.only;
-	for (size_t length; list && *list; list += length + (list[length] == ',')) {
-		length = strcspn(list, ",");
-		if (length == strlen(name) && !strncmp(list, name, length))
-			return true;
-	}
-	return !list;
-}
-
-void job_describe(const struct job *job, char *out, size_t size)
-{
-	int used = snprintf(out, size, "%d rank%s as %s on ", job->nranks, job->nranks == 1 ? "" : "s",
-			    job->options.processes ? "processes" : "threads");
-	if (job->on_gpu)
-		snprintf(out + used, size - (size_t)used, "%d GPU%s", job->devices, job->devices == 1 ? "" : "s");
-	else
-		snprintf(out + used, size - (size_t)used, "the CPU platform");
+	if (!fflush(stdout) && !ferror(stdout))
+		return status;
+	fprintf(stderr, "gin-anvil: the output could not be written in full\n");
+	return STATUS_FAILED;
 }
 
 void rank_barrier(struct rank *rank)
@@ -328,6 +272,25 @@ static enum exit_status run_threads(const struct job *job, struct meeting *meeti
 	return passed ? STATUS_PASSED : STATUS_FAILED;
 }
 
+/* Forgets each process that has ended. Returns how many are left. */
+static int reap(struct meeting *meeting, pid_t *pids, int count)
+{
+	int left = 0;
+	for (int rank = 0, status; rank < count; rank++) {
+		pid_t ended = pids[rank] ? waitpid(pids[rank], &status, WNOHANG) : 0;
+		if (ended < 0)
+			fail_system_call("wait for a process", errno);
+		if (ended && WIFSIGNALED(status))
+			fprintf(stderr, "gin-anvil: the process of rank %d was ended by a signal: %s\n", rank,
+				strsignal(WTERMSIG(status)));
+		if (ended && status)
+			meeting->broken = true;
+		pids[rank] = ended ? 0 : pids[rank];
+		left += pids[rank] != 0;
+	}
+	return left;
+}
+
 enum exit_status job_run(const struct job *job, bool (*body)(struct rank *rank))
 {
 	struct meeting *meeting = job_shared_memory(sizeof(*meeting));
@@ -336,24 +299,20 @@ enum exit_status job_run(const struct job *job, bool (*body)(struct rank *rank))
 
 	pid_t pids[MAX_RANKS];
 	for (int rank = 0; rank < job->nranks; rank++)
-		if (!(pids[rank] = start_process()))
-			exit(run_threads(job, meeting, rank, 1, body));
-	/* There may be other children, such as the one that a shell starts for `> >(tee log)`. */
-	for (int left = job->nranks, status; left;) {
-		pid_t pid = wait(&status);
-		if (pid < 0)
-			fail_system_call("wait for a process", errno);
-		int rank = 0;
-		while (rank < job->nranks && pids[rank] != pid)
-			rank++;
-		if (rank == job->nranks)
+		if (!(pids[rank] = job_fork()))
+			exit(job_flush_output(run_threads(job, meeting, rank, 1, body)));
+	while (reap(meeting, pids, job->nranks) == job->nranks)
+		anvil_sleep(WATCH_INTERVAL);
+	/* A process that is stopped, or stuck in exit(), does not watch its own deadline. */
+	for (uint64_t since = anvil_now(); reap(meeting, pids, job->nranks); anvil_sleep(WATCH_INTERVAL)) {
+		if (anvil_now() - since <
+		    (EXPLAIN_SECONDS + 1) * ANVIL_SECOND + (meeting->broken ? 0 : job->options.deadline))
 			continue;
-		left--;
-		if (WIFSIGNALED(status))
-			fprintf(stderr, "gin-anvil: the process of rank %d was ended by a signal: %s\n", rank,
-				strsignal(WTERMSIG(status)));
-		if (status)
-			meeting->broken = true;
+		for (int rank = 0; rank < job->nranks; rank++)
+			if (pids[rank])
+				fprintf(stderr,
+					"gin-anvil: the process of rank %d is stopped or stuck, and is killed\n", rank);
+		return STATUS_FAILED; /* its end kills them */
 	}
 	return meeting->broken ? STATUS_FAILED : STATUS_PASSED;
 }

@@ -5,6 +5,8 @@
 #ifndef ANVIL_TOOLS_JOB_H
 #define ANVIL_TOOLS_JOB_H
 
+#include <sys/types.h>
+
 #include "plugin/util/settings.h"
 
 #ifdef __cplusplus
@@ -50,6 +52,10 @@ bool job_plan(const struct options *options, struct job *job);
 enum exit_status job_run(const struct job *job, bool (*body)(struct rank *rank));
 /* Zeroed memory that all ranks share, even as processes. It lasts as long as the program. */
 void *job_shared_memory(size_t size);
+/* As fork(), for a child that ends with this process. */
+pid_t job_fork(void);
+/* Returns `status`, unless the output could not be written. */
+enum exit_status job_flush_output(enum exit_status status);
 bool job_selects(const struct job *job, const char *name);
 /* "2 ranks as threads on 1 GPU" */
 void job_describe(const struct job *job, char *out, size_t size);

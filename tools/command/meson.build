@@ -1,5 +1,5 @@
 command_kernels = files('script_kernels.c')
-command_sources = files('command.c', 'job.c', 'json.c', 'module.c', 'script.c', 'session.c', 'vendor.c')
+command_sources = files('command.c', 'job.c', 'json.c', 'module.c', 'plan.c', 'script.c', 'session.c', 'vendor.c')
 command_main_sources = files('host_api.c', 'info.c', 'main.c', 'settings_page.c')
 command_args = ['-DANVIL_TOOL_VERSION="@0@"'.format(meson.project_version())]
 sanitized = get_option('b_sanitize') != 'none'

@@ -147,7 +147,7 @@ static void make_paths(struct session *session, bool count_operations)
 	for (int path = 0; path < PATH_COUNT; path++) {
 		struct anvil_dev_context copy = session->first_context;
 		copy.threshold = thresholds[path];
-		/* Counting turns off the short cuts of direct puts, which must be tested as applications get them. */
+		/* Counting turns off the short cuts, which must be tested as applications get them. */
 		copy.flags |= count_operations && path == PATH_QUEUED ? ANVIL_CONTEXT_COUNT_OPERATIONS : 0;
 		session_copy(session, &session->scratch->paths[path], &copy, sizeof(copy));
 	}

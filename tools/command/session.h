@@ -63,7 +63,7 @@ struct session {
 	/* GPU memory, of all processes on this rank's GPU, that host_open() and host_connect() took. */
 	uint64_t host_memory, plugin_memory;
 
-	/* What steps get unless they say otherwise. */
+	/* What steps get, though one may name its own context. */
 	const struct anvil_dev_context *context;
 	enum anvil_group group;
 

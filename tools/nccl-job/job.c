@@ -12,14 +12,10 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "tools/one-gpu.h"
+
 #define STEP_SECONDS 60
 #define GATHER_BYTES 4096
-
-/* What NCCL needs to put several ranks on one GPU, and to use GIN between them rather than its own peer stores. */
-static const char defaults[] =
-	"NCCL_GIN_PLUGIN=anvil NCCL_MULTI_RANK_GPU_ENABLE=1 NCCL_SOCKET_IFNAME=lo "
-	"NCCL_IB_DISABLE=1 NCCL_NVLS_ENABLE=0 NCCL_RAS_ENABLE=0 NCCL_LSA_TEAM_SIZE=1 "
-	"NCCL_MAX_CTAS=4 NCCL_DEBUG=WARN CUDA_MODULE_LOADING=EAGER CUDA_DEVICE_MAX_CONNECTIONS=32";
 
 struct job_board {
 	pthread_barrier_t barrier;
@@ -132,13 +128,13 @@ void job_window_destroy(struct job_rank *self, struct job_window window)
 	job_barrier(self);
 }
 
-static void apply(const char *settings, bool overwrite)
+static void apply(const char *settings)
 {
 	char *copy = strdup(settings ? settings : ""), *rest = copy;
 	for (char *value; (value = strsep(&rest, " "));) {
 		const char *name = strsep(&value, "=");
 		if (value)
-			setenv(name, value, overwrite);
+			setenv(name, value, true);
 	}
 	free(copy);
 }
@@ -174,8 +170,10 @@ static void *run_rank(void *arg)
 static _Noreturn void run_process(struct rank_thread *threads, int count)
 {
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
-	apply(defaults, false);
-	apply(threads->job->settings, true);
+	static const char *const defaults[][2] = {ANVIL_OWN_JOB_DEFAULTS};
+	for (size_t i = 0; i < sizeof(defaults) / sizeof(*defaults); i++)
+		setenv(defaults[i][0], defaults[i][1], false);
+	apply(threads->job->settings);
 	int devices = 0;
 	if (cudaGetDeviceCount(&devices) != cudaSuccess || !devices)
 		_exit(JOB_SKIPPED);

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "plugin/util/system.h"
 #include "tools/command/figures.h"
@@ -33,6 +34,20 @@ static const struct measure on_host[] = {
 static const struct measure on_gpu[] = {
 	{"4 MiB puts, GPU to GPU (GB/s)", "at least 0.7x", BANDWIDTH, 4U << 20, 64, 4},
 };
+
+struct meeting *meeting_create(int nranks)
+{
+	struct meeting *meeting =
+		mmap(NULL, sizeof(*meeting), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	if (meeting == MAP_FAILED)
+		err(EXIT_FAILURE, "mmap");
+	pthread_barrierattr_t shared;
+	pthread_barrierattr_init(&shared);
+	pthread_barrierattr_setpshared(&shared, PTHREAD_PROCESS_SHARED);
+	pthread_barrier_init(&meeting->barrier, &shared, (unsigned)nranks);
+	meeting->nranks = nranks;
+	return meeting;
+}
 
 struct runner {
 	const struct contender *contender;

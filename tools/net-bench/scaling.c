@@ -2,7 +2,6 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -10,20 +9,6 @@
 
 #include "plugin/util/system.h"
 #include "tools/net-bench/bench.h"
-
-struct meeting *meeting_create(int nranks)
-{
-	struct meeting *meeting =
-		mmap(NULL, sizeof(*meeting), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-	if (meeting == MAP_FAILED)
-		err(EXIT_FAILURE, "mmap");
-	pthread_barrierattr_t shared;
-	pthread_barrierattr_init(&shared);
-	pthread_barrierattr_setpshared(&shared, PTHREAD_PROCESS_SHARED);
-	pthread_barrier_init(&meeting->barrier, &shared, (unsigned)nranks);
-	meeting->nranks = nranks;
-	return meeting;
-}
 
 /* Resident memory, without the pages of files, which ranks share. */
 static double own_kib(void)

@@ -12,6 +12,7 @@
 #include "tools/command/command.h"
 #include "tools/command/run/linked.h"
 #include "tools/one-gpu-shim.h"
+#include "tools/one-gpu.h"
 
 #define OLDEST_RELEASE 23004
 #define LONGEST_PLUGIN_NAME 254 /* NCCL ignores a longer one */
@@ -30,7 +31,7 @@ struct request {
 
 static const char help[] =
 	"Usage: gin-anvil run [OPTION...] [--] PROGRAM [ARGUMENT...]\n"
-	"Run a program so that its NCCL or RCCL loads gin-anvil. Variables that are set already keep their values.\n"
+	"Run a program so that its NCCL or RCCL loads gin-anvil. Set variables stay, unless an option says otherwise.\n"
 	"\nOptions:\n"
 	"  --one-gpu[=N]        show the program N GPUs (default: " ANVIL_SHIM_DEFAULT_GPUS "), which are all the "
 	"first NVIDIA GPU\n"
@@ -153,14 +154,7 @@ static void set_mode(const struct request *request, const struct linked *linked,
 
 static bool set_one_gpu(const struct request *request, const char *shim)
 {
-	static const char *const defaults[][2] = {
-		{"NCCL_MULTI_RANK_GPU_ENABLE", "1"},
-		{"NCCL_NVLS_ENABLE", "0"},
-		/* All ranks' kernels must fit on the GPU together, and none may wait behind one that spins. */
-		{"NCCL_MAX_CTAS", "4"},
-		{"CUDA_MODULE_LOADING", "EAGER"},
-		{"CUDA_DEVICE_MAX_CONNECTIONS", "32"},
-	};
+	static const char *const defaults[][2] = {ANVIL_ONE_GPU_DEFAULTS};
 	for (size_t i = 0; i < ANVIL_COUNT_OF(defaults); i++)
 		set_default(request, defaults[i][0], defaults[i][1]);
 	set(request, ANVIL_SHIM_GPUS_VARIABLE, request->gpus);

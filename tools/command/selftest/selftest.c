@@ -11,7 +11,7 @@
 static const struct test tests[] = {
 	{{"alltoall", "every rank puts to every rank, on every context"}, test_alltoall, 0},
 	{{"put", "puts change exactly their bytes, at each size and alignment"}, test_put, EVERY_WAY},
-	{{"bound-put", "the same through a binding"}, test_bound_put, EVERY_WAY},
+	{{"bound-put", "the same through a binding"}, test_bound_put, EVERY_WAY | ALSO_MIXED},
 	{{"put-value", "the same for values of 1 to 8 bytes"}, test_put_value, EVERY_WAY},
 	{{"get", "the same for gets"}, test_get, EVERY_WAY},
 	{{"signals", "increment, add, by address, weak; read, wait, time out, wrap, reset"}, test_signals, EVERY_WAY},
@@ -55,10 +55,11 @@ void trial_end(struct session *session)
 
 static void run_variants(struct session *session, const struct test *test)
 {
-	static const char *const paths[] = {", direct", ", queued"};
+	static const char *const paths[] = {", direct", ", queued", ", mixed"};
 	static const char *const groups[] = {", by a thread", ", by a wave", ", by a block"};
 	bool by_path = test->variants & ON_BOTH_PATHS, by_group = test->variants & BY_EVERY_GROUP;
-	for (int path = PATH_DIRECT; path <= (by_path ? PATH_QUEUED : PATH_DIRECT); path++) {
+	int last_path = test->variants & ALSO_MIXED ? PATH_MIXED : by_path ? PATH_QUEUED : PATH_DIRECT;
+	for (int path = PATH_DIRECT; path <= last_path; path++) {
 		for (int group = ANVIL_THREAD; group <= (by_group ? ANVIL_BLOCK : ANVIL_THREAD); group++) {
 			rank_doing(session->rank, "test %s%s%s", test->part.name, by_path ? paths[path] : "",
 				   by_group ? groups[group] : "");

@@ -14,6 +14,7 @@ enum variants {
 	ON_BOTH_PATHS = 1 << 0,
 	BY_EVERY_GROUP = 1 << 1,
 	ONLY_WHEN_NAMED = 1 << 2,
+	ALSO_MIXED = 1 << 3, /* where a queued put is not counted, and so may take its short cut */
 };
 
 /* Every rank runs a test once for each variant, with the session's context and group set. */

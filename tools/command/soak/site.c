@@ -143,6 +143,8 @@ static uint64_t form_crews(struct site *site, const struct anvil_context *contex
 			 anvil_mem_copy(site->comm, &context, anvil_context_device(contexts, (int)i), sizeof(context)));
 		for (int path = 0; path < CREW_PATHS; path++) {
 			site->copy.paths[i][path] = steer(context, role->ways[path]);
+			/* The CPU's few threads would all take one channel. */
+			site->copy.paths[i][path].base_channel += on_gpu ? 0 : (uint32_t)path;
 			crew->paths[path] = &site->tables->paths[i][path];
 		}
 	}
