@@ -14,10 +14,10 @@ endforeach
 
 # Without a GPU these skip, and nothing is built for them.
 if nccl_releases.length() > 0
-  needed = find_program('nvidia-smi', required: false).found() ? [gpu_programs, plugin_links] : []
-  foreach part : ['gin', 'collectives', 'hazards', 'modes']
+  needed = find_program('nvidia-smi', required: false).found() ? [gpu_programs, plugin_links, tool] : []
+  foreach part : ['gin', 'one-sided', 'collectives', 'example', 'hazards', 'modes', 'endings', 'status', 'selftest']
     test('gpu-' + part, find_program('../../tools/gpu-run'), args: ['-C', meson.project_build_root(), part + '/*'],
-      depends: needed, is_parallel: false, timeout: 1800)
+      depends: needed, timeout: 1800, kwargs: alone)
   endforeach
 else
   test('gpu-gin', find_program('../amd/skip'), args: 'needs nvcc, -Dnccl=PREFIX and no sanitizer')
