@@ -23,7 +23,7 @@ if plain and has_hip and clang.found() and find_program('clang-offload-bundler-2
     test('amd-code-' + target, find_program('check-code'), args: [amdgcn_bitcode, target], kwargs: amd_test)
   endforeach
   test('amd-example', find_program('check-example'), suite: 'amd', timeout: 600,
-    args: [meson.project_build_root(), get_option('prefix'), get_option('includedir'), get_option('libdir')],
+    args: [meson.project_build_root(), get_option('prefix'), get_option('libdir')],
     depends: installed_targets)
 elif plain
   test('amd-code', skip, args: 'it needs clang-22, clang-tools-22, lld-22, llvm-22 and libamdhip64-dev', suite: 'amd')

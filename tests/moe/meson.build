@@ -7,7 +7,8 @@ test('moe-exchange', executable('test-moe-exchange', 'test_exchange.c',
 test('moe-example', moe_example, args: ['4', '8', '7168', '4'], kwargs: moe_test)
 
 if plain and has_hip and clang.found() and find_program('clang-offload-bundler-22', required: false).found()
-  test('moe-hip', find_program('check-hip'), args: [amdgcn_bitcode, plugin], kwargs: moe_test)
+  test('moe-hip', find_program('check-hip'), args: meson.project_build_root(),
+    kwargs: moe_test + {'depends': [amdgcn_bitcode, plugin]})
 elif plain
   test('moe-hip', skip, args: 'it needs clang-22, clang-tools-22, lld-22, llvm-22 and libamdhip64-dev', suite: 'moe')
 endif
