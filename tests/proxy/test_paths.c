@@ -2,7 +2,7 @@
 #include <sched.h>
 #include <stdlib.h>
 
-#include "plugin/engine/proxy/mover.h"
+#include "plugin/engine/proxy/link.h"
 #include "tests/proxy/party.h"
 #include "tests/support/random.h"
 
@@ -247,6 +247,51 @@ static void full_queues_in_both_directions_do_not_deadlock(void **state)
 		test_run_ranks((struct test_job){.nranks = 2, .settings = "FORCE_NET=1"}, exchange_much);
 }
 
+/* The CPU adds each signal only after the ring has landed its put, so frames are applied a record at a time. */
+static void outrun_the_target(struct test_rank *self)
+{
+	const uint64_t pairs = 3 * ANVIL_STREAM_WINDOW / (2 * sizeof(struct anvil_record) + 8) / 2;
+	struct party party;
+	party_open(&party, self);
+	struct test_window source = party_window(&party, 8, PLAIN_HOST);
+	struct test_window target = party_window(&party, 8, PRIVATE_DEVICE);
+	struct test_window signals = party_window(&party, 8, PLAIN_HOST);
+	struct anvil_proxy_op pair = {ANVIL_PROXY_PUT,
+				      1,
+				      party_place(&source, 0),
+				      party_place(&target, 0),
+				      8,
+				      party_place(&signals, 0),
+				      1,
+				      false};
+	struct anvil_proxy_request *last = NULL;
+
+	/* The target stands still at first, so that more than a window is queued for it. */
+	if (self->rank)
+		anvil_proxy_lock(party.comm->proxy);
+	test_barrier(self);
+	for (uint64_t i = 0; i < pairs && !self->rank; i++)
+		last = party_post(&party, pair);
+	test_barrier(self);
+	if (self->rank)
+		anvil_proxy_unlock(party.comm->proxy);
+	else
+		CHECK_API(party_finish(last));
+	test_barrier(self);
+	CHECK_EQ(party_cell(&signals, 0), self->rank ? pairs : 0);
+	test_window_destroy(party.comm, &source);
+	test_window_destroy(party.comm, &target);
+	test_window_destroy(party.comm, &signals);
+	party_close(&party);
+}
+
+static void a_sender_may_keep_its_window_full(void **state)
+{
+	(void)state;
+	test_run_ranks((struct test_job){.nranks = 2}, outrun_the_target);
+}
+
 TEST_MAIN(cmocka_unit_test(a_signal_covers_every_path), cmocka_unit_test(a_signal_covers_reordered_work),
 	  cmocka_unit_test(self_is_a_peer), cmocka_unit_test(a_signal_covers_loans_on_the_network),
-	  cmocka_unit_test(full_queues_in_both_directions_do_not_deadlock))
+	  cmocka_unit_test(full_queues_in_both_directions_do_not_deadlock),
+	  cmocka_unit_test(a_sender_may_keep_its_window_full))

@@ -245,7 +245,7 @@ static void free_first_held(struct anvil_inbound *in)
 {
 	struct anvil_held_frame *frame = in->held;
 	in->held = frame->next;
-	in->held_bytes -= frame->bytes;
+	in->held_bytes -= frame->bytes - frame->applied;
 	free(frame);
 }
 
@@ -263,7 +263,9 @@ static void apply_held(struct anvil_peer_link *link)
 			reject(link, "frames that overlap");
 			return;
 		}
-		frame->applied += apply_records(link, frame->records + frame->applied, frame->bytes - frame->applied);
+		size_t applied = apply_records(link, frame->records + frame->applied, frame->bytes - frame->applied);
+		in->held_bytes -= applied;
+		frame->applied += applied;
 		frame->position = in->applied.position;
 		if (frame->applied != frame->bytes)
 			return;

@@ -64,7 +64,7 @@ struct anvil_inbound {
 
 	/* Frames that came early, or could not be applied at once, by position. */
 	struct anvil_held_frame *held, *last_held;
-	size_t held_bytes;
+	size_t held_bytes; /* that are not applied: the sender may refill its window as soon as a record is */
 
 	uint64_t fetches_started, fetches_ended;
 	struct anvil_fetch {
