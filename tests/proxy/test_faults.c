@@ -216,6 +216,42 @@ static void a_failed_start_leaves_nothing(void **state)
 	test_run_ranks((struct test_job){0}, fail_to_start);
 }
 
+static void drain_slow_clients(struct test_rank *self)
+{
+	struct party party;
+	party_open(&party, self);
+	struct anvil_proxy *proxy = party.comm->proxy;
+	struct party others[2] = {{.comm = party.comm}, {.comm = party.comm}};
+	struct party *all[] = {&party, &others[0], &others[1]};
+	for (size_t i = 0; i < ANVIL_COUNT_OF(others); i++)
+		CHECK_API(anvil_proxy_client_create(proxy, NULL, &others[i].error, &others[i].client));
+	struct test_window data = party_window(&party, BYTES, SHARED_DEVICE);
+	shorten_timeout(&party);
+
+	/* The watch passes this mover over, as it does one that is slow but moves, so the team does not fail. */
+	anvil_proxy_lock(proxy);
+	proxy->own_mover->failed = true;
+	anvil_proxy_unlock(proxy);
+	for (size_t i = 0; i < ANVIL_COUNT_OF(all); i++)
+		party_post(all[i], put_and_signal(0, &data, &data));
+	anvil_proxy_drain(proxy);
+	for (size_t i = 0; i < ANVIL_COUNT_OF(all); i++)
+		CHECK_EQ(all[i]->error.code, -ETIMEDOUT);
+	CHECK_EQ(test_warning_count("queue to rank 0, context 0: 1 posted, 0 complete"), ANVIL_COUNT_OF(all));
+	CHECK(test_last_warning_has("were not complete after"));
+
+	for (size_t i = 0; i < ANVIL_COUNT_OF(others); i++)
+		anvil_proxy_client_destroy(others[i].client);
+	party_close(&party);
+}
+
+static void one_timeout_ends_the_drain_of_every_client(void **state)
+{
+	(void)state;
+	test_run_ranks((struct test_job){0}, drain_slow_clients);
+}
+
 TEST_MAIN(cmocka_unit_test(a_silent_peer_is_named_with_the_queues),
 	  cmocka_unit_test(a_dead_peer_is_named_with_the_queues), cmocka_unit_test(a_stalled_ring_is_condemned),
-	  cmocka_unit_test(a_bad_frame_is_named_and_writes_nothing), cmocka_unit_test(a_failed_start_leaves_nothing))
+	  cmocka_unit_test(a_bad_frame_is_named_and_writes_nothing), cmocka_unit_test(a_failed_start_leaves_nothing),
+	  cmocka_unit_test(one_timeout_ends_the_drain_of_every_client))

@@ -51,37 +51,40 @@ static void set_drain_goals(struct anvil_proxy_client *client)
 	}
 }
 
-static int await_drain_goals(struct anvil_proxy_client *client, uint64_t since)
+/* Returns false, having failed the client, if the timeout has passed. With `dump`, first logs all queues. */
+static bool await_drain_goals(struct anvil_proxy_client *client, uint64_t since, bool dump)
 {
 	struct anvil_team *team = client->proxy->team;
 	uint64_t active_at = anvil_now();
 	for (struct anvil_flow *flow = client->flows; flow < client->flows + client->n_flows; flow++)
 		while (flow->completed < flow->drain_goal) {
 			if (anvil_now() - since > team->settings.timeout && !anvil_client_status(client)) {
-				anvil_proxy_dump(client->proxy);
-				return anvil_sticky_fail(
-					client->error, -ETIMEDOUT,
-					"rank %d: %" PRIu64 " operations to rank %d were not complete after "
-					"%.3g s. See that rank's log, or raise " ANVIL_SETTING_PREFIX "TIMEOUT.",
-					team->rank, flow->drain_goal - flow->completed, flow->peer,
-					(double)team->settings.timeout / ANVIL_SECOND);
+				if (dump)
+					anvil_proxy_dump(client->proxy);
+				anvil_sticky_fail(client->error, -ETIMEDOUT,
+						  "rank %d: %" PRIu64 " operations to rank %d were not complete after "
+						  "%.3g s. See that rank's log, or raise " ANVIL_SETTING_PREFIX
+						  "TIMEOUT.",
+						  team->rank, flow->drain_goal - flow->completed, flow->peer,
+						  (double)team->settings.timeout / ANVIL_SECOND);
+				return false;
 			}
 			anvil_proxy_wait_step(client->proxy, &active_at);
 		}
-	return 0;
+	return true;
 }
 
-int anvil_proxy_drain(struct anvil_proxy *proxy)
+void anvil_proxy_drain(struct anvil_proxy *proxy)
 {
 	uint64_t since = anvil_now();
-	int err = 0;
+	bool on_time = true;
 	anvil_proxy_lock(proxy);
 	for (struct anvil_proxy_client *client = proxy->clients; client; client = client->next)
 		set_drain_goals(client);
-	for (struct anvil_proxy_client *client = proxy->clients; client && !err; client = client->next)
-		err = await_drain_goals(client, since);
+	/* Past the timeout too: a client that is not failed now would get a timeout of its own from the next drain. */
+	for (struct anvil_proxy_client *client = proxy->clients; client; client = client->next)
+		on_time &= await_drain_goals(client, since, on_time);
 	anvil_proxy_unlock(proxy);
-	return err ? err : anvil_sticky_check(&proxy->team->error);
 }
 
 void anvil_proxy_client_destroy(struct anvil_proxy_client *client)
@@ -91,7 +94,7 @@ void anvil_proxy_client_destroy(struct anvil_proxy_client *client)
 	struct anvil_proxy *proxy = client->proxy;
 	anvil_proxy_lock(proxy);
 	set_drain_goals(client);
-	await_drain_goals(client, anvil_now());
+	await_drain_goals(client, anvil_now(), true);
 	for (size_t i = 0; i < client->n_flows; i++)
 		anvil_flow_unlist(&client->flows[i]);
 	ANVIL_UNLINK(proxy->clients, client);

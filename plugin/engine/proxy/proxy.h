@@ -16,8 +16,8 @@ int anvil_proxy_create(struct anvil_team *team, struct anvil_proxy **out);
 /* Local, after its clients. Accepts null. */
 void anvil_proxy_destroy(struct anvil_proxy *proxy);
 
-/* Waits, for at most the timeout, until all that was posted to it or to its clients' rings is complete. */
-int anvil_proxy_drain(struct anvil_proxy *proxy);
+/* Waits for all that was posted to it or to its clients' rings. After the timeout, fails each client that lags. */
+void anvil_proxy_drain(struct anvil_proxy *proxy);
 /* When it returns, nothing touches the region, which has left the team's table. A peer's later write is dropped. */
 void anvil_proxy_forget_region(struct anvil_proxy *proxy, const struct anvil_region *region);
 
