@@ -251,7 +251,41 @@ static void one_timeout_ends_the_drain_of_every_client(void **state)
 	test_run_ranks((struct test_job){0}, drain_slow_clients);
 }
 
+static void signal_into_an_odd_window(struct test_rank *self)
+{
+	struct party party;
+	party_open(&party, self);
+	uint64_t words[4] = {0};
+	struct test_window odd = {0};
+	CHECK_API(anvil_window_register(party.comm, (char *)words + 1, 24, 0, &odd.host));
+	struct anvil_proxy_op signal = {.peer = 1, .signal = party_place(&odd, 8), .operand = 1};
+	if (self->rank) {
+		struct anvil_proxy_request *request;
+		CHECK_EQ(anvil_proxy_post(party.client, &signal, &request), -EINVAL);
+		CHECK_CONTAINS(anvil_last_error(), "offset 8 of window 1 is misaligned. Start a window");
+	}
+	test_barrier(self);
+	if (self->rank) {
+		CHECK_EVENTUALLY(anvil_comm_error(party.comm));
+		CHECK_EQ(anvil_comm_error(party.comm), -EINVAL);
+		CHECK_CONTAINS(anvil_last_error(), "rank 0's signal at offset 8 of window 1 is misaligned");
+		CHECK_CONTAINS(anvil_last_error(), "at a multiple of 8 bytes");
+	} else {
+		CHECK_EQ(party_finish(party_post(&party, signal)), -ECONNABORTED);
+	}
+	test_barrier(self);
+	CHECK_FILLED(words, 0, sizeof(words));
+	party_close(&party);
+}
+
+static void a_window_that_misaligns_its_signals_is_named(void **state)
+{
+	(void)state;
+	test_run_ranks((struct test_job){.nranks = 2, .per_process = 1}, signal_into_an_odd_window);
+}
+
 TEST_MAIN(cmocka_unit_test(a_silent_peer_is_named_with_the_queues),
 	  cmocka_unit_test(a_dead_peer_is_named_with_the_queues), cmocka_unit_test(a_stalled_ring_is_condemned),
 	  cmocka_unit_test(a_bad_frame_is_named_and_writes_nothing), cmocka_unit_test(a_failed_start_leaves_nothing),
-	  cmocka_unit_test(one_timeout_ends_the_drain_of_every_client))
+	  cmocka_unit_test(one_timeout_ends_the_drain_of_every_client),
+	  cmocka_unit_test(a_window_that_misaligns_its_signals_is_named))

@@ -166,9 +166,10 @@ static int check_signal(const struct anvil_team *team, struct anvil_proxy_place 
 	uint64_t base = peer == team->rank ? (uint64_t)cell.region->address : cell.region->peers[peer].base;
 	if ((base + cell.offset) % 8 == 0)
 		return 0;
-	return anvil_fail_quietly(
-		-EINVAL, "the signal at offset %" PRIu64 " of window %" PRIu64 " is misaligned. Align it to 8 bytes.",
-		cell.offset, cell.region->serial);
+	return anvil_fail_quietly(-EINVAL, "the signal at offset %" PRIu64 " of window %" PRIu64 " is misaligned. %s",
+				  cell.offset, cell.region->serial,
+				  base % 8 ? "Start a window that holds signals at a multiple of 8 bytes."
+					   : "Align it to 8 bytes.");
 }
 
 int anvil_check_op(const struct anvil_team *team, const struct anvil_proxy_op *op, bool is_value)

@@ -58,6 +58,19 @@ static bool land(struct anvil_peer_link *link, struct anvil_proxy_place to, cons
 				&link->in.last_packet);
 }
 
+/* A sender that cannot map the window does not know its address, and checks only the offset. */
+static bool refuse_misaligned(struct anvil_peer_link *link, struct anvil_proxy_place place)
+{
+	struct anvil_team *team = link->proxy->team;
+	if (place.offset % 8)
+		return reject(link, "a signal that is not aligned to 8 bytes");
+	anvil_sticky_fail(&team->error, -EINVAL,
+			  "rank %d: rank %d's signal at offset %" PRIu64 " of window %" PRIu64 " is misaligned, as the "
+			  "window starts at %p here. Start a window that holds signals at a multiple of 8 bytes.",
+			  team->rank, link->peer, place.offset, place.region->serial, (void *)place.region->address);
+	return false;
+}
+
 static bool apply_signal(struct anvil_peer_link *link, struct anvil_proxy_place place,
 			 const struct anvil_record *record)
 {
@@ -65,7 +78,7 @@ static bool apply_signal(struct anvil_peer_link *link, struct anvil_proxy_place 
 	struct anvil_mover *mover = link->proxy->own_mover;
 	struct anvil_memory cell = anvil_own_memory(place);
 	if ((uintptr_t)cell.address % 8)
-		return reject(link, "a signal that is not aligned to 8 bytes");
+		return refuse_misaligned(link, place);
 	/* The ring keeps its own add behind its copies; the CPU's must wait for them. */
 	if (in->fetches_ended != in->fetches_started || (cell.reach.cpu && mover->done < in->last_packet))
 		return false;
