@@ -265,12 +265,15 @@ ncclResult_t anvil_slot_connect(void *instance, void *handles[], int nranks, int
 	/* To an RMA table NCCL passes its GIN plugin's instance here, or null. */
 	(void)instance;
 	struct instance *owner = owner_of(listener);
-	if (!owner || !handles || !out)
-		return anvil_result(anvil_fail(-EINVAL, "connect: an argument is null, or the listener is closed"));
+	if (!owner || !handles)
+		return anvil_result(
+			anvil_fail(-EINVAL, "connect: the handles are null, or the listener is null or closed"));
 	int err = anvil_check_ranks(rank, nranks);
 	if (err)
 		return anvil_result(err);
-	struct holding *held;
+	/* Without its output this rank still takes part, so that the others fail too. */
+	struct holding *held = NULL;
+	int status = out ? make_holding(owner, &held) : anvil_fail(-EINVAL, "connect: the output is null");
 	struct anvil_comm *comm;
 	struct anvil_comm_request request = {.settings = &owner->settings,
 					     .platform = owner->platform,
@@ -278,7 +281,7 @@ ncclResult_t anvil_slot_connect(void *instance, void *handles[], int nranks, int
 					     .handles = handles,
 					     .rank = rank,
 					     .nranks = nranks,
-					     .status = make_holding(owner, &held),
+					     .status = status,
 					     .hosted = owner->mode.hosted};
 	if (!(err = anvil_comm_connect(&request, &comm)) && held) {
 		warn_of_displacement(&comm->team);

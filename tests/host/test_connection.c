@@ -320,10 +320,29 @@ static void instances_with_one_id_share_nothing_body(struct test_rank *self)
 }
 RIG_TEST(instances_with_one_id_share_nothing, 2, "SDMA_THRESHOLD=0")
 
+static void connect_without_an_output_fails_on_all_body(struct test_rank *self)
+{
+	struct test_host host = test_host_load(rig_table);
+	CHECK_OK(host.table.init(&host.instance, 0, test_logger));
+	char mine[NCCL_LISTEN_HANDLE_BYTES], all[2][NCCL_LISTEN_HANDLE_BYTES];
+	void *listener, *handles[] = {all[0], all[1]}, *comm = UNTOUCHED;
+	CHECK_OK(host.table.listen(host.instance, 0, mine, &listener));
+	test_allgather(self, mine, all, sizeof(mine));
+	ncclResult_t result =
+		host.table.connect(host.instance, handles, 2, self->rank, listener, self->rank ? NULL : &comm);
+	CHECK(self->rank ? result == ncclInvalidArgument : result != ncclSuccess);
+	CHECK_WARNED("connect: the output is null");
+	CHECK(comm == UNTOUCHED);
+	CHECK_OK(host.table.closeListen(listener));
+	test_host_close(&host);
+}
+RIG_TEST(connect_without_an_output_fails_on_all, 2, NULL)
+
 TEST_MAIN(cmocka_unit_test(init_refuses_another_type), cmocka_unit_test(init_fails_without_a_copy_engine),
 	  cmocka_unit_test(auto_never_picks_the_cpu), cmocka_unit_test(the_device_is_listed_before_init),
 	  cmocka_unit_test(a_foreign_device_index_is_refused), cmocka_unit_test(connect_fails_with_its_exchange),
 	  cmocka_unit_test(connect_fails_with_a_queue), cmocka_unit_test(a_connection_opens_and_closes),
 	  cmocka_unit_test(connect_refuses_bad_ranks), cmocka_unit_test(null_objects_are_accepted),
 	  cmocka_unit_test(zero_channels_mean_one), cmocka_unit_test(teardown_leaves_nothing),
-	  cmocka_unit_test(the_library_can_be_closed_and_opened), cmocka_unit_test(instances_with_one_id_share_nothing))
+	  cmocka_unit_test(the_library_can_be_closed_and_opened), cmocka_unit_test(instances_with_one_id_share_nothing),
+	  cmocka_unit_test(connect_without_an_output_fails_on_all))
