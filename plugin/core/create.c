@@ -24,8 +24,12 @@ static int choose_platform(const char *name, struct anvil_settings *settings, co
 static int gather(const struct anvil_comm_config *config, const void *mine, char *all, size_t bytes)
 {
 	memcpy(all + (size_t)config->rank * bytes, mine, bytes);
-	if (config->allgather && config->allgather(config->allgather_arg, mine, all, bytes))
-		return anvil_fail(-EIO, "rank %d: the all-gather callback failed", config->rank);
+	int result = config->allgather ? config->allgather(config->allgather_arg, mine, all, bytes) : 0;
+	if (result)
+		return anvil_fail(-EIO,
+				  "rank %d: the all-gather callback returned %d, where 0 means success. Check that "
+				  "every rank calls anvil_comm_create(), and that the callback reaches them all.",
+				  config->rank, result);
 	return 0;
 }
 

@@ -72,8 +72,11 @@ static int import_memory(void *argument, int peer, const void *data, size_t byte
 	if (!bytes || !team->peers[peer].mapped)
 		return 0;
 	if (bytes != sizeof(*record) || record->segments > ANVIL_MAX_SEGMENTS)
-		return anvil_fail(-EPROTO, "rank %d: rank %d described its memory in a form that is not known here",
-				  team->rank, peer);
+		return anvil_fail(
+			-EPROTO,
+			"rank %d: rank %d described its memory in %zu bytes of a form that is not known here. Run "
+			"the same release on every rank; if it is, report this.",
+			team->rank, peer, bytes);
 	struct anvil_import_source source = {record, fds, nfds, team->peers[peer].locality == ANVIL_SAME_PROCESS};
 	struct anvil_import *imported = &window->imports[window->n_imports];
 	int err = anvil_fault("map", team->rank)

@@ -41,9 +41,12 @@ static void stop_logging_if_unused(void)
 
 static ncclResult_t init(void **out, nccl_logger_fn logger, bool gin)
 {
-	if (!out)
-		return ncclInvalidArgument;
 	anvil_log_to(logger);
+	if (!out) {
+		ncclResult_t result = anvil_refuse_null_output("init");
+		stop_logging_if_unused();
+		return result;
+	}
 	struct instance *instance = calloc(1, sizeof(*instance));
 	if (!instance) {
 		anvil_log_error("no host memory for an instance of the plugin");
@@ -163,7 +166,7 @@ ncclResult_t anvil_slot_finalize(void *opaque)
 ncclResult_t anvil_slot_devices(int *count)
 {
 	if (!count)
-		return ncclInvalidArgument;
+		return anvil_refuse_null_output("devices");
 	*count = 1;
 	return ncclSuccess;
 }
@@ -179,7 +182,9 @@ static int check_device(int dev)
 
 static ncclResult_t describe(int dev, struct anvil_mode mode, struct nccl_net_properties *properties)
 {
-	if (!properties || check_device(dev))
+	if (!properties)
+		return anvil_refuse_null_output("getProperties");
+	if (check_device(dev))
 		return ncclInvalidArgument;
 	*properties = (struct nccl_net_properties){
 		.name = ANVIL_TABLE_NAME,

@@ -118,7 +118,7 @@ ncclResult_t anvil_slot_progress(void *opaque)
 ncclResult_t anvil_slot_query_last_error(void *context, bool *has_error)
 {
 	if (!has_error)
-		return ncclInvalidArgument;
+		return anvil_refuse_null_output("queryLastError");
 	*has_error = anvil_registry_has(context, ANVIL_OBJECT_CONTEXT) && anvil_context_error(context);
 	return ncclSuccess;
 }

@@ -11,6 +11,11 @@ static inline ncclResult_t anvil_result(int err)
 	return !err ? ncclSuccess : err == -EINVAL ? ncclInvalidArgument : ncclSystemError;
 }
 
+static inline ncclResult_t anvil_refuse_null_output(const char *slot)
+{
+	return anvil_result(anvil_fail(-EINVAL, "%s: the output is null", slot));
+}
+
 /* An RMA table is always in hosted mode. */
 ncclResult_t anvil_slot_gin_init(void **instance, uint64_t comm_id, nccl_logger_fn logger);
 ncclResult_t anvil_slot_rma_init(void **instance, uint64_t comm_id, nccl_logger_fn logger);

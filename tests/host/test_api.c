@@ -125,7 +125,7 @@ JOB_TEST(null_arguments_are_named_or_accepted, .nranks = 1)
 static int broken_allgather(void *arg, const void *mine, void *all, size_t bytes)
 {
 	(void)arg, (void)mine, (void)all, (void)bytes;
-	return 1;
+	return 42;
 }
 
 static int create(struct anvil_comm_config config)
@@ -145,7 +145,8 @@ static void a_bad_communicator_is_refused_by_name_body(struct test_rank *self)
 	CHECK_REFUSED(create((struct anvil_comm_config){.rank = 1, .nranks = 1}), EINVAL, "no rank 1");
 	CHECK_REFUSED(create((struct anvil_comm_config){.rank = -1, .nranks = 1}), EINVAL, "no rank -1");
 	CHECK_REFUSED(create((struct anvil_comm_config){.nranks = 2}), EINVAL, "allgather");
-	CHECK_REFUSED(create((struct anvil_comm_config){.nranks = 2, .allgather = broken_allgather}), EIO, "callback");
+	CHECK_REFUSED(create((struct anvil_comm_config){.nranks = 2, .allgather = broken_allgather}), EIO,
+		      "callback returned 42");
 
 	/* One rank's mistake ends the call on all. */
 	struct anvil_comm_config config = {.rank = self->rank, 2, test_allgather, self, self->rank ? "tpu" : NULL};

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "abi/nccl_rma.h"
 #include "tests/host/rig.h"
 #include "tests/support/leaks.h"
 
@@ -338,6 +339,29 @@ static void connect_without_an_output_fails_on_all_body(struct test_rank *self)
 }
 RIG_TEST(connect_without_an_output_fails_on_all, 2, NULL)
 
+static void check_output_missed(ncclResult_t result, const char *slot)
+{
+	CHECK_EQ(result, ncclInvalidArgument);
+	CHECK(test_last_warning_has(slot) && test_last_warning_has("the output is null"));
+}
+
+static void a_null_output_is_named_body(struct test_rank *self)
+{
+	(void)self;
+	struct test_host host = test_host_load(rig_table);
+	const struct nccl_rma_v16 *rma = test_plugin_symbol("ncclRmaPlugin_v16");
+	check_output_missed(host.table.init(NULL, 0, test_logger), "init");
+	CHECK_OK(host.table.init(&host.instance, 0, test_logger));
+	check_output_missed(host.table.devices(NULL), "devices");
+	check_output_missed(host.table.getProperties(0, NULL), "getProperties");
+	check_output_missed(host.table.queryLastError(NULL, NULL), "queryLastError");
+	check_output_missed(rma->getRmaProperties(NULL, NULL), "getRmaProperties");
+	if (host.v14)
+		check_output_missed(host.v14->getGinProperties(NULL), "getGinProperties");
+	test_host_close(&host);
+}
+RIG_TEST(a_null_output_is_named, 1, NULL)
+
 TEST_MAIN(cmocka_unit_test(init_refuses_another_type), cmocka_unit_test(init_fails_without_a_copy_engine),
 	  cmocka_unit_test(auto_never_picks_the_cpu), cmocka_unit_test(the_device_is_listed_before_init),
 	  cmocka_unit_test(a_foreign_device_index_is_refused), cmocka_unit_test(connect_fails_with_its_exchange),
@@ -345,4 +369,4 @@ TEST_MAIN(cmocka_unit_test(init_refuses_another_type), cmocka_unit_test(init_fai
 	  cmocka_unit_test(connect_refuses_bad_ranks), cmocka_unit_test(null_objects_are_accepted),
 	  cmocka_unit_test(zero_channels_mean_one), cmocka_unit_test(teardown_leaves_nothing),
 	  cmocka_unit_test(the_library_can_be_closed_and_opened), cmocka_unit_test(instances_with_one_id_share_nothing),
-	  cmocka_unit_test(connect_without_an_output_fails_on_all))
+	  cmocka_unit_test(connect_without_an_output_fails_on_all), cmocka_unit_test(a_null_output_is_named))

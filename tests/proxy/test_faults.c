@@ -284,8 +284,40 @@ static void a_window_that_misaligns_its_signals_is_named(void **state)
 	test_run_ranks((struct test_job){.nranks = 2, .per_process = 1}, signal_into_an_odd_window);
 }
 
+static int ignore_offer(void *arg, int peer, const void *data, size_t bytes, const int *fds, size_t nfds)
+{
+	(void)arg, (void)peer, (void)data, (void)bytes, (void)fds, (void)nfds;
+	return 0;
+}
+
+/* Rank 1 takes a registration's steps by hand, with a record of another size. */
+static void offer_a_foreign_record(struct test_rank *self)
+{
+	struct anvil_comm *comm = test_comm_create(self);
+	struct anvil_bootstrap *bootstrap = comm->team.bootstrap;
+	uint64_t word = 0, all[2];
+	if (self->rank) {
+		CHECK_API(anvil_bootstrap_allgather(bootstrap, "register", 0, &word, all, sizeof(word)));
+		CHECK_API(anvil_bootstrap_share(bootstrap, "share", &word, sizeof(word), NULL, 0, ignore_offer, NULL));
+		CHECK(anvil_bootstrap_allgather(bootstrap, "map", 0, &word, all, sizeof(word)));
+	} else {
+		struct anvil_window *window;
+		CHECK_EQ(anvil_window_register(comm, NULL, 0, 0, &window), -EPROTO);
+	}
+	CHECK_CONTAINS(anvil_last_error(), "rank 1 described its memory in 8 bytes");
+	CHECK_CONTAINS(anvil_last_error(), "Run the same release");
+	anvil_comm_destroy(comm);
+}
+
+static void a_foreign_description_of_memory_is_named(void **state)
+{
+	(void)state;
+	test_run_ranks((struct test_job){.nranks = 2}, offer_a_foreign_record);
+}
+
 TEST_MAIN(cmocka_unit_test(a_silent_peer_is_named_with_the_queues),
 	  cmocka_unit_test(a_dead_peer_is_named_with_the_queues), cmocka_unit_test(a_stalled_ring_is_condemned),
 	  cmocka_unit_test(a_bad_frame_is_named_and_writes_nothing), cmocka_unit_test(a_failed_start_leaves_nothing),
 	  cmocka_unit_test(one_timeout_ends_the_drain_of_every_client),
-	  cmocka_unit_test(a_window_that_misaligns_its_signals_is_named))
+	  cmocka_unit_test(a_window_that_misaligns_its_signals_is_named),
+	  cmocka_unit_test(a_foreign_description_of_memory_is_named))
