@@ -12,7 +12,7 @@
 
 struct anvil_peer {
 	enum anvil_locality locality;
-	bool mapped; /* its device's memory can be mapped here, and ours there */
+	bool mapped; /* its device's memory can be mapped here */
 	struct anvil_device_id device;
 };
 

@@ -1,6 +1,7 @@
 /*
  * The data slots of hosted mode, in the form of version 13. A handle is a struct anvil_window, and a request the
- * proxy engine's. Every signal is strong, and all contexts of one createContext share an order to each peer.
+ * proxy engine's. All contexts of one createContext share an order to each peer, which only a weak signal in shuffle
+ * mode may leave.
  */
 #ifndef ANVIL_EXPORT_HOSTED_H
 #define ANVIL_EXPORT_HOSTED_H

@@ -1,4 +1,4 @@
-/* Time, threads and arithmetic that every layer needs. */
+/* What every layer needs: small macros, time, threads, host memory, and symbols of libraries opened at run time. */
 #ifndef ANVIL_UTIL_SYSTEM_H
 #define ANVIL_UTIL_SYSTEM_H
 

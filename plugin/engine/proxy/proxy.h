@@ -41,7 +41,7 @@ struct anvil_proxy_rings {
 /* A client is one set of contexts. `rings` is null in hosted mode. Its faults go to `error`, which outlives it. */
 int anvil_proxy_client_create(struct anvil_proxy *proxy, const struct anvil_proxy_rings *rings,
 			      struct anvil_sticky_error *error, struct anvil_proxy_client **out);
-/* Drains it within the timeout first. Accepts null. */
+/* Drains it within the timeout first. Its requests end with it, and must not be tested afterwards. Accepts null. */
 void anvil_proxy_client_destroy(struct anvil_proxy_client *client);
 /*
  * For a client that has failed, again and again: passes the tickets that kernels gave up. It reads `produced`, which
