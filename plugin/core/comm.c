@@ -1,6 +1,5 @@
 /* A communicator's life, and its errors. */
 #include <stdlib.h>
-#include <string.h>
 
 #include "plugin/core/core.h"
 #include "plugin/core/monitor.h"

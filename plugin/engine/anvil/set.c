@@ -222,7 +222,6 @@ void anvil_set_stop(struct anvil_set *set)
 {
 	if (set->drain)
 		set->engine->team->device->platform->drain->destroy(set->engine->team->device, set->drain);
-	set->drain = NULL;
 }
 
 void anvil_set_free(struct anvil_set *set)
@@ -230,7 +229,6 @@ void anvil_set_free(struct anvil_set *set)
 	if (!set->engine)
 		return;
 	struct anvil_device *device = set->engine->team->device;
-	anvil_set_stop(set);
 	anvil_heap_give(&set->table);
 	if (set->host_memory)
 		device->platform->free(device, set->host_memory, set->host_size, ANVIL_MEMORY_HOST);

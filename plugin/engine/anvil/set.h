@@ -45,11 +45,11 @@ struct anvil_set {
 	atomic_bool halted;
 };
 
-/* After a failure of either, the set is freed by anvil_set_free(). */
+/* After a failure of either, the set is still stopped and freed. */
 int anvil_set_allocate(struct anvil_set *set, struct anvil_engine *engine, const struct anvil_set_shape *shape,
 		       struct anvil_sticky_error *error);
 int anvil_set_publish(struct anvil_set *set, const struct anvil_region *cells);
-/* Makes the device leave its rings alone. */
+/* Makes the device leave its rings alone. Once, before anvil_set_free(). */
 void anvil_set_stop(struct anvil_set *set);
 void anvil_set_free(struct anvil_set *set);
 

@@ -197,8 +197,6 @@ int anvil_proxy_post(struct anvil_proxy_client *client, const struct anvil_proxy
 	if (anvil_client_status(client))
 		return recall_error(client);
 	struct anvil_task task = {.op = *op};
-	if (op->verb == ANVIL_PROXY_FLUSH)
-		task.op.bytes = 0;
 	int err = anvil_check_op(proxy->team, &task.op, false);
 	if (err)
 		return anvil_sticky_fail(client->error, err, "rank %d: refused an operation for rank %d: %s",

@@ -58,7 +58,7 @@ struct anvil_proxy_counts anvil_proxy_client_counts(struct anvil_proxy_client *c
 enum anvil_proxy_verb {
 	ANVIL_PROXY_PUT, /* of 0 bytes, the regions may be null */
 	ANVIL_PROXY_GET,
-	ANVIL_PROXY_FLUSH,
+	ANVIL_PROXY_FLUSH, /* always of 0 bytes */
 };
 
 struct anvil_proxy_place {
