@@ -71,7 +71,7 @@ static int create_client(struct anvil_context *context)
 					  .n_counters = set->shape.counters,
 					  .reports = set->reports,
 					  .halted = &set->halted,
-					  .always_strong = set->shape.view_size == ANVIL_VIEW_SIZE_2_30_7};
+					  .always_strong = anvil_set_weak_is_strong(set)};
 	return anvil_proxy_client_create(comm->proxy, &rings, &context->error, &context->client);
 }
 

@@ -7,6 +7,8 @@
 #include "plugin/util/fault.h"
 #include "plugin/util/system.h"
 
+_Static_assert(ANVIL_MAX_SEGMENTS <= ANVIL_MAX_SHARED_FDS, "one exchange passes a descriptor for each segment");
+
 /* With the pump there is no proxy engine to write the memory for its peers. */
 static int check_shared(const struct anvil_window *window, int err, int owner)
 {

@@ -64,13 +64,18 @@ int anvil_sticky_check(const struct anvil_sticky_error *error)
 	return code ? anvil_fail_quietly(code, "%s", error->message) : 0;
 }
 
+int anvil_team_alloc_fault(const struct anvil_team *team, size_t size)
+{
+	if (anvil_fault("alloc", team->rank))
+		return anvil_fail(-ENOMEM, "rank %d: cannot allocate %zu bytes", team->rank, size);
+	return 0;
+}
+
 int anvil_team_alloc(struct anvil_team *team, size_t size, enum anvil_memory_kind kind, char **out)
 {
 	void *address;
-	if (anvil_fault("alloc", team->rank))
-		return anvil_fail(-ENOMEM, "rank %d: cannot allocate %zu bytes", team->rank, size);
-	int err = team->device->platform->alloc(team->device, size, kind, &address);
-	if (!err)
+	int err = anvil_team_alloc_fault(team, size);
+	if (!err && !(err = team->device->platform->alloc(team->device, size, kind, &address)))
 		*out = address;
 	return err;
 }

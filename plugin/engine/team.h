@@ -62,7 +62,9 @@ int anvil_sticky_fail(struct anvil_sticky_error *error, int code, const char *fo
 /* Returns 0, or the error, which becomes this thread's last. */
 int anvil_sticky_check(const struct anvil_sticky_error *error);
 
-/* The platform's alloc, behind a fault point. */
+/* The fault point of an allocation from the platform: 0, or the error that a test asks for. */
+int anvil_team_alloc_fault(const struct anvil_team *team, size_t size);
+/* The platform's alloc, behind that. */
 int anvil_team_alloc(struct anvil_team *team, size_t size, enum anvil_memory_kind kind, char **out);
 
 int anvil_team_add_region(struct anvil_team *team, struct anvil_region *region);

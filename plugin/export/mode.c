@@ -124,7 +124,8 @@ int anvil_mode_adapt(const struct anvil_mode *mode, int backend_version, struct 
 {
 	*out = mode->format;
 	/* Under anvil's number, RCCL counts the layouts of its own anvil, which say nothing of the view. */
-	if (!mode->format.view_size || mode->type != NCCL_GIN_KERNEL_INITIATED || backend_version == 2)
+	if (!mode->format.view_size || mode->type != NCCL_GIN_KERNEL_INITIATED ||
+	    backend_version == ANVIL_CURRENT_BACKEND_VERSION)
 		return 0;
 	if (backend_version != 1)
 		return anvil_fail(

@@ -5,6 +5,9 @@
 #include "abi/nccl_plugin.h"
 #include "plugin/core/core.h"
 
+/* The layout version of kernels that were built with the release that runs them. */
+#define ANVIL_CURRENT_BACKEND_VERSION 2
+
 struct anvil_mode {
 	bool hosted;
 	int type, version; /* in the properties */

@@ -2,9 +2,6 @@
 #include "plugin/core/registry.h"
 #include "plugin/export/slots.h"
 
-/* The layout version of kernels that were built with the release that runs them. */
-#define CURRENT_BACKEND_VERSION 2
-
 static int find_mode(const char *slot, const void *comm, struct anvil_mode *mode)
 {
 	return anvil_slot_mode_of(comm, mode) ? 0 : anvil_fail(-EINVAL, "%s: the connection is null or closed", slot);
@@ -89,7 +86,7 @@ static ncclResult_t create_context(void *comm, const struct nccl_gin_config_v13 
 ncclResult_t anvil_slot_create_context_v13(void *comm, struct nccl_gin_config_v13 *config, void **context,
 					   struct nccl_device_handle **device_handle)
 {
-	return create_context(comm, config, CURRENT_BACKEND_VERSION, context, device_handle);
+	return create_context(comm, config, ANVIL_CURRENT_BACKEND_VERSION, context, device_handle);
 }
 
 ncclResult_t anvil_slot_create_context_v14(void *comm, struct nccl_gin_config_v14 *config, void **context,

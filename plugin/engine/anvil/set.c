@@ -170,14 +170,12 @@ static struct anvil_dev_context describe(const struct anvil_set *set, const stru
 static struct anvil_inspection describe_inspection(const struct anvil_set *set)
 {
 	const struct anvil_engine *engine = set->engine;
-	return (struct anvil_inspection){
-		.contexts = set->contexts,
-		.seed = engine->team->settings.shuffle,
-		.journal = engine->journal.entries,
-		.journaled = (uint64_t *)engine->journal.count.address,
-		.journal_entries = (uint32_t)engine->team->settings.trace_limit,
-		/* That release's C functions mark every signal as weak, though their callers rely on the order. */
-		.weak_is_strong = set->shape.view_size == ANVIL_VIEW_SIZE_2_30_7};
+	return (struct anvil_inspection){.contexts = set->contexts,
+					 .seed = engine->team->settings.shuffle,
+					 .journal = engine->journal.entries,
+					 .journaled = (uint64_t *)engine->journal.count.address,
+					 .journal_entries = (uint32_t)engine->team->settings.trace_limit,
+					 .weak_is_strong = anvil_set_weak_is_strong(set)};
 }
 
 static void write_view(const struct anvil_set *set, const struct anvil_dev_context *context, uint32_t index, char *at)

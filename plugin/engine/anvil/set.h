@@ -53,6 +53,12 @@ int anvil_set_publish(struct anvil_set *set, const struct anvil_region *cells);
 void anvil_set_stop(struct anvil_set *set);
 void anvil_set_free(struct anvil_set *set);
 
+/* NCCL 2.30.7's C functions mark every signal as weak, though their callers rely on the order. */
+static inline bool anvil_set_weak_is_strong(const struct anvil_set *set)
+{
+	return set->shape.view_size == ANVIL_VIEW_SIZE_2_30_7;
+}
+
 static inline void *anvil_set_part(const struct anvil_set *set, struct anvil_set_array array, uint32_t context)
 {
 	return set->memory + array.offset + context * array.stride;

@@ -62,9 +62,8 @@ void anvil_tables_destroy(struct anvil_tables *tables)
 
 int anvil_tables_take(struct anvil_tables *tables, size_t size, struct anvil_piece *piece)
 {
-	if (anvil_fault("alloc", tables->team->rank))
-		return anvil_fail(-ENOMEM, "rank %d: cannot allocate %zu bytes", tables->team->rank, size);
-	return anvil_heap_take(&tables->heap, size, piece);
+	int err = anvil_team_alloc_fault(tables->team, size);
+	return err ? err : anvil_heap_take(&tables->heap, size, piece);
 }
 
 const struct anvil_dev_ipc_table *anvil_tables_ipc(const struct anvil_tables *tables)
