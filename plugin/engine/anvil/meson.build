@@ -1,1 +1,2 @@
-plugin_sources += files('engine.c', 'journal.c', 'queues.c', 'report.c', 'set.c', 'tables.c', 'watch.c')
+plugin_sources += files('engine.c', 'journal.c', 'queue_watch.c', 'queues.c', 'report.c', 'set.c', 'tables.c',
+  'watch.c')

@@ -1,36 +1,11 @@
+/* Chooses a communicator's tier of copy rings, and holds them. */
 #include "plugin/engine/anvil/queues.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "devicelib/dirty.h"
-#include "plugin/engine/anvil/set.h"
-#include "plugin/engine/hang/progress.h"
+#include "plugin/engine/anvil/queue_list.h"
 #include "plugin/util/system.h"
-
-#define MOST_CONTEXTS_IN_LINE 8
-
-struct held_queue {
-	struct anvil_queue *queue;
-	int peer;
-	unsigned channel;
-	bool for_kernels;
-	bool lost;
-	struct anvil_progress progress; /* the monitor's */
-};
-
-struct anvil_queues {
-	struct anvil_team *team;
-	size_t count;
-	struct held_queue held[];
-};
-
-struct ring_state {
-	uint64_t published, rptr;
-	uint64_t marks_posted, marks_done; /* hardware's alone, whose rptr passes packets that have yet to run */
-	uint32_t failed;
-};
 
 static const char *const tier_names[ANVIL_TIER_COUNT] = {"kernel-driven rings", "host-driven rings",
 							 "the driver's copy calls"};
@@ -50,8 +25,8 @@ static int hold(struct anvil_queues *queues, int peer, unsigned channel, bool fo
 					      .channel = channel,
 					      .rank = team->rank,
 					      .peer = peer};
-	struct held_queue *held = &queues->held[queues->count];
-	*held = (struct held_queue){.peer = peer, .channel = channel, .for_kernels = for_kernels};
+	struct anvil_held_queue *held = &queues->held[queues->count];
+	*held = (struct anvil_held_queue){.peer = peer, .channel = channel, .for_kernels = for_kernels};
 	int err = anvil_queue_acquire(team->device, &request, &held->queue);
 	queues->count += !err;
 	return err;
@@ -136,175 +111,7 @@ void anvil_queues_destroy(struct anvil_queues *queues)
 
 void anvil_queues_describe(const struct anvil_queues *queues, struct anvil_ring *rings)
 {
-	for (const struct held_queue *held = queues->held; held < queues->held + queues->count; held++)
+	for (const struct anvil_held_queue *held = queues->held; held < queues->held + queues->count; held++)
 		if (held->for_kernels)
 			rings[(size_t)held->peer * queues->team->settings.channels + held->channel] = held->queue->ring;
-}
-
-static int read_state(struct anvil_device *device, const struct anvil_ring *ring, struct ring_state *state)
-{
-	int err;
-	if ((err = device->platform->copy(device, &state->published, ring->published, 8)) ||
-	    (err = device->platform->copy(device, &state->rptr, ring->rptr, 8)) ||
-	    (err = device->platform->copy(device, &state->failed, &ring->control->failed, 4)) ||
-	    !(ring->flags & ANVIL_RING_HARDWARE) ||
-	    (err = device->platform->copy(device, &state->marks_posted, &ring->control->marks_posted, 8)))
-		return err;
-	return device->platform->copy(device, &state->marks_done, &ring->control->marks_done, 8);
-}
-
-static bool holds_work(const struct ring_state *state)
-{
-	return (int64_t)(state->published - state->rptr) > 0 || state->marks_done < state->marks_posted;
-}
-
-/* Rings are pooled, so there may be none of this communicator's. */
-static void add_contexts(struct anvil_hang *hang, const struct held_queue *held, const struct ring_state *state,
-			 struct anvil_text *line)
-{
-	size_t queue = (size_t)held->peer * hang->team->settings.channels + held->channel;
-	bool all_fetched = (int64_t)(state->published - state->rptr) <= 0;
-	unsigned found = 0;
-	for (const struct anvil_set *const *set = hang->sets; set < hang->sets + hang->n_sets; set++)
-		for (uint32_t i = 0; i < (*set)->shape.count; i++) {
-			uint64_t tail = 0;
-			anvil_hang_read(hang, &tail, (uint64_t *)anvil_set_part(*set, (*set)->tails, i) + queue,
-					sizeof(tail));
-			if (tail & ANVIL_TAIL_PENDING &&
-			    (all_fetched || !anvil_reached64(state->rptr, tail - ANVIL_TAIL_PENDING)) &&
-			    found++ < MOST_CONTEXTS_IN_LINE)
-				anvil_text_add(line, "%s%u", found > 1 ? ", " : "; unfinished work of context ", i);
-		}
-	if (found > MOST_CONTEXTS_IN_LINE)
-		anvil_text_add(line, " and %u more", found - MOST_CONTEXTS_IN_LINE);
-}
-
-static void write_ring(struct anvil_hang *hang, const struct held_queue *held)
-{
-	const struct anvil_ring *handle = &held->queue->ring;
-	struct ring_state state = {0};
-	if (hang->blind || (hang->blind = read_state(hang->team->device, handle, &state)))
-		return;
-	struct anvil_dump_header ring = anvil_hang_copy_ring(held->queue, state.published, state.rptr);
-	ring.peer = held->peer;
-	ring.index = held->channel;
-	bool busy = holds_work(&state);
-	if (ring.posted)
-		anvil_hang_dump(hang, &ring, handle->slots);
-	if (!(busy || (ring.posted && !hang->brief)) ||
-	    !anvil_hang_admit(hang, busy ? ANVIL_HANG_COPY_RING : ANVIL_HANG_FINISHED))
-		return;
-	struct anvil_text line = {0};
-	anvil_text_add(&line, "copy ring to rank %d, channel %u: %" PRIu64 " packet%s posted, %" PRIu64 " %s",
-		       held->peer, held->channel, ring.posted, anvil_plural(ring.posted), ring.completed,
-		       state.failed			     ? "done or dropped, as it has failed"
-		       : handle->flags & ANVIL_RING_HARDWARE ? "fetched"
-							     : "done");
-	if (state.marks_posted)
-		anvil_text_add(&line, ", %" PRIu64 " of %" PRIu64 " flushes done", state.marks_done,
-			       state.marks_posted);
-	if (busy)
-		add_contexts(hang, held, &state, &line);
-	anvil_hang_line(hang, "%s", line.chars);
-	if (ring.posted != ring.completed)
-		anvil_hang_oldest(hang, &ring, handle->slots);
-}
-
-void anvil_queues_report(const struct anvil_queues *queues, struct anvil_hang *hang)
-{
-	for (const struct held_queue *held = queues->held; held < queues->held + queues->count; held++)
-		if (held->for_kernels)
-			write_ring(hang, held);
-}
-
-/* Returns false, having failed the team, if the ring is of no more use. */
-static bool inspect(struct anvil_team *team, const struct held_queue *held, struct ring_state *state)
-{
-	*state = (struct ring_state){.failed = held->queue->condemned};
-	int err = state->failed ? 0 : read_state(team->device, &held->queue->ring, state);
-	if (err) {
-		anvil_sticky_fail(&team->error, err, "rank %d: lost the device: %s", team->rank, anvil_error_message());
-	} else if (state->failed) {
-		held->queue->condemned = true;
-		anvil_sticky_fail(
-			&team->error, -EIO,
-			"rank %d: the copy ring to rank %d has failed, by a stall or by a bad packet. Destroy "
-			"the communicator, and look for a kernel that writes outside its memory.",
-			team->rank, held->peer);
-	}
-	return !err && !state->failed;
-}
-
-static void fail_by_stall(struct anvil_team *team, const struct held_queue *held, const struct ring_state *state)
-{
-	anvil_sticky_fail(&team->error, -ETIMEDOUT,
-			  "rank %d: the copy ring to rank %d, channel %u, made no progress for %g s: published %" PRIu64
-			  ", read %" PRIu64 ", %" PRIu64
-			  " packets waiting. Run `gin-anvil selftest` here, or raise " ANVIL_SETTING_PREFIX "TIMEOUT.",
-			  team->rank, held->peer, held->channel, (double)team->settings.timeout / ANVIL_SECOND,
-			  state->published, state->rptr, (state->published - state->rptr) / ANVIL_SDMA_SLOT_BYTES);
-}
-
-static void drain(struct anvil_team *team, const struct held_queue *held)
-{
-	struct ring_state state;
-	if (!inspect(team, held, &state))
-		return;
-	uint64_t goal = state.published, moved_at = anvil_now();
-	while ((int64_t)(goal - state.rptr) > 0 && anvil_now() - moved_at < team->settings.timeout) {
-		uint64_t before = state.rptr;
-		anvil_backoff(moved_at);
-		if (!inspect(team, held, &state))
-			return;
-		if (state.rptr != before)
-			moved_at = anvil_now();
-	}
-	if ((int64_t)(goal - state.rptr) <= 0 && !team->device->platform->queue_settle(held->queue))
-		return;
-	fail_by_stall(team, held, &state);
-	struct anvil_hang hang = anvil_hang_after_error(team);
-	write_ring(&hang, held);
-	anvil_hang_finish(&hang);
-	anvil_queue_condemn(held->queue);
-}
-
-void anvil_queues_drain(struct anvil_queues *queues)
-{
-	for (const struct held_queue *held = queues->held; held < queues->held + queues->count; held++) {
-		if (!held->for_kernels)
-			continue;
-		drain(queues->team, held);
-		/* A stalled engine may merely be slow: let it end what it has begun before memory goes. */
-		if (held->queue->condemned)
-			queues->team->device->platform->queue_settle(held->queue);
-	}
-}
-
-static bool stalled(const struct anvil_queues *queues, const struct held_queue *held)
-{
-	return !held->lost && held->progress.still_for >= queues->team->settings.timeout;
-}
-
-bool anvil_queues_watch(struct anvil_queues *queues, uint64_t tick)
-{
-	bool any = false;
-	for (struct held_queue *held = queues->held; held < queues->held + queues->count; held++) {
-		struct ring_state state;
-		/* Also after the team has failed: only its own failure ends the waits of a ring's producers. */
-		if (!held->for_kernels || held->lost || (held->lost = !inspect(queues->team, held, &state)))
-			continue;
-		anvil_progress_look(&held->progress, tick, holds_work(&state), state.rptr + state.marks_done);
-		if (stalled(queues, held)) {
-			fail_by_stall(queues->team, held, &state);
-			any = true;
-		}
-	}
-	return any;
-}
-
-void anvil_queues_condemn_stalled(struct anvil_queues *queues)
-{
-	for (const struct held_queue *held = queues->held; held < queues->held + queues->count; held++)
-		if (stalled(queues, held))
-			anvil_queue_condemn(held->queue);
 }
