@@ -1,4 +1,4 @@
-plugin_sources += files('team.c')
+plugin_sources += files('regions.c', 'team.c')
 subdir('debug')
 subdir('hang')
 subdir('anvil')

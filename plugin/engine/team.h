@@ -67,6 +67,8 @@ int anvil_team_alloc_fault(const struct anvil_team *team, size_t size);
 /* The platform's alloc, behind that. */
 int anvil_team_alloc(struct anvil_team *team, size_t size, enum anvil_memory_kind kind, char **out);
 
+/* regions.c */
+
 int anvil_team_add_region(struct anvil_team *team, struct anvil_region *region);
 void anvil_team_remove_region(struct anvil_team *team, struct anvil_region *region);
 
@@ -78,5 +80,6 @@ struct anvil_region *anvil_team_region_by_handle(struct anvil_team *team, uint64
 void anvil_team_free_region(struct anvil_team *team, const struct anvil_region *region, void *memory);
 /* The serial of a region that is kept so, or 0. */
 uint64_t anvil_team_retired_serial(struct anvil_team *team, uint64_t handle);
+void anvil_team_free_quarantine(struct anvil_team *team);
 
 #endif
