@@ -5,7 +5,7 @@
 
 #include "plugin/core/core.h"
 #include "plugin/engine/hang/contexts.h"
-#include "plugin/engine/proxy/watch.h"
+#include "plugin/engine/proxy/report.h"
 #include "plugin/util/system.h"
 
 /* The oldest first. The caller holds the list's lock, and frees the array. */

@@ -74,6 +74,9 @@ void *anvil_proxy_thread(void *proxy);
 
 /* Looks for stalls. */
 void anvil_proxy_watch(struct anvil_proxy *proxy, uint64_t now);
+
+/* report.c */
+
 /* Logs every queue that holds work; after the team has failed, only once. */
 void anvil_proxy_dump(struct anvil_proxy *proxy);
 

@@ -1,6 +1,6 @@
 /* The proxy engine's part of the hang report. */
-#ifndef ANVIL_ENGINE_PROXY_WATCH_H
-#define ANVIL_ENGINE_PROXY_WATCH_H
+#ifndef ANVIL_ENGINE_PROXY_REPORT_H
+#define ANVIL_ENGINE_PROXY_REPORT_H
 
 #include "plugin/engine/hang/report.h"
 #include "plugin/engine/proxy/proxy.h"

@@ -1,0 +1,151 @@
+#include "plugin/engine/proxy/report.h"
+
+#include <inttypes.h>
+
+#include "devicelib/ring.h"
+#include "plugin/engine/proxy/flow.h"
+#include "plugin/engine/proxy/link.h"
+
+#define LONGEST_FOR_LOCK ANVIL_SECOND
+
+static uint64_t count_from(const struct anvil_flow *flow, const struct anvil_proxy_request *request)
+{
+	return request ? flow->accepted - request->number : 0;
+}
+
+static void add_place(struct anvil_text *text, const struct anvil_flow *flow, struct anvil_proxy_place place)
+{
+	const struct anvil_proxy_rings *rings = &flow->client->rings;
+	struct anvil_window_name name = {.serial = place.region->serial};
+	if (place.region == rings->cells) {
+		name.signal_stride = rings->signal_stride;
+		name.counter_offset = rings->counter_offset;
+		name.counter_stride = rings->counter_stride;
+		name.signals = rings->signal_cells - ANVIL_BARRIER_CELLS;
+	}
+	anvil_words_for_place(text, &name, place.offset);
+}
+
+/* A task keeps only the part of its data that has not been started. */
+static void add_data(struct anvil_text *text, const struct anvil_flow *flow, const struct anvil_task *task)
+{
+	const struct anvil_proxy_op *op = &task->op;
+	bool get = op->verb == ANVIL_PROXY_GET;
+	anvil_text_add(text, "a %s", task->is_value ? "value" : get ? "get" : "put");
+	if (op->bytes)
+		anvil_text_add(text, " with %" PRIu64 " byte%s to start, at ", op->bytes, anvil_plural(op->bytes));
+	else
+		anvil_text_add(text, " whose data is under way, and ends at ");
+	add_place(text, flow, get ? op->local : op->remote);
+}
+
+static void write_oldest(const struct anvil_hang *hang, const struct anvil_flow *flow)
+{
+	const struct anvil_task *task = &flow->first->task;
+	struct anvil_text text = {0};
+	if (!flow->first->bare)
+		add_data(&text, flow, task);
+	if (task->op.signal.region) {
+		anvil_text_add(&text, "%sadd %" PRIu64 " to ", text.length ? ", then " : "", task->op.operand);
+		add_place(&text, flow, task->op.signal);
+	}
+	if (task->counter.region) {
+		anvil_text_add(&text, "%sadd 1 to ", text.length ? ", then " : "");
+		add_place(&text, flow, task->counter);
+	}
+	anvil_hang_line(hang, "  oldest: %s", text.length ? text.chars : "a flush");
+}
+
+static void write_flow(struct anvil_hang *hang, const struct anvil_flow *flow)
+{
+	/* A descriptor ring's own line has these counts. */
+	bool finished = !flow->first && flow->accepted && !hang->brief && !flow->client->rings.slots;
+	if (finished && anvil_hang_admit(hang, ANVIL_HANG_FINISHED))
+		anvil_hang_line(hang, "queue to rank %d, context %u: %" PRIu64 " posted, %" PRIu64 " complete",
+				flow->peer, flow->context, flow->accepted, (uint64_t)flow->completed);
+	if (!flow->first || !anvil_hang_admit(hang, ANVIL_HANG_QUEUE))
+		return;
+	anvil_hang_line(hang,
+			"queue to rank %d, context %u: %" PRIu64 " posted, %" PRIu64 " complete; %" PRIu64
+			" have data to start, %" PRIu64 " are short of their signal",
+			flow->peer, flow->context, flow->accepted, (uint64_t)flow->completed,
+			count_from(flow, flow->to_move), count_from(flow, flow->to_signal));
+	write_oldest(hang, flow);
+}
+
+static void write_link(struct anvil_hang *hang, const struct anvil_peer_link *link)
+{
+	const struct anvil_outbound *out = &link->out;
+	const struct anvil_inbound *in = &link->in;
+	if (!anvil_link_waits(link) || !anvil_hang_admit(hang, ANVIL_HANG_STREAM))
+		return;
+	anvil_hang_line(hang,
+			"stream to rank %d: queued %" PRIu64 ", sent %" PRIu64 ", acknowledged %" PRIu64
+			"; from it: applied %" PRIu64 ", landed %" PRIu64 ", %zu bytes held; %" PRIu64
+			" gets and %" PRIu64 " fetches open",
+			link->peer, out->queued, out->sent, out->acknowledged, in->applied.position,
+			in->settled.position, in->held_bytes, in->gets_asked - in->settled.gets,
+			in->fetches_started - in->fetches_ended);
+}
+
+static void write_mover(struct anvil_hang *hang, const struct anvil_mover *mover)
+{
+	const struct anvil_ring *handle = &mover->queue->ring;
+	if (mover->done != mover->posted && anvil_hang_admit(hang, ANVIL_HANG_COPY_RING))
+		anvil_hang_line(hang,
+				"the proxy engine's copy ring: %" PRIu64 " packets posted, %" PRIu64
+				" submitted, %" PRIu64 " done; wptr %" PRIu64 ", rptr %" PRIu64,
+				mover->posted, mover->submitted, mover->done, anvil_load64(handle->published),
+				anvil_load64(handle->rptr));
+}
+
+static void dump_ring(struct anvil_hang *hang, const struct anvil_proxy *proxy, const struct anvil_mover *mover)
+{
+	const struct anvil_ring *handle = &mover->queue->ring;
+	uint64_t published = anvil_load64(handle->published), rptr = anvil_load64(handle->rptr);
+	struct anvil_dump_header ring = anvil_hang_copy_ring(mover->queue, published, rptr);
+	ring.kind = ANVIL_DUMP_PROXY_PACKETS;
+	while (ring.peer + 1 < proxy->team->nranks && proxy->mover_to[ring.peer] != mover)
+		ring.peer++;
+	if (ring.posted)
+		anvil_hang_dump(hang, &ring, handle->slots);
+}
+
+static void write_proxy(struct anvil_hang *hang, const struct anvil_proxy *proxy)
+{
+	for (const struct anvil_proxy_client *client = proxy->clients; client; client = client->next)
+		for (size_t i = 0; i < client->n_flows; i++)
+			write_flow(hang, &client->flows[i]);
+	for (struct anvil_peer_link *link = TAILQ_FIRST(&proxy->busy_links); link; link = TAILQ_NEXT(link, busy))
+		write_link(hang, link);
+	for (const struct anvil_mover *mover = proxy->started ? proxy->movers : NULL; mover; mover = mover->next)
+		write_mover(hang, mover);
+}
+
+void anvil_proxy_report(struct anvil_proxy *proxy, struct anvil_hang *hang)
+{
+	proxy->waiters++;
+	bool locked = anvil_hang_lock(&proxy->lock, LONGEST_FOR_LOCK);
+	proxy->waiters--;
+	if (!locked) {
+		anvil_hang_line(hang, "the proxy engine is not shown: a thread has held its lock for %llu s",
+				LONGEST_FOR_LOCK / ANVIL_SECOND);
+		return;
+	}
+	write_proxy(hang, proxy);
+	const struct anvil_mover *movers = proxy->started ? proxy->movers : NULL;
+	anvil_proxy_unlock(proxy);
+	/* Not under the lock, as a dump calls the driver. A started engine's movers stay as they are. */
+	for (const struct anvil_mover *mover = movers; mover; mover = mover->next)
+		dump_ring(hang, proxy, mover);
+}
+
+void anvil_proxy_dump(struct anvil_proxy *proxy)
+{
+	if (proxy->dumped)
+		return;
+	proxy->dumped = anvil_proxy_failed(proxy);
+	struct anvil_hang hang = anvil_hang_after_error(proxy->team);
+	write_proxy(&hang, proxy);
+	anvil_hang_finish(&hang);
+}
