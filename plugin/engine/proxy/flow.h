@@ -108,7 +108,7 @@ void anvil_flow_add_counts(struct anvil_flow *flow);
 bool anvil_flow_first_is_done(const struct anvil_flow *flow);
 void anvil_flow_complete_first(struct anvil_flow *flow, int status);
 
-/* client.c */
+/* check.c */
 
 /* These fail quietly, with what is wrong and the remedy. */
 int anvil_refuse_retired(const char *what, uint64_t serial, uint64_t offset);
