@@ -20,7 +20,10 @@ static inline ncclResult_t anvil_refuse_null_output(const char *slot)
 ncclResult_t anvil_slot_gin_init(void **instance, uint64_t comm_id, nccl_logger_fn logger);
 ncclResult_t anvil_slot_rma_init(void **instance, uint64_t comm_id, nccl_logger_fn logger);
 ncclResult_t anvil_slot_finalize(void *instance);
+/* Of the latest open instance of a GIN table, or with none, the mode before `init`. */
+struct anvil_mode anvil_slot_latest_gin_mode(void);
 
+int anvil_slot_check_device(int dev);
 ncclResult_t anvil_slot_devices(int *count);
 ncclResult_t anvil_slot_gin_properties(int dev, struct nccl_net_properties *properties);
 ncclResult_t anvil_slot_rma_properties(int dev, struct nccl_net_properties *properties);
