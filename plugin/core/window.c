@@ -7,6 +7,8 @@
 #include "plugin/util/fault.h"
 #include "plugin/util/system.h"
 
+_Static_assert(ANVIL_MAX_SEGMENTS <= ANVIL_MAX_SHARED_FDS, "one exchange passes a descriptor for each segment");
+
 /* With the pump there is no proxy engine to write the memory for its peers. */
 static int check_shared(const struct anvil_window *window, int err, int owner)
 {
@@ -72,8 +74,11 @@ static int import_memory(void *argument, int peer, const void *data, size_t byte
 	if (!bytes || !team->peers[peer].mapped)
 		return 0;
 	if (bytes != sizeof(*record) || record->segments > ANVIL_MAX_SEGMENTS)
-		return anvil_fail(-EPROTO, "rank %d: rank %d described its memory in a form that is not known here",
-				  team->rank, peer);
+		return anvil_fail(
+			-EPROTO,
+			"rank %d: rank %d described its memory in %zu bytes of a form that is not known here. Run "
+			"the same release on every rank; if it is, report this.",
+			team->rank, peer, bytes);
 	struct anvil_import_source source = {record, fds, nfds, team->peers[peer].locality == ANVIL_SAME_PROCESS};
 	struct anvil_import *imported = &window->imports[window->n_imports];
 	int err = anvil_fault("map", team->rank)

@@ -12,7 +12,7 @@
 
 struct anvil_peer {
 	enum anvil_locality locality;
-	bool mapped; /* its device's memory can be mapped here, and ours there */
+	bool mapped; /* its device's memory can be mapped here */
 	struct anvil_device_id device;
 };
 
@@ -62,8 +62,12 @@ int anvil_sticky_fail(struct anvil_sticky_error *error, int code, const char *fo
 /* Returns 0, or the error, which becomes this thread's last. */
 int anvil_sticky_check(const struct anvil_sticky_error *error);
 
-/* The platform's alloc, behind a fault point. */
+/* The fault point of an allocation from the platform: 0, or the error that a test asks for. */
+int anvil_team_alloc_fault(const struct anvil_team *team, size_t size);
+/* The platform's alloc, behind that. */
 int anvil_team_alloc(struct anvil_team *team, size_t size, enum anvil_memory_kind kind, char **out);
+
+/* regions.c */
 
 int anvil_team_add_region(struct anvil_team *team, struct anvil_region *region);
 void anvil_team_remove_region(struct anvil_team *team, struct anvil_region *region);
@@ -76,5 +80,6 @@ struct anvil_region *anvil_team_region_by_handle(struct anvil_team *team, uint64
 void anvil_team_free_region(struct anvil_team *team, const struct anvil_region *region, void *memory);
 /* The serial of a region that is kept so, or 0. */
 uint64_t anvil_team_retired_serial(struct anvil_team *team, uint64_t handle);
+void anvil_team_free_quarantine(struct anvil_team *team);
 
 #endif

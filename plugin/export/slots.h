@@ -11,11 +11,19 @@ static inline ncclResult_t anvil_result(int err)
 	return !err ? ncclSuccess : err == -EINVAL ? ncclInvalidArgument : ncclSystemError;
 }
 
+static inline ncclResult_t anvil_refuse_null_output(const char *slot)
+{
+	return anvil_result(anvil_fail(-EINVAL, "%s: the output is null", slot));
+}
+
 /* An RMA table is always in hosted mode. */
 ncclResult_t anvil_slot_gin_init(void **instance, uint64_t comm_id, nccl_logger_fn logger);
 ncclResult_t anvil_slot_rma_init(void **instance, uint64_t comm_id, nccl_logger_fn logger);
 ncclResult_t anvil_slot_finalize(void *instance);
+/* Of the latest open instance of a GIN table, or with none, the mode before `init`. */
+struct anvil_mode anvil_slot_latest_gin_mode(void);
 
+int anvil_slot_check_device(int dev);
 ncclResult_t anvil_slot_devices(int *count);
 ncclResult_t anvil_slot_gin_properties(int dev, struct nccl_net_properties *properties);
 ncclResult_t anvil_slot_rma_properties(int dev, struct nccl_net_properties *properties);

@@ -216,6 +216,108 @@ static void a_failed_start_leaves_nothing(void **state)
 	test_run_ranks((struct test_job){0}, fail_to_start);
 }
 
+static void drain_slow_clients(struct test_rank *self)
+{
+	struct party party;
+	party_open(&party, self);
+	struct anvil_proxy *proxy = party.comm->proxy;
+	struct party others[2] = {{.comm = party.comm}, {.comm = party.comm}};
+	struct party *all[] = {&party, &others[0], &others[1]};
+	for (size_t i = 0; i < ANVIL_COUNT_OF(others); i++)
+		CHECK_API(anvil_proxy_client_create(proxy, NULL, &others[i].error, &others[i].client));
+	struct test_window data = party_window(&party, BYTES, SHARED_DEVICE);
+	shorten_timeout(&party);
+
+	/* The watch passes this mover over, as it does one that is slow but moves, so the team does not fail. */
+	anvil_proxy_lock(proxy);
+	proxy->own_mover->failed = true;
+	anvil_proxy_unlock(proxy);
+	for (size_t i = 0; i < ANVIL_COUNT_OF(all); i++)
+		party_post(all[i], put_and_signal(0, &data, &data));
+	anvil_proxy_drain(proxy);
+	for (size_t i = 0; i < ANVIL_COUNT_OF(all); i++)
+		CHECK_EQ(all[i]->error.code, -ETIMEDOUT);
+	CHECK_EQ(test_warning_count("queue to rank 0, context 0: 1 posted, 0 complete"), ANVIL_COUNT_OF(all));
+	CHECK(test_last_warning_has("were not complete after"));
+
+	for (size_t i = 0; i < ANVIL_COUNT_OF(others); i++)
+		anvil_proxy_client_destroy(others[i].client);
+	party_close(&party);
+}
+
+static void one_timeout_ends_the_drain_of_every_client(void **state)
+{
+	(void)state;
+	test_run_ranks((struct test_job){0}, drain_slow_clients);
+}
+
+static void signal_into_an_odd_window(struct test_rank *self)
+{
+	struct party party;
+	party_open(&party, self);
+	uint64_t words[4] = {0};
+	struct test_window odd = {0};
+	CHECK_API(anvil_window_register(party.comm, (char *)words + 1, 24, 0, &odd.host));
+	struct anvil_proxy_op signal = {.peer = 1, .signal = party_place(&odd, 8), .operand = 1};
+	if (self->rank) {
+		struct anvil_proxy_request *request;
+		CHECK_EQ(anvil_proxy_post(party.client, &signal, &request), -EINVAL);
+		CHECK_CONTAINS(anvil_last_error(), "offset 8 of window 1 is misaligned. Start a window");
+	}
+	test_barrier(self);
+	if (self->rank) {
+		CHECK_EVENTUALLY(anvil_comm_error(party.comm));
+		CHECK_EQ(anvil_comm_error(party.comm), -EINVAL);
+		CHECK_CONTAINS(anvil_last_error(), "rank 0's signal at offset 8 of window 1 is misaligned");
+		CHECK_CONTAINS(anvil_last_error(), "at a multiple of 8 bytes");
+	} else {
+		CHECK_EQ(party_finish(party_post(&party, signal)), -ECONNABORTED);
+	}
+	test_barrier(self);
+	CHECK_FILLED(words, 0, sizeof(words));
+	party_close(&party);
+}
+
+static void a_window_that_misaligns_its_signals_is_named(void **state)
+{
+	(void)state;
+	test_run_ranks((struct test_job){.nranks = 2, .per_process = 1}, signal_into_an_odd_window);
+}
+
+static int ignore_offer(void *arg, int peer, const void *data, size_t bytes, const int *fds, size_t nfds)
+{
+	(void)arg, (void)peer, (void)data, (void)bytes, (void)fds, (void)nfds;
+	return 0;
+}
+
+/* Rank 1 takes a registration's steps by hand, with a record of another size. */
+static void offer_a_foreign_record(struct test_rank *self)
+{
+	struct anvil_comm *comm = test_comm_create(self);
+	struct anvil_bootstrap *bootstrap = comm->team.bootstrap;
+	uint64_t word = 0, all[2];
+	if (self->rank) {
+		CHECK_API(anvil_bootstrap_allgather(bootstrap, "register", 0, &word, all, sizeof(word)));
+		CHECK_API(anvil_bootstrap_share(bootstrap, "share", &word, sizeof(word), NULL, 0, ignore_offer, NULL));
+		CHECK(anvil_bootstrap_allgather(bootstrap, "map", 0, &word, all, sizeof(word)));
+	} else {
+		struct anvil_window *window;
+		CHECK_EQ(anvil_window_register(comm, NULL, 0, 0, &window), -EPROTO);
+	}
+	CHECK_CONTAINS(anvil_last_error(), "rank 1 described its memory in 8 bytes");
+	CHECK_CONTAINS(anvil_last_error(), "Run the same release");
+	anvil_comm_destroy(comm);
+}
+
+static void a_foreign_description_of_memory_is_named(void **state)
+{
+	(void)state;
+	test_run_ranks((struct test_job){.nranks = 2}, offer_a_foreign_record);
+}
+
 TEST_MAIN(cmocka_unit_test(a_silent_peer_is_named_with_the_queues),
 	  cmocka_unit_test(a_dead_peer_is_named_with_the_queues), cmocka_unit_test(a_stalled_ring_is_condemned),
-	  cmocka_unit_test(a_bad_frame_is_named_and_writes_nothing), cmocka_unit_test(a_failed_start_leaves_nothing))
+	  cmocka_unit_test(a_bad_frame_is_named_and_writes_nothing), cmocka_unit_test(a_failed_start_leaves_nothing),
+	  cmocka_unit_test(one_timeout_ends_the_drain_of_every_client),
+	  cmocka_unit_test(a_window_that_misaligns_its_signals_is_named),
+	  cmocka_unit_test(a_foreign_description_of_memory_is_named))

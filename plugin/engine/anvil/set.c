@@ -170,14 +170,12 @@ static struct anvil_dev_context describe(const struct anvil_set *set, const stru
 static struct anvil_inspection describe_inspection(const struct anvil_set *set)
 {
 	const struct anvil_engine *engine = set->engine;
-	return (struct anvil_inspection){
-		.contexts = set->contexts,
-		.seed = engine->team->settings.shuffle,
-		.journal = engine->journal.entries,
-		.journaled = (uint64_t *)engine->journal.count.address,
-		.journal_entries = (uint32_t)engine->team->settings.trace_limit,
-		/* That release's C functions mark every signal as weak, though their callers rely on the order. */
-		.weak_is_strong = set->shape.view_size == ANVIL_VIEW_SIZE_2_30_7};
+	return (struct anvil_inspection){.contexts = set->contexts,
+					 .seed = engine->team->settings.shuffle,
+					 .journal = engine->journal.entries,
+					 .journaled = (uint64_t *)engine->journal.count.address,
+					 .journal_entries = (uint32_t)engine->team->settings.trace_limit,
+					 .weak_is_strong = anvil_set_weak_is_strong(set)};
 }
 
 static void write_view(const struct anvil_set *set, const struct anvil_dev_context *context, uint32_t index, char *at)
@@ -222,7 +220,6 @@ void anvil_set_stop(struct anvil_set *set)
 {
 	if (set->drain)
 		set->engine->team->device->platform->drain->destroy(set->engine->team->device, set->drain);
-	set->drain = NULL;
 }
 
 void anvil_set_free(struct anvil_set *set)
@@ -230,7 +227,6 @@ void anvil_set_free(struct anvil_set *set)
 	if (!set->engine)
 		return;
 	struct anvil_device *device = set->engine->team->device;
-	anvil_set_stop(set);
 	anvil_heap_give(&set->table);
 	if (set->host_memory)
 		device->platform->free(device, set->host_memory, set->host_size, ANVIL_MEMORY_HOST);

@@ -2,7 +2,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "devicelib/resolve.h"
 #include "plugin/engine/proxy/flow.h"
 #include "plugin/util/system.h"
 
@@ -51,37 +50,40 @@ static void set_drain_goals(struct anvil_proxy_client *client)
 	}
 }
 
-static int await_drain_goals(struct anvil_proxy_client *client, uint64_t since)
+/* Returns false, having failed the client, if the timeout has passed. With `dump`, first logs all queues. */
+static bool await_drain_goals(struct anvil_proxy_client *client, uint64_t since, bool dump)
 {
 	struct anvil_team *team = client->proxy->team;
 	uint64_t active_at = anvil_now();
 	for (struct anvil_flow *flow = client->flows; flow < client->flows + client->n_flows; flow++)
 		while (flow->completed < flow->drain_goal) {
 			if (anvil_now() - since > team->settings.timeout && !anvil_client_status(client)) {
-				anvil_proxy_dump(client->proxy);
-				return anvil_sticky_fail(
-					client->error, -ETIMEDOUT,
-					"rank %d: %" PRIu64 " operations to rank %d were not complete after "
-					"%.3g s. See that rank's log, or raise " ANVIL_SETTING_PREFIX "TIMEOUT.",
-					team->rank, flow->drain_goal - flow->completed, flow->peer,
-					(double)team->settings.timeout / ANVIL_SECOND);
+				if (dump)
+					anvil_proxy_dump(client->proxy);
+				anvil_sticky_fail(client->error, -ETIMEDOUT,
+						  "rank %d: %" PRIu64 " operations to rank %d were not complete after "
+						  "%.3g s. See that rank's log, or raise " ANVIL_SETTING_PREFIX
+						  "TIMEOUT.",
+						  team->rank, flow->drain_goal - flow->completed, flow->peer,
+						  (double)team->settings.timeout / ANVIL_SECOND);
+				return false;
 			}
 			anvil_proxy_wait_step(client->proxy, &active_at);
 		}
-	return 0;
+	return true;
 }
 
-int anvil_proxy_drain(struct anvil_proxy *proxy)
+void anvil_proxy_drain(struct anvil_proxy *proxy)
 {
 	uint64_t since = anvil_now();
-	int err = 0;
+	bool on_time = true;
 	anvil_proxy_lock(proxy);
 	for (struct anvil_proxy_client *client = proxy->clients; client; client = client->next)
 		set_drain_goals(client);
-	for (struct anvil_proxy_client *client = proxy->clients; client && !err; client = client->next)
-		err = await_drain_goals(client, since);
+	/* Past the timeout too: a client that is not failed now would get a timeout of its own from the next drain. */
+	for (struct anvil_proxy_client *client = proxy->clients; client; client = client->next)
+		on_time &= await_drain_goals(client, since, on_time);
 	anvil_proxy_unlock(proxy);
-	return err ? err : anvil_sticky_check(&proxy->team->error);
 }
 
 void anvil_proxy_client_destroy(struct anvil_proxy_client *client)
@@ -91,7 +93,7 @@ void anvil_proxy_client_destroy(struct anvil_proxy_client *client)
 	struct anvil_proxy *proxy = client->proxy;
 	anvil_proxy_lock(proxy);
 	set_drain_goals(client);
-	await_drain_goals(client, anvil_now());
+	await_drain_goals(client, anvil_now(), true);
 	for (size_t i = 0; i < client->n_flows; i++)
 		anvil_flow_unlist(&client->flows[i]);
 	ANVIL_UNLINK(proxy->clients, client);
@@ -131,54 +133,6 @@ struct anvil_proxy_counts anvil_proxy_client_counts(struct anvil_proxy_client *c
 	return counts;
 }
 
-int anvil_refuse_retired(const char *what, uint64_t serial, uint64_t offset)
-{
-	return anvil_fail_quietly(-EINVAL,
-				  "the %s is at offset %" PRIu64 " of window %" PRIu64
-				  ", which was deregistered. Keep a "
-				  "window registered until the last operation on it is complete.",
-				  what, offset, serial);
-}
-
-static int check_range(const char *what, struct anvil_proxy_place place, uint64_t bytes, int owner)
-{
-	if (!place.region)
-		return anvil_fail_quietly(-EINVAL, "the %s has no window. Pass the handle of a registration.", what);
-	if (place.region->retired)
-		return anvil_refuse_retired(what, place.region->serial, place.offset);
-	uint64_t size = place.region->peers[owner].size;
-	if (anvil_within(place.offset, bytes, size))
-		return 0;
-	return anvil_fail_quietly(-EINVAL,
-				  "the %s, %" PRIu64 " bytes at offset %" PRIu64 ", lies outside window %" PRIu64
-				  ", which has %" PRIu64 " bytes on rank %d. Check the offset and the size.",
-				  what, bytes, place.offset, place.region->serial, size, owner);
-}
-
-static int check_signal(const struct anvil_team *team, struct anvil_proxy_place cell, int peer)
-{
-	int err = check_range("signal", cell, 8, peer);
-	if (err)
-		return err;
-	uint64_t base = peer == team->rank ? (uint64_t)cell.region->address : cell.region->peers[peer].base;
-	if ((base + cell.offset) % 8 == 0)
-		return 0;
-	return anvil_fail_quietly(
-		-EINVAL, "the signal at offset %" PRIu64 " of window %" PRIu64 " is misaligned. Align it to 8 bytes.",
-		cell.offset, cell.region->serial);
-}
-
-int anvil_check_op(const struct anvil_team *team, const struct anvil_proxy_op *op, bool is_value)
-{
-	if (op->peer < 0 || op->peer >= team->nranks)
-		return anvil_fail_quietly(-EINVAL, "there is no such peer. Ranks are 0 to %d.", team->nranks - 1);
-	bool get = op->verb == ANVIL_PROXY_GET;
-	int err = op->bytes ? check_range(get ? "source" : "destination", op->remote, op->bytes, op->peer) : 0;
-	if (!err && op->bytes && !is_value)
-		err = check_range(get ? "destination" : "source", op->local, op->bytes, team->rank);
-	return err || !op->signal.region ? err : check_signal(team, op->signal, op->peer);
-}
-
 /* Makes the error that stopped a client this thread's last. */
 static int recall_error(const struct anvil_proxy_client *client)
 {
@@ -193,8 +147,6 @@ int anvil_proxy_post(struct anvil_proxy_client *client, const struct anvil_proxy
 	if (anvil_client_status(client))
 		return recall_error(client);
 	struct anvil_task task = {.op = *op};
-	if (op->verb == ANVIL_PROXY_FLUSH)
-		task.op.bytes = 0;
 	int err = anvil_check_op(proxy->team, &task.op, false);
 	if (err)
 		return anvil_sticky_fail(client->error, err, "rank %d: refused an operation for rank %d: %s",

@@ -16,8 +16,8 @@ int anvil_proxy_create(struct anvil_team *team, struct anvil_proxy **out);
 /* Local, after its clients. Accepts null. */
 void anvil_proxy_destroy(struct anvil_proxy *proxy);
 
-/* Waits, for at most the timeout, until all that was posted to it or to its clients' rings is complete. */
-int anvil_proxy_drain(struct anvil_proxy *proxy);
+/* Waits for all that was posted to it or to its clients' rings. After the timeout, fails each client that lags. */
+void anvil_proxy_drain(struct anvil_proxy *proxy);
 /* When it returns, nothing touches the region, which has left the team's table. A peer's later write is dropped. */
 void anvil_proxy_forget_region(struct anvil_proxy *proxy, const struct anvil_region *region);
 
@@ -41,7 +41,7 @@ struct anvil_proxy_rings {
 /* A client is one set of contexts. `rings` is null in hosted mode. Its faults go to `error`, which outlives it. */
 int anvil_proxy_client_create(struct anvil_proxy *proxy, const struct anvil_proxy_rings *rings,
 			      struct anvil_sticky_error *error, struct anvil_proxy_client **out);
-/* Drains it within the timeout first. Accepts null. */
+/* Drains it within the timeout first. Its requests end with it, and must not be tested afterwards. Accepts null. */
 void anvil_proxy_client_destroy(struct anvil_proxy_client *client);
 /*
  * For a client that has failed, again and again: passes the tickets that kernels gave up. It reads `produced`, which
@@ -58,7 +58,7 @@ struct anvil_proxy_counts anvil_proxy_client_counts(struct anvil_proxy_client *c
 enum anvil_proxy_verb {
 	ANVIL_PROXY_PUT, /* of 0 bytes, the regions may be null */
 	ANVIL_PROXY_GET,
-	ANVIL_PROXY_FLUSH,
+	ANVIL_PROXY_FLUSH, /* always of 0 bytes */
 };
 
 struct anvil_proxy_place {
