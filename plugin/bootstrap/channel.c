@@ -7,7 +7,7 @@
 
 #include "plugin/bootstrap/shortage.h"
 
-#define HEADER_BYTES sizeof(struct anvil_frame_header)
+#define HEADER_BYTES sizeof(struct anvil_mesh_frame_header)
 static_assert(offsetof(struct anvil_frame, body) == offsetof(struct anvil_frame, header) + HEADER_BYTES,
 	      "a frame is sent as one piece");
 
@@ -27,7 +27,7 @@ struct anvil_frame *anvil_frame_create(enum anvil_frame_type type, uint64_t roun
 	if (!frame)
 		return NULL;
 	frame->references = 1;
-	frame->header = (struct anvil_frame_header){.type = type, .round = round, .bytes = bytes};
+	frame->header = (struct anvil_mesh_frame_header){.type = type, .round = round, .bytes = bytes};
 	if (body)
 		memcpy(frame->body, body, bytes);
 	return frame;

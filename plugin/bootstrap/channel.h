@@ -9,7 +9,7 @@
 struct anvil_frame {
 	unsigned references;
 	int fds[ANVIL_MAX_SHARED_FDS];
-	struct anvil_frame_header header;
+	struct anvil_mesh_frame_header header;
 	unsigned char body[];
 };
 
@@ -25,7 +25,7 @@ struct anvil_channel {
 
 	struct anvil_frame *incoming;
 	size_t received;
-	struct anvil_frame_header announced;
+	struct anvil_mesh_frame_header announced;
 };
 
 /* Copies `body` unless it is null. Returns NULL without memory. */

@@ -21,7 +21,7 @@ struct plan {
 static int unpack(struct anvil_mesh *mesh, const struct anvil_frame *frame, unsigned char *all, size_t bytes)
 {
 	struct anvil_records records = anvil_records_of(&frame->header, frame->body);
-	struct anvil_record record;
+	struct anvil_mesh_record record;
 	int count = 0;
 	for (const void *data; (data = anvil_records_next(&records, &record)) && record.bytes == bytes; count++)
 		memcpy(all + record.rank * bytes, data, bytes);
@@ -98,7 +98,7 @@ static int end_of_batch(const struct anvil_mesh *mesh, const struct plan *plans,
 static int take_offers(const struct anvil_mesh *mesh, const struct anvil_frame *frame, anvil_offer_fn take, void *arg)
 {
 	struct anvil_records records = anvil_records_of(&frame->header, frame->body);
-	struct anvil_record record;
+	struct anvil_mesh_record record;
 	int err = 0;
 	const void *data;
 	for (const int *fds = frame->fds; !err && (data = anvil_records_next(&records, &record)); fds += record.nfds) {

@@ -9,7 +9,7 @@
 
 #define TIMEOUT_ADVICE "Check that it makes the same calls, or raise " ANVIL_SETTING_PREFIX "TIMEOUT."
 
-static bool reachable(const struct anvil_link *link)
+static bool reachable(const struct anvil_mesh_link *link)
 {
 	return link->state == ANVIL_LINK_OPEN || link->state == ANVIL_LINK_AWAITED;
 }
@@ -74,16 +74,16 @@ void anvil_mesh_report_death(struct anvil_mesh *mesh, int rank)
 	tell_neighbours(mesh, ANVIL_FRAME_DEATH, 0, &(struct anvil_report){.rank = (uint32_t)rank});
 }
 
-static void end_link(struct anvil_link *link, enum anvil_link_state state, int err)
+static void end_link(struct anvil_mesh_link *link, enum anvil_mesh_link_state state, int err)
 {
 	link->state = state;
 	link->error = err;
 	anvil_channel_close(&link->channel);
 }
 
-static int take_frame(struct anvil_mesh *mesh, struct anvil_link *link, struct anvil_frame *frame)
+static int take_frame(struct anvil_mesh *mesh, struct anvil_mesh_link *link, struct anvil_frame *frame)
 {
-	const struct anvil_frame_header *header = &frame->header;
+	const struct anvil_mesh_frame_header *header = &frame->header;
 	struct anvil_report report;
 	if (header->type == ANVIL_FRAME_BYE || header->type == ANVIL_FRAME_LEFT) {
 		link->left = header->type == ANVIL_FRAME_LEFT;
@@ -107,7 +107,7 @@ static int take_frame(struct anvil_mesh *mesh, struct anvil_link *link, struct a
 	return 0;
 }
 
-static void say_goodbye(struct anvil_link *link, enum anvil_frame_type type)
+static void say_goodbye(struct anvil_mesh_link *link, enum anvil_frame_type type)
 {
 	struct anvil_frame *frame = anvil_frame_create(type, 0, NULL, 0);
 	if (frame)
@@ -119,7 +119,7 @@ static void say_goodbye(struct anvil_link *link, enum anvil_frame_type type)
 	end_link(link, ANVIL_LINK_CLOSED, 0);
 }
 
-static void read_link(struct anvil_mesh *mesh, struct anvil_link *link)
+static void read_link(struct anvil_mesh *mesh, struct anvil_mesh_link *link)
 {
 	int err = 0;
 	while (!err && link->state == ANVIL_LINK_OPEN) {
@@ -141,7 +141,7 @@ static void read_link(struct anvil_mesh *mesh, struct anvil_link *link)
 	}
 }
 
-static void open_link(struct anvil_link *link, int fd)
+static void open_link(struct anvil_mesh_link *link, int fd)
 {
 	link->state = ANVIL_LINK_OPEN;
 	anvil_lifeline_hold(&link->channel.socket, fd);
@@ -223,7 +223,7 @@ void anvil_mesh_serve(struct anvil_mesh *mesh, uint64_t duration)
 		admit(mesh);
 }
 
-static int fail_ended_link(struct anvil_mesh *mesh, const struct anvil_link *link)
+static int fail_ended_link(struct anvil_mesh *mesh, const struct anvil_mesh_link *link)
 {
 	const int peer = link->peer.rank;
 	const struct anvil_handle *handle = &mesh->handles[peer];
@@ -275,7 +275,7 @@ static uint64_t probe_if_overdue(struct anvil_mesh *mesh, uint64_t now, uint64_t
 	return now < mesh->deadline ? mesh->deadline : mesh->deadline + grace;
 }
 
-static int fail_late_link(struct anvil_mesh *mesh, const struct anvil_link *link, const char *what)
+static int fail_late_link(struct anvil_mesh *mesh, const struct anvil_mesh_link *link, const char *what)
 {
 	return anvil_mesh_abort(mesh, -ETIMEDOUT, "rank %d on %s did not %s %s within %g s. " TIMEOUT_ADVICE,
 				link->peer.rank, mesh->handles[link->peer.rank].host_name, what, mesh->step,
@@ -287,7 +287,7 @@ int anvil_mesh_wait(struct anvil_mesh *mesh, anvil_pending_fn pending, bool host
 	const uint64_t grace = ANVIL_MIN(mesh->timeout / 2, ANVIL_SECOND);
 	/* The time is taken before the links are served, so that being descheduled never makes a peer look late. */
 	for (uint64_t served = 0;;) {
-		const struct anvil_link *slow = NULL, *silent = NULL, *ended = NULL;
+		const struct anvil_mesh_link *slow = NULL, *silent = NULL, *ended = NULL;
 		anvil_for_each_link (link, mesh) {
 			if (!pending(link, host_only))
 				continue;
@@ -316,7 +316,7 @@ int anvil_mesh_wait(struct anvil_mesh *mesh, anvil_pending_fn pending, bool host
 	}
 }
 
-static int dial(struct anvil_mesh *mesh, struct anvil_link *link)
+static int dial(struct anvil_mesh *mesh, struct anvil_mesh_link *link)
 {
 	const struct anvil_handle *peer = &mesh->handles[link->peer.rank];
 	struct anvil_hello hello = {.job = mesh->job, .rank = (uint32_t)mesh->rank, .version = ANVIL_WIRE_VERSION};
@@ -354,7 +354,7 @@ int anvil_mesh_open(struct anvil_mesh *mesh, struct anvil_listener *listener, co
 	int count = anvil_tree_neighbours(handles, nranks, rank, neighbours);
 	int err = ANVIL_MIN(count, 0);
 	for (int i = 0; !err && i < count; i++) {
-		struct anvil_link *link = &mesh->links[mesh->nlinks++];
+		struct anvil_mesh_link *link = &mesh->links[mesh->nlinks++];
 		link->peer = neighbours[i];
 		link->channel.socket.fd = -1;
 		if (link->peer.rank < rank)

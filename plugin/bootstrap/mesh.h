@@ -11,16 +11,16 @@
 #include "plugin/bootstrap/listener.h"
 #include "plugin/bootstrap/tree.h"
 
-enum anvil_link_state {
+enum anvil_mesh_link_state {
 	ANVIL_LINK_AWAITED, /* a higher rank has yet to dial */
 	ANVIL_LINK_OPEN,
 	ANVIL_LINK_CLOSED, /* in good order */
 	ANVIL_LINK_LOST,
 };
 
-struct anvil_link {
+struct anvil_mesh_link {
 	struct anvil_neighbour peer;
-	enum anvil_link_state state;
+	enum anvil_mesh_link_state state;
 	int error; /* why it was lost */
 	atomic_bool left;
 	struct anvil_channel channel;
@@ -34,7 +34,7 @@ struct anvil_mesh {
 	int rank, nranks;
 	const struct anvil_handle *handles;
 	uint64_t timeout;
-	struct anvil_link links[ANVIL_MAX_NEIGHBOURS];
+	struct anvil_mesh_link links[ANVIL_MAX_NEIGHBOURS];
 	int nlinks;
 
 	/* Only while connecting. */
@@ -55,10 +55,10 @@ struct anvil_mesh {
 };
 
 /* Whether the current round still needs something of this link. */
-typedef bool (*anvil_pending_fn)(const struct anvil_link *link, bool host_only);
+typedef bool (*anvil_pending_fn)(const struct anvil_mesh_link *link, bool host_only);
 
 #define anvil_for_each_link(link, mesh) \
-	for (struct anvil_link * (link) = (mesh)->links; (link) < (mesh)->links + (mesh)->nlinks; (link)++)
+	for (struct anvil_mesh_link * (link) = (mesh)->links; (link) < (mesh)->links + (mesh)->nlinks; (link)++)
 
 /* Sets the mesh up and dials the lower ranks. The higher ones are admitted during the first round. */
 int anvil_mesh_open(struct anvil_mesh *mesh, struct anvil_listener *listener, const struct anvil_handle *handles,

@@ -5,22 +5,22 @@
 #include <stdio.h>
 #include <string.h>
 
-static bool is(const struct anvil_link *link, enum anvil_relation relation, bool host_only)
+static bool is(const struct anvil_mesh_link *link, enum anvil_relation relation, bool host_only)
 {
 	return link->peer.relation == relation && (link->peer.same_host || !host_only);
 }
 
-static bool has_yet_to_report(const struct anvil_link *link, bool host_only)
+static bool has_yet_to_report(const struct anvil_mesh_link *link, bool host_only)
 {
 	return link->state == ANVIL_LINK_AWAITED || (is(link, ANVIL_CHILD, host_only) && !link->inbox);
 }
 
-static bool has_yet_to_answer(const struct anvil_link *link, bool host_only)
+static bool has_yet_to_answer(const struct anvil_mesh_link *link, bool host_only)
 {
 	return is(link, ANVIL_PARENT, host_only) && !link->inbox;
 }
 
-static bool has_yet_to_be_told(const struct anvil_link *link, bool host_only)
+static bool has_yet_to_be_told(const struct anvil_mesh_link *link, bool host_only)
 {
 	return is(link, ANVIL_CHILD, host_only) && link->channel.outgoing;
 }
@@ -59,7 +59,7 @@ static void merge_report(struct anvil_report *verdict, const struct anvil_report
 
 static int append_own_record(struct anvil_frame *frame, int rank, const struct anvil_round *round)
 {
-	const struct anvil_record record = {(uint32_t)rank, (uint32_t)round->nfds, (uint32_t)round->bytes};
+	const struct anvil_mesh_record record = {(uint32_t)rank, (uint32_t)round->nfds, (uint32_t)round->bytes};
 	unsigned char *end = mempcpy(frame->body + frame->header.bytes, &record, sizeof(record));
 	if (round->bytes)
 		memcpy(end, round->data, round->bytes);
@@ -88,7 +88,7 @@ static void move_records(struct anvil_frame *frame, struct anvil_frame *from)
 static int combine(struct anvil_mesh *mesh, const struct anvil_round *round, struct anvil_report *verdict,
 		   struct anvil_frame **out)
 {
-	size_t bytes = sizeof(*verdict) + sizeof(struct anvil_record) + round->bytes, nfds = round->nfds;
+	size_t bytes = sizeof(*verdict) + sizeof(struct anvil_mesh_record) + round->bytes, nfds = round->nfds;
 	anvil_for_each_link (link, mesh) {
 		if (!is(link, ANVIL_CHILD, round->host_only))
 			continue;

@@ -47,14 +47,14 @@ bool anvil_secrets_equal(const unsigned char *a, const unsigned char *b)
 
 bool anvil_greeting_parse(const void *bytes, const unsigned char *secret, struct anvil_hello *out)
 {
-	struct anvil_frame_header header;
+	struct anvil_mesh_frame_header header;
 	memcpy(&header, bytes, sizeof(header));
 	memcpy(out, (const char *)bytes + sizeof(header), sizeof(*out));
 	return anvil_secrets_equal(out->secret, secret) && header.type == ANVIL_FRAME_HELLO &&
 	       header.bytes == sizeof(*out);
 }
 
-bool anvil_frame_header_valid(const struct anvil_frame_header *header)
+bool anvil_frame_header_valid(const struct anvil_mesh_frame_header *header)
 {
 	switch (header->type) {
 	case ANVIL_FRAME_UP:
@@ -73,13 +73,13 @@ bool anvil_frame_header_valid(const struct anvil_frame_header *header)
 	}
 }
 
-struct anvil_records anvil_records_of(const struct anvil_frame_header *header, const void *body)
+struct anvil_records anvil_records_of(const struct anvil_mesh_frame_header *header, const void *body)
 {
 	const size_t skipped = sizeof(struct anvil_report);
 	return (struct anvil_records){(const unsigned char *)body + skipped, header->bytes - skipped, header->nfds};
 }
 
-const void *anvil_records_next(struct anvil_records *records, struct anvil_record *out)
+const void *anvil_records_next(struct anvil_records *records, struct anvil_mesh_record *out)
 {
 	if (records->bytes < sizeof(*out))
 		return NULL;
@@ -93,7 +93,8 @@ const void *anvil_records_next(struct anvil_records *records, struct anvil_recor
 	return data;
 }
 
-bool anvil_report_parse(const struct anvil_frame_header *header, const void *body, int nranks, struct anvil_report *out)
+bool anvil_report_parse(const struct anvil_mesh_frame_header *header, const void *body, int nranks,
+			struct anvil_report *out)
 {
 	if (header->bytes < sizeof(*out))
 		return false;
@@ -106,7 +107,7 @@ bool anvil_report_parse(const struct anvil_frame_header *header, const void *bod
 		return false;
 
 	struct anvil_records records = anvil_records_of(header, body);
-	struct anvil_record record;
+	struct anvil_mesh_record record;
 	while (anvil_records_next(&records, &record))
 		if (record.rank >= (uint32_t)nranks)
 			return false;

@@ -39,7 +39,7 @@ enum anvil_frame_type {
 	ANVIL_FRAME_LEFT,      /* the same, and the sender has closed its communicator */
 };
 
-struct anvil_frame_header {
+struct anvil_mesh_frame_header {
 	uint32_t type;
 	uint32_t nfds;
 	uint64_t round;
@@ -53,7 +53,7 @@ struct anvil_hello {
 	uint32_t version;
 };
 
-#define ANVIL_GREETING_BYTES (sizeof(struct anvil_frame_header) + sizeof(struct anvil_hello))
+#define ANVIL_GREETING_BYTES (sizeof(struct anvil_mesh_frame_header) + sizeof(struct anvil_hello))
 
 /* What a rank is doing, or why it failed. */
 struct anvil_report {
@@ -65,7 +65,7 @@ struct anvil_report {
 };
 
 /* One rank's part of a round. Its data follow it; its descriptors are the frame's next `nfds`. */
-struct anvil_record {
+struct anvil_mesh_record {
 	uint32_t rank;
 	uint32_t nfds;
 	uint32_t bytes;
@@ -77,7 +77,8 @@ struct anvil_records {
 	size_t bytes, nfds;
 };
 
-static_assert(ANVIL_GREETING_BYTES == 56 && sizeof(struct anvil_report) == 592 && sizeof(struct anvil_record) == 12,
+static_assert(ANVIL_GREETING_BYTES == 56 && sizeof(struct anvil_report) == 592 &&
+		      sizeof(struct anvil_mesh_record) == 12,
 	      "the wire has no padding");
 
 uint64_t anvil_hash(uint64_t hash, const void *data, size_t bytes);
@@ -91,14 +92,14 @@ bool anvil_secrets_equal(const unsigned char *a, const unsigned char *b);
 bool anvil_greeting_parse(const void *bytes, const unsigned char *secret, struct anvil_hello *out);
 
 /* Whether such a frame may follow the hello. */
-bool anvil_frame_header_valid(const struct anvil_frame_header *header);
+bool anvil_frame_header_valid(const struct anvil_mesh_frame_header *header);
 
 /* Checks a whole frame body, its records included, and terminates the report's strings. */
-bool anvil_report_parse(const struct anvil_frame_header *header, const void *body, int nranks,
+bool anvil_report_parse(const struct anvil_mesh_frame_header *header, const void *body, int nranks,
 			struct anvil_report *out);
 
-struct anvil_records anvil_records_of(const struct anvil_frame_header *header, const void *body);
+struct anvil_records anvil_records_of(const struct anvil_mesh_frame_header *header, const void *body);
 /* Returns the next record's data, or NULL if no whole record is left. */
-const void *anvil_records_next(struct anvil_records *records, struct anvil_record *out);
+const void *anvil_records_next(struct anvil_records *records, struct anvil_mesh_record *out);
 
 #endif

@@ -181,7 +181,7 @@ static void connect_behind_strangers(struct test_rank *self)
 	int strangers[ANVIL_MAX_CALLERS + 4];
 	const size_t count = self->rank == 1 ? sizeof(strangers) / sizeof(int) : 0;
 	struct {
-		struct anvil_frame_header header;
+		struct anvil_mesh_frame_header header;
 		struct anvil_hello hello;
 	} greeting = {{.type = ANVIL_FRAME_HELLO, .bytes = sizeof(struct anvil_hello)},
 		      {.job = anvil_hash(ANVIL_HASH_SEED, party.handles, 2 * sizeof(struct anvil_handle)),

@@ -36,13 +36,13 @@ static void open_envelope(struct fuzz_input input)
 static void write_frame(int fd, struct fuzz_input *input)
 {
 	struct {
-		struct anvil_frame_header header;
+		struct anvil_mesh_frame_header header;
 		struct anvil_report report;
 		unsigned char records[UINT8_MAX];
 	} frame = {.report.step = STEP};
 	const uint8_t type = fuzz_byte(input), round = fuzz_byte(input), bytes = fuzz_byte(input);
 	frame.header =
-		(struct anvil_frame_header){type % 8 + 1, type / 128, (uint64_t)round / 16 << 16 | round % 16, 0};
+		(struct anvil_mesh_frame_header){type % 8 + 1, type / 128, (uint64_t)round / 16 << 16 | round % 16, 0};
 	if (frame.header.type != ANVIL_FRAME_PROBE && frame.header.type < ANVIL_FRAME_BYE) {
 		frame.report.status = type & 8 ? (int8_t)fuzz_byte(input) : 0;
 		frame.report.rank = type / 16 % 4;
