@@ -76,4 +76,12 @@ int anvil_mesh_abort(struct anvil_mesh *mesh, int err, const char *format, ...) 
 void anvil_mesh_serve(struct anvil_mesh *mesh, uint64_t duration);
 void anvil_mesh_report_death(struct anvil_mesh *mesh, int rank);
 
+/* The rest is between mesh.c and connect.c. */
+
+/* Logs nothing: the current or the next round does. */
+void anvil_mesh_break(struct anvil_mesh *mesh, int err, const char *format, ...) ANVIL_PRINTF(3);
+void anvil_mesh_end_link(struct anvil_mesh_link *link, enum anvil_mesh_link_state state, int err);
+bool anvil_mesh_awaits_callers(struct anvil_mesh *mesh);
+void anvil_mesh_admit(struct anvil_mesh *mesh);
+
 #endif

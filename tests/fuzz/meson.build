@@ -10,7 +10,7 @@ fuzz_targets = {
     'engine/proxy/mover.c', 'engine/proxy/outbound.c', 'engine/proxy/staging.c', 'engine/team.c'],
   'bootstrap': util + ['bootstrap/channel.c', 'bootstrap/exchange.c', 'bootstrap/interface.c', 'bootstrap/lifeline.c',
     'bootstrap/listener.c', 'bootstrap/mesh.c', 'bootstrap/round.c', 'bootstrap/shortage.c',
-    'bootstrap/tree.c', 'bootstrap/wire.c'],
+    'bootstrap/tree.c', 'bootstrap/wire.c', 'bootstrap/connect.c', 'bootstrap/identity.c'],
 }
 
 fuzz_compiler = [clang.found() ? clang.full_path() : 'false', '-std=c11', '-D_GNU_SOURCE', '-g', '-O1',
