@@ -78,6 +78,8 @@ int anvil_hip_builtin_launch(struct anvil_hip_device *hip, void *stream, enum an
 int anvil_hip_private_stream(void **out);
 int anvil_hip_stream_wait_for(void *stream, uint64_t timeout);
 
+/* Whether HIP knows the address as device memory. */
+bool anvil_hip_on_device(const void *address);
 /* Whether libdrm mapped this address of a peer's memory, so that HIP's own calls must not be given it. */
 bool anvil_hip_mapped_by_drm(struct anvil_hip_device *hip, uint64_t address);
 /* Queues an op on any memory that engines reach: its copy or its value, then its adds. */
