@@ -17,6 +17,12 @@ int anvil_cuda_report(const struct anvil_device *device, int err, const char *pu
 		   : 0;
 }
 
+int anvil_cuda_finish(const struct anvil_device *device, int mode, int err, const char *purpose)
+{
+	anvil_cuda_leave(mode);
+	return anvil_cuda_report(device, err, purpose);
+}
+
 static int current_device(void)
 {
 	int ordinal;

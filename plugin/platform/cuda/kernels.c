@@ -2,63 +2,54 @@
 #include "plugin/platform/cuda/device.h"
 #include "plugin/util/log.h"
 
-/* Evaluates a driver call with the application's context current, and logs its failure. */
-#define IN_PRIMARY(device, purpose, call) \
-	(mode = anvil_cuda_enter(anvil_cuda_device_of(device)->primary), finish(device, purpose, call, &mode))
-
-static int finish(const struct anvil_device *device, const char *purpose, int err, const int *mode)
-{
-	anvil_cuda_leave(*mode);
-	return anvil_cuda_report(device, err, purpose);
-}
-
 static int module_load(struct anvil_device *device, const struct anvil_image *image, void **module)
 {
-	int mode;
 	if (!image->ptx)
 		return anvil_fail(-ENOEXEC,
 				  "this build has no kernels for NVIDIA GPUs. Install clang 17 or later, and rebuild.");
-	return IN_PRIMARY(device, "load kernels", CU(cuModuleLoadData, module, image->ptx));
+	int mode = anvil_cuda_enter(anvil_cuda_device_of(device)->primary);
+	return anvil_cuda_finish(device, mode, CU(cuModuleLoadData, module, image->ptx), "load kernels");
 }
 
 static void module_unload(struct anvil_device *device, void *module)
 {
-	int mode;
-	IN_PRIMARY(device, "unload kernels", CU(cuModuleUnload, module));
+	int mode = anvil_cuda_enter(anvil_cuda_device_of(device)->primary);
+	anvil_cuda_finish(device, mode, CU(cuModuleUnload, module), "unload kernels");
 }
 
 static int kernel_find(struct anvil_device *device, void *module, const char *name, void **kernel)
 {
-	int mode;
-	return IN_PRIMARY(device, "load a kernel", CU(cuModuleGetFunction, kernel, module, name));
+	int mode = anvil_cuda_enter(anvil_cuda_device_of(device)->primary);
+	return anvil_cuda_finish(device, mode, CU(cuModuleGetFunction, kernel, module, name), "load a kernel");
 }
 
 static int stream_create(struct anvil_device *device, void **stream)
 {
-	int mode;
-	return IN_PRIMARY(device, "create a stream",
-			  CU(cuStreamCreateWithPriority, stream, CU_STREAM_FLAG_NON_BLOCKING, 0));
+	int mode = anvil_cuda_enter(anvil_cuda_device_of(device)->primary);
+	return anvil_cuda_finish(device, mode, CU(cuStreamCreateWithPriority, stream, CU_STREAM_FLAG_NON_BLOCKING, 0),
+				 "create a stream");
 }
 
 static void stream_destroy(struct anvil_device *device, void *stream)
 {
-	int mode;
-	IN_PRIMARY(device, "destroy a stream", CU(cuStreamDestroy, stream));
+	int mode = anvil_cuda_enter(anvil_cuda_device_of(device)->primary);
+	anvil_cuda_finish(device, mode, CU(cuStreamDestroy, stream), "destroy a stream");
 }
 
 static int stream_wait(struct anvil_device *device, void *stream)
 {
-	int mode;
-	return IN_PRIMARY(device, "finish a stream", CU(cuStreamSynchronize, stream));
+	int mode = anvil_cuda_enter(anvil_cuda_device_of(device)->primary);
+	return anvil_cuda_finish(device, mode, CU(cuStreamSynchronize, stream), "finish a stream");
 }
 
 static int launch_kernel(struct anvil_device *device, void *stream, const struct anvil_launch *launch)
 {
-	int mode;
+	int mode = anvil_cuda_enter(anvil_cuda_device_of(device)->primary);
 	void *parameters[] = {(void *)launch->argument};
-	return IN_PRIMARY(device, "launch a kernel",
-			  CU(cuLaunchKernel, launch->kernel, launch->blocks, 1, 1, launch->threads, 1, 1, 0, stream,
-			     parameters, NULL));
+	return anvil_cuda_finish(device, mode,
+				 CU(cuLaunchKernel, launch->kernel, launch->blocks, 1, 1, launch->threads, 1, 1, 0,
+				    stream, parameters, NULL),
+				 "launch a kernel");
 }
 
 const struct anvil_kernel_ops anvil_cuda_kernel_ops = {

@@ -97,6 +97,5 @@ int anvil_cuda_copy(struct anvil_device *device, void *dst, const void *src, siz
 	int err = CU(cuMemcpyAsync, (uint64_t)dst, (uint64_t)src, size, cuda->side_stream);
 	if (!err)
 		err = CU(cuStreamSynchronize, cuda->side_stream);
-	anvil_cuda_leave(mode);
-	return anvil_cuda_report(device, err, "copy");
+	return anvil_cuda_finish(device, mode, err, "copy");
 }

@@ -131,15 +131,18 @@ static bool park(struct anvil_cuda_device *cuda, const struct anvil_import *impo
 	return parks;
 }
 
+static void unmap_import(struct anvil_cuda_device *cuda, const struct anvil_import *imported)
+{
+	int mode = anvil_cuda_enter(cuda->side);
+	anvil_cuda_unmap((uint64_t)imported->base, imported->size);
+	anvil_cuda_leave(mode);
+}
+
 void anvil_cuda_unmap_parked(struct anvil_cuda_device *cuda)
 {
 	pthread_mutex_lock(&cuda->parking_lock);
-	for (; cuda->n_parked; cuda->n_parked--) {
-		const struct anvil_import *imported = &cuda->parked[cuda->n_parked - 1];
-		int mode = anvil_cuda_enter(cuda->side);
-		anvil_cuda_unmap((uint64_t)imported->base, imported->size);
-		anvil_cuda_leave(mode);
-	}
+	while (cuda->n_parked)
+		unmap_import(cuda, &cuda->parked[--cuda->n_parked]);
 	pthread_mutex_unlock(&cuda->parking_lock);
 }
 
@@ -172,9 +175,7 @@ int anvil_cuda_import(struct anvil_device *device, const struct anvil_import_sou
 
 void anvil_cuda_import_release(struct anvil_device *device, struct anvil_import *imported)
 {
-	if (park(anvil_cuda_device_of(device), imported))
-		return;
-	int mode = anvil_cuda_enter(anvil_cuda_device_of(device)->side);
-	anvil_cuda_unmap((uint64_t)imported->base, imported->size);
-	anvil_cuda_leave(mode);
+	struct anvil_cuda_device *cuda = anvil_cuda_device_of(device);
+	if (!park(cuda, imported))
+		unmap_import(cuda, imported);
 }

@@ -4,18 +4,12 @@
 #include "plugin/platform/cuda/device.h"
 #include "plugin/util/system.h"
 
-static int finish(struct anvil_device *device, int mode, int err, const char *purpose)
-{
-	anvil_cuda_leave(mode);
-	return anvil_cuda_report(device, err, purpose);
-}
-
 static int is_capturing(struct anvil_device *device, void *stream, bool *capturing)
 {
 	int status = 0, mode = anvil_cuda_enter(anvil_cuda_device_of(device)->primary);
 	int err = CU(cuStreamIsCapturing, stream, &status);
 	*capturing = status;
-	return finish(device, mode, err, "use a stream");
+	return anvil_cuda_finish(device, mode, err, "use a stream");
 }
 
 static int operate(struct anvil_device *device, void *stream, const struct anvil_stream_op *ops, size_t count)
@@ -28,7 +22,7 @@ static int operate(struct anvil_device *device, void *stream, const struct anvil
 			batch[i] = anvil_vendor_op_of(&ops[done + i]);
 		err = CU(cuStreamBatchMemOp, stream, (unsigned)part, batch, 0);
 	}
-	return finish(device, mode, err, "queue a stream's writes and waits");
+	return anvil_cuda_finish(device, mode, err, "queue a stream's writes and waits");
 }
 
 /* The batched copy refuses the legacy stream and a capture. */
@@ -53,7 +47,7 @@ static int queue_copies(struct anvil_device *device, void *stream, const struct 
 			err = CU(cuMemcpyAsync, (uint64_t)copies->dsts[i], (uint64_t)copies->srcs[i], copies->sizes[i],
 				 stream);
 	}
-	return finish(device, mode, err, "queue copies");
+	return anvil_cuda_finish(device, mode, err, "queue copies");
 }
 
 const struct anvil_stream_ops anvil_cuda_stream_ops = {
