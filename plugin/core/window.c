@@ -22,11 +22,8 @@ static int inspect(struct anvil_window *window)
 {
 	struct anvil_region *region = &window->region;
 	struct anvil_team *team = &window->comm->team;
-	int err = region->size
-			  ? team->device->platform->reach(team->device, region->address, region->size, &region->reach)
-			  : 0;
-	if (err)
-		return err;
+	if (region->size)
+		team->device->platform->reach(team->device, region->address, region->size, &region->reach);
 	/* Stock kernels may name any window, but the pump is then their only engine. */
 	if (region->size && !region->reach.engine && (!region->reach.cpu || window->comm->engine.pumped))
 		return anvil_fail(

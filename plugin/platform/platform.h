@@ -172,7 +172,7 @@ struct anvil_platform {
 	/* Between any memory that the CPU or engines reach. Done on return; waits for no application's kernel. */
 	int (*copy)(struct anvil_device *device, void *dst, const void *src, size_t size);
 
-	int (*reach)(struct anvil_device *device, const void *address, size_t size, struct anvil_reach *out);
+	void (*reach)(struct anvil_device *device, const void *address, size_t size, struct anvil_reach *out);
 	/* This and import fail quietly with -ENOTSUP where memory of that kind cannot be shared with that peer. */
 	int (*export_range)(struct anvil_device *device, const void *address, size_t size, struct anvil_export *out);
 	/* Called once every peer has imported. */

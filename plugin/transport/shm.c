@@ -91,13 +91,12 @@ static int reserve(struct anvil_transport *transport, int peer, void **frame)
 	return 0;
 }
 
-static int send_frame(struct anvil_transport *transport, int peer, void *frame, size_t bytes)
+static void send_frame(struct anvil_transport *transport, int peer, void *frame, size_t bytes)
 {
 	struct neighbour *neighbour = neighbour_of(transport, peer);
 	((uint64_t *)frame)[-1] = bytes;
 	neighbour->written = skip_entry(neighbour->written, bytes);
 	atomic_store_explicit(&neighbour->to->written, neighbour->written, memory_order_release);
-	return 0;
 }
 
 static int poll_ring(struct shm *shm, unsigned place, anvil_deliver_fn deliver, void *arg)

@@ -3,8 +3,9 @@
  * what they mean, their order, flow control, staging and every check of a window are the engine's.
  *
  * Calls never overlap, but come from any thread. All but create and destroy are on the data path: they do not wait,
- * and call no GPU driver. They fail quietly, with the cause and the remedy; -EAGAIN means that nothing was done and
- * that a later poll may help. Any other error fails the communicator.
+ * but lend and fetch register memory, which for a span on a GPU may enter its driver. They fail quietly, with the cause
+ * and the remedy; -EAGAIN means that nothing was done and that a later poll may help. Any other error fails the
+ * communicator.
  */
 #ifndef ANVIL_TRANSPORT_TRANSPORT_H
 #define ANVIL_TRANSPORT_TRANSPORT_H
@@ -41,8 +42,8 @@ struct anvil_transport_ops {
 	 * that is done. Only lend comes between this and send; if no send follows, the room was never taken.
 	 */
 	int (*reserve)(struct anvil_transport *transport, int peer, void **frame);
-	/* Never -EAGAIN. The frame arrives once and whole, but may pass earlier ones. */
-	int (*send)(struct anvil_transport *transport, int peer, void *frame, size_t bytes);
+	/* The frame arrives whole and at most once, and may pass earlier ones. One that is lost is not reported. */
+	void (*send)(struct anvil_transport *transport, int peer, void *frame, size_t bytes);
 	/*
 	 * Makes progress, and delivers some of what ranks of this job have sent; `deliver` may call fetch and reclaim.
 	 * Returns how many frames and completions it saw.
@@ -51,8 +52,8 @@ struct anvil_transport_ops {
 	/* Whether the peer is known to have closed its end on purpose. May be null. */
 	bool (*has_left)(struct anvil_transport *transport, int peer);
 
-	/* These three are null if loan_bytes is 0. The peer may read the span, and nothing else, until reclaim. */
-	int (*lend)(struct anvil_transport *transport, int peer, struct anvil_span from, struct anvil_voucher *voucher,
+	/* These three are null if loan_bytes is 0. The voucher opens the span, and nothing else, until reclaim. */
+	int (*lend)(struct anvil_transport *transport, struct anvil_span from, struct anvil_voucher *voucher,
 		    void **loan);
 	void (*reclaim)(struct anvil_transport *transport, void *loan);
 	/*

@@ -32,7 +32,7 @@ static void vmm_destroy(char *address)
 static int reach(struct anvil_device *device, const void *address, size_t size)
 {
 	struct anvil_reach who;
-	CHECK_CALL(hip->reach(device, address, size, &who));
+	hip->reach(device, address, size, &who);
 	return who.cpu << 1 | who.engine;
 }
 

@@ -29,17 +29,15 @@ static int reserve(struct anvil_transport *transport, int peer, void **frame)
 	return 0;
 }
 
-static int send_frame(struct anvil_transport *transport, int peer, void *frame, size_t bytes)
+static void send_frame(struct anvil_transport *transport, int peer, void *frame, size_t bytes)
 {
 	(void)transport, (void)peer, (void)frame;
 	REQUIRE(bytes <= FRAME_BYTES);
-	return 0;
 }
 
-static int lend(struct anvil_transport *transport, int peer, struct anvil_span from, struct anvil_voucher *voucher,
-		void **loan)
+static int lend(struct anvil_transport *transport, struct anvil_span from, struct anvil_voucher *voucher, void **loan)
 {
-	(void)transport, (void)peer, (void)voucher;
+	(void)transport, (void)voucher;
 	*loan = memcpy(malloc(from.bytes), from.address, from.bytes);
 	return 0;
 }

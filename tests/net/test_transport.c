@@ -91,7 +91,7 @@ static void send_frame(struct node *node, int peer, int number)
 	void *frame;
 	CHECK_EVENTUALLY(!transport->ops->reserve(transport, peer, &frame) || polled(node, false));
 	make_frame(node, node->self->rank, number, frame);
-	CHECK_OK(transport->ops->send(transport, peer, frame, frame_bytes(node, number)));
+	transport->ops->send(transport, peer, frame, frame_bytes(node, number));
 }
 
 static void trade_frames(struct node *node, _Atomic int *arrived)
@@ -112,8 +112,8 @@ static void trade_loans(struct node *node, bool on_device, _Atomic int *arrived)
 	test_fill(from + 1, LOAN_BYTES, rank);
 	struct anvil_voucher voucher, vouchers[MAX_RANKS];
 	void *loan;
-	CHECK_OK(transport->ops->lend(transport, (rank + nranks - 1) % nranks,
-				      (struct anvil_span){from + 1, LOAN_BYTES, on_device}, &voucher, &loan));
+	CHECK_OK(
+		transport->ops->lend(transport, (struct anvil_span){from + 1, LOAN_BYTES, on_device}, &voucher, &loan));
 	test_allgather(node->self, &voucher, vouchers, sizeof(voucher));
 
 	bool done = false;

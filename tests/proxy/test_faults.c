@@ -160,7 +160,7 @@ static void send_bad_frames(struct test_rank *self)
 			anvil_proxy_lock(party.comm->proxy);
 			CHECK_OK(shm->ops->reserve(shm, 0, &frame));
 			memcpy(frame, &bad->frame, bad->bytes);
-			CHECK_OK(shm->ops->send(shm, 0, frame, bad->bytes));
+			shm->ops->send(shm, 0, frame, bad->bytes);
 			anvil_proxy_unlock(party.comm->proxy);
 		} else {
 			CHECK_EVENTUALLY(anvil_comm_error(party.comm) == -EPROTO);

@@ -160,8 +160,7 @@ static bool lend(struct anvil_peer_link *link, struct anvil_outgoing *outgoing, 
 	struct anvil_loan loan = {NULL, out->sent + anvil_record_cost(&outgoing->record), outgoing->region,
 				  outgoing->staged_by ? outgoing->data : NULL};
 	*voucher = (struct anvil_voucher){{0}};
-	if (!anvil_link_succeeded(link,
-				  link->transport->ops->lend(link->transport, link->peer, span, voucher, &loan.handle)))
+	if (!anvil_link_succeeded(link, link->transport->ops->lend(link->transport, span, voucher, &loan.handle)))
 		return false;
 	out->loans[out->loans_made++ % ANVIL_MAX_LOANS] = loan;
 	outgoing->staged_by = 0;
@@ -231,7 +230,8 @@ static bool send_frame(struct anvil_peer_link *link)
 	out->flags_sent = out->flags;
 	link->in.reported = link->in.settled.position;
 	link->in.report_by = 0;
-	return anvil_link_succeeded(link, transport->ops->send(transport, link->peer, header, sizeof(*header) + bytes));
+	transport->ops->send(transport, link->peer, header, sizeof(*header) + bytes);
+	return true;
 }
 
 /* A peer that has closed needs nothing more, so a late write to it is complete as it is. */

@@ -21,7 +21,7 @@ static inline struct anvil_cpu_device *anvil_cpu_device_of(struct anvil_device *
 int anvil_cpu_alloc(struct anvil_device *device, size_t size, enum anvil_memory_kind kind, void **out);
 void anvil_cpu_free(struct anvil_device *device, void *address, size_t size, enum anvil_memory_kind kind);
 int anvil_cpu_copy(struct anvil_device *device, void *dst, const void *src, size_t size);
-int anvil_cpu_reach(struct anvil_device *device, const void *address, size_t size, struct anvil_reach *out);
+void anvil_cpu_reach(struct anvil_device *device, const void *address, size_t size, struct anvil_reach *out);
 int anvil_cpu_export(struct anvil_device *device, const void *address, size_t size, struct anvil_export *out);
 void anvil_cpu_export_release(struct anvil_device *device, struct anvil_export *exported);
 int anvil_cpu_import(struct anvil_device *device, const struct anvil_import_source *source, struct anvil_import *out);

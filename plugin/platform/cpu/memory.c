@@ -102,12 +102,11 @@ int anvil_cpu_copy(struct anvil_device *device, void *dst, const void *src, size
 	return 0;
 }
 
-int anvil_cpu_reach(struct anvil_device *device, const void *address, size_t size, struct anvil_reach *out)
+void anvil_cpu_reach(struct anvil_device *device, const void *address, size_t size, struct anvil_reach *out)
 {
 	(void)device;
 	bool mapped = anvil_host_range_mapped(address, size);
 	*out = (struct anvil_reach){.cpu = mapped, .engine = mapped};
-	return 0;
 }
 
 int anvil_cpu_export(struct anvil_device *device, const void *address, size_t size, struct anvil_export *out)

@@ -46,7 +46,7 @@ int anvil_cuda_alloc(struct anvil_device *device, size_t size, enum anvil_memory
 void anvil_cuda_free(struct anvil_device *device, void *address, size_t size, enum anvil_memory_kind kind);
 int anvil_cuda_copy(struct anvil_device *device, void *dst, const void *src, size_t size);
 
-int anvil_cuda_reach(struct anvil_device *device, const void *address, size_t size, struct anvil_reach *out);
+void anvil_cuda_reach(struct anvil_device *device, const void *address, size_t size, struct anvil_reach *out);
 int anvil_cuda_export(struct anvil_device *device, const void *address, size_t size, struct anvil_export *out);
 void anvil_cuda_export_release(struct anvil_device *device, struct anvil_export *exported);
 int anvil_cuda_import(struct anvil_device *device, const struct anvil_import_source *source, struct anvil_import *out);

@@ -41,7 +41,7 @@ static bool denied(const struct anvil_device *device, uint64_t address)
 	return !anvil_cuda.cuMemGetAccess(&access, &here, address) && access != CU_ACCESS_READ_WRITE;
 }
 
-int anvil_cuda_reach(struct anvil_device *device, const void *address, size_t size, struct anvil_reach *out)
+void anvil_cuda_reach(struct anvil_device *device, const void *address, size_t size, struct anvil_reach *out)
 {
 	int mode = anvil_cuda_enter(anvil_cuda_device_of(device)->primary);
 	uint64_t start = (uint64_t)address, at = start, base;
@@ -57,7 +57,6 @@ int anvil_cuda_reach(struct anvil_device *device, const void *address, size_t si
 	*out = (struct anvil_reach){.cpu = at == start && type == CU_MEMORY_HOST &&
 					   anvil_host_range_mapped(address, size),
 				    .engine = writable && at - start >= size};
-	return 0;
 }
 
 static void close_descriptors(struct anvil_export *exported)

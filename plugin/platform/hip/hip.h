@@ -56,7 +56,7 @@ static inline int anvil_hip_require(const struct anvil_hip_option *option)
 int anvil_hip_alloc(struct anvil_device *device, size_t size, enum anvil_memory_kind kind, void **out);
 void anvil_hip_free(struct anvil_device *device, void *address, size_t size, enum anvil_memory_kind kind);
 int anvil_hip_copy(struct anvil_device *device, void *dst, const void *src, size_t size);
-int anvil_hip_reach(struct anvil_device *device, const void *address, size_t size, struct anvil_reach *out);
+void anvil_hip_reach(struct anvil_device *device, const void *address, size_t size, struct anvil_reach *out);
 int anvil_hip_export(struct anvil_device *device, const void *address, size_t size, struct anvil_export *out);
 void anvil_hip_export_release(struct anvil_device *device, struct anvil_export *exported);
 int anvil_hip_import(struct anvil_device *device, const struct anvil_import_source *source, struct anvil_import *out);

@@ -96,7 +96,7 @@ static bool pinned(const char *address, size_t size)
 	       size <= length - (size_t)(address - base);
 }
 
-int anvil_hip_reach(struct anvil_device *device, const void *address, size_t size, struct anvil_reach *out)
+void anvil_hip_reach(struct anvil_device *device, const void *address, size_t size, struct anvil_reach *out)
 {
 	struct anvil_hip_scope scope = anvil_hip_enter(device->ordinal);
 	if (anvil_hip_on_device(address)) {
@@ -106,5 +106,4 @@ int anvil_hip_reach(struct anvil_device *device, const void *address, size_t siz
 		*out = (struct anvil_reach){.cpu = mapped, .engine = mapped && pinned(address, size)};
 	}
 	anvil_hip_leave(scope);
-	return 0;
 }

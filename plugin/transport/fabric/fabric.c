@@ -137,7 +137,7 @@ static int fabric_reserve(struct anvil_transport *transport, int peer, void **fr
 	return anvil_endpoint_resolve(&fabric->endpoint, peer);
 }
 
-static int fabric_send(struct anvil_transport *transport, int peer, void *frame, size_t bytes)
+static void fabric_send(struct anvil_transport *transport, int peer, void *frame, size_t bytes)
 {
 	(void)frame;
 	struct fabric *fabric = fabric_of(transport);
@@ -150,7 +150,6 @@ static int fabric_send(struct anvil_transport *transport, int peer, void *frame,
 	fabric->peers[peer].sends++;
 	fabric->sends++;
 	post_send(fabric, send);
-	return 0;
 }
 
 static bool fabric_has_left(struct anvil_transport *transport, int peer)
@@ -158,10 +157,9 @@ static bool fabric_has_left(struct anvil_transport *transport, int peer)
 	return anvil_bootstrap_has_left(fabric_of(transport)->bootstrap, peer);
 }
 
-static int fabric_lend(struct anvil_transport *transport, int peer, struct anvil_span from,
-		       struct anvil_voucher *voucher, void **loan)
+static int fabric_lend(struct anvil_transport *transport, struct anvil_span from, struct anvil_voucher *voucher,
+		       void **loan)
 {
-	(void)peer;
 	struct anvil_endpoint *endpoint = &fabric_of(transport)->endpoint;
 	struct fid_mr *registration;
 	int err = anvil_endpoint_register(endpoint, from, FI_REMOTE_READ, &registration);
