@@ -1,5 +1,6 @@
 #include "plugin/bootstrap/bootstrap.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -7,7 +8,6 @@
 #include "plugin/bootstrap/exchange.h"
 #include "plugin/bootstrap/shortage.h"
 #include "plugin/util/fault.h"
-#include "plugin/util/system.h"
 
 struct anvil_bootstrap {
 	pthread_mutex_t lock; /* held throughout an exchange */

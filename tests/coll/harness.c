@@ -34,6 +34,7 @@ struct task {
 	unsigned microseconds;
 	const _Atomic bool *gate;
 };
+ANVIL_STATIC_ASSERT(sizeof(struct task) <= ANVIL_CPU_TASK_BYTES);
 
 static void queue(struct member *member, int (*run)(const void *), struct task task)
 {

@@ -7,7 +7,6 @@
 #include "plugin/platform/cpu/engine.h"
 #include "plugin/platform/stream.h"
 #include "plugin/util/log.h"
-#include "plugin/util/system.h"
 
 #define DEFAULT_RING_BYTES (64U << 10)
 #define DEFAULT_THRESHOLD (256U << 10)

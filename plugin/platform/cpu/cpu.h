@@ -29,6 +29,9 @@ void anvil_cpu_import_release(struct anvil_device *device, struct anvil_import *
 
 extern const struct anvil_kernel_ops anvil_cpu_kernel_ops;
 
+/* The most that a task's argument may have: a kernel's, and its grid. */
+#define ANVIL_CPU_TASK_BYTES (4096 + 64)
+
 /* Queues `run` on a stream with a copy of `argument`. Its first error comes back from stream_wait. */
 int anvil_cpu_stream_enqueue(struct anvil_device *device, void *stream, int (*run)(const void *argument),
 			     const void *argument, size_t bytes);

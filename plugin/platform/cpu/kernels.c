@@ -9,12 +9,11 @@
 #include "plugin/util/system.h"
 
 #define MAX_ARGUMENT_BYTES 4096
-#define TASK_BYTES (MAX_ARGUMENT_BYTES + 64)
 
 struct task {
 	int (*run)(const void *argument);
 	struct task *next;
-	alignas(max_align_t) char argument[TASK_BYTES];
+	alignas(max_align_t) char argument[ANVIL_CPU_TASK_BYTES];
 };
 
 struct anvil_cpu_stream {
@@ -106,8 +105,6 @@ static int lock_stream(struct anvil_device *device, void *handle, struct anvil_c
 int anvil_cpu_stream_enqueue(struct anvil_device *device, void *handle, int (*run)(const void *argument),
 			     const void *argument, size_t bytes)
 {
-	if (bytes > TASK_BYTES)
-		return anvil_fail(-EINVAL, "a task's argument has at most %d bytes", TASK_BYTES);
 	struct anvil_cpu_stream *stream;
 	int err = lock_stream(device, handle, &stream);
 	if (err)
@@ -175,6 +172,7 @@ struct grid_task {
 	struct anvil_cpu_grid grid;
 	alignas(max_align_t) char argument[MAX_ARGUMENT_BYTES];
 };
+ANVIL_STATIC_ASSERT(sizeof(struct grid_task) <= ANVIL_CPU_TASK_BYTES);
 
 static int run_grid(const void *argument)
 {

@@ -1,5 +1,4 @@
 /* Memory that other ranks can map: a memfd. Ranks of one process share one mapping of it, and count references. */
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>

@@ -12,6 +12,7 @@ struct op_task {
 	size_t count;
 	struct anvil_stream_op ops[PER_TASK];
 };
+ANVIL_STATIC_ASSERT(sizeof(struct op_task) <= ANVIL_CPU_TASK_BYTES);
 
 struct copy_task {
 	uint64_t delay;
@@ -21,6 +22,7 @@ struct copy_task {
 		size_t size;
 	} copies[PER_TASK];
 };
+ANVIL_STATIC_ASSERT(sizeof(struct copy_task) <= ANVIL_CPU_TASK_BYTES);
 
 static int is_capturing(struct anvil_device *device, void *stream, bool *capturing)
 {

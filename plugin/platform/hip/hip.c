@@ -7,7 +7,6 @@
 
 #include "plugin/platform/hip/queue.h"
 #include "plugin/platform/stream.h"
-#include "plugin/util/system.h"
 
 /* AMD publishes a crossover of 128 to 1024 bytes for MI355X; a lone thread copies only 32 at a time. */
 #define DEFAULT_THRESHOLD 256
