@@ -1,4 +1,7 @@
-/* Work that a stream does in order without a kernel of ours. All of it is data path: it only queues. */
+/*
+ * Work that a stream does in order. All of it is data path: it only queues. It takes no kernel of ours, except that HIP
+ * copies with one to and from memory that libdrm has mapped.
+ */
 #ifndef ANVIL_PLATFORM_STREAM_H
 #define ANVIL_PLATFORM_STREAM_H
 
