@@ -194,6 +194,7 @@ static void each_obstacle_is_named_and_leaves_a_tier_that_works(void **state)
 		{{.fail = "hipModuleLoadData"}, ANVIL_TIER_HOST_RINGS, "hipModuleLoadData returned"},
 		{{.fail = "lost-copy"}, ANVIL_TIER_DRIVER_COPIES, "signalled a copy that had not arrived"},
 		{{.fail = "CREATE_QUEUE"}, ANVIL_TIER_DRIVER_COPIES, "no free SDMA queue"},
+		{{.fail = "GET_VERSION"}, ANVIL_TIER_DRIVER_COPIES, "GET_VERSION failed: Operation not permitted"},
 		{{.fail = "render-denied"}, ANVIL_TIER_DRIVER_COPIES, "renderD128 does not open"},
 		{{.fail = "old-drm"}, ANVIL_TIER_DRIVER_COPIES, "lacks amdgpu_device_get_fd"},
 		{{.fail = "second-drm"}, ANVIL_TIER_DRIVER_COPIES, "libdrm's render descriptor"},

@@ -37,9 +37,10 @@ int anvil_cuda_probe(void)
 	if (*why_not_loaded)
 		return anvil_fail_quietly(-ENODEV, "%s", why_not_loaded);
 	int count = 0;
-	if (CU(cuInit, 0) || CU(cuDeviceGetCount, &count) || !count)
+	bool failed = CU(cuInit, 0) || CU(cuDeviceGetCount, &count);
+	if (failed || !count)
 		return anvil_fail_quietly(-ENODEV, "no GPU (%s); check nvidia-smi and CUDA_VISIBLE_DEVICES",
-					  anvil_error_message());
+					  failed ? anvil_error_message() : "the driver counts none");
 	return 0;
 }
 

@@ -149,7 +149,8 @@ int anvil_kfd_open(const struct anvil_kfd_node *node, struct anvil_kfd *out)
 	struct anvil_kfd_version_args version = {0, 0};
 	int err = call(&kfd, ANVIL_KFD_GET_VERSION, &version);
 	if (err || version.major_version != 1) {
-		err = anvil_fail_quietly(-ENOTSUP, "KFD's major version is %u, not 1", version.major_version);
+		err = err ? refused(err, "KFD's GET_VERSION")
+			  : anvil_fail_quietly(-ENOTSUP, "KFD's major version is %u, not 1", version.major_version);
 		goto err_close;
 	}
 	kfd.minor_version = version.minor_version;

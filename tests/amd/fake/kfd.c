@@ -258,7 +258,7 @@ static int dispatch(unsigned long request, void *args)
 	case AMDKFD_IOC_GET_VERSION:
 		*(struct kfd_ioctl_get_version_args *)args =
 			(struct kfd_ioctl_get_version_args){1, fake_machine()->kfd_minor};
-		return 0;
+		return fake_call_fails("GET_VERSION") ? EPERM : 0;
 	case AMDKFD_IOC_DESTROY_QUEUE:
 		return destroy_queue(args);
 	case AMDKFD_IOC_ALLOC_MEMORY_OF_GPU:
