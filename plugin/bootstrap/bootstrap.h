@@ -64,7 +64,10 @@ typedef int (*anvil_offer_fn)(void *arg, int peer, const void *data, size_t byte
 int anvil_bootstrap_share(struct anvil_bootstrap *bootstrap, const char *step, const void *data, size_t bytes,
 			  const int *fds, size_t nfds, anvil_offer_fn take, void *arg);
 
-/* Any thread; never blocks. Returns a rank that ended without closing, or -1. Call it often: it relays the news. */
+/*
+ * Any thread. Returns a rank that ended without closing, or -1. Call it often: it relays the news. It waits for no peer
+ * and no exchange, but may pause for memory: see shortage.h.
+ */
 int anvil_bootstrap_dead_peer(struct anvil_bootstrap *bootstrap);
 /* Any thread. Whether the calls above have heard that the peer closed. Only its neighbours in the tree do. */
 bool anvil_bootstrap_has_left(struct anvil_bootstrap *bootstrap, int peer);

@@ -26,8 +26,8 @@ static int unpack(struct anvil_mesh *mesh, const struct anvil_frame *frame, unsi
 	for (const void *data; (data = anvil_records_next(&records, &record)) && record.bytes == bytes; count++)
 		memcpy(all + record.rank * bytes, data, bytes);
 	if (count != mesh->nranks)
-		return anvil_mesh_abort(mesh, -EPROTO, "rank %d got the data of %d ranks, not of %d.", mesh->rank,
-					count, mesh->nranks);
+		return anvil_mesh_abort(mesh, -EPROTO, "rank %d got the data of %d ranks, not of %d. %s", mesh->rank,
+					count, mesh->nranks, anvil_mesh_remedy(-EPROTO));
 	return 0;
 }
 
@@ -106,7 +106,8 @@ static int take_offers(const struct anvil_mesh *mesh, const struct anvil_frame *
 		if (peer == mesh->rank)
 			continue;
 		if (!is_local(mesh, peer) || record.bytes > MAX_OFFER_BYTES)
-			return anvil_fail(-EPROTO, "rank %d: the offer of rank %d is malformed.", mesh->rank, peer);
+			return anvil_fail(-EPROTO, "rank %d: the offer of rank %d is malformed. %s", mesh->rank, peer,
+					  anvil_mesh_remedy(-EPROTO));
 		/* The taker may cast it to a struct. */
 		_Alignas(max_align_t) unsigned char aligned[MAX_OFFER_BYTES];
 		err = take(arg, peer, memcpy(aligned, data, record.bytes), record.bytes, fds, record.nfds);

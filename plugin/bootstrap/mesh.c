@@ -64,6 +64,15 @@ int anvil_mesh_abort(struct anvil_mesh *mesh, int err, const char *format, ...)
 	return log_failure(mesh);
 }
 
+const char *anvil_mesh_remedy(int err)
+{
+	if (err == -EMFILE)
+		return "Raise the limit on open files (ulimit -n).";
+	if (err == -ENOMEM)
+		return "Free some host memory, or raise its limit (ulimit -v).";
+	return "Install the same gin-anvil on all hosts, and make the same calls in the same order on all ranks.";
+}
+
 void anvil_mesh_report_death(struct anvil_mesh *mesh, int rank)
 {
 	if (mesh->dead >= 0)
@@ -129,9 +138,8 @@ static void read_link(struct anvil_mesh *mesh, struct anvil_mesh_link *link)
 		}
 	}
 	if (err == -EPROTO || err == -ENOMEM || err == -EMFILE) {
-		anvil_mesh_break(mesh, err, "rank %d cannot take a message from rank %d: %s.%s", mesh->rank,
-				 link->peer.rank, strerror(-err),
-				 err == -EMFILE ? " Raise the limit on open files (ulimit -n)." : "");
+		anvil_mesh_break(mesh, err, "rank %d cannot take a message from rank %d: %s. %s", mesh->rank,
+				 link->peer.rank, strerror(-err), anvil_mesh_remedy(err));
 		link->error = err;
 		say_goodbye(link, ANVIL_FRAME_BYE);
 	} else if (err && err != -EAGAIN) {

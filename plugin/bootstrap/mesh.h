@@ -72,6 +72,9 @@ int anvil_mesh_begin(struct anvil_mesh *mesh, const char *step, uint64_t round);
 int anvil_mesh_wait(struct anvil_mesh *mesh, anvil_pending_fn pending, bool host_only);
 int anvil_mesh_abort(struct anvil_mesh *mesh, int err, const char *format, ...) ANVIL_PRINTF(3);
 
+/* What to do about an error in taking or passing on a message. */
+const char *anvil_mesh_remedy(int err);
+
 /* Sends and receives what it can, waiting up to `duration` for the first event. */
 void anvil_mesh_serve(struct anvil_mesh *mesh, uint64_t duration);
 void anvil_mesh_report_death(struct anvil_mesh *mesh, int rank);

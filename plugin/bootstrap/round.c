@@ -121,8 +121,8 @@ static int combine(struct anvil_mesh *mesh, const struct anvil_round *round, str
 
 static int fail_to_relay(struct anvil_mesh *mesh, int err)
 {
-	return anvil_mesh_abort(mesh, err, "rank %d cannot pass on the data of %s: %s.%s", mesh->rank, mesh->step,
-				strerror(-err), err == -EMFILE ? " Raise the limit on open files (ulimit -n)." : "");
+	return anvil_mesh_abort(mesh, err, "rank %d cannot pass on the data of %s: %s. %s", mesh->rank, mesh->step,
+				strerror(-err), anvil_mesh_remedy(err));
 }
 
 static int send_to(struct anvil_mesh *mesh, enum anvil_relation relation, bool host_only, struct anvil_frame *frame)

@@ -13,6 +13,7 @@
 #define BUSY_FOR (2 * ANVIL_MS)
 #define LONGEST_NAP ANVIL_MS
 #define LONGEST_SEEDED_PAUSE (40 * ANVIL_US)
+#define CORRUPT_RING_ADVICE "Look for a stray write in this process, or a kernel built with another release's headers."
 
 struct served_ring {
 	const struct anvil_ring *ring;
@@ -58,7 +59,8 @@ static void fetch(struct anvil_cpu_engine *engine, struct served_ring *served)
 		return;
 	uint64_t waiting = anvil_load64(ring->wptr) - served->position;
 	if (!waiting || waiting >= ring->size || waiting % ANVIL_SDMA_SLOT_BYTES) {
-		anvil_warn("copy ring stopped: its doorbell rang with wptr %" PRIu64 " bytes ahead in a ring of %u",
+		anvil_warn("copy ring stopped: its doorbell rang with wptr %" PRIu64
+			   " bytes ahead in a ring of %u. " CORRUPT_RING_ADVICE,
 			   waiting, ring->size);
 		stop_ring(served);
 		return;
@@ -68,8 +70,9 @@ static void fetch(struct anvil_cpu_engine *engine, struct served_ring *served)
 		struct anvil_sdma_slot slot = anvil_slot_load(anvil_slot_at(ring->slots, ring->size, served->position));
 		struct anvil_op *op = &served->fetched[served->pending++];
 		if (!anvil_packet_decode(&slot, op) || op->bytes > ring->max_copy) {
-			anvil_warn("copy ring stopped: bad packet %08x %08x at position %" PRIu64, slot.dword[0],
-				   slot.dword[1], served->position);
+			anvil_warn("copy ring stopped: bad packet %08x %08x at position %" PRIu64
+				   ". " CORRUPT_RING_ADVICE,
+				   slot.dword[0], slot.dword[1], served->position);
 			stop_ring(served);
 			return;
 		}
