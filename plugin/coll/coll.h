@@ -145,6 +145,8 @@ int anvil_coll_load_kernels(struct anvil_coll *coll, bool routed);
 int anvil_coll_watchdog_start(struct anvil_coll *coll);
 /* Accepts a state without one. */
 void anvil_coll_watchdog_stop(struct anvil_coll *coll);
+/* Fails the communicator if a peer has given up, which a stream that has finished may not have noticed. */
+int anvil_coll_check_peers(struct anvil_coll *coll);
 /* Data path: a sync is about to be queued on that lane; an eager collective will end with `last_tag`. */
 void anvil_coll_watch_lane(struct anvil_coll *coll, enum anvil_coll_lane_kind lane, uint32_t last_tag);
 /* The context's errors then end the kernels' waits. */

@@ -52,7 +52,8 @@ struct anvil_coll_mailbox {
 struct anvil_coll_board {
 	struct anvil_coll_lane lanes[ANVIL_COLL_LANES];
 	uint32_t departed; /* the ticket of the last eager kernel that has finished */
-	uint32_t unused[15];
+	uint32_t gave_up;  /* 0, or one more than a peer whose stream no longer waits for this rank; never cleared */
+	uint32_t unused[14];
 	uint32_t failed[ANVIL_COLL_MAX_BLOCKS]; /* how a block's threads agree to give up */
 	struct anvil_coll_mailbox boxes[];	/* [nranks] */
 };

@@ -150,6 +150,14 @@ int anvil_coll_prepare_routes(struct anvil_coll *coll)
 	return err;
 }
 
+/* Under the lock, as anvil_comm_error() may come from any thread, and the check needs the board. */
+static void set_check(struct anvil_comm *comm, int (*check)(struct anvil_coll *coll))
+{
+	pthread_mutex_lock(&comm->lock);
+	comm->check_collectives = check;
+	pthread_mutex_unlock(&comm->lock);
+}
+
 int anvil_coll_init(struct anvil_comm *comm)
 {
 	if (!comm)
@@ -173,6 +181,8 @@ int anvil_coll_init(struct anvil_comm *comm)
 	}
 	coll->ready = coll->board->lanes[ANVIL_COLL_EAGER].slots[ANVIL_COLL_READY];
 	coll->complete = coll->board->lanes[ANVIL_COLL_EAGER].slots[ANVIL_COLL_COMPLETE];
+	if (coll->window->all_mapped)
+		set_check(comm, anvil_coll_check_peers);
 	return 0;
 }
 
@@ -202,6 +212,9 @@ int anvil_coll_finalize(struct anvil_comm *comm)
 			coll->team->rank);
 		await_last(coll, GRACE);
 	}
+	/* For a later anvil_comm_error(). */
+	anvil_coll_check_peers(coll);
+	set_check(comm, NULL);
 	dismantle(coll);
 	return err;
 }

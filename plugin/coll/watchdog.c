@@ -31,6 +31,7 @@ struct anvil_coll_watchdog {
 	_Atomic uint64_t awaited[ANVIL_COLL_LANES]; /* 1 << 32 | the last tag queued; 0 while the lane is unused */
 	uint32_t left;				    /* as last read */
 	struct stall stalls[ANVIL_COLL_LANES];
+	bool marked; /* every peer's `gave_up` is set */
 };
 
 static int accuse(struct anvil_coll *coll, enum anvil_coll_grievance grievance, int peer)
@@ -86,10 +87,23 @@ static int read_words(struct anvil_coll *coll, uint32_t *copy, const uint32_t *w
 	return err;
 }
 
-static void write_word(struct anvil_coll *coll, uint32_t *word, uint32_t value)
+static int write_word(struct anvil_coll *coll, uint32_t *word, uint32_t value)
 {
 	struct anvil_device *device = coll->team->device;
-	device->platform->copy(device, word, &value, sizeof(value));
+	return device->platform->copy(device, word, &value, sizeof(value));
+}
+
+static int blame_quitter(struct anvil_team *team, int peer)
+{
+	return anvil_sticky_fail(&team->error, -ECANCELED,
+				 "rank %d: rank %d has given up a collective. Its log says why.", team->rank, peer);
+}
+
+int anvil_coll_check_peers(struct anvil_coll *coll)
+{
+	uint32_t gave_up;
+	int err = read_words(coll, &gave_up, &coll->board->gave_up, 1);
+	return err || !gave_up ? err : blame_quitter(coll->team, (int)gave_up - 1);
 }
 
 /* Reads a lane's marks. Returns whether a stream is inside one of its collectives, and that one's ready tag. */
@@ -137,6 +151,9 @@ static void examine(struct anvil_coll *coll, struct anvil_coll_lane *lane, struc
 		ready = judge(coll, lane->slots[ANVIL_COLL_READY], stall->tag);
 	struct verdict complete = judge(coll, lane->slots[ANVIL_COLL_COMPLETE], stall->tag + 1);
 	int quitter = ready.gave_up >= 0 ? ready.gave_up : complete.gave_up;
+	uint32_t gave_up;
+	if (quitter < 0 && !read_words(coll, &gave_up, &coll->board->gave_up, 1))
+		quitter = (int)gave_up - 1;
 
 	/* The slots may be newer than the marks, unless the next look finds the stream at the same place. */
 	stall->doubts = ready.different >= 0 || quitter >= 0 ? stall->doubts + 1 : 0;
@@ -144,9 +161,8 @@ static void examine(struct anvil_coll *coll, struct anvil_coll_lane *lane, struc
 		return;
 	if (ready.different >= 0)
 		accuse(coll, ANVIL_COLL_MISMATCH, ready.different);
-	else if (quitter >= 0 && ready.behind < 0)
-		anvil_sticky_fail(&team->error, -ECANCELED,
-				  "rank %d: rank %d has given up a collective. Its log says why.", team->rank, quitter);
+	else if (quitter >= 0 && (ready.behind < 0 || ready.behind == quitter))
+		blame_quitter(team, quitter);
 	else if (anvil_now() - stall->since < coll->timeout)
 		return;
 	else if (ready.behind >= 0)
@@ -172,6 +188,21 @@ static void watch_lane(struct anvil_coll_watchdog *dog, enum anvil_coll_lane_kin
 	}
 }
 
+/*
+ * A released stream goes on to write its peers' buffers and slots, whether they are ready or not. What it leaves may
+ * look like a sound collective, so they get a word that no stream overwrites.
+ */
+static void mark_peers(struct anvil_coll_watchdog *dog)
+{
+	struct anvil_coll *coll = dog->coll;
+	int rank = coll->team->rank;
+	dog->marked = true;
+	for (int peer = 0; peer < coll->team->nranks; peer++)
+		if (peer != rank &&
+		    write_word(coll, anvil_coll_word_at(coll, peer, &coll->board->gave_up), (uint32_t)rank + 1))
+			dog->marked = false;
+}
+
 /* Returns whether a stream was there to release. */
 static bool release_lane(struct anvil_coll_watchdog *dog, enum anvil_coll_lane_kind kind)
 {
@@ -181,7 +212,9 @@ static bool release_lane(struct anvil_coll_watchdog *dog, enum anvil_coll_lane_k
 	uint32_t tag;
 	if (!find_stream(dog, kind, &seen, &tag))
 		return false;
-	/* First, or a peer that comes late would take what is left in its slots for a sound collective. */
+	if (!dog->marked)
+		mark_peers(dog);
+	/* This holds a peer that comes late, unless a replay overwrites it first. */
 	bool told = dog->stalls[kind].told && dog->stalls[kind].tag == tag;
 	dog->stalls[kind] = (struct stall){.tag = tag, .told = true};
 	for (int peer = 0; peer < coll->team->nranks && !told; peer++)

@@ -53,6 +53,7 @@ struct anvil_comm {
 	/* The collectives' state. anvil_comm_destroy() calls its destructor first. */
 	struct anvil_coll *collectives;
 	void (*destroy_collectives)(struct anvil_comm *comm);
+	int (*check_collectives)(struct anvil_coll *coll); /* for anvil_comm_error(); under `lock`, and may be null */
 
 	/* Kept by monitor.c. */
 	uint64_t watched_at;

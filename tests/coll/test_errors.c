@@ -292,9 +292,66 @@ static void half_queued_collective_fails_every_rank(void **state)
 		       fail_between_the_syncs);
 }
 
+/* Rank 0's second replay leaves in rank 1's slots just what a sound first one would. */
+static void replay_late(struct test_rank *self)
+{
+	struct member m = member_create(self, SIZE, false);
+	struct recording graph;
+	CHECK_API(anvil_coll_init(m.comm));
+	record_begin(&m, true, &graph);
+	CHECK_API(gather(&m, 1024));
+	record_end(&m);
+	if (!self->rank) {
+		m.coll->timeout = SHORT_TIMEOUT;
+		for (int i = 0; i < 2; i++)
+			recording_replay(&m, &graph);
+		check_failure(&m, "rank 1 has not joined a collective");
+	}
+	test_barrier(self);
+	for (int i = 0; i < *(int *)self->arg && self->rank; i++)
+		recording_replay(&m, &graph);
+	if (self->rank)
+		check_failure(&m, "rank 0 has given up");
+	recording_free(&graph);
+	member_destroy(&m);
+}
+
+static void late_replay_learns_that_a_peer_gave_up(void **state)
+{
+	(void)state;
+	/* One replay passes. A second waits, and is ended by the watchdog. */
+	for (int replays = 1; replays <= 2; replays++)
+		test_run_ranks(
+			(struct test_job){.nranks = 2, .per_process = 1, .settings = BY_STREAMS, .arg = &replays},
+			replay_late);
+}
+
+static void overwrite_a_result(struct test_rank *self)
+{
+	struct member m = join_impatiently(self);
+	if (!self->rank) {
+		CHECK_API(gather(&m, 1024));
+		check_failure(&m, "rank 1 has not joined a collective");
+	}
+	test_barrier(self);
+	if (self->rank) {
+		CHECK_API(anvil_coll_finalize(m.comm));
+		CHECK_REFUSED(anvil_comm_error(m.comm), -ECANCELED, "rank 0 has given up");
+	}
+	member_destroy(&m);
+}
+
+static void overwritten_result_is_an_error_even_after_finalize(void **state)
+{
+	(void)state;
+	test_run_ranks((struct test_job){.nranks = 2, .per_process = 1, .settings = BY_STREAMS}, overwrite_a_result);
+}
+
 TEST_MAIN(cmocka_unit_test(bad_calls_queue_nothing), cmocka_unit_test(unmapped_peer_needs_compute_units),
 	  cmocka_unit_test(capture_takes_the_kernel_where_it_must), cmocka_unit_test(absent_rank_is_named),
 	  cmocka_unit_test(absent_rank_is_named_in_a_graph),
 	  cmocka_unit_test(long_work_before_a_collective_is_no_timeout),
 	  cmocka_unit_test(asymmetric_buffers_are_caught), cmocka_unit_test(wrong_count_moves_no_byte),
-	  cmocka_unit_test(dead_peer_ends_the_wait), cmocka_unit_test(half_queued_collective_fails_every_rank))
+	  cmocka_unit_test(dead_peer_ends_the_wait), cmocka_unit_test(half_queued_collective_fails_every_rank),
+	  cmocka_unit_test(late_replay_learns_that_a_peer_gave_up),
+	  cmocka_unit_test(overwritten_result_is_an_error_even_after_finalize))
