@@ -42,11 +42,18 @@ static void dismantle(struct anvil_coll *coll)
 				    .faults = coll->faults};
 }
 
-static void destroy(struct anvil_comm *comm)
+static bool destroy(struct anvil_comm *comm)
 {
 	anvil_coll_finalize(comm);
+	if (comm->collectives->ready) {
+		anvil_warn(
+			"rank %d: the communicator is left behind, as queued collectives may yet use its memory. Synchronize their stream first.",
+			comm->team.rank);
+		return false;
+	}
 	free(comm->collectives);
 	comm->collectives = NULL;
+	return true;
 }
 
 int anvil_coll_state(struct anvil_comm *comm, struct anvil_coll **out)
@@ -210,7 +217,9 @@ int anvil_coll_finalize(struct anvil_comm *comm)
 			"rank %d: collectives are still queued after the timeout. Synchronize their stream "
 			"before you finalize them or destroy the communicator.",
 			coll->team->rank);
-		await_last(coll, GRACE);
+		/* The stream may yet reach them, and then needs the board, the kernels and the watchdog. */
+		if (!await_last(coll, GRACE))
+			return err;
 	}
 	/* For a later anvil_comm_error(). */
 	anvil_coll_check_peers(coll);

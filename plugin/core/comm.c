@@ -110,8 +110,8 @@ void anvil_comm_destroy(struct anvil_comm *comm)
 {
 	if (!comm)
 		return;
-	if (comm->destroy_collectives)
-		comm->destroy_collectives(comm);
+	if (comm->destroy_collectives && !comm->destroy_collectives(comm))
+		return;
 	anvil_comm_drain(comm);
 	for (struct anvil_context *context = LIST_FIRST(&comm->contexts), *next; context; context = next) {
 		next = LIST_NEXT(context, link);

@@ -50,9 +50,9 @@ struct anvil_comm {
 	LIST_HEAD(, anvil_window) windows; /* without the contexts' cells */
 	LIST_HEAD(, anvil_allocation) allocations;
 
-	/* The collectives' state. anvil_comm_destroy() calls its destructor first. */
+	/* The collectives' state. anvil_comm_destroy() calls its destructor first, and stops if that fails. */
 	struct anvil_coll *collectives;
-	void (*destroy_collectives)(struct anvil_comm *comm);
+	bool (*destroy_collectives)(struct anvil_comm *comm);
 	int (*check_collectives)(struct anvil_coll *coll); /* for anvil_comm_error(); under `lock`, and may be null */
 
 	/* Kept by monitor.c. */

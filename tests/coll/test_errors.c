@@ -347,6 +347,35 @@ static void overwritten_result_is_an_error_even_after_finalize(void **state)
 	test_run_ranks((struct test_job){.nranks = 2, .per_process = 1, .settings = BY_STREAMS}, overwrite_a_result);
 }
 
+/* Rank 0 finalizes and rank 1 destroys, each with a call behind work that outlasts all patience. */
+static void leave_a_call_queued(struct test_rank *self)
+{
+	struct member m = join_impatiently(self);
+	struct anvil_device *device = m.comm->team.device;
+	_Atomic bool gate = false;
+	queue_gate(&m, &gate);
+	CHECK_API(gather(&m, 1024));
+	if (self->rank)
+		anvil_comm_destroy(m.comm);
+	else
+		CHECK_REFUSED(anvil_coll_finalize(m.comm), -ETIMEDOUT, "still queued");
+	/* One after the other, so that the first needs its watchdog. */
+	for (int turn = 0; turn < 2; turn++) {
+		test_barrier(self);
+		if (turn != self->rank)
+			continue;
+		gate = true;
+		CHECK_API(device->platform->kernels->stream_wait(device, m.stream));
+	}
+	member_destroy(&m);
+}
+
+static void queued_call_keeps_its_memory(void **state)
+{
+	(void)state;
+	test_run_ranks((struct test_job){.nranks = 2, .per_process = 1, .settings = BY_STREAMS}, leave_a_call_queued);
+}
+
 TEST_MAIN(cmocka_unit_test(bad_calls_queue_nothing), cmocka_unit_test(unmapped_peer_needs_compute_units),
 	  cmocka_unit_test(capture_takes_the_kernel_where_it_must), cmocka_unit_test(absent_rank_is_named),
 	  cmocka_unit_test(absent_rank_is_named_in_a_graph),
@@ -354,4 +383,5 @@ TEST_MAIN(cmocka_unit_test(bad_calls_queue_nothing), cmocka_unit_test(unmapped_p
 	  cmocka_unit_test(asymmetric_buffers_are_caught), cmocka_unit_test(wrong_count_moves_no_byte),
 	  cmocka_unit_test(dead_peer_ends_the_wait), cmocka_unit_test(half_queued_collective_fails_every_rank),
 	  cmocka_unit_test(late_replay_learns_that_a_peer_gave_up),
-	  cmocka_unit_test(overwritten_result_is_an_error_even_after_finalize))
+	  cmocka_unit_test(overwritten_result_is_an_error_even_after_finalize),
+	  cmocka_unit_test(queued_call_keeps_its_memory))
