@@ -22,6 +22,7 @@ struct buffer {
 	const char *role;
 	const char *address;
 	uint64_t bytes;
+	bool uneven; /* symmetric, but `bytes` differs between the ranks */
 	const struct anvil_window *window;
 	uint64_t offset;
 };
@@ -29,7 +30,25 @@ struct buffer {
 #define REFUSE(planner, err, format, ...) \
 	anvil_fail(err, "rank %d: %s: " format, (planner)->rank, (planner)->plan->name, __VA_ARGS__)
 
-/* Of overlapping windows all ranks must pick the same: the oldest that holds the buffer. */
+/* Over all ranks, as a window's size may differ between them. */
+static uint64_t room_from(const struct planner *planner, const struct anvil_region *region, uint64_t offset)
+{
+	uint64_t room = 0;
+	for (int peer = 0; peer < planner->nranks; peer++)
+		room += ANVIL_MAX(region->peers[peer].size, offset) - offset;
+	return room;
+}
+
+/* Of overlapping windows all ranks must pick the same: the oldest, and for an uneven buffer first the roomiest. */
+static bool is_better(const struct planner *planner, const struct buffer *buffer, const struct anvil_region *region,
+		      uint64_t offset)
+{
+	const struct anvil_region *best = &buffer->window->region;
+	uint64_t room = buffer->uneven ? room_from(planner, region, offset) : 0;
+	uint64_t best_room = buffer->uneven ? room_from(planner, best, buffer->offset) : 0;
+	return room == best_room ? region->serial < best->serial : room > best_room;
+}
+
 static int locate(const struct planner *planner, struct buffer *buffer)
 {
 	const struct anvil_region *too_short = NULL;
@@ -39,12 +58,16 @@ static int locate(const struct planner *planner, struct buffer *buffer)
 		uint64_t offset = (uintptr_t)buffer->address - (uintptr_t)region->address;
 		if (offset >= region->size)
 			continue;
-		if (buffer->bytes > region->size - offset) {
+		if (!buffer->uneven && buffer->bytes > region->size - offset) {
 			too_short = region;
-		} else if (!buffer->window || region->serial < buffer->window->region.serial) {
+		} else if (!buffer->window || is_better(planner, buffer, region, offset)) {
 			buffer->window = window;
 			buffer->offset = offset;
 		}
+	}
+	if (buffer->window && buffer->bytes > buffer->window->region.size - buffer->offset) {
+		too_short = &buffer->window->region;
+		buffer->window = NULL;
 	}
 	if (buffer->window && !buffer->window->region.reach.engine)
 		return REFUSE(
@@ -171,7 +194,8 @@ static int plan_uneven(const struct planner *planner)
 			      "peer_offsets[%d] is %zu, but must equal its own recv_offsets[%d], %zu.", rank,
 			      call->peer_offsets[rank], rank, call->recv_offsets[rank]);
 
-	struct buffer send = {.role = "send", .address = call->send}, recv = {.role = "receive", .address = call->recv};
+	struct buffer send = {.role = "send", .address = call->send};
+	struct buffer recv = {.role = "receive", .address = call->recv, .uneven = true};
 	struct buffer there = {.role = "remote"};
 	for (int peer = 0; peer < planner->nranks && !err; peer++) {
 		size_t count = call->send_counts[peer];

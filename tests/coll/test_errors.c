@@ -376,6 +376,34 @@ static void queued_call_keeps_its_memory(void **state)
 	test_run_ranks((struct test_job){.nranks = 2, .per_process = 1, .settings = BY_STREAMS}, leave_a_call_queued);
 }
 
+/* What rank 0 receives fits in the small window, and what rank 1 receives does not. */
+static void receive_in_nested_windows(struct test_rank *self)
+{
+	struct member m = member_create(self, SIZE, false);
+	const size_t sizes[] = {64, SIZE, 32}, sent[] = {8, 100}, sent_at[] = {0, 8}, rank = (size_t)self->rank;
+	const size_t expected[] = {sent[rank], sent[rank]}, expected_at[] = {0, sent[rank]};
+	const size_t peer_at[] = {rank * sent[0], rank * sent[1]};
+	uint8_t *recv;
+	struct anvil_window *window;
+	CHECK_API(anvil_mem_alloc(m.comm, SIZE, (void **)&recv));
+	test_ordered_by_peers(recv, SIZE);
+	for (size_t i = 0; i < ANVIL_COUNT_OF(sizes); i++)
+		CHECK_API(anvil_window_register(m.comm, recv, sizes[i], 0, &window));
+	memset(m.window.bytes, 1 + self->rank, SIZE);
+	CHECK_API(anvil_all_to_all_v(m.window.bytes, sent, sent_at, recv, expected, expected_at, peer_at, ANVIL_UINT8,
+				     m.comm, m.stream));
+	member_drain(&m);
+	for (int peer = 0; peer < 2; peer++)
+		CHECK_FILLED(recv + expected_at[peer], 1 + peer, expected[peer]);
+	member_destroy(&m);
+}
+
+static void uneven_sizes_pick_one_of_nested_windows(void **state)
+{
+	(void)state;
+	on_every_path(2, receive_in_nested_windows);
+}
+
 TEST_MAIN(cmocka_unit_test(bad_calls_queue_nothing), cmocka_unit_test(unmapped_peer_needs_compute_units),
 	  cmocka_unit_test(capture_takes_the_kernel_where_it_must), cmocka_unit_test(absent_rank_is_named),
 	  cmocka_unit_test(absent_rank_is_named_in_a_graph),
@@ -384,4 +412,4 @@ TEST_MAIN(cmocka_unit_test(bad_calls_queue_nothing), cmocka_unit_test(unmapped_p
 	  cmocka_unit_test(dead_peer_ends_the_wait), cmocka_unit_test(half_queued_collective_fails_every_rank),
 	  cmocka_unit_test(late_replay_learns_that_a_peer_gave_up),
 	  cmocka_unit_test(overwritten_result_is_an_error_even_after_finalize),
-	  cmocka_unit_test(queued_call_keeps_its_memory))
+	  cmocka_unit_test(queued_call_keeps_its_memory), cmocka_unit_test(uneven_sizes_pick_one_of_nested_windows))
