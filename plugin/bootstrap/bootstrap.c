@@ -114,6 +114,14 @@ enum anvil_locality anvil_bootstrap_locality(const struct anvil_bootstrap *boots
 	return anvil_tree_locality(bootstrap->handles, bootstrap->mesh.rank, peer);
 }
 
+/* The name stays when NCCL_HOSTID or a network namespace splits a machine. */
+bool anvil_bootstrap_same_machine(const struct anvil_bootstrap *bootstrap, int peer)
+{
+	const struct anvil_handle *ours = &bootstrap->handles[bootstrap->mesh.rank],
+				  *theirs = &bootstrap->handles[peer];
+	return ours->host == theirs->host || !strncmp(ours->host_name, theirs->host_name, sizeof(ours->host_name));
+}
+
 const unsigned char *anvil_bootstrap_secret(const struct anvil_bootstrap *bootstrap)
 {
 	return bootstrap->handles[0].secret;

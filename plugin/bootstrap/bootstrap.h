@@ -36,6 +36,8 @@ void anvil_bootstrap_close(struct anvil_bootstrap *bootstrap);
 
 /* Any thread. With FORCE_NET every other rank is on another host. */
 enum anvil_locality anvil_bootstrap_locality(const struct anvil_bootstrap *bootstrap, int peer);
+/* Any thread. Whether the peer may share this rank's GPUs, even if it counts as another host. */
+bool anvil_bootstrap_same_machine(const struct anvil_bootstrap *bootstrap, int peer);
 /* Any thread. ANVIL_SECRET_BYTES that all ranks of this job, and nobody else, know. */
 const unsigned char *anvil_bootstrap_secret(const struct anvil_bootstrap *bootstrap);
 

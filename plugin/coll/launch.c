@@ -15,7 +15,8 @@ static unsigned ranks_on_device(const struct anvil_team *team)
 {
 	unsigned count = 1;
 	for (int peer = 0; peer < team->nranks; peer++)
-		count += peer != team->rank && !strcmp(team->peers[peer].device.text, team->device->id.text);
+		count += peer != team->rank && anvil_bootstrap_same_machine(team->bootstrap, peer) &&
+			 !strcmp(team->peers[peer].device.text, team->device->id.text);
 	return count;
 }
 

@@ -1,8 +1,9 @@
 coll_harness = static_library('coll-harness', 'harness.c', dependencies: [test_support_dep, internals_dep])
-foreach name : ['pieces', 'properties', 'errors']
+coll_wraps = {'properties': '-Wl,--wrap=malloc,--wrap=calloc', 'blocks': '-Wl,--wrap=gethostname'}
+foreach name : ['pieces', 'properties', 'errors', 'blocks']
   test('coll-' + name,
     executable('test-' + name, 'test_' + name + '.c', link_with: coll_harness,
-      link_args: name == 'properties' ? ['-Wl,--wrap=malloc,--wrap=calloc'] : [],
+      link_args: coll_wraps.get(name, []),
       dependencies: [test_support_dep, internals_dep]),
     env: test_env, depends: test_depends, timeout: 300)
 endforeach
