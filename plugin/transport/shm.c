@@ -35,8 +35,13 @@ _Static_assert(sizeof(struct ring) == RING_BYTES, "a sender maps its ring alone"
 struct inbox {
 	struct ring *rings;
 	size_t bytes;
-	atomic_uint references;
+	ino_t file;
+	unsigned references;
+	struct inbox *next;
 };
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* of the list and the references */
+static struct inbox *inboxes;
 
 struct neighbour {
 	int rank;
@@ -148,12 +153,28 @@ static bool has_left(struct anvil_transport *transport, int peer)
 	return neighbour_of(transport, peer)->to->closed;
 }
 
+/* Null if it is gone: its owner may have failed since it made the offer, and another may have got its address. */
+static struct inbox *retain_inbox(uintptr_t address, ino_t file)
+{
+	pthread_mutex_lock(&lock);
+	struct inbox *inbox = inboxes;
+	while (inbox && ((uintptr_t)inbox != address || inbox->file != file))
+		inbox = inbox->next;
+	if (inbox)
+		inbox->references++;
+	pthread_mutex_unlock(&lock);
+	return inbox;
+}
+
 static void release_inbox(struct inbox *inbox)
 {
-	if (atomic_fetch_sub(&inbox->references, 1) != 1)
-		return;
-	munmap(inbox->rings, inbox->bytes);
-	free(inbox);
+	pthread_mutex_lock(&lock);
+	if (!--inbox->references) {
+		ANVIL_UNLINK(inboxes, inbox);
+		munmap(inbox->rings, inbox->bytes);
+		free(inbox);
+	}
+	pthread_mutex_unlock(&lock);
 }
 
 static void destroy(struct anvil_transport *transport)
@@ -220,9 +241,10 @@ static struct shm *list_neighbours(const struct anvil_transport_config *config)
 static int open_inbox(struct shm *shm, int *fd)
 {
 	size_t bytes = shm->count * sizeof(struct ring);
+	struct stat file;
 	errno = ENOMEM;
 	if (anvil_fault("inbox", shm->config.rank) || (*fd = memfd_create("gin-anvil-inbox", MFD_CLOEXEC)) < 0 ||
-	    ftruncate(*fd, (off_t)bytes))
+	    ftruncate(*fd, (off_t)bytes) || fstat(*fd, &file))
 		return no_memory(&shm->config);
 	struct inbox *inbox = malloc(sizeof(*inbox));
 	void *rings = inbox ? mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, *fd, 0) : MAP_FAILED;
@@ -230,10 +252,10 @@ static int open_inbox(struct shm *shm, int *fd)
 		free(inbox);
 		return no_memory(&shm->config);
 	}
-	inbox->rings = rings;
-	inbox->bytes = bytes;
-	atomic_store(&inbox->references, 1);
-	shm->inbox = inbox;
+	pthread_mutex_lock(&lock);
+	*inbox = (struct inbox){.rings = rings, .bytes = bytes, .file = file.st_ino, .references = 1, .next = inboxes};
+	shm->inbox = inboxes = inbox;
+	pthread_mutex_unlock(&lock);
 	return 0;
 }
 
@@ -248,9 +270,9 @@ static int take_offer(void *arg, int peer, const void *data, size_t bytes, const
 				  "rank %d: rank %d offered shared memory of another shape. Give all ranks the same "
 				  "release and the same " ANVIL_SETTING_PREFIX "FORCE_NET.",
 				  shm->config.rank, peer);
-	if (anvil_bootstrap_locality(shm->config.bootstrap, peer) == ANVIL_SAME_PROCESS) {
-		memcpy((void *)&neighbour->inbox, data, bytes);
-		neighbour->inbox->references++;
+	if (anvil_bootstrap_locality(shm->config.bootstrap, peer) == ANVIL_SAME_PROCESS)
+		neighbour->inbox = retain_inbox(*(const uintptr_t *)data, file.st_ino);
+	if (neighbour->inbox) {
 		neighbour->to = &neighbour->inbox->rings[shm->own_place];
 		return 0;
 	}
