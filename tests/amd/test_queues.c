@@ -2,6 +2,8 @@
 #include <stdio.h>
 
 #include "devicelib/ring.h"
+#include "plugin/platform/hip/runtime.h"
+#include "plugin/platform/stream.h"
 #include "tests/amd/device.h"
 
 #define GPUS 8
@@ -294,6 +296,45 @@ static void the_thread_keeps_its_device_capture_mode_and_last_error(void **state
 	run_on((struct machine){0}, (struct test_job){0}, work_on_another_gpu);
 }
 
+static uint32_t *gate;
+
+static int copy_behind_the_gate(void *dst, const void *src, size_t size, int kind, void *stream)
+{
+	CHECK_OK(hipStreamWaitValue32(stream, gate, 1, ANVIL_VENDOR_WAIT_FOR_EQUAL, UINT32_MAX));
+	return hipMemcpyAsync(dst, src, size, kind, stream);
+}
+
+static void settle_late_copier(struct test_rank *self)
+{
+	(void)self;
+	struct anvil_device *device = open_gpu(0);
+	char *data = allocate(device, 8, ANVIL_MEMORY_DATA);
+	gate = (uint32_t *)data + 1;
+	data[0] = 7;
+	anvil_hip.hipMemcpyAsync = copy_behind_the_gate;
+	device->settings.timeout = 200 * ANVIL_MS;
+	struct anvil_queue *queue;
+	uint64_t end;
+	CHECK_CALL(acquire(device, device, ANVIL_TIER_DRIVER_COPIES, true, 0, &queue));
+	struct anvil_op copy = {.dst = (uint64_t)data + 1, .src = (uint64_t)data, .bytes = 1};
+	CHECK(anvil_ring_post(&queue->ring, copy, false, &end));
+	CHECK_EVENTUALLY(anvil_acquire64(queue->ring.rptr) == end);
+	CHECK_EQ(hip->queue_settle(queue), -ETIMEDOUT);
+
+	__atomic_store_n(gate, 1, __ATOMIC_RELEASE);
+	CHECK_EVENTUALLY(!hip->queue_settle(queue));
+	CHECK_EQ(data[1], 7);
+	anvil_queue_release(queue);
+	hip->free(device, data, 8, ANVIL_MEMORY_DATA);
+	anvil_device_release(device);
+}
+
+static void settling_waits_for_copies_that_timed_out(void **state)
+{
+	(void)state;
+	run_on((struct machine){0}, (struct test_job){0}, settle_late_copier);
+}
+
 TEST_MAIN(cmocka_unit_test(an_unusable_machine_gets_the_cause_and_the_remedy),
 	  cmocka_unit_test(a_gpu_is_described_by_model_driver_and_firmware),
 	  cmocka_unit_test(each_peer_gets_its_recommended_engine_whatever_hip_calls_it),
@@ -303,4 +344,5 @@ TEST_MAIN(cmocka_unit_test(an_unusable_machine_gets_the_cause_and_the_remedy),
 	  cmocka_unit_test(each_obstacle_is_named_and_leaves_a_tier_that_works),
 	  cmocka_unit_test(settling_waits_for_fetched_packets_and_posts_nothing_to_an_idle_queue),
 	  cmocka_unit_test(a_failure_of_any_driver_call_leaves_nothing_behind),
-	  cmocka_unit_test(the_thread_keeps_its_device_capture_mode_and_last_error))
+	  cmocka_unit_test(the_thread_keeps_its_device_capture_mode_and_last_error),
+	  cmocka_unit_test(settling_waits_for_copies_that_timed_out))

@@ -124,6 +124,22 @@ void anvil_copier_wake(struct anvil_queue *queue)
 	pthread_mutex_unlock(&copier->lock);
 }
 
+/* Only after a failure does rptr pass copies that are still on the stream. */
+int anvil_copier_settle(struct anvil_queue *queue)
+{
+	struct copier *copier = (struct copier *)queue;
+	if (!anvil_ring_failed(&queue->ring))
+		return 0;
+	uint64_t start = anvil_now(), timeout = copier->hip->base.settings.timeout, waited = 0;
+	/* Until then the thread may be adding to the stream. */
+	for (uint64_t end = anvil_acquire64(&copier->published); !anvil_reached64(anvil_acquire64(&copier->rptr), end);
+	     anvil_backoff(start))
+		if ((waited = anvil_now() - start) > timeout)
+			return anvil_fail_quietly(-ETIMEDOUT,
+						  "HIP has not finished a ring's copies; look for a reset in dmesg");
+	return anvil_hip_stream_wait_for(copier->stream, timeout - waited);
+}
+
 void anvil_copier_destroy(struct anvil_queue *queue)
 {
 	struct copier *copier = (struct copier *)queue;

@@ -186,10 +186,8 @@ static void queue_destroy(struct anvil_queue *queue)
 
 static int queue_settle(struct anvil_queue *queue)
 {
-	if (!is_hardware(queue))
-		return 0;
 	struct anvil_hip_scope scope = anvil_hip_enter(queue->device->ordinal);
-	int err = anvil_sdma_queue_settle(queue);
+	int err = (is_hardware(queue) ? anvil_sdma_queue_settle : anvil_copier_settle)(queue);
 	anvil_hip_leave(scope);
 	return err;
 }

@@ -13,6 +13,7 @@ int anvil_sdma_queue_settle(struct anvil_queue *queue);
 /* A ring for CPU producers that a thread serves with HIP's copies. */
 int anvil_copier_create(struct anvil_hip_device *hip, struct anvil_queue **out);
 void anvil_copier_destroy(struct anvil_queue *queue);
+int anvil_copier_settle(struct anvil_queue *queue);
 void anvil_copier_wake(struct anvil_queue *queue);
 
 #endif
