@@ -87,7 +87,9 @@ static int create_queue(struct anvil_device *device, const struct anvil_queue_re
 {
 	if (anvil_fault("queue", request->rank))
 		return anvil_fail_quietly(-ENOSPC, "no copy ring could be made");
+	anvil_quiet_errors(true);
 	int err = device->platform->queue_create(device, request, out);
+	anvil_quiet_errors(false);
 	if (err)
 		return err;
 	(*out)->device = device;

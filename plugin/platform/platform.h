@@ -183,7 +183,7 @@ struct anvil_platform {
 
 	/* Requests with equal keys share one ring. */
 	uint64_t (*queue_key)(struct anvil_device *device, const struct anvil_queue_request *request);
-	/* Fails quietly, as a lower tier may serve. A ring that hardware runs has carried a copy and a signal. */
+	/* Runs with its errors quiet. A ring that hardware runs has carried a copy and a signal. */
 	int (*queue_create)(struct anvil_device *device, const struct anvil_queue_request *request,
 			    struct anvil_queue **out);
 	/* When it returns, the engine no longer touches the ring. */
@@ -210,7 +210,7 @@ int anvil_device_acquire(const struct anvil_platform *platform, int ordinal, con
 			 struct anvil_device **out);
 void anvil_device_release(struct anvil_device *device);
 
-/* Fails quietly. */
+/* Fails quietly, as a lower tier may serve. */
 int anvil_queue_acquire(struct anvil_device *device, const struct anvil_queue_request *request,
 			struct anvil_queue **out);
 void anvil_queue_release(struct anvil_queue *queue);

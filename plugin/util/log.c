@@ -15,6 +15,7 @@ enum {
 
 static _Atomic(nccl_logger_fn) host_logger;
 static _Thread_local char last_error[ANVIL_MESSAGE_BYTES];
+static _Thread_local bool errors_are_quiet;
 
 void anvil_log_to(nccl_logger_fn logger)
 {
@@ -66,7 +67,13 @@ void anvil_log_error(const char *format, ...)
 {
 	FORMAT_MESSAGE(message, format);
 	memcpy(last_error, message, strlen(message) + 1);
-	emit(NCCL_LEVEL_WARN, message);
+	if (!errors_are_quiet)
+		emit(NCCL_LEVEL_WARN, message);
+}
+
+void anvil_quiet_errors(bool quiet)
+{
+	errors_are_quiet = quiet;
 }
 
 const char *anvil_error_message(void)

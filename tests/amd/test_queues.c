@@ -335,6 +335,27 @@ static void settling_waits_for_copies_that_timed_out(void **state)
 	run_on((struct machine){0}, (struct test_job){0}, settle_late_copier);
 }
 
+static void lack_a_thread(struct test_rank *self)
+{
+	(void)self;
+	struct anvil_device *devices[2] = {open_gpu(0)};
+	struct anvil_queue *queue;
+	CHECK_CALL(anvil_device_acquire(&anvil_cpu_platform, 0, &devices[0]->settings, &devices[1]));
+	anvil_log_to(test_logger);
+	for (size_t i = 0; i < ANVIL_COUNT_OF(devices); i++) {
+		CHECK_EQ(acquire(devices[i], devices[i], devices[i]->platform->tiers - 1, true, 0, &queue), -EAGAIN);
+		CHECK_CONTAINS(anvil_error_message(), "cannot start thread");
+		CHECK_EQ(test_warning_count("cannot start thread"), 0);
+		anvil_device_release(devices[i]);
+	}
+}
+
+static void a_ring_that_cannot_be_made_logs_nothing(void **state)
+{
+	(void)state;
+	run_on((struct machine){0}, (struct test_job){.settings = "FAULT=thread"}, lack_a_thread);
+}
+
 TEST_MAIN(cmocka_unit_test(an_unusable_machine_gets_the_cause_and_the_remedy),
 	  cmocka_unit_test(a_gpu_is_described_by_model_driver_and_firmware),
 	  cmocka_unit_test(each_peer_gets_its_recommended_engine_whatever_hip_calls_it),
@@ -345,4 +366,5 @@ TEST_MAIN(cmocka_unit_test(an_unusable_machine_gets_the_cause_and_the_remedy),
 	  cmocka_unit_test(settling_waits_for_fetched_packets_and_posts_nothing_to_an_idle_queue),
 	  cmocka_unit_test(a_failure_of_any_driver_call_leaves_nothing_behind),
 	  cmocka_unit_test(the_thread_keeps_its_device_capture_mode_and_last_error),
-	  cmocka_unit_test(settling_waits_for_copies_that_timed_out))
+	  cmocka_unit_test(settling_waits_for_copies_that_timed_out),
+	  cmocka_unit_test(a_ring_that_cannot_be_made_logs_nothing))
