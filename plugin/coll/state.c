@@ -46,9 +46,9 @@ static bool destroy(struct anvil_comm *comm)
 {
 	anvil_coll_finalize(comm);
 	if (comm->collectives->ready) {
-		anvil_warn(
-			"rank %d: the communicator is left behind, as queued collectives may yet use its memory. Synchronize their stream first.",
-			comm->team.rank);
+		anvil_warn("rank %d: the communicator is left behind, as queued collectives may yet use its memory. "
+			   "Synchronize their stream first.",
+			   comm->team.rank);
 		return false;
 	}
 	free(comm->collectives);
