@@ -1,5 +1,6 @@
 #include "plugin/bootstrap/bootstrap.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -7,7 +8,6 @@
 #include "plugin/bootstrap/exchange.h"
 #include "plugin/bootstrap/shortage.h"
 #include "plugin/util/fault.h"
-#include "plugin/util/system.h"
 
 struct anvil_bootstrap {
 	pthread_mutex_t lock; /* held throughout an exchange */
@@ -112,6 +112,14 @@ void anvil_bootstrap_close(struct anvil_bootstrap *bootstrap)
 enum anvil_locality anvil_bootstrap_locality(const struct anvil_bootstrap *bootstrap, int peer)
 {
 	return anvil_tree_locality(bootstrap->handles, bootstrap->mesh.rank, peer);
+}
+
+/* The name stays when NCCL_HOSTID or a network namespace splits a machine. */
+bool anvil_bootstrap_same_machine(const struct anvil_bootstrap *bootstrap, int peer)
+{
+	const struct anvil_handle *ours = &bootstrap->handles[bootstrap->mesh.rank],
+				  *theirs = &bootstrap->handles[peer];
+	return ours->host == theirs->host || !strncmp(ours->host_name, theirs->host_name, sizeof(ours->host_name));
 }
 
 const unsigned char *anvil_bootstrap_secret(const struct anvil_bootstrap *bootstrap)

@@ -36,6 +36,8 @@ void anvil_bootstrap_close(struct anvil_bootstrap *bootstrap);
 
 /* Any thread. With FORCE_NET every other rank is on another host. */
 enum anvil_locality anvil_bootstrap_locality(const struct anvil_bootstrap *bootstrap, int peer);
+/* Any thread. Whether the peer may share this rank's GPUs, even if it counts as another host. */
+bool anvil_bootstrap_same_machine(const struct anvil_bootstrap *bootstrap, int peer);
 /* Any thread. ANVIL_SECRET_BYTES that all ranks of this job, and nobody else, know. */
 const unsigned char *anvil_bootstrap_secret(const struct anvil_bootstrap *bootstrap);
 
@@ -64,7 +66,10 @@ typedef int (*anvil_offer_fn)(void *arg, int peer, const void *data, size_t byte
 int anvil_bootstrap_share(struct anvil_bootstrap *bootstrap, const char *step, const void *data, size_t bytes,
 			  const int *fds, size_t nfds, anvil_offer_fn take, void *arg);
 
-/* Any thread; never blocks. Returns a rank that ended without closing, or -1. Call it often: it relays the news. */
+/*
+ * Any thread. Returns a rank that ended without closing, or -1. Call it often: it relays the news. It waits for no peer
+ * and no exchange, but may pause for memory: see shortage.h.
+ */
 int anvil_bootstrap_dead_peer(struct anvil_bootstrap *bootstrap);
 /* Any thread. Whether the calls above have heard that the peer closed. Only its neighbours in the tree do. */
 bool anvil_bootstrap_has_left(struct anvil_bootstrap *bootstrap, int peer);

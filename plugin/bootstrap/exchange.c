@@ -21,13 +21,13 @@ struct plan {
 static int unpack(struct anvil_mesh *mesh, const struct anvil_frame *frame, unsigned char *all, size_t bytes)
 {
 	struct anvil_records records = anvil_records_of(&frame->header, frame->body);
-	struct anvil_record record;
+	struct anvil_mesh_record record;
 	int count = 0;
 	for (const void *data; (data = anvil_records_next(&records, &record)) && record.bytes == bytes; count++)
 		memcpy(all + record.rank * bytes, data, bytes);
 	if (count != mesh->nranks)
-		return anvil_mesh_abort(mesh, -EPROTO, "rank %d got the data of %d ranks, not of %d.", mesh->rank,
-					count, mesh->nranks);
+		return anvil_mesh_abort(mesh, -EPROTO, "rank %d got the data of %d ranks, not of %d. %s", mesh->rank,
+					count, mesh->nranks, anvil_mesh_remedy(-EPROTO));
 	return 0;
 }
 
@@ -98,7 +98,7 @@ static int end_of_batch(const struct anvil_mesh *mesh, const struct plan *plans,
 static int take_offers(const struct anvil_mesh *mesh, const struct anvil_frame *frame, anvil_offer_fn take, void *arg)
 {
 	struct anvil_records records = anvil_records_of(&frame->header, frame->body);
-	struct anvil_record record;
+	struct anvil_mesh_record record;
 	int err = 0;
 	const void *data;
 	for (const int *fds = frame->fds; !err && (data = anvil_records_next(&records, &record)); fds += record.nfds) {
@@ -106,7 +106,8 @@ static int take_offers(const struct anvil_mesh *mesh, const struct anvil_frame *
 		if (peer == mesh->rank)
 			continue;
 		if (!is_local(mesh, peer) || record.bytes > MAX_OFFER_BYTES)
-			return anvil_fail(-EPROTO, "rank %d: the offer of rank %d is malformed.", mesh->rank, peer);
+			return anvil_fail(-EPROTO, "rank %d: the offer of rank %d is malformed. %s", mesh->rank, peer,
+					  anvil_mesh_remedy(-EPROTO));
 		/* The taker may cast it to a struct. */
 		_Alignas(max_align_t) unsigned char aligned[MAX_OFFER_BYTES];
 		err = take(arg, peer, memcpy(aligned, data, record.bytes), record.bytes, fds, record.nfds);

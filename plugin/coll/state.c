@@ -42,11 +42,18 @@ static void dismantle(struct anvil_coll *coll)
 				    .faults = coll->faults};
 }
 
-static void destroy(struct anvil_comm *comm)
+static bool destroy(struct anvil_comm *comm)
 {
 	anvil_coll_finalize(comm);
+	if (comm->collectives->ready) {
+		anvil_warn("rank %d: the communicator is left behind, as queued collectives may yet use its memory. "
+			   "Synchronize their stream first.",
+			   comm->team.rank);
+		return false;
+	}
 	free(comm->collectives);
 	comm->collectives = NULL;
+	return true;
 }
 
 int anvil_coll_state(struct anvil_comm *comm, struct anvil_coll **out)
@@ -150,6 +157,14 @@ int anvil_coll_prepare_routes(struct anvil_coll *coll)
 	return err;
 }
 
+/* Under the lock, as anvil_comm_error() may come from any thread, and the check needs the board. */
+static void set_check(struct anvil_comm *comm, int (*check)(struct anvil_coll *coll))
+{
+	pthread_mutex_lock(&comm->lock);
+	comm->check_collectives = check;
+	pthread_mutex_unlock(&comm->lock);
+}
+
 int anvil_coll_init(struct anvil_comm *comm)
 {
 	if (!comm)
@@ -173,6 +188,8 @@ int anvil_coll_init(struct anvil_comm *comm)
 	}
 	coll->ready = coll->board->lanes[ANVIL_COLL_EAGER].slots[ANVIL_COLL_READY];
 	coll->complete = coll->board->lanes[ANVIL_COLL_EAGER].slots[ANVIL_COLL_COMPLETE];
+	if (coll->window->all_mapped)
+		set_check(comm, anvil_coll_check_peers);
 	return 0;
 }
 
@@ -200,8 +217,13 @@ int anvil_coll_finalize(struct anvil_comm *comm)
 			"rank %d: collectives are still queued after the timeout. Synchronize their stream "
 			"before you finalize them or destroy the communicator.",
 			coll->team->rank);
-		await_last(coll, GRACE);
+		/* The stream may yet reach them, and then needs the board, the kernels and the watchdog. */
+		if (!await_last(coll, GRACE))
+			return err;
 	}
+	/* For a later anvil_comm_error(). */
+	anvil_coll_check_peers(coll);
+	set_check(comm, NULL);
 	dismantle(coll);
 	return err;
 }

@@ -109,8 +109,8 @@ void anvil_comm_destroy(struct anvil_comm *comm)
 {
 	if (!comm)
 		return;
-	if (comm->destroy_collectives)
-		comm->destroy_collectives(comm);
+	if (comm->destroy_collectives && !comm->destroy_collectives(comm))
+		return;
 	anvil_comm_drain(comm);
 	for (struct anvil_context *context = LIST_FIRST(&comm->contexts), *next; context; context = next) {
 		next = LIST_NEXT(context, link);
@@ -151,6 +151,8 @@ int anvil_comm_error(struct anvil_comm *comm)
 	for (struct anvil_context *context = LIST_FIRST(&comm->contexts); context && !err;
 	     context = LIST_NEXT(context, link))
 		err = anvil_sticky_check(&context->error);
+	if (!err && comm->check_collectives)
+		err = comm->check_collectives(comm->collectives);
 	pthread_mutex_unlock(&comm->lock);
 	return err ? err : anvil_sticky_check(&comm->team.error);
 }

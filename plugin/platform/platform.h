@@ -172,7 +172,7 @@ struct anvil_platform {
 	/* Between any memory that the CPU or engines reach. Done on return; waits for no application's kernel. */
 	int (*copy)(struct anvil_device *device, void *dst, const void *src, size_t size);
 
-	int (*reach)(struct anvil_device *device, const void *address, size_t size, struct anvil_reach *out);
+	void (*reach)(struct anvil_device *device, const void *address, size_t size, struct anvil_reach *out);
 	/* This and import fail quietly with -ENOTSUP where memory of that kind cannot be shared with that peer. */
 	int (*export_range)(struct anvil_device *device, const void *address, size_t size, struct anvil_export *out);
 	/* Called once every peer has imported. */
@@ -183,7 +183,7 @@ struct anvil_platform {
 
 	/* Requests with equal keys share one ring. */
 	uint64_t (*queue_key)(struct anvil_device *device, const struct anvil_queue_request *request);
-	/* Fails quietly, as a lower tier may serve. A ring that hardware runs has carried a copy and a signal. */
+	/* Runs with its errors quiet. A ring that hardware runs has carried a copy and a signal. */
 	int (*queue_create)(struct anvil_device *device, const struct anvil_queue_request *request,
 			    struct anvil_queue **out);
 	/* When it returns, the engine no longer touches the ring. */
@@ -210,7 +210,7 @@ int anvil_device_acquire(const struct anvil_platform *platform, int ordinal, con
 			 struct anvil_device **out);
 void anvil_device_release(struct anvil_device *device);
 
-/* Fails quietly. */
+/* Fails quietly, as a lower tier may serve. */
 int anvil_queue_acquire(struct anvil_device *device, const struct anvil_queue_request *request,
 			struct anvil_queue **out);
 void anvil_queue_release(struct anvil_queue *queue);

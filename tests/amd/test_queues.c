@@ -2,6 +2,8 @@
 #include <stdio.h>
 
 #include "devicelib/ring.h"
+#include "plugin/platform/hip/runtime.h"
+#include "plugin/platform/stream.h"
 #include "tests/amd/device.h"
 
 #define GPUS 8
@@ -194,6 +196,7 @@ static void each_obstacle_is_named_and_leaves_a_tier_that_works(void **state)
 		{{.fail = "hipModuleLoadData"}, ANVIL_TIER_HOST_RINGS, "hipModuleLoadData returned"},
 		{{.fail = "lost-copy"}, ANVIL_TIER_DRIVER_COPIES, "signalled a copy that had not arrived"},
 		{{.fail = "CREATE_QUEUE"}, ANVIL_TIER_DRIVER_COPIES, "no free SDMA queue"},
+		{{.fail = "GET_VERSION"}, ANVIL_TIER_DRIVER_COPIES, "GET_VERSION failed: Operation not permitted"},
 		{{.fail = "render-denied"}, ANVIL_TIER_DRIVER_COPIES, "renderD128 does not open"},
 		{{.fail = "old-drm"}, ANVIL_TIER_DRIVER_COPIES, "lacks amdgpu_device_get_fd"},
 		{{.fail = "second-drm"}, ANVIL_TIER_DRIVER_COPIES, "libdrm's render descriptor"},
@@ -293,6 +296,66 @@ static void the_thread_keeps_its_device_capture_mode_and_last_error(void **state
 	run_on((struct machine){0}, (struct test_job){0}, work_on_another_gpu);
 }
 
+static uint32_t *gate;
+
+static int copy_behind_the_gate(void *dst, const void *src, size_t size, int kind, void *stream)
+{
+	CHECK_OK(hipStreamWaitValue32(stream, gate, 1, ANVIL_VENDOR_WAIT_FOR_EQUAL, UINT32_MAX));
+	return hipMemcpyAsync(dst, src, size, kind, stream);
+}
+
+static void settle_late_copier(struct test_rank *self)
+{
+	(void)self;
+	struct anvil_device *device = open_gpu(0);
+	char *data = allocate(device, 8, ANVIL_MEMORY_DATA);
+	gate = (uint32_t *)data + 1;
+	data[0] = 7;
+	anvil_hip.hipMemcpyAsync = copy_behind_the_gate;
+	device->settings.timeout = 200 * ANVIL_MS;
+	struct anvil_queue *queue;
+	uint64_t end;
+	CHECK_CALL(acquire(device, device, ANVIL_TIER_DRIVER_COPIES, true, 0, &queue));
+	struct anvil_op copy = {.dst = (uint64_t)data + 1, .src = (uint64_t)data, .bytes = 1};
+	CHECK(anvil_ring_post(&queue->ring, copy, false, &end));
+	CHECK_EVENTUALLY(anvil_acquire64(queue->ring.rptr) == end);
+	CHECK_EQ(hip->queue_settle(queue), -ETIMEDOUT);
+
+	__atomic_store_n(gate, 1, __ATOMIC_RELEASE);
+	CHECK_EVENTUALLY(!hip->queue_settle(queue));
+	CHECK_EQ(data[1], 7);
+	anvil_queue_release(queue);
+	hip->free(device, data, 8, ANVIL_MEMORY_DATA);
+	anvil_device_release(device);
+}
+
+static void settling_waits_for_copies_that_timed_out(void **state)
+{
+	(void)state;
+	run_on((struct machine){0}, (struct test_job){0}, settle_late_copier);
+}
+
+static void lack_a_thread(struct test_rank *self)
+{
+	(void)self;
+	struct anvil_device *devices[2] = {open_gpu(0)};
+	struct anvil_queue *queue;
+	CHECK_CALL(anvil_device_acquire(&anvil_cpu_platform, 0, &devices[0]->settings, &devices[1]));
+	anvil_log_to(test_logger);
+	for (size_t i = 0; i < ANVIL_COUNT_OF(devices); i++) {
+		CHECK_EQ(acquire(devices[i], devices[i], devices[i]->platform->tiers - 1, true, 0, &queue), -EAGAIN);
+		CHECK_CONTAINS(anvil_error_message(), "cannot start thread");
+		CHECK_EQ(test_warning_count("cannot start thread"), 0);
+		anvil_device_release(devices[i]);
+	}
+}
+
+static void a_ring_that_cannot_be_made_logs_nothing(void **state)
+{
+	(void)state;
+	run_on((struct machine){0}, (struct test_job){.settings = "FAULT=thread"}, lack_a_thread);
+}
+
 TEST_MAIN(cmocka_unit_test(an_unusable_machine_gets_the_cause_and_the_remedy),
 	  cmocka_unit_test(a_gpu_is_described_by_model_driver_and_firmware),
 	  cmocka_unit_test(each_peer_gets_its_recommended_engine_whatever_hip_calls_it),
@@ -302,4 +365,6 @@ TEST_MAIN(cmocka_unit_test(an_unusable_machine_gets_the_cause_and_the_remedy),
 	  cmocka_unit_test(each_obstacle_is_named_and_leaves_a_tier_that_works),
 	  cmocka_unit_test(settling_waits_for_fetched_packets_and_posts_nothing_to_an_idle_queue),
 	  cmocka_unit_test(a_failure_of_any_driver_call_leaves_nothing_behind),
-	  cmocka_unit_test(the_thread_keeps_its_device_capture_mode_and_last_error))
+	  cmocka_unit_test(the_thread_keeps_its_device_capture_mode_and_last_error),
+	  cmocka_unit_test(settling_waits_for_copies_that_timed_out),
+	  cmocka_unit_test(a_ring_that_cannot_be_made_logs_nothing))

@@ -1,5 +1,4 @@
 /* Memory that other ranks can map: a memfd. Ranks of one process share one mapping of it, and count references. */
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -102,12 +101,11 @@ int anvil_cpu_copy(struct anvil_device *device, void *dst, const void *src, size
 	return 0;
 }
 
-int anvil_cpu_reach(struct anvil_device *device, const void *address, size_t size, struct anvil_reach *out)
+void anvil_cpu_reach(struct anvil_device *device, const void *address, size_t size, struct anvil_reach *out)
 {
 	(void)device;
 	bool mapped = anvil_host_range_mapped(address, size);
 	*out = (struct anvil_reach){.cpu = mapped, .engine = mapped};
-	return 0;
 }
 
 int anvil_cpu_export(struct anvil_device *device, const void *address, size_t size, struct anvil_export *out)

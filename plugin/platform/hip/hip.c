@@ -7,7 +7,6 @@
 
 #include "plugin/platform/hip/queue.h"
 #include "plugin/platform/stream.h"
-#include "plugin/util/system.h"
 
 /* AMD publishes a crossover of 128 to 1024 bytes for MI355X; a lone thread copies only 32 at a time. */
 #define DEFAULT_THRESHOLD 256
@@ -187,10 +186,8 @@ static void queue_destroy(struct anvil_queue *queue)
 
 static int queue_settle(struct anvil_queue *queue)
 {
-	if (!is_hardware(queue))
-		return 0;
 	struct anvil_hip_scope scope = anvil_hip_enter(queue->device->ordinal);
-	int err = anvil_sdma_queue_settle(queue);
+	int err = (is_hardware(queue) ? anvil_sdma_queue_settle : anvil_copier_settle)(queue);
 	anvil_hip_leave(scope);
 	return err;
 }
