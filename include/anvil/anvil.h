@@ -53,7 +53,10 @@ struct anvil_comm_config {
 /* Collective. The rank uses the calling thread's current GPU. Ranks may be threads, processes or both. */
 ANVIL_API int anvil_comm_create(const struct anvil_comm_config *config, struct anvil_comm **out);
 
-/* Local. Waits for posted work, then frees the contexts, windows and memory that remain. Accepts null. */
+/*
+ * Local. Waits for posted work, then frees the contexts, windows and memory that remain. Accepts null. If a collective
+ * is still queued after the timeout, it warns and frees nothing.
+ */
 ANVIL_API void anvil_comm_destroy(struct anvil_comm *comm);
 
 /* Ends every wait of this rank's kernels in the device library. The communicator can then only be destroyed. */

@@ -6,9 +6,10 @@ rig_dep = declare_dependency(link_whole: rig, dependencies: [test_support_dep, c
 host_tests = {'connection': [], 'contexts': [], 'modes': [], 'views': [], 'windows': [],
   'api': plugin_dep, 'endings': plugin_dep, 'faults': plugin_dep}
 host_programs = {}
+host_args = ['-DANVIL_VERSION="@0@"'.format(meson.project_version()), '-DHAVE_LIBFABRIC=@0@'.format(libfabric.found().to_int())]
 foreach name, library : host_tests
   host_programs += {name: executable('test-' + name, 'test_@0@.c'.format(name), dependencies: [rig_dep, library],
-    c_args: '-DANVIL_VERSION="@0@"'.format(meson.project_version()), export_dynamic: true)}
+    c_args: host_args, export_dynamic: true)}
   test('host-' + name, host_programs[name], env: test_env, depends: test_depends, timeout: 600)
 endforeach
 
@@ -18,7 +19,7 @@ wrapped = ['accept4', 'aligned_alloc', 'bind', 'calloc', 'connect', 'fcntl64', '
 failing_plugin = shared_library('anvil-failing', 'failing_calls.c', link_whole: internals, include_directories: includes,
   dependencies: system_deps, gnu_symbol_visibility: 'hidden', link_args: '-Wl,--wrap=' + ',--wrap='.join(wrapped),
   override_options: ['b_lundef=false'])
-test('host-failing-calls', executable('test-failing-calls', 'test_faults.c', c_args: '-DFAILING_CALLS',
+test('host-failing-calls', executable('test-failing-calls', 'test_faults.c', c_args: [host_args, '-DFAILING_CALLS'],
     dependencies: rig_dep, link_with: failing_plugin, export_dynamic: true),
   env: {'ANVIL_TEST_PLUGIN': failing_plugin.full_path()}, depends: test_depends, timeout: 900)
 

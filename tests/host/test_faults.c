@@ -2,6 +2,7 @@
  * Fails the k-th passage of each fault point on one rank of three, for every k that a whole life reaches. Each
  * collective call must then fail on all ranks or on none, what is left must work, and nothing may hang or leak.
  */
+#include <anvil/coll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -105,6 +106,39 @@ static bool live_through_the_api(struct test_rank *self)
 	return agreed(self, anvil_comm_create(&config, &comm)) && use_comm(self, comm);
 }
 
+static bool gather(struct test_rank *self, struct anvil_comm *comm, uint8_t *bytes, void *stream)
+{
+	memset(bytes, 1 + self->rank, HALF);
+	uint8_t *all = bytes + HALF;
+	/* A call that is not queued is a local failure: the others wait for that rank until they are told. */
+	bool queued = all_succeed(self, anvil_all_gather(bytes, all, HALF / RANKS, ANVIL_UINT8, comm, stream));
+	if (!queued)
+		anvil_comm_abort(comm);
+	if (!all_succeed(self, anvil_stream_synchronize(comm, stream)) || !queued)
+		return false;
+	for (size_t rank = 0; rank < RANKS; rank++)
+		CHECK_FILLED(all + rank * (HALF / RANKS), 1 + rank, HALF / RANKS);
+	return true;
+}
+
+static bool live_with_collectives(struct test_rank *self)
+{
+	const struct anvil_comm_config config = {sizeof(config), self->rank, RANKS, test_allgather, self, NULL};
+	struct anvil_comm *comm;
+	struct anvil_window *window;
+	void *memory, *stream = NULL;
+	if (!agreed(self, anvil_comm_create(&config, &comm)))
+		return false;
+	bool whole = all_succeed(self, anvil_mem_alloc(comm, BYTES, &memory)) &&
+		     agreed(self, anvil_window_register(comm, memory, BYTES, 0, &window)) &&
+		     agreed(self, anvil_coll_init(comm)) && all_succeed(self, anvil_stream_create(comm, &stream)) &&
+		     gather(self, comm, memory, stream);
+	if (stream)
+		anvil_stream_destroy(comm, stream);
+	anvil_comm_destroy(comm);
+	return whole;
+}
+
 static bool connect_table(struct test_rank *self, struct test_host *host)
 {
 	char mine[NCCL_LISTEN_HANDLE_BYTES] = {0}, all[RANKS][NCCL_LISTEN_HANDLE_BYTES];
@@ -198,12 +232,16 @@ static void sweep_points(bool (*life)(struct test_rank *self), const char *setti
 #ifdef FAILING_CALLS
 static const struct point native_points[] = {{"malloc", 1}, {"mapping", 2}, {"duplicate", 0}, {"socket_call", 0}, {0}};
 static const struct point hosted_points[] = {{"malloc", 0}, {"mapping", 1}, {"duplicate", 2}, {"socket_call", 1}, {0}};
+static const struct point collective_points[] = {{"malloc", 2}, {"mapping", 0}, {0}};
+static const struct point network_points[] = {{"malloc", 1}, {"mapping", 2}, {0}};
 #else
 static const struct point native_points[] = {
 	{"socket", 1}, {"probe", 2},  {"exchange", 0}, {"queue", 1}, {"queue_handles", 2}, {"export", 0}, {"table", 1},
 	{"alloc", 2},  {"thread", 0}, {"map", 1},      {0}};
 static const struct point hosted_points[] = {
 	{"probe", 1}, {"exchange", 2}, {"socket", 0}, {"queue", 1}, {"export", 2}, {"thread", 0}, {0}};
+static const struct point collective_points[] = {{"exchange", 1}, {"alloc", 0}, {"thread", 2}, {"map", 1}, {0}};
+static const struct point network_points[] = {{"exchange", 1}, {"thread", 2}, {0}};
 #endif
 
 static void every_fault_in_native_mode_is_survived(void **state)
@@ -219,5 +257,23 @@ static void every_fault_in_hosted_mode_is_survived(void **state)
 	sweep_points(live_in_hosted_mode, "NCCL_GIN_TYPE=2 TIMEOUT=1h", hosted_points);
 }
 
+static void every_fault_of_the_collectives_is_survived(void **state)
+{
+	(void)state;
+	sweep_points(live_with_collectives, "TIMEOUT=1h", collective_points);
+}
+
+static void every_fault_on_the_network_is_survived(void **state)
+{
+	(void)state;
+	if (!HAVE_LIBFABRIC) {
+		print_message("needs the headers of libfabric\n");
+		skip();
+	}
+	sweep_points(live_in_hosted_mode, "NCCL_GIN_TYPE=2 FORCE_NET=1 TIMEOUT=1h", network_points);
+}
+
 TEST_MAIN(cmocka_unit_test(every_fault_in_native_mode_is_survived),
+	  cmocka_unit_test(every_fault_of_the_collectives_is_survived),
+	  cmocka_unit_test(every_fault_on_the_network_is_survived),
 	  cmocka_unit_test(every_fault_in_hosted_mode_is_survived))
