@@ -151,7 +151,7 @@ int anvil_comm_error(struct anvil_comm *comm)
 	for (struct anvil_context *context = LIST_FIRST(&comm->contexts); context && !err;
 	     context = LIST_NEXT(context, link))
 		err = anvil_sticky_check(&context->error);
-	if (!err && comm->check_collectives)
+	if (!err && !comm->team.error.code && comm->check_collectives)
 		err = comm->check_collectives(comm->collectives);
 	pthread_mutex_unlock(&comm->lock);
 	return err ? err : anvil_sticky_check(&comm->team.error);
