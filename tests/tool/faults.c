@@ -15,7 +15,7 @@ int __wrap_anvil_dev_put(const struct anvil_dev_context *context, enum anvil_gro
 {
 	if (has_fault("crash") && anvil_dev_rank(context) == 1)
 		raise(SIGKILL);
-	if (has_fault("stop") && anvil_dev_rank(context) == 1)
+	if (has_fault("stop"))
 		raise(SIGSTOP);
 	if (has_fault("hiccup") && dst_offset / 8 % 50 == 49)
 		usleep(2000);

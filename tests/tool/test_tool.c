@@ -172,8 +172,8 @@ static void dead_rank_ends_the_job(void **state)
 static void stopped_rank_ends_the_job(void **state)
 {
 	(void)state;
-	run(1, ON_CPU FAULTY_TOOL("stop") "selftest --processes --only alltoall --deadline 5");
-	CHECK_CONTAINS(output, "the process of rank 1 is stopped or stuck");
+	run(1, ON_CPU FAULTY_TOOL("stop") "selftest --processes --ranks 1 --only alltoall --deadline 5");
+	CHECK_CONTAINS(output, "the process of rank 0 is stopped or stuck");
 }
 
 static void processes_are_awaited_whatever_the_launcher_left(void **state)
@@ -271,7 +271,7 @@ static void bench_times_trips_one_by_one(void **state)
 static void need_speed(void)
 {
 	if (TEST_SANITIZED) {
-		print_message("the table by size takes up to half a minute under a sanitizer\n");
+		print_message("a benchmark of every size takes up to half a minute under a sanitizer\n");
 		skip();
 	}
 }
@@ -293,6 +293,7 @@ static void bench_writes_json(void **state)
 {
 	(void)state;
 	need_jq();
+	need_speed();
 	run(0, ON_CPU TOOL "bench --json --only latency,rate,ring-latency,packets,bandwidth,idle,memory,sweep" PATIENT
 			   " | jq -ne 'input | .data_correct and (.results | length) == 18 and "
 			   "all(.results[] | select(.baseline_title); .ratio > 0) and (.sweep | length) == 4 and "

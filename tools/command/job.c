@@ -26,6 +26,7 @@
 struct meeting {
 	_Atomic uint64_t barriers_entered[MAX_RANKS];
 	_Atomic bool stalled, broken;
+	_Atomic uint64_t watched_at; /* when any process last looked at its deadlines */
 	char piece[MAX_RANKS][PIECE_BYTES];
 };
 
@@ -248,6 +249,7 @@ static enum exit_status run_threads(const struct job *job, struct meeting *meeti
 	uint64_t start = anvil_now(), next_progress = FIRST_PROGRESS;
 	for (bool running = true; running;) {
 		anvil_sleep(WATCH_INTERVAL);
+		meeting->watched_at = anvil_now();
 		uint64_t elapsed = anvil_now() - start;
 		if (elapsed >= next_progress) {
 			show_progress(threads, count, elapsed);
@@ -301,12 +303,12 @@ enum exit_status job_run(const struct job *job, bool (*body)(struct rank *rank))
 	for (int rank = 0; rank < job->nranks; rank++)
 		if (!(pids[rank] = job_fork()))
 			exit(job_flush_output(run_threads(job, meeting, rank, 1, body)));
-	while (reap(meeting, pids, job->nranks) == job->nranks)
-		anvil_sleep(WATCH_INTERVAL);
 	/* A process that is stopped, or stuck in exit(), does not watch its own deadline. */
-	for (uint64_t since = anvil_now(); reap(meeting, pids, job->nranks); anvil_sleep(WATCH_INTERVAL)) {
-		if (anvil_now() - since <
-		    (EXPLAIN_SECONDS + 1) * ANVIL_SECOND + (meeting->broken ? 0 : job->options.deadline))
+	for (uint64_t seen = 0, unwatched = 0; reap(meeting, pids, job->nranks); anvil_sleep(WATCH_INTERVAL)) {
+		/* Counted, not timed, so that a job which is suspended whole can go on. */
+		unwatched = meeting->watched_at == seen ? unwatched + WATCH_INTERVAL : 0;
+		seen = meeting->watched_at;
+		if (unwatched < (EXPLAIN_SECONDS + 1) * ANVIL_SECOND + (meeting->broken ? 0 : job->options.deadline))
 			continue;
 		for (int rank = 0; rank < job->nranks; rank++)
 			if (pids[rank])
