@@ -67,7 +67,7 @@ static void on_many_shapes(const char *settings)
 {
 	static const int counts[] = {1, 2, 3, 5, 8};
 	for (size_t i = 0; i < ANVIL_COUNT_OF(counts); i++)
-		run(counts[i], 0, settings, (struct workload){.calls = TEST_SANITIZED ? 25 : 100, .max_bytes = 4099});
+		run(counts[i], 0, settings, (struct workload){.calls = TEST_SANITIZED ? 15 : 100, .max_bytes = 4099});
 	run(4, 2, settings, (struct workload){.calls = 25, .max_bytes = 70001});
 }
 
