@@ -65,14 +65,13 @@ ANVIL_INLINE uint32_t anvil_fetch_packets(struct anvil_cursor *cursor, struct an
 {
 	const struct anvil_pump_source *source = &cursor->source;
 	anvil_lanes wave = anvil_whole_wave();
-	uint32_t lane = anvil_lane(), count = (cursor->limit - (uint32_t)cursor->position) / ANVIL_SDMA_SLOT_BYTES;
-	uint32_t produced = anvil_load32((const uint32_t *)source->produced);
-	if (!count) {
-		cursor->limit = anvil_shuffle32(wave, produced, 0);
-		count = (cursor->limit - (uint32_t)cursor->position) / ANVIL_SDMA_SLOT_BYTES;
-		if (!count)
+	if (cursor->limit == (uint32_t)cursor->position) {
+		cursor->limit = anvil_shuffle32(wave, anvil_load32((const uint32_t *)source->produced), 0);
+		if (cursor->limit == (uint32_t)cursor->position)
 			return 0;
 	}
+	uint32_t lane = anvil_lane(), count = (cursor->limit - (uint32_t)cursor->position) / ANVIL_SDMA_SLOT_BYTES;
+	uint32_t produced = anvil_load32((const uint32_t *)source->produced);
 	count = count < anvil_wave_size() ? count : anvil_wave_size();
 	uint64_t mine = cursor->position + (lane < count ? lane * ANVIL_SDMA_SLOT_BYTES : 0);
 	struct anvil_sdma_slot slot =
