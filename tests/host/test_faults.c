@@ -183,6 +183,9 @@ static bool live_in_hosted_mode(struct test_rank *self)
 		whole = put_to_next_as_host(self, &host, &context, window.mhandle, words);
 		CHECK_OK(host.table.destroyContext(context.context));
 		CHECK_OK(host.table.deregMrSym(host.comm, window.mhandle));
+		/* libfabric 1.17 leaks a connection that is still being made when its endpoint closes. */
+		if (getenv("NCCL_GIN_ANVIL_FORCE_NET"))
+			count_ranks(self, true);
 	}
 	if (host.instance)
 		test_host_close(&host);
