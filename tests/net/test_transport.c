@@ -204,6 +204,13 @@ static union anvil_address own_listener(void)
 	FAIL("the endpoint does not listen");
 }
 
+static bool was_hung_up_on(int fd)
+{
+	char answer[256];
+	ssize_t bytes = recv(fd, answer, sizeof(answer), MSG_DONTWAIT);
+	return !bytes || (bytes < 0 && errno == ECONNRESET);
+}
+
 static void trade_among_strangers(struct test_rank *self)
 {
 	struct node node;
@@ -221,8 +228,11 @@ static void trade_among_strangers(struct test_rank *self)
 		CHECK_EQ(write(strangers[i], noise, said[i]), said[i]);
 	}
 	trade_frames(&node, &arrived[0]);
-	for (size_t i = 0; i < ANVIL_COUNT_OF(said); i++)
+	for (size_t i = 0; i < ANVIL_COUNT_OF(said); i++) {
+		shutdown(strangers[i], SHUT_WR);
+		CHECK_EVENTUALLY(polled(&node, was_hung_up_on(strangers[i])));
 		close(strangers[i]);
+	}
 	trade_loans(&node, false, &arrived[1]);
 	node_close(&node);
 }

@@ -275,6 +275,8 @@ static int fabric_poll(struct anvil_transport *transport, anvil_deliver_fn deliv
 		return err;
 
 	struct fi_cq_msg_entry completions[COMPLETIONS_PER_POLL];
+	/* libfabric 1.17 judges a short greeting by errno, and a stale EAGAIN makes it keep a dead caller. */
+	errno = 0;
 	ssize_t count = fi_cq_read(fabric->endpoint.cq, completions, COMPLETIONS_PER_POLL);
 	if (count == -FI_EAGAIN && fabric->failed_read.due && anvil_now() >= fabric->failed_read.due)
 		return anvil_endpoint_fail(&fabric->endpoint, fabric->failed_read.code, "read from",
