@@ -2,7 +2,9 @@
 #ifndef ANVIL_TESTS_BOOTSTRAP_PARTY_H
 #define ANVIL_TESTS_BOOTSTRAP_PARTY_H
 
+#include <errno.h>
 #include <stdlib.h>
+#include <sys/socket.h>
 
 #include "plugin/bootstrap/wire.h"
 #include "tests/support/ranks.h"
@@ -44,6 +46,13 @@ static inline struct anvil_bootstrap *party_join(struct test_rank *self)
 	party_listen(&party, self);
 	CHECK_OK(party_connect(&party));
 	return party.bootstrap;
+}
+
+static inline bool was_hung_up_on(int fd)
+{
+	char answer[256];
+	ssize_t bytes = recv(fd, answer, sizeof(answer), MSG_DONTWAIT);
+	return !bytes || (bytes < 0 && errno == ECONNRESET);
 }
 
 #endif

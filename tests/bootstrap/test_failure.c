@@ -197,8 +197,7 @@ static void connect_behind_strangers(struct test_rank *self)
 	CHECK_OK(party_connect(&party));
 	CHECK_OK(anvil_bootstrap_agree(party.bootstrap, "after", 0));
 	for (size_t i = 0; i < count; i++) {
-		char byte;
-		CHECK_EVENTUALLY(!read(strangers[i], &byte, 1) || errno == ECONNRESET);
+		CHECK_EVENTUALLY(was_hung_up_on(strangers[i]));
 		close(strangers[i]);
 	}
 	anvil_bootstrap_close(party.bootstrap);

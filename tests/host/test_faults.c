@@ -185,7 +185,7 @@ static bool live_in_hosted_mode(struct test_rank *self)
 		CHECK_OK(host.table.deregMrSym(host.comm, window.mhandle));
 		/* libfabric 1.17 leaks a connection that is still being made when its endpoint closes. */
 		if (getenv("NCCL_GIN_ANVIL_FORCE_NET"))
-			count_ranks(self, true);
+			test_barrier(self);
 	}
 	if (host.instance)
 		test_host_close(&host);

@@ -204,13 +204,6 @@ static union anvil_address own_listener(void)
 	FAIL("the endpoint does not listen");
 }
 
-static bool was_hung_up_on(int fd)
-{
-	char answer[256];
-	ssize_t bytes = recv(fd, answer, sizeof(answer), MSG_DONTWAIT);
-	return !bytes || (bytes < 0 && errno == ECONNRESET);
-}
-
 static void trade_among_strangers(struct test_rank *self)
 {
 	struct node node;
