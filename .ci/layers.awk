@@ -11,6 +11,9 @@ BEGIN {
 
 function folder_of(path, parts) {
 	split(path, parts, "/")
+	# The library's translation units define the public prototypes, so they see them.
+	if (path ~ /^devicelib\/[^\/]*\.c$/)
+		return "include"
 	return parts[1] == "plugin" ? parts[1] "/" parts[2] : parts[1]
 }
 

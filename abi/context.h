@@ -150,14 +150,14 @@ struct anvil_dev_context {
 	uint64_t signal_offset;			      /* of this context's cells in it */
 	const struct anvil_ring *queues;	      /* [peer * channels + channel] */
 	uint64_t *dirty;			      /* a bit per queue, in as many words as that takes */
-	uint64_t *queue_tails;			      /* per queue: see devicelib/dirty.h */
+	uint64_t *queue_tails;			      /* per queue: see devicelib/kernel/dirty.h */
 	const struct anvil_dev_ipc_table *ipc;
 	struct anvil_gfd_rings descriptors;
 	uint32_t siblings; /* contexts in the array that this is one of */
 	/* Where a descriptor's window may be read without a search of the IPC table. If this is empty, anywhere. */
 	uint32_t records_size;
 	uint64_t records;
-	const struct anvil_inspection *inspection; /* for the pump, while a debugging mode is on: see pump.h */
+	const struct anvil_debug_params *debug; /* for the pump, while a debugging mode is on: see pump.h */
 	uint32_t unused[16];
 };
 ANVIL_ASSERT_SIZE(anvil_dev_context, 256);

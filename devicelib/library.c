@@ -3,4 +3,6 @@
 #define ANVIL_DEV_API __attribute__((always_inline))
 #endif
 
-#include "library.h"
+#include <anvil/device.h>
+
+#include "kernel/library.h"

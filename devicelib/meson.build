@@ -1,6 +1,6 @@
-cpu_launch_source = files('arch/cpu_launch.c')
+cpu_launch_source = files('cpu_launch.c')
 cpu_archive = static_library('gin-anvil-cpu', 'library.c', cpu_launch_source,
-  dependencies: dependency('threads'), pic: true, install: true)
+  include_directories: includes, dependencies: dependency('threads'), pic: true, install: true)
 cpu_archive_dep = declare_dependency(link_with: cpu_archive, include_directories: includes,
   dependencies: dependency('threads'))
 

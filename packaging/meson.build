@@ -1,11 +1,12 @@
 # How other projects find this one, and what is installed besides the targets.
 include_folder = get_option('includedir') / 'gin-anvil'
 
-# <anvil/device.h> includes from the other two, so users add -I for their parent. It needs nothing of the engines.
-private_files = ['meson.build', 'embed', 'library.c', 'arch/cpu_launch.c', 'nccl_plugin.h', 'nccl_rma.h', 'trace.h',
-  'pump.h', 'burst.h', 'checksum.h', 'crew.h', 'executor.h', 'fetch.h', 'inspect.h', 'journal.h']
-foreach folder : ['include/anvil', 'abi', 'devicelib']
-  install_subdir('..' / folder, install_dir: include_folder, exclude_files: private_files)
+# <anvil/device.h> includes from the others, so users add -I for their parent.
+foreach folder : ['include/anvil', 'abi']
+  install_subdir('..' / folder, install_dir: include_folder)
+endforeach
+foreach folder : ['arch', 'common', 'kernel']
+  install_subdir('../devicelib' / folder, install_dir: include_folder / 'devicelib')
 endforeach
 
 bitcode = clang.found() ? {'amdgcn': amdgcn_bitcode, 'nvptx': nvptx_bitcode} : {}

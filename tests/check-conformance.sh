@@ -15,8 +15,8 @@ exists() {
 	case $1 in
 	model:*) grep -q "'$name'" models/meson.build ;;
 	fuzz:*) grep -q "'$name':" fuzz/meson.build ;;
-	selftest:*) grep -qF "{{\"$name\"," ../tools/command/selftest/selftest.c ;;
-	gpu:*) [[ -e coll/$name.cu ]] || grep -rqF --include='*.cu' "{\"$name\"," . ;;
+	selftest:*) grep -qF "{{\"$name\"," ../tools/gin-anvil/selftest/selftest.c ;;
+	gpu:*) [[ -e gpu/$name.cu ]] || grep -rqF --include='*.cu' "{\"$name\"," . ;;
 	*) grep -rqE --include='*.c' "cmocka_unit_test[a-z_]*\(${name}[,)]" . ;;
 	esac
 }

@@ -1,4 +1,39 @@
-subdir('command')
+# The command's folder has no meson.build: its place in the build directory is the command's own.
+sanitized = get_option('b_sanitize') != 'none'
+command_kernels = files('gin-anvil/script_kernels.c', 'gin-anvil/bench/bench_kernels.c')
+# gin-anvil-nccl has no soak, so this is not among the kernels that nvcc compiles.
+soak_kernels = files('gin-anvil/soak/soak_kernels.c')
+command_sources = files('gin-anvil/command.c', 'gin-anvil/job.c', 'gin-anvil/json.c', 'gin-anvil/module.c',
+  'gin-anvil/plan.c', 'gin-anvil/script.c', 'gin-anvil/session.c', 'gin-anvil/vendor.c',
+  'gin-anvil/bench/bench.c', 'gin-anvil/bench/measure.c', 'gin-anvil/bench/results.c',
+  'gin-anvil/selftest/selftest.c', 'gin-anvil/selftest/test_bad_input.c', 'gin-anvil/selftest/test_calls.c',
+  'gin-anvil/selftest/test_order.c', 'gin-anvil/soak/site.c', 'gin-anvil/soak/soak.c')
+command_main_sources = files('gin-anvil/host_api.c', 'gin-anvil/info.c', 'gin-anvil/main.c', 'gin-anvil/settings_page.c',
+  'gin-anvil/debug/decode.c', 'gin-anvil/debug/process.c', 'gin-anvil/debug/status.c',
+  'gin-anvil/run/linked.c', 'gin-anvil/run/run.c')
+command_args = ['-DANVIL_TOOL_VERSION="@0@"'.format(meson.project_version())]
+command_args += sanitized ? ['-DANVIL_SANITIZED'] : []
+
+# The three code objects for AMD take as long to build as all the rest, and a sanitizer does not look into them.
+command_args += sanitized ? ['-DANVIL_WITHOUT_AMD_CODE'] : []
+command_sources += command_kernels + soak_kernels
+command_ptx = []
+foreach target, compiler : kernel_compilers
+  if target == 'ptx'
+    command_ptx += compiler.process(command_kernels + soak_kernels)
+  elif not sanitized
+    command_sources += compiler.process(command_kernels + soak_kernels)
+  endif
+endforeach
+
+# All that gin-anvil and gin-anvil-nccl share. Each adds its host and its code for NVIDIA GPUs.
+command_library = static_library('command', command_sources, include_directories: includes, c_args: command_args)
+command_main = static_library('command-main', command_main_sources, command_ptx,
+  include_directories: includes)
+
+# The shipped library comes before the internals, which have the public API too.
+command_dep = declare_dependency(link_whole: [command_main, command_library], link_with: [plugin, internals, cpu_archive],
+  dependencies: system_deps)
 
 # The tool finds the plugin beside it, wherever the prefix is moved; lib/ is where gpu-pack puts that.
 to_prefix = '$ORIGIN'
@@ -23,7 +58,7 @@ if nccl_releases.length() > 0
       '-I' + meson.project_source_root(), '-I' + meson.project_source_root() / 'include',
       '-MD', '-MF', '@DEPFILE@', '-MT', '@OUTPUT@', '@INPUT@'])
   cubins = static_library('command-cubins', nvcc_kernels.process(command_kernels), build_by_default: false)
-  nccl_tool = custom_target(input: 'command/host_nccl.cu', output: 'gin-anvil-nccl', depfile: 'gin-anvil-nccl.d',
+  nccl_tool = custom_target(input: 'gin-anvil/host_nccl.cu', output: 'gin-anvil-nccl', depfile: 'gin-anvil-nccl.d',
     command: [nvcc_flags, nvcc_target, '--no-device-link', '-I' + prefix / 'include', command_library, cubins, internals, cpu_archive,
       '-L' + prefix / 'lib', '-lnccl', '-Xlinker', '--allow-shlib-undefined,--enable-new-dtags,-rpath=' + prefix / 'lib'])
   gpu_programs += nccl_tool

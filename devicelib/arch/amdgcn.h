@@ -274,7 +274,7 @@ ANVIL_INLINE void anvil_relax(void)
 	__builtin_amdgcn_s_sleep(1);
 }
 
-ANVIL_INLINE void anvil_doze(void)
+ANVIL_INLINE void anvil_sleep_briefly(void)
 {
 	__builtin_amdgcn_s_sleep(8);
 }

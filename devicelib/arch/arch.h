@@ -16,7 +16,7 @@
  *   anvil_order_io               earlier stores reach the engine before later ones
  *   anvil_fixed32, _fixed64      loads of what does not change while a kernel runs, which a compiler may hoist
  *   anvil_data_load, _data_store plain accesses of 1, 4, 8 or 16 aligned bytes
- *   anvil_relax, _doze, _clock   a pause in a wait; a longer one; nanoseconds
+ *   anvil_relax, _sleep_briefly, _clock   a pause in a wait; a longer one; nanoseconds
  *   ANVIL_DEVICE_DATA            declares data in the device's memory
  *   anvil_full_fence, _add64_and_see         only where the executor runs: orders a load after a store; an add's result
  *
@@ -25,7 +25,8 @@
 #ifndef ANVIL_DEVICELIB_ARCH_ARCH_H
 #define ANVIL_DEVICELIB_ARCH_ARCH_H
 
-#include "../api.h"
+#include "../../abi/action.h"
+#include "linkage.h"
 
 struct anvil_data {
 	uint64_t low, high;

@@ -236,7 +236,7 @@ ANVIL_INLINE void anvil_relax(void)
 	ANVIL_CPU_YIELD();
 }
 
-ANVIL_INLINE void anvil_doze(void)
+ANVIL_INLINE void anvil_sleep_briefly(void)
 {
 	ANVIL_CPU_YIELD();
 }

@@ -233,7 +233,7 @@ ANVIL_INLINE uint64_t anvil_fixed64(const uint64_t *address)
 	return value;
 }
 
-/* An engine reads each byte once, and must not meet an old copy in this multiprocessor's cache. */
+/* An engine reads each byte once, and must not meet an old copy in this SM's cache. */
 #ifdef ANVIL_ENGINE
 #define ANVIL_PTX_DATA_LOAD "ld.relaxed.sys.global"
 #else
@@ -276,7 +276,7 @@ ANVIL_INLINE void anvil_relax(void)
 {
 }
 
-ANVIL_INLINE void anvil_doze(void)
+ANVIL_INLINE void anvil_sleep_briefly(void)
 {
 	__asm__ volatile("nanosleep.u32 128;");
 }

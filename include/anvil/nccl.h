@@ -36,7 +36,7 @@ ANVIL_INLINE int anvil_nccl_peer(const ncclDevComm &comm, ncclTeam team, int ran
 	return nccl::gin::internal::teamRankToGinRank(comm, team, rank);
 }
 
-/* Internal. For a window that is all device memory, which NCCL registers in one piece. */
+/* Internal. For a window that is all device memory, which NCCL registers in one chunk. */
 ANVIL_INLINE struct anvil_nccl_place anvil_nccl_device_place(const ncclDevComm &comm, uint32_t connection,
 							     ncclWindow_t window, uint64_t offset)
 {

@@ -83,7 +83,7 @@ int anvil_bootstrap_connect(struct anvil_listener *listener, void *const handles
 	if (!listener || !handles)
 		return anvil_fail(-EINVAL, "rank %d: connect needs a listener and the handles of all ranks.", rank);
 	struct anvil_bootstrap *bootstrap =
-		anvil_patient_realloc(NULL, sizeof(*bootstrap) + sizeof(struct anvil_handle) * (size_t)nranks);
+		anvil_realloc_retrying(NULL, sizeof(*bootstrap) + sizeof(struct anvil_handle) * (size_t)nranks);
 	if (!bootstrap)
 		return anvil_fail(-ENOMEM, "rank %d: no host memory for the handles of %d ranks.", rank, nranks);
 	memset(bootstrap, 0, sizeof(*bootstrap));
@@ -148,7 +148,7 @@ int anvil_bootstrap_share(struct anvil_bootstrap *bootstrap, const char *step, c
 
 int anvil_bootstrap_dead_peer(struct anvil_bootstrap *bootstrap)
 {
-	/* An exchange that holds the lock is serving the links itself. */
+	/* An exchange that holds the lock is serving the connections itself. */
 	if (!pthread_mutex_trylock(&bootstrap->lock)) {
 		anvil_mesh_serve(&bootstrap->mesh, 0);
 		pthread_mutex_unlock(&bootstrap->lock);
@@ -158,8 +158,6 @@ int anvil_bootstrap_dead_peer(struct anvil_bootstrap *bootstrap)
 
 bool anvil_bootstrap_has_left(struct anvil_bootstrap *bootstrap, int peer)
 {
-	anvil_for_each_link (link, &bootstrap->mesh)
-		if (link->peer.rank == peer)
-			return link->left;
+	anvil_for_each_neighbour(neighbour, &bootstrap->mesh) if (neighbour->peer.rank == peer) return neighbour->left;
 	return false;
 }

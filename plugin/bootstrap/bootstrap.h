@@ -1,6 +1,6 @@
 /*
  * Rendezvous from the listen handles, and the collective exchanges of the control path. Each exchange ends within
- * the timeout, with the same verdict on every rank that reached it. One thread calls at a time, except as noted.
+ * the timeout, with the same outcome on every rank that reached it. One thread calls at a time, except as noted.
  */
 #ifndef ANVIL_BOOTSTRAP_BOOTSTRAP_H
 #define ANVIL_BOOTSTRAP_BOOTSTRAP_H

@@ -23,7 +23,7 @@ union control {
 
 struct anvil_frame *anvil_frame_create(enum anvil_frame_type type, uint64_t round, const void *body, size_t bytes)
 {
-	struct anvil_frame *frame = anvil_patient_realloc(NULL, sizeof(*frame) + bytes);
+	struct anvil_frame *frame = anvil_realloc_retrying(NULL, sizeof(*frame) + bytes);
 	if (!frame)
 		return NULL;
 	frame->references = 1;
@@ -100,7 +100,7 @@ void anvil_channel_flush(struct anvil_channel *channel)
 
 int anvil_channel_send(struct anvil_channel *channel, struct anvil_frame *frame)
 {
-	struct anvil_parcel *parcel = anvil_patient_realloc(NULL, sizeof(*parcel));
+	struct anvil_parcel *parcel = anvil_realloc_retrying(NULL, sizeof(*parcel));
 	if (!parcel)
 		return -ENOMEM;
 	*parcel = (struct anvil_parcel){.frame = frame};
@@ -131,12 +131,12 @@ static int keep_descriptors(struct anvil_frame *frame, const struct msghdr *mess
 	return err;
 }
 
-/* Reads into `piece`, which lies at `start` of the frame on the wire, until it is full. */
-static int receive_piece(struct anvil_channel *channel, void *piece, size_t start, size_t bytes)
+/* Reads into `chunk`, which lies at `start` of the frame on the wire, until it is full. */
+static int receive_chunk(struct anvil_channel *channel, void *chunk, size_t start, size_t bytes)
 {
 	for (unsigned tries = 0; channel->received < start + bytes;) {
 		size_t done = channel->received - start;
-		struct iovec rest = {(char *)piece + done, bytes - done};
+		struct iovec rest = {(char *)chunk + done, bytes - done};
 		union control control;
 		struct msghdr message = {
 			.msg_iov = &rest, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = sizeof(control)};
@@ -159,12 +159,13 @@ static int receive_header(struct anvil_channel *channel)
 {
 	if (!channel->incoming && !(channel->incoming = anvil_frame_create(ANVIL_FRAME_BYE, 0, NULL, 0)))
 		return -ENOMEM;
-	int err = receive_piece(channel, &channel->announced, 0, HEADER_BYTES);
+	int err = receive_chunk(channel, &channel->announced, 0, HEADER_BYTES);
 	if (err)
 		return err;
 	if (!anvil_frame_header_valid(&channel->announced))
 		return -EPROTO;
-	struct anvil_frame *grown = anvil_patient_realloc(channel->incoming, sizeof(*grown) + channel->announced.bytes);
+	struct anvil_frame *grown =
+		anvil_realloc_retrying(channel->incoming, sizeof(*grown) + channel->announced.bytes);
 	if (!grown)
 		return -ENOMEM;
 	channel->incoming = grown;
@@ -175,7 +176,7 @@ int anvil_channel_receive(struct anvil_channel *channel, struct anvil_frame **ou
 {
 	int err = channel->received < HEADER_BYTES ? receive_header(channel) : 0;
 	if (!err)
-		err = receive_piece(channel, channel->incoming->body, HEADER_BYTES, channel->announced.bytes);
+		err = receive_chunk(channel, channel->incoming->body, HEADER_BYTES, channel->announced.bytes);
 	if (err)
 		return err;
 	if (channel->incoming->header.nfds != channel->announced.nfds)

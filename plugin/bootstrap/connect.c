@@ -1,15 +1,15 @@
-/* Making a mesh's links: each rank dials the lower ones, and admits the higher. */
+/* Making a mesh's connections: each rank dials the lower ones, and admits the higher. */
 #include <string.h>
 #include <unistd.h>
 
 #include "plugin/bootstrap/mesh.h"
 #include "plugin/util/system.h"
 
-static void open_link(struct anvil_mesh_link *link, int fd)
+static void open_neighbour(struct anvil_neighbour *neighbour, int fd)
 {
-	link->state = ANVIL_LINK_OPEN;
-	anvil_lifeline_hold(&link->channel.socket, fd);
-	anvil_channel_flush(&link->channel);
+	neighbour->state = ANVIL_NEIGHBOUR_OPEN;
+	anvil_lifeline_hold(&neighbour->channel.socket, fd);
+	anvil_channel_flush(&neighbour->channel);
 }
 
 static void fail_socket(struct anvil_mesh *mesh, int err)
@@ -31,11 +31,12 @@ void anvil_mesh_admit(struct anvil_mesh *mesh)
 	int fd;
 	while ((fd = anvil_listener_admit(mesh->listener, mesh->rank, &hello)) >= 0) {
 		bool expected = hello.version == ANVIL_WIRE_VERSION && hello.job == mesh->job;
-		anvil_for_each_link (link, mesh)
-			if (fd >= 0 && link->state == ANVIL_LINK_AWAITED && (uint32_t)link->peer.rank == hello.rank) {
-				open_link(link, fd);
-				fd = -1;
-			}
+		anvil_for_each_neighbour(neighbour, mesh) if (fd >= 0 && neighbour->state == ANVIL_NEIGHBOUR_AWAITED &&
+							      (uint32_t)neighbour->peer.rank == hello.rank)
+		{
+			open_neighbour(neighbour, fd);
+			fd = -1;
+		}
 		if (!expected || fd >= 0)
 			anvil_mesh_break(
 				mesh, -EPROTO,
@@ -56,33 +57,32 @@ void anvil_mesh_admit(struct anvil_mesh *mesh)
 
 bool anvil_mesh_awaits_callers(struct anvil_mesh *mesh)
 {
-	anvil_for_each_link (link, mesh)
-		if (link->state == ANVIL_LINK_AWAITED)
-			return mesh->listener != NULL;
+	anvil_for_each_neighbour(neighbour,
+				 mesh) if (neighbour->state == ANVIL_NEIGHBOUR_AWAITED) return mesh->listener != NULL;
 	return false;
 }
 
-static int dial(struct anvil_mesh *mesh, struct anvil_mesh_link *link)
+static int dial(struct anvil_mesh *mesh, struct anvil_neighbour *neighbour)
 {
-	const struct anvil_handle *peer = &mesh->handles[link->peer.rank];
+	const struct anvil_handle *peer = &mesh->handles[neighbour->peer.rank];
 	struct anvil_hello hello = {.job = mesh->job, .rank = (uint32_t)mesh->rank, .version = ANVIL_WIRE_VERSION};
 	memcpy(hello.secret, peer->secret, sizeof(hello.secret));
 	struct anvil_frame *frame = anvil_frame_create(ANVIL_FRAME_HELLO, 0, &hello, sizeof(hello));
-	int err = frame ? anvil_channel_send(&link->channel, frame) : -ENOMEM;
+	int err = frame ? anvil_channel_send(&neighbour->channel, frame) : -ENOMEM;
 	anvil_frame_release(frame);
 	if (err)
 		return err;
 
-	int fd = anvil_listener_dial(mesh->listener, peer, link->peer.same_host, mesh->rank);
+	int fd = anvil_listener_dial(mesh->listener, peer, neighbour->peer.same_host, mesh->rank);
 	if (fd == -EMFILE || fd == -ENFILE || fd == -ENOBUFS || fd == -ENOMEM) {
 		/* Once more, so that the peer may hear of the failure rather than time out. */
 		mesh->socket_error = fd;
-		fd = anvil_listener_dial(mesh->listener, peer, link->peer.same_host, mesh->rank);
+		fd = anvil_listener_dial(mesh->listener, peer, neighbour->peer.same_host, mesh->rank);
 	}
 	if (fd < 0)
-		anvil_mesh_end_link(link, ANVIL_LINK_LOST, fd);
+		anvil_mesh_disconnect(neighbour, ANVIL_NEIGHBOUR_LOST, fd);
 	else
-		open_link(link, fd);
+		open_neighbour(neighbour, fd);
 	return 0;
 }
 
@@ -96,15 +96,15 @@ int anvil_mesh_open(struct anvil_mesh *mesh, struct anvil_listener *listener, co
 				    .listener = listener,
 				    .job = anvil_hash(ANVIL_HASH_SEED, handles, sizeof(*handles) * (size_t)nranks),
 				    .dead = -1};
-	struct anvil_neighbour neighbours[ANVIL_MAX_NEIGHBOURS];
+	struct anvil_tree_edge neighbours[ANVIL_MAX_NEIGHBOURS];
 	int count = anvil_tree_neighbours(handles, nranks, rank, neighbours);
 	int err = ANVIL_MIN(count, 0);
 	for (int i = 0; !err && i < count; i++) {
-		struct anvil_mesh_link *link = &mesh->links[mesh->nlinks++];
-		link->peer = neighbours[i];
-		link->channel.socket.fd = -1;
-		if (link->peer.rank < rank)
-			err = dial(mesh, link);
+		struct anvil_neighbour *neighbour = &mesh->neighbours[mesh->n_neighbours++];
+		neighbour->peer = neighbours[i];
+		neighbour->channel.socket.fd = -1;
+		if (neighbour->peer.rank < rank)
+			err = dial(mesh, neighbour);
 	}
 	if (err)
 		return anvil_fail(err, "rank %d: no host memory to connect.", rank);
@@ -115,9 +115,8 @@ int anvil_mesh_open(struct anvil_mesh *mesh, struct anvil_listener *listener, co
 
 static bool is_dialling(struct anvil_mesh *mesh)
 {
-	anvil_for_each_link (link, mesh)
-		if (link->state == ANVIL_LINK_OPEN && link->channel.outgoing)
-			return true;
+	anvil_for_each_neighbour(neighbour, mesh) if (neighbour->state == ANVIL_NEIGHBOUR_OPEN &&
+						      neighbour->channel.outgoing) return true;
 	return false;
 }
 

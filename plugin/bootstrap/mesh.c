@@ -8,9 +8,9 @@
 
 #define TIMEOUT_ADVICE "Check that it makes the same calls, or raise " ANVIL_SETTING_PREFIX "TIMEOUT."
 
-static bool reachable(const struct anvil_mesh_link *link)
+static bool reachable(const struct anvil_neighbour *neighbour)
 {
-	return link->state == ANVIL_LINK_OPEN || link->state == ANVIL_LINK_AWAITED;
+	return neighbour->state == ANVIL_NEIGHBOUR_OPEN || neighbour->state == ANVIL_NEIGHBOUR_AWAITED;
 }
 
 /* News that is lost for want of memory leaves the peers to their own timeouts. */
@@ -18,9 +18,8 @@ static void tell_neighbours(struct anvil_mesh *mesh, enum anvil_frame_type type,
 			    const struct anvil_report *report)
 {
 	struct anvil_frame *frame = anvil_frame_create(type, round, report, report ? sizeof(*report) : 0);
-	anvil_for_each_link (link, mesh)
-		if (frame && reachable(link))
-			anvil_channel_send(&link->channel, frame);
+	anvil_for_each_neighbour(neighbour, mesh) if (frame && reachable(neighbour))
+		anvil_channel_send(&neighbour->channel, frame);
 	anvil_frame_release(frame);
 }
 
@@ -81,22 +80,22 @@ void anvil_mesh_report_death(struct anvil_mesh *mesh, int rank)
 	tell_neighbours(mesh, ANVIL_FRAME_DEATH, 0, &(struct anvil_report){.rank = (uint32_t)rank});
 }
 
-void anvil_mesh_end_link(struct anvil_mesh_link *link, enum anvil_mesh_link_state state, int err)
+void anvil_mesh_disconnect(struct anvil_neighbour *neighbour, enum anvil_neighbour_state state, int err)
 {
-	link->state = state;
-	link->error = err;
-	anvil_channel_close(&link->channel);
+	neighbour->state = state;
+	neighbour->error = err;
+	anvil_channel_close(&neighbour->channel);
 }
 
-static int take_frame(struct anvil_mesh *mesh, struct anvil_mesh_link *link, struct anvil_frame *frame)
+static int take_frame(struct anvil_mesh *mesh, struct anvil_neighbour *neighbour, struct anvil_frame *frame)
 {
 	const struct anvil_mesh_frame_header *header = &frame->header;
 	struct anvil_report report;
 	if (header->type == ANVIL_FRAME_BYE || header->type == ANVIL_FRAME_LEFT) {
-		link->left = header->type == ANVIL_FRAME_LEFT;
-		anvil_mesh_end_link(link, ANVIL_LINK_CLOSED, 0);
+		neighbour->left = header->type == ANVIL_FRAME_LEFT;
+		anvil_mesh_disconnect(neighbour, ANVIL_NEIGHBOUR_CLOSED, 0);
 	} else if (header->type == ANVIL_FRAME_PROBE) {
-		link->probed = header->round;
+		neighbour->probed = header->round;
 		mesh->overdue = ANVIL_MAX(mesh->overdue, header->round);
 	} else if (!anvil_report_parse(header, frame->body, mesh->nranks, &report)) {
 		return -EPROTO;
@@ -105,46 +104,48 @@ static int take_frame(struct anvil_mesh *mesh, struct anvil_mesh_link *link, str
 	} else if (header->type == ANVIL_FRAME_DEATH) {
 		anvil_mesh_report_death(mesh, (int)report.rank);
 	} else {
-		if (link->inbox || link->peer.relation != (header->type == ANVIL_FRAME_UP ? ANVIL_CHILD : ANVIL_PARENT))
+		if (neighbour->inbox ||
+		    neighbour->peer.relation != (header->type == ANVIL_FRAME_UP ? ANVIL_CHILD : ANVIL_PARENT))
 			return -EPROTO;
 		frame->references++;
-		link->inbox = frame;
-		link->report = report;
+		neighbour->inbox = frame;
+		neighbour->report = report;
 	}
 	return 0;
 }
 
-static void say_goodbye(struct anvil_mesh_link *link, enum anvil_frame_type type)
+static void say_goodbye(struct anvil_neighbour *neighbour, enum anvil_frame_type type)
 {
 	struct anvil_frame *frame = anvil_frame_create(type, 0, NULL, 0);
 	if (frame)
-		anvil_channel_send(&link->channel, frame);
+		anvil_channel_send(&neighbour->channel, frame);
 	anvil_frame_release(frame);
 	/* Closing a socket with unread bytes resets it, which may discard the goodbye. */
-	while (link->channel.socket.fd >= 0 && !link->error && !anvil_channel_receive(&link->channel, &frame))
+	while (neighbour->channel.socket.fd >= 0 && !neighbour->error &&
+	       !anvil_channel_receive(&neighbour->channel, &frame))
 		anvil_frame_release(frame);
-	anvil_mesh_end_link(link, ANVIL_LINK_CLOSED, 0);
+	anvil_mesh_disconnect(neighbour, ANVIL_NEIGHBOUR_CLOSED, 0);
 }
 
-static void read_link(struct anvil_mesh *mesh, struct anvil_mesh_link *link)
+static void read_neighbour(struct anvil_mesh *mesh, struct anvil_neighbour *neighbour)
 {
 	int err = 0;
-	while (!err && link->state == ANVIL_LINK_OPEN) {
+	while (!err && neighbour->state == ANVIL_NEIGHBOUR_OPEN) {
 		struct anvil_frame *frame;
-		err = anvil_channel_receive(&link->channel, &frame);
+		err = anvil_channel_receive(&neighbour->channel, &frame);
 		if (!err) {
-			err = take_frame(mesh, link, frame);
+			err = take_frame(mesh, neighbour, frame);
 			anvil_frame_release(frame);
 		}
 	}
 	if (err == -EPROTO || err == -ENOMEM || err == -EMFILE) {
 		anvil_mesh_break(mesh, err, "rank %d cannot take a message from rank %d: %s. %s", mesh->rank,
-				 link->peer.rank, strerror(-err), anvil_mesh_remedy(err));
-		link->error = err;
-		say_goodbye(link, ANVIL_FRAME_BYE);
+				 neighbour->peer.rank, strerror(-err), anvil_mesh_remedy(err));
+		neighbour->error = err;
+		say_goodbye(neighbour, ANVIL_FRAME_BYE);
 	} else if (err && err != -EAGAIN) {
-		anvil_mesh_end_link(link, ANVIL_LINK_LOST, err);
-		anvil_mesh_report_death(mesh, link->peer.rank);
+		anvil_mesh_disconnect(neighbour, ANVIL_NEIGHBOUR_LOST, err);
+		anvil_mesh_report_death(mesh, neighbour->peer.rank);
 	}
 }
 
@@ -152,8 +153,9 @@ void anvil_mesh_serve(struct anvil_mesh *mesh, uint64_t duration)
 {
 	struct pollfd polls[ANVIL_MAX_NEIGHBOURS + ANVIL_LISTENER_POLLS];
 	size_t count = 0;
-	anvil_for_each_link (link, mesh) {
-		const struct anvil_channel *channel = &link->channel;
+	anvil_for_each_neighbour(neighbour, mesh)
+	{
+		const struct anvil_channel *channel = &neighbour->channel;
 		if (channel->throttled && channel->outgoing)
 			duration = ANVIL_MIN(duration, ANVIL_MS);
 		short events = channel->outgoing && !channel->throttled ? POLLIN | POLLOUT : POLLIN;
@@ -164,32 +166,33 @@ void anvil_mesh_serve(struct anvil_mesh *mesh, uint64_t duration)
 		count += anvil_listener_polls(mesh->listener, polls + count);
 	poll(polls, count, (int)((ANVIL_MIN(duration, ANVIL_SECOND) + ANVIL_MS - 1) / ANVIL_MS));
 
-	anvil_for_each_link (link, mesh) {
-		anvil_channel_flush(&link->channel);
-		if (polls[link - mesh->links].revents & ~POLLOUT)
-			read_link(mesh, link);
+	anvil_for_each_neighbour(neighbour, mesh)
+	{
+		anvil_channel_flush(&neighbour->channel);
+		if (polls[neighbour - mesh->neighbours].revents & ~POLLOUT)
+			read_neighbour(mesh, neighbour);
 	}
 	if (admitting)
 		anvil_mesh_admit(mesh);
 }
 
-static int fail_ended_link(struct anvil_mesh *mesh, const struct anvil_mesh_link *link)
+static int fail_ended_neighbour(struct anvil_mesh *mesh, const struct anvil_neighbour *neighbour)
 {
-	const int peer = link->peer.rank;
+	const int peer = neighbour->peer.rank;
 	const struct anvil_handle *handle = &mesh->handles[peer];
-	if (link->state == ANVIL_LINK_CLOSED)
+	if (neighbour->state == ANVIL_NEIGHBOUR_CLOSED)
 		return anvil_mesh_abort(mesh, -ECONNRESET,
 					"rank %d on %s closed its communicator without joining %s. See its log.", peer,
 					handle->host_name, mesh->step);
-	if (link->peer.same_host || !mesh->listener)
+	if (neighbour->peer.same_host || !mesh->listener)
 		return anvil_mesh_abort(mesh, -ECONNRESET, "rank %d on %s is gone (%s). See its log.", peer,
-					handle->host_name, strerror(-link->error));
+					handle->host_name, strerror(-neighbour->error));
 	char address[64];
 	anvil_handle_describe(handle, address, sizeof(address));
 	return anvil_mesh_abort(mesh, -ECONNRESET,
 				"rank %d on %s cannot be reached at %s (%s). See its log, and check that "
 				"NCCL_SOCKET_IFNAME names a network that all hosts share.",
-				peer, handle->host_name, address, strerror(-link->error));
+				peer, handle->host_name, address, strerror(-neighbour->error));
 }
 
 int anvil_mesh_begin(struct anvil_mesh *mesh, const char *step, uint64_t round)
@@ -225,38 +228,40 @@ static uint64_t probe_if_overdue(struct anvil_mesh *mesh, uint64_t now, uint64_t
 	return now < mesh->deadline ? mesh->deadline : mesh->deadline + grace;
 }
 
-static int fail_late_link(struct anvil_mesh *mesh, const struct anvil_mesh_link *link, const char *what)
+static int fail_late_neighbour(struct anvil_mesh *mesh, const struct anvil_neighbour *neighbour, const char *what)
 {
 	return anvil_mesh_abort(mesh, -ETIMEDOUT, "rank %d on %s did not %s %s within %g s. " TIMEOUT_ADVICE,
-				link->peer.rank, mesh->handles[link->peer.rank].host_name, what, mesh->step,
+				neighbour->peer.rank, mesh->handles[neighbour->peer.rank].host_name, what, mesh->step,
 				(double)mesh->timeout / ANVIL_SECOND);
 }
 
 int anvil_mesh_wait(struct anvil_mesh *mesh, anvil_pending_fn pending, bool host_only)
 {
 	const uint64_t grace = ANVIL_MIN(mesh->timeout / 2, ANVIL_SECOND);
-	/* The time is taken before the links are served, so that being descheduled never makes a peer look late. */
+	/* The time is taken before the connections are served, so that being descheduled never makes a peer look late.
+	 */
 	for (uint64_t served = 0;;) {
-		const struct anvil_mesh_link *slow = NULL, *silent = NULL, *ended = NULL;
-		anvil_for_each_link (link, mesh) {
-			if (!pending(link, host_only))
+		const struct anvil_neighbour *slow = NULL, *silent = NULL, *ended = NULL;
+		anvil_for_each_neighbour(neighbour, mesh)
+		{
+			if (!pending(neighbour, host_only))
 				continue;
-			slow = link;
-			if (!reachable(link))
-				ended = link;
-			else if (link->probed < mesh->round)
-				silent = link;
+			slow = neighbour;
+			if (!reachable(neighbour))
+				ended = neighbour;
+			else if (neighbour->probed < mesh->round)
+				silent = neighbour;
 		}
 		if (!slow)
 			return 0;
 		if (mesh->failure.status && mesh->failed_round <= mesh->round)
 			return log_failure(mesh);
 		if (ended)
-			return fail_ended_link(mesh, ended);
+			return fail_ended_neighbour(mesh, ended);
 		if (silent && served >= mesh->deadline)
-			return fail_late_link(mesh, silent, "join");
+			return fail_late_neighbour(mesh, silent, "join");
 		if (served >= mesh->deadline + grace)
-			return fail_late_link(mesh, slow, "finish");
+			return fail_late_neighbour(mesh, slow, "finish");
 
 		uint64_t now = anvil_now();
 		uint64_t until = probe_if_overdue(mesh, now, grace);
@@ -268,8 +273,9 @@ int anvil_mesh_wait(struct anvil_mesh *mesh, anvil_pending_fn pending, bool host
 
 void anvil_mesh_close(struct anvil_mesh *mesh)
 {
-	anvil_for_each_link (link, mesh) {
-		say_goodbye(link, ANVIL_FRAME_LEFT);
-		anvil_frame_release(link->inbox);
+	anvil_for_each_neighbour(neighbour, mesh)
+	{
+		say_goodbye(neighbour, ANVIL_FRAME_LEFT);
+		anvil_frame_release(neighbour->inbox);
 	}
 }

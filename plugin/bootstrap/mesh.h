@@ -1,6 +1,6 @@
 /*
- * A rank's links to its neighbours, and the bad news that floods them: timeouts and deaths. There is no thread here.
- * Whoever holds the bootstrap's lock, to exchange or to look for the dead, serves every link.
+ * A rank's connections to its neighbours, and the bad news that floods them: timeouts and deaths. There is no thread
+ * here. Whoever holds the bootstrap's lock, to exchange or to look for the dead, serves every connection.
  */
 #ifndef ANVIL_BOOTSTRAP_MESH_H
 #define ANVIL_BOOTSTRAP_MESH_H
@@ -11,16 +11,16 @@
 #include "plugin/bootstrap/listener.h"
 #include "plugin/bootstrap/tree.h"
 
-enum anvil_mesh_link_state {
-	ANVIL_LINK_AWAITED, /* a higher rank has yet to dial */
-	ANVIL_LINK_OPEN,
-	ANVIL_LINK_CLOSED, /* in good order */
-	ANVIL_LINK_LOST,
+enum anvil_neighbour_state {
+	ANVIL_NEIGHBOUR_AWAITED, /* a higher rank has yet to dial */
+	ANVIL_NEIGHBOUR_OPEN,
+	ANVIL_NEIGHBOUR_CLOSED, /* in good order */
+	ANVIL_NEIGHBOUR_LOST,
 };
 
-struct anvil_mesh_link {
-	struct anvil_neighbour peer;
-	enum anvil_mesh_link_state state;
+struct anvil_neighbour {
+	struct anvil_tree_edge peer;
+	enum anvil_neighbour_state state;
 	int error; /* why it was lost */
 	atomic_bool left;
 	struct anvil_channel channel;
@@ -34,8 +34,8 @@ struct anvil_mesh {
 	int rank, nranks;
 	const struct anvil_handle *handles;
 	uint64_t timeout;
-	struct anvil_mesh_link links[ANVIL_MAX_NEIGHBOURS];
-	int nlinks;
+	struct anvil_neighbour neighbours[ANVIL_MAX_NEIGHBOURS];
+	int n_neighbours;
 
 	/* Only while connecting. */
 	struct anvil_listener *listener;
@@ -54,11 +54,12 @@ struct anvil_mesh {
 	atomic_int dead;
 };
 
-/* Whether the current round still needs something of this link. */
-typedef bool (*anvil_pending_fn)(const struct anvil_mesh_link *link, bool host_only);
+/* Whether the current round still needs something of this connection. */
+typedef bool (*anvil_pending_fn)(const struct anvil_neighbour *neighbour, bool host_only);
 
-#define anvil_for_each_link(link, mesh) \
-	for (struct anvil_mesh_link * (link) = (mesh)->links; (link) < (mesh)->links + (mesh)->nlinks; (link)++)
+#define anvil_for_each_neighbour(neighbour, mesh)                       \
+	for (struct anvil_neighbour * (neighbour) = (mesh)->neighbours; \
+	     (neighbour) < (mesh)->neighbours + (mesh)->n_neighbours; (neighbour)++)
 
 /* Sets the mesh up and dials the lower ranks. The higher ones are admitted during the first round. */
 int anvil_mesh_open(struct anvil_mesh *mesh, struct anvil_listener *listener, const struct anvil_handle *handles,
@@ -83,7 +84,7 @@ void anvil_mesh_report_death(struct anvil_mesh *mesh, int rank);
 
 /* Logs nothing: the current or the next round does. */
 void anvil_mesh_break(struct anvil_mesh *mesh, int err, const char *format, ...) ANVIL_PRINTF(3);
-void anvil_mesh_end_link(struct anvil_mesh_link *link, enum anvil_mesh_link_state state, int err);
+void anvil_mesh_disconnect(struct anvil_neighbour *neighbour, enum anvil_neighbour_state state, int err);
 bool anvil_mesh_awaits_callers(struct anvil_mesh *mesh);
 void anvil_mesh_admit(struct anvil_mesh *mesh);
 

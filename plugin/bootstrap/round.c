@@ -5,24 +5,25 @@
 #include <stdio.h>
 #include <string.h>
 
-static bool is(const struct anvil_mesh_link *link, enum anvil_relation relation, bool host_only)
+static bool is(const struct anvil_neighbour *neighbour, enum anvil_relation relation, bool host_only)
 {
-	return link->peer.relation == relation && (link->peer.same_host || !host_only);
+	return neighbour->peer.relation == relation && (neighbour->peer.same_host || !host_only);
 }
 
-static bool has_yet_to_report(const struct anvil_mesh_link *link, bool host_only)
+static bool has_yet_to_report(const struct anvil_neighbour *neighbour, bool host_only)
 {
-	return link->state == ANVIL_LINK_AWAITED || (is(link, ANVIL_CHILD, host_only) && !link->inbox);
+	return neighbour->state == ANVIL_NEIGHBOUR_AWAITED ||
+	       (is(neighbour, ANVIL_CHILD, host_only) && !neighbour->inbox);
 }
 
-static bool has_yet_to_answer(const struct anvil_mesh_link *link, bool host_only)
+static bool has_yet_to_answer(const struct anvil_neighbour *neighbour, bool host_only)
 {
-	return is(link, ANVIL_PARENT, host_only) && !link->inbox;
+	return is(neighbour, ANVIL_PARENT, host_only) && !neighbour->inbox;
 }
 
-static bool has_yet_to_be_told(const struct anvil_mesh_link *link, bool host_only)
+static bool has_yet_to_be_told(const struct anvil_neighbour *neighbour, bool host_only)
 {
-	return is(link, ANVIL_CHILD, host_only) && link->channel.outgoing;
+	return is(neighbour, ANVIL_CHILD, host_only) && neighbour->channel.outgoing;
 }
 
 static struct anvil_report own_report(const struct anvil_mesh *mesh, const struct anvil_round *round)
@@ -37,23 +38,23 @@ static struct anvil_report own_report(const struct anvil_mesh *mesh, const struc
 }
 
 /* The first failure stands. */
-static void merge_report(struct anvil_report *verdict, const struct anvil_report *child)
+static void merge_report(struct anvil_report *outcome, const struct anvil_report *child)
 {
-	if (verdict->status)
+	if (outcome->status)
 		return;
 	if (child->status) {
-		*verdict = *child;
-	} else if (strcmp(verdict->step, child->step) != 0) {
-		verdict->status = -EPROTO;
-		snprintf(verdict->message, sizeof(verdict->message),
+		*outcome = *child;
+	} else if (strcmp(outcome->step, child->step) != 0) {
+		outcome->status = -EPROTO;
+		snprintf(outcome->message, sizeof(outcome->message),
 			 "rank %u is in %s while rank %u is in %s. Make the same calls in the same order on all ranks.",
-			 verdict->rank, verdict->step, child->rank, child->step);
-	} else if (verdict->bytes != child->bytes) {
-		verdict->status = -EPROTO;
-		snprintf(verdict->message, sizeof(verdict->message),
+			 outcome->rank, outcome->step, child->rank, child->step);
+	} else if (outcome->bytes != child->bytes) {
+		outcome->status = -EPROTO;
+		snprintf(outcome->message, sizeof(outcome->message),
 			 "rank %u gives %" PRIu64 " bytes while rank %u gives %" PRIu64
 			 ". Make the same calls in the same order on all ranks.",
-			 verdict->rank, verdict->bytes, child->rank, child->bytes);
+			 outcome->rank, outcome->bytes, child->rank, child->bytes);
 	}
 }
 
@@ -84,39 +85,41 @@ static void move_records(struct anvil_frame *frame, struct anvil_frame *from)
 	from->header.nfds = 0;
 }
 
-/* Makes the frame for this rank's subtree. After a failure it holds the verdict alone. */
-static int combine(struct anvil_mesh *mesh, const struct anvil_round *round, struct anvil_report *verdict,
+/* Makes the frame for this rank's subtree. After a failure it holds the outcome alone. */
+static int combine(struct anvil_mesh *mesh, const struct anvil_round *round, struct anvil_report *outcome,
 		   struct anvil_frame **out)
 {
-	size_t bytes = sizeof(*verdict) + sizeof(struct anvil_mesh_record) + round->bytes, nfds = round->nfds;
-	anvil_for_each_link (link, mesh) {
-		if (!is(link, ANVIL_CHILD, round->host_only))
+	size_t bytes = sizeof(*outcome) + sizeof(struct anvil_mesh_record) + round->bytes, nfds = round->nfds;
+	anvil_for_each_neighbour(neighbour, mesh)
+	{
+		if (!is(neighbour, ANVIL_CHILD, round->host_only))
 			continue;
-		if (link->inbox->header.round != round->number)
+		if (neighbour->inbox->header.round != round->number)
 			return -EPROTO;
-		merge_report(verdict, &link->report);
-		bytes += link->inbox->header.bytes - sizeof(*verdict);
-		nfds += link->inbox->header.nfds;
+		merge_report(outcome, &neighbour->report);
+		bytes += neighbour->inbox->header.bytes - sizeof(*outcome);
+		nfds += neighbour->inbox->header.nfds;
 	}
-	if (verdict->status)
-		bytes = sizeof(*verdict);
+	if (outcome->status)
+		bytes = sizeof(*outcome);
 	if (bytes > ANVIL_MAX_FRAME_BYTES || nfds > ANVIL_MAX_SHARED_FDS)
 		return -EPROTO;
 	struct anvil_frame *frame = *out = anvil_frame_create(ANVIL_FRAME_UP, round->number, NULL, bytes);
 	if (!frame)
 		return -ENOMEM;
-	memcpy(frame->body, verdict, sizeof(*verdict));
-	frame->header.bytes = sizeof(*verdict);
+	memcpy(frame->body, outcome, sizeof(*outcome));
+	frame->header.bytes = sizeof(*outcome);
 
-	anvil_for_each_link (link, mesh) {
-		if (!is(link, ANVIL_CHILD, round->host_only))
+	anvil_for_each_neighbour(neighbour, mesh)
+	{
+		if (!is(neighbour, ANVIL_CHILD, round->host_only))
 			continue;
-		if (!verdict->status)
-			move_records(frame, link->inbox);
-		anvil_frame_release(link->inbox);
-		link->inbox = NULL;
+		if (!outcome->status)
+			move_records(frame, neighbour->inbox);
+		anvil_frame_release(neighbour->inbox);
+		neighbour->inbox = NULL;
 	}
-	return round->gives && !verdict->status ? append_own_record(frame, mesh->rank, round) : 0;
+	return round->gives && !outcome->status ? append_own_record(frame, mesh->rank, round) : 0;
 }
 
 static int fail_to_relay(struct anvil_mesh *mesh, int err)
@@ -127,18 +130,19 @@ static int fail_to_relay(struct anvil_mesh *mesh, int err)
 
 static int send_to(struct anvil_mesh *mesh, enum anvil_relation relation, bool host_only, struct anvil_frame *frame)
 {
-	anvil_for_each_link (link, mesh)
-		if (is(link, relation, host_only) && link->state == ANVIL_LINK_OPEN &&
-		    anvil_channel_send(&link->channel, frame))
-			return fail_to_relay(mesh, -ENOMEM);
+	anvil_for_each_neighbour(neighbour, mesh) if (is(neighbour, relation, host_only) &&
+						      neighbour->state == ANVIL_NEIGHBOUR_OPEN &&
+						      anvil_channel_send(&neighbour->channel,
+									 frame)) return fail_to_relay(mesh, -ENOMEM);
 	return 0;
 }
 
-/* Trades the subtree's frame and verdict for everybody's. The root has them already. */
-static int ask_parent(struct anvil_mesh *mesh, bool host_only, struct anvil_report *verdict, struct anvil_frame **frame)
+/* Trades the subtree's frame and outcome for everybody's. The root has them already. */
+static int ask_parent(struct anvil_mesh *mesh, bool host_only, struct anvil_report *outcome, struct anvil_frame **frame)
 {
-	anvil_for_each_link (link, mesh) {
-		if (!is(link, ANVIL_PARENT, host_only))
+	anvil_for_each_neighbour(neighbour, mesh)
+	{
+		if (!is(neighbour, ANVIL_PARENT, host_only))
 			continue;
 		int err = send_to(mesh, ANVIL_PARENT, host_only, *frame);
 		anvil_frame_release(*frame);
@@ -147,9 +151,9 @@ static int ask_parent(struct anvil_mesh *mesh, bool host_only, struct anvil_repo
 			err = anvil_mesh_wait(mesh, has_yet_to_answer, host_only);
 		if (err)
 			return err;
-		*frame = link->inbox;
-		*verdict = link->report;
-		link->inbox = NULL;
+		*frame = neighbour->inbox;
+		*outcome = neighbour->report;
+		neighbour->inbox = NULL;
 		return (*frame)->header.round == mesh->round ? 0 : fail_to_relay(mesh, -EPROTO);
 	}
 	(*frame)->header.type = ANVIL_FRAME_DOWN;
@@ -158,15 +162,15 @@ static int ask_parent(struct anvil_mesh *mesh, bool host_only, struct anvil_repo
 
 int anvil_round_run(struct anvil_mesh *mesh, const struct anvil_round *round, struct anvil_frame **out)
 {
-	struct anvil_report verdict = own_report(mesh, round);
+	struct anvil_report outcome = own_report(mesh, round);
 	struct anvil_frame *frame = NULL;
 	int err = anvil_mesh_begin(mesh, round->step, round->number);
 	if (!err)
 		err = anvil_mesh_wait(mesh, has_yet_to_report, round->host_only);
-	if (!err && (err = combine(mesh, round, &verdict, &frame)))
+	if (!err && (err = combine(mesh, round, &outcome, &frame)))
 		fail_to_relay(mesh, err);
 	if (!err)
-		err = ask_parent(mesh, round->host_only, &verdict, &frame);
+		err = ask_parent(mesh, round->host_only, &outcome, &frame);
 	if (!err)
 		err = send_to(mesh, ANVIL_CHILD, round->host_only, frame);
 	if (!err)
@@ -174,8 +178,8 @@ int anvil_round_run(struct anvil_mesh *mesh, const struct anvil_round *round, st
 
 	if (round->status)
 		err = round->status;
-	else if (!err && verdict.status)
-		err = anvil_fail(verdict.status, "rank %d: %s failed: %s", mesh->rank, round->step, verdict.message);
+	else if (!err && outcome.status)
+		err = anvil_fail(outcome.status, "rank %d: %s failed: %s", mesh->rank, round->step, outcome.message);
 	if (err)
 		anvil_frame_release(frame);
 	else

@@ -1,4 +1,4 @@
-/* One round: records gather up the tree, and the root sends all of them down again, with one verdict. */
+/* One round: records gather up the tree, and the root sends all of them down again, with one outcome. */
 #ifndef ANVIL_BOOTSTRAP_ROUND_H
 #define ANVIL_BOOTSTRAP_ROUND_H
 

@@ -12,6 +12,6 @@
 bool anvil_shortage_may_pass(unsigned *tries);
 
 /* realloc(), tried for as long. */
-void *anvil_patient_realloc(void *memory, size_t bytes);
+void *anvil_realloc_retrying(void *memory, size_t bytes);
 
 #endif

@@ -49,31 +49,31 @@ static int parent_index(int index)
 	return (index - 1) / ANVIL_TREE_ARITY;
 }
 
-static int add_family(const struct heap *heap, bool local, struct anvil_neighbour *out)
+static int add_family(const struct heap *heap, bool local, struct anvil_tree_edge *out)
 {
 	int count = 0;
 	if (heap->own > 0)
-		out[count++] = (struct anvil_neighbour){heap->ranks[parent_index(heap->own)], ANVIL_PARENT, local};
+		out[count++] = (struct anvil_tree_edge){heap->ranks[parent_index(heap->own)], ANVIL_PARENT, local};
 	for (int child = heap->own * ANVIL_TREE_ARITY + 1; child < heap->count && parent_index(child) == heap->own;
 	     child++)
-		out[count++] = (struct anvil_neighbour){heap->ranks[child], ANVIL_CHILD, local};
+		out[count++] = (struct anvil_tree_edge){heap->ranks[child], ANVIL_CHILD, local};
 	return count;
 }
 
 /* The first two leaders are parent and child already, and threads of one process need no news of each other. */
-static int add_spares(const struct heap *leaders, const struct anvil_handle *handles, struct anvil_neighbour *out)
+static int add_spares(const struct heap *leaders, const struct anvil_handle *handles, struct anvil_tree_edge *out)
 {
 	int count = 0;
 	for (int other = leaders->own - 1; other <= leaders->own + 1; other += 2)
 		if (leaders->own > 0 && other > 0 && other < leaders->count &&
 		    !same_process(&handles[leaders->ranks[other]], &handles[leaders->ranks[leaders->own]]))
-			out[count++] = (struct anvil_neighbour){leaders->ranks[other], ANVIL_SPARE, false};
+			out[count++] = (struct anvil_tree_edge){leaders->ranks[other], ANVIL_SPARE, false};
 	return count;
 }
 
-int anvil_tree_neighbours(const struct anvil_handle *handles, int nranks, int rank, struct anvil_neighbour *out)
+int anvil_tree_neighbours(const struct anvil_handle *handles, int nranks, int rank, struct anvil_tree_edge *out)
 {
-	int *ranks = anvil_patient_realloc(NULL, 2 * (size_t)nranks * sizeof(*ranks));
+	int *ranks = anvil_realloc_retrying(NULL, 2 * (size_t)nranks * sizeof(*ranks));
 	if (!ranks)
 		return -ENOMEM;
 	struct heap host = {ranks, 0, -1}, leaders = {ranks + nranks, 0, -1};

@@ -17,7 +17,7 @@ enum anvil_relation {
 	ANVIL_SPARE, /* the leader of the previous or next host: bad news goes round a rank that has closed */
 };
 
-struct anvil_neighbour {
+struct anvil_tree_edge {
 	int rank;
 	enum anvil_relation relation;
 	bool same_host;
@@ -26,6 +26,6 @@ struct anvil_neighbour {
 enum anvil_locality anvil_tree_locality(const struct anvil_handle *handles, int rank, int peer);
 
 /* Fills at most ANVIL_MAX_NEIGHBOURS entries. Returns how many, or -ENOMEM. */
-int anvil_tree_neighbours(const struct anvil_handle *handles, int nranks, int rank, struct anvil_neighbour *out);
+int anvil_tree_neighbours(const struct anvil_handle *handles, int nranks, int rank, struct anvil_tree_edge *out);
 
 #endif

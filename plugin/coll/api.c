@@ -9,19 +9,19 @@ enum path {
 
 #define COMPUTE_UNITS ANVIL_SETTING_PREFIX "COLL_COMPUTE_UNITS"
 
-static int refuse_unmapped(const struct anvil_coll *coll, const struct anvil_coll_plan *plan)
+static int reject_unmapped(const struct anvil_coll *coll, const struct anvil_coll_plan *plan)
 {
-	const struct anvil_team *team = coll->team;
+	const struct anvil_comm_state *state = coll->state;
 	int peer = 0;
-	while (peer < team->nranks && plan->remote->peers[peer].base && coll->window->region.peers[peer].base)
+	while (peer < state->nranks && plan->remote->peers[peer].base && coll->window->state.peers[peer].base)
 		peer++;
 	/* If this rank maps everyone, it is its own memory, or a third rank's, that someone cannot. */
 	return anvil_fail(-ENOTSUP,
 			  "rank %d: %s: %s %d%s, and only a kernel reaches such a peer. Set " COMPUTE_UNITS
 			  "=1 on every rank, or use one host and memory from anvil_mem_alloc().",
-			  team->rank, plan->name, peer < team->nranks ? "the buffer of rank" : "not all of the",
-			  peer < team->nranks ? peer : team->nranks,
-			  peer < team->nranks ? " is not mapped" : " ranks have mapped each other's buffers");
+			  state->rank, plan->name, peer < state->nranks ? "the buffer of rank" : "not all of the",
+			  peer < state->nranks ? peer : state->nranks,
+			  peer < state->nranks ? " is not mapped" : " ranks have mapped each other's buffers");
 }
 
 /* It depends only on what all ranks have in common. */
@@ -41,10 +41,10 @@ static int choose_path(const struct anvil_coll *coll, const struct anvil_coll_pl
 	else if (streams_can)
 		*path = PATH_STREAMS;
 	else if (!mapped)
-		return refuse_unmapped(coll, plan);
+		return reject_unmapped(coll, plan);
 	else
 		return anvil_fail(-ENOTSUP, "rank %d: %s needs a kernel %s, or set " COMPUTE_UNITS "=1 on every rank.",
-				  coll->team->rank, plan->name,
+				  coll->state->rank, plan->name,
 				  placed ? "to be captured on this platform. Call it outside the graph"
 					 : "to ask where the peers want their blocks. Pass peer_offsets");
 	return 0;
@@ -55,19 +55,19 @@ static int run(struct anvil_comm *comm, const struct anvil_coll_call *call, void
 	if (!comm)
 		return anvil_fail(-EINVAL, "a collective's communicator is null");
 	struct anvil_coll_plan plan;
-	int err = anvil_sticky_check(&comm->team.error);
+	int err = anvil_sticky_check(&comm->state.error);
 	if (err || (err = anvil_coll_plan(comm, call, &plan)) || !plan.remote || (err = anvil_coll_init(comm)))
 		return err;
 
 	struct anvil_coll *coll = comm->collectives;
-	struct anvil_device *device = comm->team.device;
+	struct anvil_device *device = comm->state.device;
 	bool captured;
 	enum path path = PATH_STREAMS;
 	if ((err = coll->streams->is_capturing(device, stream, &captured)) ||
 	    (err = choose_path(coll, &plan, captured, &path)) ||
 	    (path == PATH_ROUTED_KERNEL && (err = anvil_coll_prepare_routes(coll))))
 		return err;
-	/* Collectives share the board, so one on another stream waits for the one before. */
+	/* Collectives share the control block, so one on another stream waits for the one before. */
 	if (!captured && coll->last.word && (coll->last_stream != stream || stream == ANVIL_STREAM_PER_THREAD) &&
 	    (err = coll->streams->operate(device, stream, &coll->last, 1)))
 		return err;
@@ -139,19 +139,19 @@ int anvil_stream_create(struct anvil_comm *comm, void **out)
 {
 	if (!comm || !out)
 		return anvil_fail(-EINVAL, "anvil_stream_create: the %s is null", comm ? "output" : "communicator");
-	return comm->team.device->platform->kernels->stream_create(comm->team.device, out);
+	return comm->state.device->platform->kernels->stream_create(comm->state.device, out);
 }
 
 int anvil_stream_synchronize(struct anvil_comm *comm, void *stream)
 {
 	if (!comm)
 		return anvil_fail(-EINVAL, "anvil_stream_synchronize: the communicator is null");
-	int err = comm->team.device->platform->kernels->stream_wait(comm->team.device, stream);
+	int err = comm->state.device->platform->kernels->stream_wait(comm->state.device, stream);
 	return err ? err : anvil_comm_error(comm);
 }
 
 void anvil_stream_destroy(struct anvil_comm *comm, void *stream)
 {
 	if (comm && stream)
-		comm->team.device->platform->kernels->stream_destroy(comm->team.device, stream);
+		comm->state.device->platform->kernels->stream_destroy(comm->state.device, stream);
 }

@@ -42,11 +42,11 @@ int anvil_coll_batch_launch(struct anvil_coll *coll, const struct anvil_coll_bat
 {
 	const struct anvil_copies *copies = &batch->copies;
 	if (coll->faults & ANVIL_COLL_FAULT_LAUNCH)
-		return anvil_fail(-EIO, "rank %d: the collectives' launch fault is set", coll->team->rank);
+		return anvil_fail(-EIO, "rank %d: the collectives' launch fault is set", coll->state->rank);
 	if (!copies->count)
 		return 0;
 	if (!copies->dsts || !copies->srcs || !copies->sizes)
-		return anvil_fail(-EINVAL, "rank %d: a batch of %zu copies lacks its arrays", coll->team->rank,
+		return anvil_fail(-EINVAL, "rank %d: a batch of %zu copies lacks its arrays", coll->state->rank,
 				  copies->count);
-	return coll->streams->copy(coll->team->device, stream, copies);
+	return coll->streams->copy(coll->state->device, stream, copies);
 }

@@ -1,5 +1,5 @@
 /*
- * The collectives' pieces. A call becomes a plan (plan.c), which a stream carries out as a ready sync, a batch of
+ * The collectives' chunks. A call becomes a plan (plan.c), which a stream carries out as a ready sync, a batch of
  * copies and a complete sync (sync.c, batch.c, streamed.c), or a kernel does (launch.c). Neither can time out on its
  * own, so a watchdog (watchdog.c) names the rank that they wait for and ends their waits.
  */
@@ -42,13 +42,13 @@ struct anvil_coll_watchdog;
 /* A communicator's state. It outlives anvil_coll_finalize(), and is initialised exactly when `ready` is not null. */
 struct anvil_coll {
 	struct anvil_comm *comm;
-	struct anvil_team *team;
+	struct anvil_comm_state *state;
 	const struct anvil_stream_ops *streams;
 	const struct anvil_kernel_ops *kernels;
 	unsigned faults; /* enum anvil_coll_fault */
 
 	struct anvil_window *window;
-	struct anvil_coll_board *board; /* device memory, as are the next two */
+	struct anvil_coll_control *control; /* device memory, as are the next two */
 	uint32_t *ready, *complete;
 	uint32_t sequence;
 	struct anvil_coll_ops ops;
@@ -76,10 +76,10 @@ int anvil_coll_state(struct anvil_comm *comm, struct anvil_coll **out);
 /* Collective. Loads the routed kernels, and makes the context that they need. */
 int anvil_coll_prepare_routes(struct anvil_coll *coll);
 
-/* Where `peer`'s counterpart of a word of our board is mapped. */
+/* Where `peer`'s counterpart of a word of our control block is mapped. */
 static inline uint32_t *anvil_coll_word_at(const struct anvil_coll *coll, int peer, const uint32_t *word)
 {
-	return (uint32_t *)(coll->window->region.peers[peer].base + ((uintptr_t)word - (uintptr_t)coll->board));
+	return (uint32_t *)(coll->window->state.peers[peer].base + ((uintptr_t)word - (uintptr_t)coll->control));
 }
 
 static inline void anvil_coll_ops_add(struct anvil_coll_ops *ops, enum anvil_stream_verb verb, uint32_t *word,
@@ -89,7 +89,7 @@ static inline void anvil_coll_ops_add(struct anvil_coll_ops *ops, enum anvil_str
 }
 
 struct anvil_coll_sync {
-	enum anvil_coll_lane_kind lane;
+	enum anvil_coll_slot_set_kind slot_set;
 	enum anvil_coll_phase phase;
 	uint32_t digest;
 };
@@ -120,9 +120,9 @@ struct anvil_coll_call {
 struct anvil_coll_plan {
 	const struct anvil_coll_call *call;
 	const char *name;
-	const struct anvil_region *local, *remote; /* `remote` is null if there is nothing to do */
-	struct anvil_coll_pattern pattern;	   /* for all-to-all-v, only the buffers' offsets */
-	uint64_t block_bytes;			   /* for all-to-all-v, this rank's largest */
+	const struct anvil_window_state *local, *remote; /* `remote` is null if there is nothing to do */
+	struct anvil_coll_pattern pattern;		 /* for all-to-all-v, only the buffers' offsets */
+	uint64_t block_bytes;				 /* for all-to-all-v, this rank's largest */
 	size_t element;
 	bool pull, in_place;
 	bool mapped;	 /* every rank has mapped every other's part of the remote window */
@@ -147,8 +147,8 @@ int anvil_coll_watchdog_start(struct anvil_coll *coll);
 void anvil_coll_watchdog_stop(struct anvil_coll *coll);
 /* Fails the communicator if a peer has given up, which a stream that has finished may not have noticed. */
 int anvil_coll_check_peers(struct anvil_coll *coll);
-/* Data path: a sync is about to be queued on that lane; an eager collective will end with `last_tag`. */
-void anvil_coll_watch_lane(struct anvil_coll *coll, enum anvil_coll_lane_kind lane, uint32_t last_tag);
+/* Data path: a sync is about to be queued on that slot set; an eager collective will end with `last_tag`. */
+void anvil_coll_watch_slot_set(struct anvil_coll *coll, enum anvil_coll_slot_set_kind slot_set, uint32_t last_tag);
 /* The context's errors then end the kernels' waits. */
 void anvil_coll_watch_context(struct anvil_coll *coll, struct anvil_context *context);
 

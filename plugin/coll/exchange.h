@@ -13,7 +13,7 @@
 #include "plugin/platform/kernel.h"
 
 #define ROUND_WEIGHT (1u << ANVIL_COLL_ROUND_SHIFT)
-#define PATIENT_SPINS 256u
+#define SLOW_WAIT_SPINS 256u
 #define SLICE_ALIGNMENT 128u
 
 struct job {
@@ -24,14 +24,14 @@ struct job {
 	uint64_t number; /* of this round, from 1 */
 };
 
-struct vigil {
+struct wait_state {
 	uint64_t deadline;
 	uint32_t spins;
 };
 
 ANVIL_INLINE uint64_t box_offset(uint32_t rank, size_t field)
 {
-	return offsetof(struct anvil_coll_board, boxes) + rank * sizeof(struct anvil_coll_mailbox) + field;
+	return offsetof(struct anvil_coll_control, boxes) + rank * sizeof(struct anvil_coll_mailbox) + field;
 }
 #define OURS_AT_PEER(job, field) box_offset((job)->round->rank, offsetof(struct anvil_coll_mailbox, field))
 
@@ -59,42 +59,42 @@ ANVIL_INLINE bool pair_with(const struct job *job, uint32_t peer, struct anvil_c
 	return index < job->table->pairs;
 }
 
-ANVIL_INLINE void complain(const struct job *job, enum anvil_coll_grievance grievance, uint32_t peer)
+ANVIL_INLINE void report_error(const struct job *job, enum anvil_coll_error_kind kind, uint32_t peer)
 {
-	anvil_store32(&job->round->report->culprit[grievance], peer + 1);
+	anvil_store32(&job->round->report->peer_at_fault[kind], peer + 1);
 }
 
 ANVIL_INLINE bool await_release(const struct job *job)
 {
 	while (!anvil_acquire32(&job->round->report->released))
-		anvil_doze();
-	anvil_store32(&job->round->board->failed[anvil_block_index()], 1);
+		anvil_sleep_briefly();
+	anvil_store32(&job->round->control->failed[anvil_block_index()], 1);
 	return false;
 }
 
 /* One pause of a wait for `peer`. Returns false if the wait is to end in failure. */
-ANVIL_INLINE bool keep_waiting(const struct job *job, struct vigil *vigil, enum anvil_coll_grievance grievance,
+ANVIL_INLINE bool keep_waiting(const struct job *job, struct wait_state *wait_state, enum anvil_coll_error_kind kind,
 			       uint32_t peer)
 {
 	anvil_relax();
-	if (!ANVIL_UNLIKELY(++vigil->spins % PATIENT_SPINS == 0))
+	if (!ANVIL_UNLIKELY(++wait_state->spins % SLOW_WAIT_SPINS == 0))
 		return true;
 	if (anvil_load32(&job->round->report->released))
 		return await_release(job);
-	if (!vigil->deadline)
-		vigil->deadline = anvil_clock() + job->round->timeout;
-	if (anvil_clock() < vigil->deadline)
+	if (!wait_state->deadline)
+		wait_state->deadline = anvil_clock() + job->round->timeout;
+	if (anvil_clock() < wait_state->deadline)
 		return true;
-	complain(job, grievance, peer);
+	report_error(job, kind, peer);
 	return await_release(job);
 }
 
-/* A barrier. Returns whether every thread of the block is still sound. */
-ANVIL_INLINE bool all_sound(const struct job *job, bool sound)
+/* A barrier. Returns whether every thread of the block is still valid. */
+ANVIL_INLINE bool all_valid(const struct job *job, bool valid)
 {
-	if (!anvil_block_sync_maybe(!sound))
+	if (!anvil_block_sync_maybe(!valid))
 		return true;
-	return !anvil_load32(&job->round->board->failed[anvil_block_index()]);
+	return !anvil_load32(&job->round->control->failed[anvil_block_index()]);
 }
 
 ANVIL_INLINE void announce_directly(const struct job *job, uint32_t peer, uint64_t ready)
@@ -121,8 +121,8 @@ ANVIL_INLINE void announce_by_route(const struct job *job, uint32_t peer, uint64
 		anvil_dev_put_value(round->context, ANVIL_THREAD, (int)peer, round->sync,
 				    OURS_AT_PEER(job, offset) + 8 * word, word ? pair.recv_bytes : pair.recv_offset, 8,
 				    anvil_no_action());
-	/* Only a signal arrives in one piece on every route, and a signal adds. */
-	uint64_t step = ready - anvil_load64(&round->board->boxes[peer].announced);
+	/* Only a signal arrives in one chunk on every route, and a signal adds. */
+	uint64_t step = ready - anvil_load64(&round->control->boxes[peer].announced);
 	anvil_dev_signal(round->context, ANVIL_THREAD, (int)peer,
 			 anvil_signal_at(round->sync, OURS_AT_PEER(job, ready), step));
 }
@@ -138,31 +138,31 @@ ANVIL_INLINE void announce(const struct job *job)
 			announce_by_route(job, peer, ready);
 		else
 			announce_directly(job, peer, ready);
-		anvil_store64(&round->board->boxes[peer].announced, ready);
+		anvil_store64(&round->control->boxes[peer].announced, ready);
 	}
 }
 
 ANVIL_INLINE bool await_ready(const struct job *job, uint32_t peer)
 {
-	const struct anvil_coll_mailbox *box = &job->round->board->boxes[peer];
-	struct vigil vigil = {0, 0};
+	const struct anvil_coll_mailbox *box = &job->round->control->boxes[peer];
+	struct wait_state wait_state = {0, 0};
 	uint64_t ready;
 	while (!anvil_reached32((uint32_t)((ready = anvil_acquire64(&box->ready)) >> 32), (uint32_t)job->number))
-		if (!keep_waiting(job, &vigil, ANVIL_COLL_ABSENT, peer))
+		if (!keep_waiting(job, &wait_state, ANVIL_COLL_ABSENT, peer))
 			return false;
 	/* A peer that is a round ahead has had all of its data, from blocks that checked. */
 	if ((uint32_t)(ready >> 32) != (uint32_t)job->number || (uint32_t)ready == job->round->digest)
 		return true;
-	complain(job, ANVIL_COLL_MISMATCH, peer);
+	report_error(job, ANVIL_COLL_MISMATCH, peer);
 	return await_release(job);
 }
 
 ANVIL_INLINE bool await_done(const struct job *job, uint32_t peer)
 {
-	struct vigil vigil = {0, 0};
-	while (!anvil_reached64(anvil_acquire64(&job->round->board->boxes[peer].done),
+	struct wait_state wait_state = {0, 0};
+	while (!anvil_reached64(anvil_acquire64(&job->round->control->boxes[peer].done),
 				job->number << ANVIL_COLL_ROUND_SHIFT))
-		if (!keep_waiting(job, &vigil, ANVIL_COLL_UNFINISHED, peer))
+		if (!keep_waiting(job, &wait_state, ANVIL_COLL_UNFINISHED, peer))
 			return false;
 	return true;
 }
@@ -184,11 +184,11 @@ ANVIL_INLINE bool find_move(const struct job *job, uint32_t peer, struct anvil_c
 		return true;
 	struct anvil_data wanted = {pair.recv_offset, pair.recv_bytes};
 	if (peer != job->round->rank)
-		wanted = anvil_load_pair(&job->round->board->boxes[peer].offset);
+		wanted = anvil_load_pair(&job->round->control->boxes[peer].offset);
 	*move = (struct anvil_coll_move){pair.send_offset, wanted.low, pair.send_bytes};
 	if (wanted.high == pair.send_bytes)
 		return true;
-	complain(job, ANVIL_COLL_BAD_COUNT, peer);
+	report_error(job, ANVIL_COLL_BAD_COUNT, peer);
 	return await_release(job);
 }
 
@@ -207,13 +207,13 @@ ANVIL_INLINE void copy_slice(const struct job *job, uint32_t peer, struct anvil_
 }
 
 ANVIL_INLINE void move_directly(const struct job *job, uint32_t peer, struct anvil_coll_move move, uint32_t slice,
-				bool sound)
+				bool valid)
 {
 	const struct anvil_coll_round *round = job->round;
 	uint64_t done = address_at(round->sync, peer, OURS_AT_PEER(job, done));
-	if (sound)
+	if (valid)
 		copy_slice(job, peer, move, slice);
-	if (!all_sound(job, sound) || anvil_thread_index())
+	if (!all_valid(job, valid) || anvil_thread_index())
 		return;
 	anvil_release(peer == round->rank ? ANVIL_SCOPE_DEVICE : ANVIL_SCOPE_SYSTEM);
 	if (peer != round->rank)
@@ -221,13 +221,13 @@ ANVIL_INLINE void move_directly(const struct job *job, uint32_t peer, struct anv
 }
 
 /* After a fault the context raises no signal, and the watchdog, which sees its error, ends the waits. */
-ANVIL_INLINE void move_by_route(const struct job *job, uint32_t peer, struct anvil_coll_move move, bool sound)
+ANVIL_INLINE void move_by_route(const struct job *job, uint32_t peer, struct anvil_coll_move move, bool valid)
 {
 	const struct anvil_coll_round *round = job->round;
 	bool self = peer == round->rank;
-	if (!sound)
+	if (!valid)
 		move.bytes = 0;
-	struct anvil_link link = anvil_link_to(round->context, (int)peer);
+	struct anvil_peer_view link = anvil_peer_view_of(round->context, (int)peer);
 	struct anvil_request request = {round->pull ? ANVIL_VERB_GET : ANVIL_VERB_PUT,
 					round->local,
 					round->remote,
@@ -238,14 +238,14 @@ ANVIL_INLINE void move_by_route(const struct job *job, uint32_t peer, struct anv
 					anvil_no_action()};
 	if (!move.bytes)
 		request.verb = ANVIL_VERB_NONE;
-	if (sound && !self && !round->pull)
+	if (valid && !self && !round->pull)
 		request.action = anvil_signal_at(round->sync, OURS_AT_PEER(job, done), ROUND_WEIGHT);
 	if (move.bytes || anvil_signals(&request.action))
 		anvil_transfer(&link, ANVIL_BLOCK, &request);
 }
 
 /* Waits until the block's moves have left their sources. A peer whose memory was read learns of it only now. */
-ANVIL_INLINE void finish_routes(const struct job *job, bool sound)
+ANVIL_INLINE void finish_routes(const struct job *job, bool valid)
 {
 	const struct anvil_coll_round *round = job->round;
 	uint32_t stride = anvil_block_size() * round->blocks;
@@ -255,7 +255,7 @@ ANVIL_INLINE void finish_routes(const struct job *job, bool sound)
 		uint32_t peer = (round->rank + 1 + item) % round->nranks;
 		if (anvil_dev_flush_for(round->context, ANVIL_THREAD, (int)peer, ANVIL_FOREVER))
 			await_release(job);
-		else if (sound && round->pull && peer != round->rank)
+		else if (valid && round->pull && peer != round->rank)
 			anvil_dev_signal(round->context, ANVIL_THREAD, (int)peer,
 					 anvil_signal_at(round->sync, OURS_AT_PEER(job, done), ROUND_WEIGHT));
 	}
@@ -266,7 +266,7 @@ ANVIL_INLINE void finish_routes(const struct job *job, bool sound)
 ANVIL_INLINE void exchange(struct job *job)
 {
 	const struct anvil_coll_round *round = job->round;
-	uint64_t *own_done = &round->board->boxes[round->rank].done;
+	uint64_t *own_done = &round->control->boxes[round->rank].done;
 	uint32_t block = anvil_block_index(), thread = anvil_thread_index();
 	job->number = (anvil_load64(own_done) >> ANVIL_COLL_ROUND_SHIFT) + 1;
 	if (!block)
@@ -274,36 +274,36 @@ ANVIL_INLINE void exchange(struct job *job)
 	/* On a lock-step GPU no lane may wait before its wave's other lanes have sent. */
 	anvil_block_sync();
 
-	bool sound = true;
-	for (uint32_t peer = thread; peer < round->nranks && sound; peer += anvil_block_size())
-		sound = peer == round->rank || await_ready(job, peer);
-	sound = all_sound(job, sound);
+	bool valid = true;
+	for (uint32_t peer = thread; peer < round->nranks && valid; peer += anvil_block_size())
+		valid = peer == round->rank || await_ready(job, peer);
+	valid = all_valid(job, valid);
 
 	/* Each rank starts with the next, so that they do not all write to one. */
 	for (uint32_t item = block; item < round->nranks << round->slice_shift; item += round->blocks) {
 		uint32_t peer = (round->rank + 1 + (item >> round->slice_shift)) % round->nranks;
 		struct anvil_coll_move move = {0, 0, 0};
-		sound = sound && find_move(job, peer, &move);
+		valid = valid && find_move(job, peer, &move);
 		if (job->routed)
-			move_by_route(job, peer, move, sound);
+			move_by_route(job, peer, move, valid);
 		else
-			move_directly(job, peer, move, item & ((1u << round->slice_shift) - 1), sound);
+			move_directly(job, peer, move, item & ((1u << round->slice_shift) - 1), valid);
 	}
 	if (job->routed)
-		finish_routes(job, sound);
+		finish_routes(job, valid);
 	if (!thread)
 		anvil_add64(own_done, weight(block, round->blocks));
 	if (block != round->blocks - 1)
 		return;
 
 	anvil_block_sync();
-	for (uint32_t peer = thread; peer < round->nranks && sound; peer += anvil_block_size())
-		sound = await_done(job, peer);
-	if (!all_sound(job, sound) && !thread)
+	for (uint32_t peer = thread; peer < round->nranks && valid; peer += anvil_block_size())
+		valid = await_done(job, peer);
+	if (!all_valid(job, valid) && !thread)
 		while (!anvil_reached64(anvil_acquire64(own_done), job->number << ANVIL_COLL_ROUND_SHIFT))
-			anvil_doze();
+			anvil_sleep_briefly();
 	if (!thread && round->ticket)
-		anvil_store32(&round->board->departed, round->ticket);
+		anvil_store32(&round->control->departed, round->ticket);
 }
 
 #endif

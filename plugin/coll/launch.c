@@ -11,12 +11,12 @@
 
 extern const struct anvil_image anvil_coll_direct_image, anvil_coll_routed_image;
 
-static unsigned ranks_on_device(const struct anvil_team *team)
+static unsigned ranks_on_device(const struct anvil_comm_state *state)
 {
 	unsigned count = 1;
-	for (int peer = 0; peer < team->nranks; peer++)
-		count += peer != team->rank && anvil_bootstrap_same_machine(team->bootstrap, peer) &&
-			 !strcmp(team->peers[peer].device.text, team->device->id.text);
+	for (int peer = 0; peer < state->nranks; peer++)
+		count += peer != state->rank && anvil_bootstrap_same_machine(state->bootstrap, peer) &&
+			 !strcmp(state->peers[peer].device.text, state->device->id.text);
 	return count;
 }
 
@@ -24,10 +24,10 @@ int anvil_coll_load_kernels(struct anvil_coll *coll, bool routed)
 {
 	static const char *const names[2][2] = {{"anvil_coll_direct", "anvil_coll_direct_v"},
 						{"anvil_coll_routed", "anvil_coll_routed_v"}};
-	struct anvil_device *device = coll->team->device;
+	struct anvil_device *device = coll->state->device;
 	struct anvil_coll_module *module = &coll->modules[routed];
 	bool on_cpu = device->platform == &anvil_cpu_platform;
-	module->max_blocks = on_cpu ? 1 : ANVIL_MAX(1, BLOCKS_PER_GPU / ranks_on_device(coll->team));
+	module->max_blocks = on_cpu ? 1 : ANVIL_MAX(1, BLOCKS_PER_GPU / ranks_on_device(coll->state));
 	module->max_blocks = ANVIL_MIN(module->max_blocks, ANVIL_COLL_MAX_BLOCKS);
 	module->threads = on_cpu ? 1 : routed ? ANVIL_COLL_ROUTED_THREADS : ANVIL_COLL_DIRECT_THREADS;
 
@@ -41,18 +41,18 @@ int anvil_coll_load_kernels(struct anvil_coll *coll, bool routed)
 
 static struct anvil_coll_round describe(const struct anvil_coll *coll, const struct anvil_coll_plan *plan, bool routed)
 {
-	const struct anvil_team *team = coll->team;
-	uint32_t shift = 0, nranks = (uint32_t)team->nranks, max_blocks = coll->modules[routed].max_blocks;
+	const struct anvil_comm_state *state = coll->state;
+	uint32_t shift = 0, nranks = (uint32_t)state->nranks, max_blocks = coll->modules[routed].max_blocks;
 	while (!routed && plan->block_bytes >> shift > SLICE_BYTES && nranks << (shift + 1) <= max_blocks)
 		shift++;
-	return (struct anvil_coll_round){.board = coll->board,
+	return (struct anvil_coll_round){.control = coll->control,
 					 .report = coll->report,
-					 .sync = coll->window->region.handle,
+					 .sync = coll->window->state.handle,
 					 .local = plan->local->handle,
 					 .remote = plan->remote->handle,
 					 .context = routed ? anvil_context_device(coll->context, 0) : NULL,
 					 .timeout = coll->timeout,
-					 .rank = (uint32_t)team->rank,
+					 .rank = (uint32_t)state->rank,
 					 .nranks = nranks,
 					 .blocks = ANVIL_MIN(nranks << shift, max_blocks),
 					 .slice_shift = shift,
@@ -69,10 +69,10 @@ static int launch_round(struct anvil_coll *coll, struct anvil_coll_round *round,
 	bool uneven = bytes == sizeof(struct anvil_coll_uneven_round);
 	round->ticket = captured ? 0 : coll->ticket % UINT32_MAX + 1;
 	const struct anvil_launch launch = {module->kernel[uneven], round->blocks, module->threads, round, bytes};
-	int err = coll->kernels->launch(coll->team->device, stream, &launch);
+	int err = coll->kernels->launch(coll->state->device, stream, &launch);
 	if (!err && !captured) {
 		coll->ticket = round->ticket;
-		coll->last = (struct anvil_stream_op){ANVIL_STREAM_WAIT, round->ticket, &coll->board->departed};
+		coll->last = (struct anvil_stream_op){ANVIL_STREAM_WAIT, round->ticket, &coll->control->departed};
 		coll->last_stream = stream;
 	}
 	return err;
@@ -105,8 +105,8 @@ int anvil_coll_launch(struct anvil_coll *coll, const struct anvil_coll_plan *pla
 		fill_pairs(plan, &uneven);
 		int err = launch_round(coll, &uneven.round, sizeof(uneven), stream, captured);
 		if (err && uneven.first_pair)
-			return anvil_sticky_fail(&coll->team->error, err, "rank %d: %s was queued only in part: %s",
-						 coll->team->rank, plan->name, anvil_error_message());
+			return anvil_sticky_fail(&coll->state->error, err, "rank %d: %s was queued only in part: %s",
+						 coll->state->rank, plan->name, anvil_error_message());
 		if (err)
 			return err;
 	}

@@ -18,7 +18,7 @@ enum anvil_coll_phase {
  * by 8: the low byte tells it from the one before, and the rest from a call with other arguments. The ready sync
  * exchanges the tag, and the complete sync the tag plus 1.
  */
-struct anvil_coll_lane {
+struct anvil_coll_slot_set {
 	uint32_t entered; /* the tag of the last collective that the stream has reached */
 	uint32_t left;	  /* eager: the last tag of the last one that it has finished */
 	uint32_t watched; /* captured: set by the watchdog and cleared by each replay, as replays look alike */
@@ -26,11 +26,11 @@ struct anvil_coll_lane {
 	uint32_t slots[ANVIL_COLL_PHASES][ANVIL_MAX_MAPPED_RANKS]; /* by the rank that writes */
 };
 
-/* A graph cannot count, so it uses a lane of its own, with one sequence number, and clears the slots behind it. */
-enum anvil_coll_lane_kind {
+/* A graph cannot count, so it uses a slot set of its own, with one sequence number, and clears the slots behind it. */
+enum anvil_coll_slot_set_kind {
 	ANVIL_COLL_EAGER,
 	ANVIL_COLL_CAPTURED,
-	ANVIL_COLL_LANES,
+	ANVIL_COLL_SLOT_SETS,
 };
 #define ANVIL_COLL_CAPTURED_SEQUENCE 1u
 #define ANVIL_COLL_DIGEST_SHIFT 8
@@ -49,8 +49,8 @@ struct anvil_coll_mailbox {
 
 #define ANVIL_COLL_MAX_BLOCKS 32
 
-struct anvil_coll_board {
-	struct anvil_coll_lane lanes[ANVIL_COLL_LANES];
+struct anvil_coll_control {
+	struct anvil_coll_slot_set slot_sets[ANVIL_COLL_SLOT_SETS];
 	uint32_t departed; /* the ticket of the last eager kernel that has finished */
 	uint32_t gave_up;  /* 0, or one more than a peer whose stream no longer waits for this rank; never cleared */
 	uint32_t unused[14];
@@ -58,17 +58,17 @@ struct anvil_coll_board {
 	struct anvil_coll_mailbox boxes[];	/* [nranks] */
 };
 
-enum anvil_coll_grievance {
+enum anvil_coll_error_kind {
 	ANVIL_COLL_MISMATCH, /* the peer's call has other arguments */
 	ANVIL_COLL_BAD_COUNT,
 	ANVIL_COLL_ABSENT,
 	ANVIL_COLL_UNFINISHED,
-	ANVIL_COLL_GRIEVANCES,
+	ANVIL_COLL_ERROR_KINDS,
 };
 
 /* In host memory. A kernel that complains waits for `released`, so the error is set before its stream goes on. */
 struct anvil_coll_report {
-	uint32_t culprit[ANVIL_COLL_GRIEVANCES]; /* a rank plus 1 */
+	uint32_t peer_at_fault[ANVIL_COLL_ERROR_KINDS]; /* a rank plus 1 */
 	uint32_t released;
 };
 
@@ -87,7 +87,7 @@ struct anvil_coll_pattern {
 #define ANVIL_COLL_ROUTED_THREADS 256
 
 struct anvil_coll_round {
-	struct anvil_coll_board *board;
+	struct anvil_coll_control *control;
 	struct anvil_coll_report *report;
 	const struct anvil_dev_window *sync, *local, *remote;
 	const struct anvil_dev_context *context; /* routed kernels only */

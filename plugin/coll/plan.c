@@ -31,45 +31,45 @@ struct buffer {
 	anvil_fail(err, "rank %d: %s: " format, (planner)->rank, (planner)->plan->name, __VA_ARGS__)
 
 /* Over all ranks, as a window's size may differ between them. */
-static uint64_t room_from(const struct planner *planner, const struct anvil_region *region, uint64_t offset)
+static uint64_t room_from(const struct planner *planner, const struct anvil_window_state *window, uint64_t offset)
 {
 	uint64_t room = 0;
 	for (int peer = 0; peer < planner->nranks; peer++)
-		room += ANVIL_MAX(region->peers[peer].size, offset) - offset;
+		room += ANVIL_MAX(window->peers[peer].size, offset) - offset;
 	return room;
 }
 
 /* Of overlapping windows all ranks must pick the same: the oldest, and for an uneven buffer first the roomiest. */
-static bool is_better(const struct planner *planner, const struct buffer *buffer, const struct anvil_region *region,
-		      uint64_t offset)
+static bool is_better(const struct planner *planner, const struct buffer *buffer,
+		      const struct anvil_window_state *window, uint64_t offset)
 {
-	const struct anvil_region *best = &buffer->window->region;
-	uint64_t room = buffer->uneven ? room_from(planner, region, offset) : 0;
+	const struct anvil_window_state *best = &buffer->window->state;
+	uint64_t room = buffer->uneven ? room_from(planner, window, offset) : 0;
 	uint64_t best_room = buffer->uneven ? room_from(planner, best, buffer->offset) : 0;
-	return room == best_room ? region->serial < best->serial : room > best_room;
+	return room == best_room ? window->serial < best->serial : room > best_room;
 }
 
 static int locate(const struct planner *planner, struct buffer *buffer)
 {
-	const struct anvil_region *too_short = NULL;
+	const struct anvil_window_state *too_short = NULL;
 	const struct anvil_window *window;
-	LIST_FOREACH (window, &planner->comm->windows, link) {
-		const struct anvil_region *region = &window->region;
-		uint64_t offset = (uintptr_t)buffer->address - (uintptr_t)region->address;
-		if (offset >= region->size)
+	LIST_FOREACH (window, &planner->comm->windows, node) {
+		const struct anvil_window_state *state = &window->state;
+		uint64_t offset = (uintptr_t)buffer->address - (uintptr_t)state->address;
+		if (offset >= state->size)
 			continue;
-		if (!buffer->uneven && buffer->bytes > region->size - offset) {
-			too_short = region;
-		} else if (!buffer->window || is_better(planner, buffer, region, offset)) {
+		if (!buffer->uneven && buffer->bytes > state->size - offset) {
+			too_short = state;
+		} else if (!buffer->window || is_better(planner, buffer, state, offset)) {
 			buffer->window = window;
 			buffer->offset = offset;
 		}
 	}
-	if (buffer->window && buffer->bytes > buffer->window->region.size - buffer->offset) {
-		too_short = &buffer->window->region;
+	if (buffer->window && buffer->bytes > buffer->window->state.size - buffer->offset) {
+		too_short = &buffer->window->state;
 		buffer->window = NULL;
 	}
-	if (buffer->window && !buffer->window->region.reach.engine)
+	if (buffer->window && !buffer->window->state.reach.engine)
 		return REFUSE(
 			planner, -EINVAL,
 			"the %s buffer %p is in memory that the GPU cannot reach. Allocate it with anvil_mem_alloc().",
@@ -112,8 +112,8 @@ static void digest(struct anvil_coll_plan *plan, uint64_t value)
 /* `base` is the offset in the remote window that every rank must have. */
 static void settle(struct anvil_coll_plan *plan, const struct buffer *local, const struct buffer *remote, uint64_t base)
 {
-	plan->local = &local->window->region;
-	plan->remote = &remote->window->region;
+	plan->local = &local->window->state;
+	plan->remote = &remote->window->state;
 	plan->mapped = remote->window->all_mapped;
 	plan->pattern.first.local = local->offset;
 	plan->pattern.first.remote = base;
@@ -245,7 +245,7 @@ static int check_peers(const struct planner *planner)
 
 int anvil_coll_plan(struct anvil_comm *comm, const struct anvil_coll_call *call, struct anvil_coll_plan *plan)
 {
-	const struct planner planner = {comm, call, plan, comm->team.rank, comm->team.nranks};
+	const struct planner planner = {comm, call, plan, comm->state.rank, comm->state.nranks};
 	*plan = (struct anvil_coll_plan){.call = call, .name = names[call->collective]};
 	if ((unsigned)call->datatype >= ANVIL_COUNT_OF(element_sizes))
 		return REFUSE(&planner, -EINVAL,

@@ -15,14 +15,14 @@ struct offer {
 	uint32_t threshold;
 };
 
-static size_t board_bytes(const struct anvil_coll *coll)
+static size_t control_bytes(const struct anvil_coll *coll)
 {
-	return sizeof(struct anvil_coll_board) + coll->team->nranks * sizeof(struct anvil_coll_mailbox);
+	return sizeof(struct anvil_coll_control) + coll->state->nranks * sizeof(struct anvil_coll_mailbox);
 }
 
-static void dismantle(struct anvil_coll *coll)
+static void cleanup(struct anvil_coll *coll)
 {
-	struct anvil_device *device = coll->team->device;
+	struct anvil_device *device = coll->state->device;
 	anvil_coll_watchdog_stop(coll);
 	anvil_context_destroy(coll->context);
 	for (size_t i = 0; i < ANVIL_COUNT_OF(coll->modules); i++)
@@ -30,13 +30,13 @@ static void dismantle(struct anvil_coll *coll)
 			coll->kernels->module_unload(device, coll->modules[i].handle);
 	if (coll->window)
 		anvil_window_close(coll->window);
-	if (coll->board)
-		device->platform->free(device, coll->board, board_bytes(coll), ANVIL_MEMORY_SIGNALS);
+	if (coll->control)
+		device->platform->free(device, coll->control, control_bytes(coll), ANVIL_MEMORY_SIGNALS);
 	if (coll->report)
 		device->platform->free(device, coll->report, sizeof(*coll->report), ANVIL_MEMORY_HOST);
 	anvil_coll_batch_destroy(&coll->batch);
 	*coll = (struct anvil_coll){.comm = coll->comm,
-				    .team = coll->team,
+				    .state = coll->state,
 				    .streams = coll->streams,
 				    .kernels = coll->kernels,
 				    .faults = coll->faults};
@@ -48,7 +48,7 @@ static bool destroy(struct anvil_comm *comm)
 	if (comm->collectives->ready) {
 		anvil_warn("rank %d: the communicator is left behind, as queued collectives may yet use its memory. "
 			   "Synchronize their stream first.",
-			   comm->team.rank);
+			   comm->state.rank);
 		return false;
 	}
 	free(comm->collectives);
@@ -61,11 +61,11 @@ int anvil_coll_state(struct anvil_comm *comm, struct anvil_coll **out)
 	if (!comm->collectives) {
 		struct anvil_coll *coll = calloc(1, sizeof(*coll));
 		if (!coll)
-			return anvil_fail(-ENOMEM, "rank %d: no host memory for the collectives", comm->team.rank);
+			return anvil_fail(-ENOMEM, "rank %d: no host memory for the collectives", comm->state.rank);
 		coll->comm = comm;
-		coll->team = &comm->team;
-		coll->streams = comm->team.device->platform->streams;
-		coll->kernels = comm->team.device->platform->kernels;
+		coll->state = &comm->state;
+		coll->streams = comm->state.device->platform->streams;
+		coll->kernels = comm->state.device->platform->kernels;
 		comm->collectives = coll;
 		comm->destroy_collectives = destroy;
 	}
@@ -73,59 +73,59 @@ int anvil_coll_state(struct anvil_comm *comm, struct anvil_coll **out)
 	return 0;
 }
 
-/* Makes the eager lane look as if a collective had just ended with the first sequence number. */
-static int preset_lane(struct anvil_coll *coll)
+/* Makes the eager slot set look as if a collective had just ended with the first sequence number. */
+static int preset_slot_set(struct anvil_coll *coll)
 {
-	struct anvil_device *device = coll->team->device;
-	coll->sequence = (uint32_t)coll->team->settings.first_index;
-	struct anvil_coll_lane lane = {.entered = coll->sequence - 1, .left = coll->sequence};
+	struct anvil_device *device = coll->state->device;
+	coll->sequence = (uint32_t)coll->state->settings.first_index;
+	struct anvil_coll_slot_set slot_set = {.entered = coll->sequence - 1, .left = coll->sequence};
 	for (int peer = 0; peer < ANVIL_MAX_MAPPED_RANKS; peer++) {
-		lane.slots[ANVIL_COLL_READY][peer] = lane.entered;
-		lane.slots[ANVIL_COLL_COMPLETE][peer] = lane.left;
+		slot_set.slots[ANVIL_COLL_READY][peer] = slot_set.entered;
+		slot_set.slots[ANVIL_COLL_COMPLETE][peer] = slot_set.left;
 	}
-	return device->platform->copy(device, &coll->board->lanes[ANVIL_COLL_EAGER], &lane, sizeof(lane));
+	return device->platform->copy(device, &coll->control->slot_sets[ANVIL_COLL_EAGER], &slot_set, sizeof(slot_set));
 }
 
 static int build(struct anvil_coll *coll)
 {
-	struct anvil_team *team = coll->team;
-	char *board, *report;
-	coll->timeout = team->settings.timeout;
-	if (coll->faults & ANVIL_COLL_FAULT_INIT || anvil_fault("collectives", team->rank))
-		return anvil_fail(-EIO, "rank %d: the collectives' init fault is set", team->rank);
-	int err = anvil_team_alloc(team, board_bytes(coll), ANVIL_MEMORY_SIGNALS, &board);
+	struct anvil_comm_state *state = coll->state;
+	char *control, *report;
+	coll->timeout = state->settings.timeout;
+	if (coll->faults & ANVIL_COLL_FAULT_INIT || anvil_fault("collectives", state->rank))
+		return anvil_fail(-EIO, "rank %d: the collectives' init fault is set", state->rank);
+	int err = anvil_comm_alloc(state, control_bytes(coll), ANVIL_MEMORY_SIGNALS, &control);
 	if (err)
 		return err;
-	coll->board = (struct anvil_coll_board *)board;
-	if ((err = anvil_team_alloc(team, sizeof(*coll->report), ANVIL_MEMORY_HOST, &report)))
+	coll->control = (struct anvil_coll_control *)control;
+	if ((err = anvil_comm_alloc(state, sizeof(*coll->report), ANVIL_MEMORY_HOST, &report)))
 		return err;
 	coll->report = (struct anvil_coll_report *)report;
-	if ((err = preset_lane(coll)) || (err = anvil_coll_batch_create(ANVIL_MAX_MAPPED_RANKS, &coll->batch)))
+	if ((err = preset_slot_set(coll)) || (err = anvil_coll_batch_create(ANVIL_MAX_MAPPED_RANKS, &coll->batch)))
 		return err;
 	/* A library built without a GPU compiler still has the streams. */
-	err = team->settings.coll_compute_units ? anvil_coll_load_kernels(coll, false) : 0;
+	err = state->settings.coll_compute_units ? anvil_coll_load_kernels(coll, false) : 0;
 	return err == -ENOEXEC ? 0 : err;
 }
 
 /* The most cautious of the ranks' settings holds for all. */
 static int agree_on_paths(struct anvil_coll *coll, int status)
 {
-	struct anvil_team *team = coll->team;
+	struct anvil_comm_state *state = coll->state;
 	const struct offer mine = {ANVIL_COLL_PROTOCOL, coll->modules[false].handle != NULL,
-				   (uint8_t)team->settings.coll_rings, (uint32_t)team->settings.coll_threshold};
-	struct offer *all = calloc((size_t)team->nranks, sizeof(*all));
+				   (uint8_t)state->settings.coll_rings, (uint32_t)state->settings.coll_threshold};
+	struct offer *all = calloc((size_t)state->nranks, sizeof(*all));
 	if (!all && !status)
-		status = anvil_fail(-ENOMEM, "rank %d: no host memory for the collectives", team->rank);
-	int err = anvil_bootstrap_allgather(team->bootstrap, "anvil_coll_init", status, &mine, all, sizeof(mine));
+		status = anvil_fail(-ENOMEM, "rank %d: no host memory for the collectives", state->rank);
+	int err = anvil_bootstrap_allgather(state->bootstrap, "anvil_coll_init", status, &mine, all, sizeof(mine));
 	coll->use_kernels = coll->use_rings = true;
 	coll->threshold = mine.threshold;
-	for (int peer = 0; all && peer < team->nranks && !err; peer++) {
+	for (int peer = 0; all && peer < state->nranks && !err; peer++) {
 		if (all[peer].protocol != mine.protocol)
 			err = anvil_fail(
 				-EPROTO,
 				"rank %d: its collectives have version %d, rank %d's version %d. Use one release of "
 				"gin-anvil.",
-				team->rank, mine.protocol, peer, all[peer].protocol);
+				state->rank, mine.protocol, peer, all[peer].protocol);
 		coll->use_kernels &= all[peer].use_kernels;
 		coll->use_rings &= all[peer].use_rings;
 		coll->threshold = ANVIL_MIN(coll->threshold, all[peer].threshold);
@@ -140,7 +140,8 @@ static int agree_on_paths(struct anvil_coll *coll, int status)
  */
 static int meet(struct anvil_coll *coll)
 {
-	return anvil_bootstrap_agree(coll->team->bootstrap, "anvil_coll_init", anvil_sticky_check(&coll->team->error));
+	return anvil_bootstrap_agree(coll->state->bootstrap, "anvil_coll_init",
+				     anvil_sticky_check(&coll->state->error));
 }
 
 int anvil_coll_prepare_routes(struct anvil_coll *coll)
@@ -157,7 +158,7 @@ int anvil_coll_prepare_routes(struct anvil_coll *coll)
 	return err;
 }
 
-/* Under the lock, as anvil_comm_error() may come from any thread, and the check needs the board. */
+/* Under the lock, as anvil_comm_error() may come from any thread, and the check needs the control block. */
 static void set_check(struct anvil_comm *comm, int (*check)(struct anvil_coll *coll))
 {
 	pthread_mutex_lock(&comm->lock);
@@ -172,31 +173,31 @@ int anvil_coll_init(struct anvil_comm *comm)
 	struct anvil_coll *coll;
 	int err = anvil_coll_state(comm, &coll);
 	if (err)
-		return anvil_bootstrap_agree(comm->team.bootstrap, "anvil_coll_init", err);
+		return anvil_bootstrap_agree(comm->state.bootstrap, "anvil_coll_init", err);
 	if (coll->ready)
 		return 0;
 	if ((err = meet(coll)))
 		return err;
 	int status = build(coll);
-	if (!(err = anvil_window_open(comm, status, coll->board, board_bytes(coll), &coll->window)))
+	if (!(err = anvil_window_open(comm, status, coll->control, control_bytes(coll), &coll->window)))
 		err = agree_on_paths(coll, anvil_coll_watchdog_start(coll));
 	if (!err && coll->use_kernels && (coll->use_rings || !coll->window->all_mapped))
 		err = anvil_coll_prepare_routes(coll);
 	if (err) {
-		dismantle(coll);
+		cleanup(coll);
 		return err;
 	}
-	coll->ready = coll->board->lanes[ANVIL_COLL_EAGER].slots[ANVIL_COLL_READY];
-	coll->complete = coll->board->lanes[ANVIL_COLL_EAGER].slots[ANVIL_COLL_COMPLETE];
+	coll->ready = coll->control->slot_sets[ANVIL_COLL_EAGER].slots[ANVIL_COLL_READY];
+	coll->complete = coll->control->slot_sets[ANVIL_COLL_EAGER].slots[ANVIL_COLL_COMPLETE];
 	if (coll->window->all_mapped)
 		set_check(comm, anvil_coll_check_peers);
 	return 0;
 }
 
-static bool await_last(struct anvil_coll *coll, uint64_t patience)
+static bool await_last(struct anvil_coll *coll, uint64_t timeout)
 {
-	struct anvil_device *device = coll->team->device;
-	for (uint64_t start = anvil_now(); anvil_now() - start < patience; anvil_backoff(start)) {
+	struct anvil_device *device = coll->state->device;
+	for (uint64_t start = anvil_now(); anvil_now() - start < timeout; anvil_backoff(start)) {
 		uint32_t seen;
 		if (!coll->last.word || device->platform->copy(device, &seen, coll->last.word, sizeof(seen)) ||
 		    seen == coll->last.value)
@@ -213,17 +214,17 @@ int anvil_coll_finalize(struct anvil_comm *comm)
 	int err = 0;
 	if (!await_last(coll, coll->timeout + GRACE)) {
 		err = anvil_sticky_fail(
-			&coll->team->error, -ETIMEDOUT,
+			&coll->state->error, -ETIMEDOUT,
 			"rank %d: collectives are still queued after the timeout. Synchronize their stream "
 			"before you finalize them or destroy the communicator.",
-			coll->team->rank);
-		/* The stream may yet reach them, and then needs the board, the kernels and the watchdog. */
+			coll->state->rank);
+		/* The stream may yet reach them, and then needs the control block, the kernels and the watchdog. */
 		if (!await_last(coll, GRACE))
 			return err;
 	}
 	/* For a later anvil_comm_error(). */
 	anvil_coll_check_peers(coll);
 	set_check(comm, NULL);
-	dismantle(coll);
+	cleanup(coll);
 	return err;
 }

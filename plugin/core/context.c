@@ -15,7 +15,7 @@ static int check_count(int rank, const char *what, int count, int limit)
 	return anvil_fail(-EINVAL, "rank %d: cannot create %d %s: the limit is 0 to %d", rank, count, what, limit);
 }
 
-static int read_shape(int rank, const struct anvil_context_config *config, struct anvil_set_shape *shape)
+static int read_shape(int rank, const struct anvil_context_config *config, struct anvil_contexts_shape *shape)
 {
 	int err;
 	if ((err = check_count(rank, "contexts", config->contexts, ANVIL_MAX_CONTEXTS)) ||
@@ -32,13 +32,13 @@ static int read_shape(int rank, const struct anvil_context_config *config, struc
 }
 
 /* A rank finds a peer's signals by its own layout. */
-static int agree_on_shape(struct anvil_team *team, int status, const struct anvil_set_shape *mine)
+static int agree_on_shape(struct anvil_comm_state *state, int status, const struct anvil_contexts_shape *mine)
 {
-	struct anvil_set_shape *all = calloc((size_t)team->nranks, sizeof(*all));
+	struct anvil_contexts_shape *all = calloc((size_t)state->nranks, sizeof(*all));
 	if (!all && !status)
-		status = anvil_fail(-ENOMEM, "rank %d: no host memory to create contexts", team->rank);
-	int err = anvil_bootstrap_allgather(team->bootstrap, "create context", status, mine, all, sizeof(*mine));
-	for (int peer = 1; peer < team->nranks && !err && !status; peer++)
+		status = anvil_fail(-ENOMEM, "rank %d: no host memory to create contexts", state->rank);
+	int err = anvil_bootstrap_allgather(state->bootstrap, "create context", status, mine, all, sizeof(*mine));
+	for (int peer = 1; peer < state->nranks && !err && !status; peer++)
 		if (all[peer].count != all->count || all[peer].signals != all->signals ||
 		    all[peer].counters != all->counters)
 			err = anvil_fail(
@@ -53,58 +53,58 @@ static int agree_on_shape(struct anvil_team *team, int status, const struct anvi
 
 static int create_client(struct anvil_context *context)
 {
-	const struct anvil_set *set = &context->set;
+	const struct anvil_context_group *group = &context->group;
 	struct anvil_comm *comm = context->comm;
 	if (comm->hosted)
 		return anvil_proxy_client_create(comm->proxy, NULL, &context->error, &context->client);
-	struct anvil_proxy_rings rings = {.contexts = set->shape.count,
-					  .depth = set->shape.depth,
-					  .first_index = (uint32_t)comm->team.settings.first_index,
-					  .slots = set->slots,
-					  .consumed = set->consumed,
-					  .index_stride = set->index_stride,
-					  .cells = &context->cells->region,
-					  .signal_stride = set->signals.stride,
-					  .counter_offset = set->counters.offset,
-					  .counter_stride = set->counters.stride,
-					  .signal_cells = set->shape.signals + ANVIL_BARRIER_CELLS,
-					  .n_counters = set->shape.counters,
-					  .reports = set->reports,
-					  .halted = &set->halted,
-					  .always_strong = anvil_set_weak_is_strong(set)};
+	struct anvil_proxy_rings rings = {.contexts = group->shape.count,
+					  .depth = group->shape.depth,
+					  .first_index = (uint32_t)comm->state.settings.first_index,
+					  .slots = group->slots,
+					  .consumed = group->consumed,
+					  .index_stride = group->index_stride,
+					  .cells = &context->cells->state,
+					  .signal_stride = group->signals.stride,
+					  .counter_offset = group->counters.offset,
+					  .counter_stride = group->counters.stride,
+					  .signal_cells = group->shape.signals + ANVIL_BARRIER_CELLS,
+					  .n_counters = group->shape.counters,
+					  .reports = group->reports,
+					  .halted = &group->halted,
+					  .always_strong = anvil_contexts_weak_is_strong(group)};
 	return anvil_proxy_client_create(comm->proxy, &rings, &context->error, &context->client);
 }
 
-static int assemble(struct anvil_context *context, const struct anvil_set_shape *shape)
+static int assemble(struct anvil_context *context, const struct anvil_contexts_shape *shape)
 {
 	struct anvil_comm *comm = context->comm;
-	struct anvil_set *set = &context->set;
+	struct anvil_context_group *group = &context->group;
 	int err = 0;
 	if (!comm->hosted) {
-		err = anvil_set_allocate(set, &comm->engine, shape, &context->error);
-		if ((err = anvil_window_open(comm, err, set->memory, set->cell_bytes, &context->cells)))
+		err = anvil_contexts_allocate(group, &comm->engine, shape, &context->error);
+		if ((err = anvil_window_open(comm, err, group->memory, group->cell_bytes, &context->cells)))
 			return err;
-		err = anvil_set_publish(set, &context->cells->region);
+		err = anvil_contexts_publish(group, &context->cells->state);
 	}
 	if (!err && comm->proxy)
 		err = create_client(context);
 	if (!err)
 		err = anvil_registry_add(context, ANVIL_OBJECT_CONTEXT);
-	return anvil_bootstrap_agree(comm->team.bootstrap, "start context", err);
+	return anvil_bootstrap_agree(comm->state.bootstrap, "start context", err);
 }
 
-static void dismantle(struct anvil_context *context)
+static void cleanup(struct anvil_context *context)
 {
 	anvil_registry_remove(context);
 	anvil_proxy_client_destroy(context->client);
-	anvil_set_stop(&context->set);
+	anvil_contexts_stop(&context->group);
 	if (context->cells)
 		anvil_window_close(context->cells);
-	anvil_set_free(&context->set);
-	struct anvil_remains *remains = context->comm->remains;
+	anvil_contexts_free(&context->group);
+	struct anvil_zombies *zombies = context->comm->zombies;
 	context->comm = NULL;
-	if (remains)
-		LIST_INSERT_HEAD(&remains->contexts, context, link);
+	if (zombies)
+		LIST_INSERT_HEAD(&zombies->contexts, context, node);
 	else
 		free(context);
 }
@@ -112,21 +112,21 @@ static void dismantle(struct anvil_context *context)
 int anvil_context_open(struct anvil_comm *comm, int status, const struct anvil_context_config *config,
 		       struct anvil_view_format format, struct anvil_context **out)
 {
-	struct anvil_team *team = &comm->team;
-	struct anvil_set_shape shape = {.view_size = format.view_size, .gfd_version = format.gfd_version};
-	if (!status && !(status = read_shape(team->rank, config, &shape)))
-		status = anvil_sticky_check(&team->error);
+	struct anvil_comm_state *state = &comm->state;
+	struct anvil_contexts_shape shape = {.view_size = format.view_size, .gfd_version = format.gfd_version};
+	if (!status && !(status = read_shape(state->rank, config, &shape)))
+		status = anvil_sticky_check(&state->error);
 	struct anvil_context *context = status ? NULL : malloc(sizeof(*context));
 	if (!context && !status)
-		status = anvil_fail(-ENOMEM, "rank %d: no host memory for a context", team->rank);
-	int err = agree_on_shape(team, status, &shape);
+		status = anvil_fail(-ENOMEM, "rank %d: no host memory for a context", state->rank);
+	int err = agree_on_shape(state, status, &shape);
 	if (err || status) {
 		free(context);
 		return status ? status : err;
 	}
-	*context = (struct anvil_context){.comm = comm, .set.shape = shape};
+	*context = (struct anvil_context){.comm = comm, .group.shape = shape};
 	if ((err = assemble(context, &shape))) {
-		dismantle(context);
+		cleanup(context);
 		return err;
 	}
 	pthread_mutex_lock(&comm->lock);
@@ -150,13 +150,13 @@ int anvil_context_create(struct anvil_comm *comm, const struct anvil_context_con
 static void log_counts(struct anvil_context *context)
 {
 	if (context->cells)
-		anvil_set_log_counts(&context->set);
+		anvil_contexts_log_counts(&context->group);
 	if (!context->client)
 		return;
 	struct anvil_proxy_counts counts = anvil_proxy_client_counts(context->client);
 	anvil_info("rank %d, proxy engine: operations: %" PRIu64 " by copy ring, %" PRIu64 " by shared memory, %" PRIu64
 		   " by network",
-		   context->comm->team.rank, counts.by_copy_ring, counts.by_shared_memory, counts.by_network);
+		   context->comm->state.rank, counts.by_copy_ring, counts.by_shared_memory, counts.by_network);
 }
 
 void anvil_context_destroy(struct anvil_context *context)
@@ -171,13 +171,13 @@ void anvil_context_destroy(struct anvil_context *context)
 	pthread_mutex_unlock(&comm->lock);
 	if (anvil_log_verbose())
 		log_counts(context);
-	dismantle(context);
+	cleanup(context);
 }
 
 const struct anvil_dev_context *anvil_context_device(const struct anvil_context *context, int index)
 {
-	bool exists = context && context->cells && (uint32_t)index < context->set.shape.count;
-	return exists ? context->set.contexts + index : NULL;
+	bool exists = context && context->cells && (uint32_t)index < context->group.shape.count;
+	return exists ? context->group.contexts + index : NULL;
 }
 
 int anvil_context_error(struct anvil_context *context)
@@ -187,9 +187,9 @@ int anvil_context_error(struct anvil_context *context)
 	struct anvil_comm *comm = context->comm;
 	if (context->cells) {
 		pthread_mutex_lock(&comm->lock);
-		anvil_set_poll(&context->set);
+		anvil_contexts_poll(&context->group);
 		pthread_mutex_unlock(&comm->lock);
 	}
 	int err = anvil_sticky_check(&context->error);
-	return err ? err : anvil_sticky_check(&comm->team.error);
+	return err ? err : anvil_sticky_check(&comm->state.error);
 }

@@ -5,43 +5,43 @@
 #include <sys/queue.h>
 
 #include "include/anvil/anvil.h"
-#include "plugin/engine/anvil/set.h"
+#include "plugin/engine/anvil/group.h"
 #include "plugin/engine/proxy/proxy.h"
 
 struct anvil_window {
-	struct anvil_region region;
+	struct anvil_window_state state;
 	struct anvil_comm *comm;
-	uint32_t entry;	 /* in the IPC table, if the region has a handle */
+	uint32_t entry;	 /* in the IPC table, if the window has a handle */
 	bool all_mapped; /* by every rank, and so the same on all */
 	size_t n_imports;
 	struct anvil_import *imports;
-	LIST_ENTRY(anvil_window) link;
+	LIST_ENTRY(anvil_window) node;
 };
 
 struct anvil_context {
 	struct anvil_comm *comm;
 	struct anvil_sticky_error error;
 	struct anvil_proxy_client *client;	 /* null where the device drains the descriptors */
-	struct anvil_set set;			 /* in hosted mode, only its shape */
+	struct anvil_context_group group;	 /* in hosted mode, only its shape */
 	struct anvil_window *cells;		 /* null in hosted mode */
 	struct nccl_device_handle device_handle; /* room for the one that the tables give out */
-	LIST_ENTRY(anvil_context) link;
+	LIST_ENTRY(anvil_context) node;
 };
 
 /* Emptied objects whose handles the host may still use. While they exist, no new object gets such an address. */
-struct anvil_remains {
+struct anvil_zombies {
 	LIST_HEAD(, anvil_context) contexts;
 	LIST_HEAD(, anvil_window) windows;
 };
 
 struct anvil_comm {
-	struct anvil_team team;
+	struct anvil_comm_state state;
 	bool hosted;
 	char **unmapped_reasons; /* [nranks]; null where the locality says it all */
 	struct anvil_engine engine;
 	struct anvil_proxy *proxy; /* null if the engine is pumped */
 	uint64_t registrations;
-	struct anvil_remains *remains; /* if set, gets the contexts and windows that are closed, in place of free() */
+	struct anvil_zombies *zombies; /* if set, gets the contexts and windows that are closed, in place of free() */
 
 	pthread_mutex_t lock; /* of the contexts' list and their sets, which the monitor looks at */
 	/* Taken after `lock` to change the list. `gin-anvil status` takes it alone, as a drain may hold the other. */
@@ -58,7 +58,7 @@ struct anvil_comm {
 	/* Kept by monitor.c. */
 	uint64_t watched_at;
 	uint32_t number; /* counts those of the process, from 1 */
-	LIST_ENTRY(anvil_comm) link;
+	LIST_ENTRY(anvil_comm) node;
 };
 
 struct anvil_comm_request {
@@ -78,21 +78,21 @@ int anvil_choose_platform(const char *name, struct anvil_settings *settings, con
 int anvil_check_ranks(int rank, int nranks);
 /* Waits for what this rank has posted: a ring until it stalls, the proxy engine for at most the timeout in all. */
 void anvil_comm_drain(struct anvil_comm *comm);
-/* Passes errors between kernels and host; see anvil_set_poll(). The caller holds the lock. */
+/* Passes errors between kernels and host; see anvil_contexts_poll(). The caller holds the lock. */
 void anvil_comm_poll(struct anvil_comm *comm);
 
 /* The caller of these two holds the communicator's lock. */
 static inline void anvil_context_list(struct anvil_context *context)
 {
 	pthread_mutex_lock(&context->comm->list_lock);
-	LIST_INSERT_HEAD(&context->comm->contexts, context, link);
+	LIST_INSERT_HEAD(&context->comm->contexts, context, node);
 	pthread_mutex_unlock(&context->comm->list_lock);
 }
 
 static inline void anvil_context_unlist(struct anvil_context *context)
 {
 	pthread_mutex_lock(&context->comm->list_lock);
-	LIST_REMOVE(context, link);
+	LIST_REMOVE(context, node);
 	pthread_mutex_unlock(&context->comm->list_lock);
 }
 

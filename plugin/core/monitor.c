@@ -10,9 +10,9 @@
 
 #define TICK (20 * ANVIL_MS)
 /* A look at the rings takes copies from the device, so it is rarer. */
-#define LOOKS_PER_TIMEOUT 8
-#define LEAST_LOOKS_PER_STALL 4
-#define LONGEST_BETWEEN_LOOKS (2 * ANVIL_SECOND)
+#define POLLS_PER_TIMEOUT 8
+#define MIN_POLLS_PER_STALL 4
+#define MAX_POLL_INTERVAL (2 * ANVIL_SECOND)
 
 /* Held across the thread's start and its join, and taken before `lock`. */
 static pthread_mutex_t life = PTHREAD_MUTEX_INITIALIZER;
@@ -29,32 +29,32 @@ static bool visit_contexts(struct anvil_comm *comm, uint64_t tick)
 {
 	bool hangs = false;
 	anvil_comm_poll(comm);
-	for (struct anvil_context *context = LIST_FIRST(&comm->contexts); context; context = LIST_NEXT(context, link)) {
-		struct anvil_set *set = &context->set;
-		if (context->client && set->halted)
-			anvil_proxy_client_skip_abandoned(context->client, set->produced,
-							  anvil_set_part(set, set->states, 0));
+	for (struct anvil_context *context = LIST_FIRST(&comm->contexts); context; context = LIST_NEXT(context, node)) {
+		struct anvil_context_group *group = &context->group;
+		if (context->client && group->halted)
+			anvil_proxy_client_skip_abandoned(context->client, group->produced,
+							  anvil_contexts_part(group, group->states, 0));
 		if (tick && context->cells)
-			hangs |= anvil_set_watch(set, tick);
+			hangs |= anvil_contexts_watch(group, tick);
 	}
 	return hangs;
 }
 
 static void visit(struct anvil_comm *comm)
 {
-	struct anvil_team *team = &comm->team;
-	int dead = anvil_bootstrap_dead_peer(team->bootstrap);
+	struct anvil_comm_state *state = &comm->state;
+	int dead = anvil_bootstrap_dead_peer(state->bootstrap);
 	if (dead >= 0)
 		anvil_sticky_fail(
-			&team->error, -ECONNRESET,
+			&state->error, -ECONNRESET,
 			"rank %d: rank %d ended, or was cut off, without closing its communicator. Look at its "
 			"log, and destroy this one.",
-			team->rank, dead);
+			state->rank, dead);
 
-	uint64_t now = anvil_now(), timeout = team->settings.timeout;
-	bool look = now - comm->watched_at >= ANVIL_MIN(timeout / LOOKS_PER_TIMEOUT, LONGEST_BETWEEN_LOOKS);
+	uint64_t now = anvil_now(), timeout = state->settings.timeout;
+	bool look = now - comm->watched_at >= ANVIL_MIN(timeout / POLLS_PER_TIMEOUT, MAX_POLL_INTERVAL);
 	/* A longer gap is time in which the whole process stood still, as in a debugger. */
-	uint64_t tick = look ? ANVIL_MIN(now - comm->watched_at, timeout / LEAST_LOOKS_PER_STALL) : 0;
+	uint64_t tick = look ? ANVIL_MIN(now - comm->watched_at, timeout / MIN_POLLS_PER_STALL) : 0;
 	if (look)
 		comm->watched_at = now;
 	bool ring_stalled = look && anvil_queues_watch(comm->engine.queues, tick);
@@ -63,10 +63,10 @@ static void visit(struct anvil_comm *comm)
 	if (ring_stalled) {
 		/* While the ring's packets, and the waits for them, are still there. */
 		for (struct anvil_context *context = locked ? LIST_FIRST(&comm->contexts) : NULL; context;
-		     context = LIST_NEXT(context, link))
+		     context = LIST_NEXT(context, node))
 			if (context->cells)
-				anvil_set_report_failure(&context->set);
-		anvil_queues_condemn_stalled(comm->engine.queues);
+				anvil_contexts_report_failure(&context->group);
+		anvil_queues_fail_stalled(comm->engine.queues);
 	}
 	if (!locked)
 		return;
@@ -78,7 +78,7 @@ static void visit(struct anvil_comm *comm)
 
 static void write_status(FILE *text, FILE *dumps, uint32_t most)
 {
-	for (struct anvil_comm *comm = LIST_FIRST(&comms); comm; comm = LIST_NEXT(comm, link)) {
+	for (struct anvil_comm *comm = LIST_FIRST(&comms); comm; comm = LIST_NEXT(comm, node)) {
 		fputs(comm == LIST_FIRST(&comms) ? "" : "\n", text);
 		anvil_comm_write_status(comm, text, dumps, most);
 	}
@@ -89,7 +89,7 @@ static void *run(void *unused)
 {
 	pthread_mutex_lock(&lock);
 	while (!LIST_EMPTY(&comms)) {
-		for (struct anvil_comm *comm = LIST_FIRST(&comms); comm; comm = LIST_NEXT(comm, link))
+		for (struct anvil_comm *comm = LIST_FIRST(&comms); comm; comm = LIST_NEXT(comm, node))
 			visit(comm);
 		anvil_status_serve(write_status);
 		anvil_cond_wait_for(&emptied, &lock, TICK);
@@ -102,12 +102,12 @@ static void *run(void *unused)
 static void append(struct anvil_comm *comm)
 {
 	struct anvil_comm *last = LIST_FIRST(&comms);
-	while (last && LIST_NEXT(last, link))
-		last = LIST_NEXT(last, link);
+	while (last && LIST_NEXT(last, node))
+		last = LIST_NEXT(last, node);
 	if (last)
-		LIST_INSERT_AFTER(last, comm, link);
+		LIST_INSERT_AFTER(last, comm, node);
 	else
-		LIST_INSERT_HEAD(&comms, comm, link);
+		LIST_INSERT_HEAD(&comms, comm, node);
 }
 
 int anvil_monitor_check_process(int rank)
@@ -145,7 +145,7 @@ void anvil_monitor_remove(struct anvil_comm *comm)
 	pthread_mutex_lock(&lock);
 	bool watched = comm->watched_at;
 	if (watched)
-		LIST_REMOVE(comm, link);
+		LIST_REMOVE(comm, node);
 	bool last = watched && LIST_EMPTY(&comms);
 	pthread_cond_signal(&emptied);
 	pthread_mutex_unlock(&lock);

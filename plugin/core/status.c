@@ -11,15 +11,15 @@
 #include "plugin/util/system.h"
 
 #define BACKLOG 16
-#define MOST_CALLERS 4
-#define PATIENCE (5 * ANVIL_SECOND)
+#define MAX_CALLERS 4
+#define TIMEOUT (5 * ANVIL_SECOND)
 
 /* Lifelines, or a forked child would keep the name taken, and leave callers unanswered. */
 static struct anvil_lifeline listener = {.fd = -1};
 static struct caller {
 	struct anvil_lifeline socket;
 	uint64_t since;
-} callers[MOST_CALLERS];
+} callers[MAX_CALLERS];
 
 socklen_t anvil_status_address(const char *process, long pid, struct sockaddr_un *out)
 {
@@ -36,7 +36,7 @@ socklen_t anvil_status_address(const char *process, long pid, struct sockaddr_un
 
 void anvil_status_open(void)
 {
-	for (int i = 0; i < MOST_CALLERS; i++)
+	for (int i = 0; i < MAX_CALLERS; i++)
 		callers[i].socket.fd = -1;
 	struct sockaddr_un address;
 	socklen_t length = anvil_status_address("/proc/self", getpid(), &address);
@@ -53,7 +53,7 @@ void anvil_status_open(void)
 void anvil_status_close(void)
 {
 	anvil_lifeline_drop(&listener);
-	for (int i = 0; i < MOST_CALLERS; i++)
+	for (int i = 0; i < MAX_CALLERS; i++)
 		anvil_lifeline_drop(&callers[i].socket);
 }
 
@@ -118,7 +118,7 @@ static void serve(struct caller *caller, void (*write_report)(FILE *text, FILE *
 {
 	struct anvil_status_question question;
 	ssize_t received = recv(caller->socket.fd, &question, sizeof(question), 0);
-	if (received < 0 && errno == EAGAIN && anvil_now() - caller->since < PATIENCE)
+	if (received < 0 && errno == EAGAIN && anvil_now() - caller->since < TIMEOUT)
 		return;
 	if (received > 0) {
 		struct anvil_status_answer answer = {ANVIL_STATUS_VERSION, -EPROTO, 0};
@@ -134,7 +134,7 @@ static void serve(struct caller *caller, void (*write_report)(FILE *text, FILE *
 void anvil_status_serve(void (*write_report)(FILE *text, FILE *dumps, uint32_t most))
 {
 	bool listening = listener.fd >= 0;
-	for (struct caller *caller = callers; caller < callers + MOST_CALLERS; caller++) {
+	for (struct caller *caller = callers; caller < callers + MAX_CALLERS; caller++) {
 		if (listening && caller->socket.fd < 0) {
 			admit(caller);
 			listening = false;

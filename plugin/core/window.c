@@ -15,35 +15,36 @@ static int check_shared(const struct anvil_window *window, int err, int owner)
 	const struct anvil_comm *comm = window->comm;
 	if (!err || (err == -ENOTSUP && !comm->engine.pumped))
 		return 0;
-	return anvil_fail(-EIO, "rank %d: cannot share a window of rank %d: %s.%s", comm->team.rank, owner,
+	return anvil_fail(-EIO, "rank %d: cannot share a window of rank %d: %s.%s", comm->state.rank, owner,
 			  anvil_error_message(),
 			  err == -ENOTSUP ? " Allocate it with ncclMemAlloc() or anvil_mem_alloc()." : "");
 }
 
 static int inspect(struct anvil_window *window)
 {
-	struct anvil_region *region = &window->region;
-	struct anvil_team *team = &window->comm->team;
-	if (region->size)
-		team->device->platform->reach(team->device, region->address, region->size, &region->reach);
+	struct anvil_window_state *registered = &window->state;
+	struct anvil_comm_state *state = &window->comm->state;
+	if (registered->size)
+		state->device->platform->reach(state->device, registered->address, registered->size,
+					       &registered->reach);
 	/* Stock kernels may name any window, but the pump is then their only engine. */
-	if (region->size && !region->reach.engine && (!region->reach.cpu || window->comm->engine.pumped))
+	if (registered->size && !registered->reach.engine && (!registered->reach.cpu || window->comm->engine.pumped))
 		return anvil_fail(
 			-EINVAL,
 			"rank %d: cannot register %zu bytes at %p: the engines cannot reach all of that range. "
 			"Allocate it with ncclMemAlloc() or anvil_mem_alloc().",
-			team->rank, region->size, (void *)region->address);
-	region->peers = calloc((size_t)team->nranks, sizeof(*region->peers));
-	window->imports = calloc((size_t)ANVIL_MIN(team->nranks, ANVIL_MAX_MAPPED_RANKS), sizeof(*window->imports));
-	if (!region->peers || !window->imports)
-		return anvil_fail(-ENOMEM, "rank %d: no host memory for a window", team->rank);
+			state->rank, registered->size, (void *)registered->address);
+	registered->peers = calloc((size_t)state->nranks, sizeof(*registered->peers));
+	window->imports = calloc((size_t)ANVIL_MIN(state->nranks, ANVIL_MAX_MAPPED_RANKS), sizeof(*window->imports));
+	if (!registered->peers || !window->imports)
+		return anvil_fail(-ENOMEM, "rank %d: no host memory for a window", state->rank);
 	return 0;
 }
 
-static bool has_neighbours(const struct anvil_team *team)
+static bool has_neighbours(const struct anvil_comm_state *state)
 {
-	for (int peer = 0; peer < team->nranks; peer++)
-		if (peer != team->rank && team->peers[peer].locality != ANVIL_OTHER_HOST)
+	for (int peer = 0; peer < state->nranks; peer++)
+		if (peer != state->rank && state->peers[peer].locality != ANVIL_OTHER_HOST)
 			return true;
 	return false;
 }
@@ -51,38 +52,39 @@ static bool has_neighbours(const struct anvil_team *team)
 /* Leaves no segments in the record if there is nothing to offer. */
 static int export_memory(const struct anvil_window *window, struct anvil_export *exported)
 {
-	const struct anvil_region *region = &window->region;
-	struct anvil_team *team = &window->comm->team;
+	const struct anvil_window_state *registered = &window->state;
+	struct anvil_comm_state *state = &window->comm->state;
 	int err = 0;
-	if (anvil_fault("export", team->rank) || (team->nranks == 1 && anvil_fault("map", team->rank)))
+	if (anvil_fault("export", state->rank) || (state->nranks == 1 && anvil_fault("map", state->rank)))
 		err = anvil_fail_quietly(-EIO, "the platform refused");
-	else if (region->reach.engine && has_neighbours(team))
-		err = team->device->platform->export_range(team->device, region->address, region->size, exported);
+	else if (registered->reach.engine && has_neighbours(state))
+		err = state->device->platform->export_range(state->device, registered->address, registered->size,
+							    exported);
 	if (err)
 		*exported = (struct anvil_export){0};
-	return check_shared(window, err, team->rank);
+	return check_shared(window, err, state->rank);
 }
 
 static int import_memory(void *argument, int peer, const void *data, size_t bytes, const int *fds, size_t nfds)
 {
 	struct anvil_window *window = argument;
-	struct anvil_team *team = &window->comm->team;
+	struct anvil_comm_state *state = &window->comm->state;
 	const struct anvil_export_record *record = data;
-	if (!bytes || !team->peers[peer].mapped)
+	if (!bytes || !state->peers[peer].mapped)
 		return 0;
 	if (bytes != sizeof(*record) || record->segments > ANVIL_MAX_SEGMENTS)
 		return anvil_fail(
 			-EPROTO,
 			"rank %d: rank %d described its memory in %zu bytes of a form that is not known here. Run "
 			"the same release on every rank; if it is, report this.",
-			team->rank, peer, bytes);
-	struct anvil_import_source source = {record, fds, nfds, team->peers[peer].locality == ANVIL_SAME_PROCESS};
+			state->rank, peer, bytes);
+	struct anvil_import_source source = {record, fds, nfds, state->peers[peer].locality == ANVIL_SAME_PROCESS};
 	struct anvil_import *imported = &window->imports[window->n_imports];
-	int err = anvil_fault("map", team->rank)
+	int err = anvil_fault("map", state->rank)
 			  ? anvil_fail_quietly(-EIO, "the platform refused")
-			  : team->device->platform->import_range(team->device, &source, imported);
+			  : state->device->platform->import_range(state->device, &source, imported);
 	if (!err) {
-		window->region.peers[peer].base = imported->address;
+		window->state.peers[peer].base = imported->address;
 		window->n_imports++;
 	}
 	return check_shared(window, err, peer);
@@ -91,30 +93,30 @@ static int import_memory(void *argument, int peer, const void *data, size_t byte
 static int list(struct anvil_window *window, const uint64_t *sizes)
 {
 	struct anvil_comm *comm = window->comm;
-	struct anvil_region *region = &window->region;
-	for (int peer = 0; peer < comm->team.nranks; peer++)
-		region->peers[peer].size = sizes[peer];
-	region->peers[comm->team.rank].base = region->reach.engine ? (uint64_t)region->address : 0;
-	int err = comm->hosted ? 0 : anvil_tables_add_window(comm->engine.tables, region, &window->entry);
-	if (err || (err = anvil_team_add_region(&comm->team, region)))
+	struct anvil_window_state *registered = &window->state;
+	for (int peer = 0; peer < comm->state.nranks; peer++)
+		registered->peers[peer].size = sizes[peer];
+	registered->peers[comm->state.rank].base = registered->reach.engine ? (uint64_t)registered->address : 0;
+	int err = comm->hosted ? 0 : anvil_tables_add_window(comm->engine.tables, registered, &window->entry);
+	if (err || (err = anvil_window_insert(&comm->state, registered)))
 		return err;
 	/* Diagnoses and traces name windows by number. */
-	if (comm->engine.inspected)
-		anvil_info("rank %d: window %" PRIu64 " is the %zu bytes at %p", comm->team.rank, region->serial,
-			   region->size, (void *)region->address);
+	if (comm->engine.debugged)
+		anvil_info("rank %d: window %" PRIu64 " is the %zu bytes at %p", comm->state.rank, registered->serial,
+			   registered->size, (void *)registered->address);
 	return anvil_registry_add(window, ANVIL_OBJECT_WINDOW);
 }
 
 /* The last exchange. `votes` has room for every rank. */
 static int agree_on_mappings(struct anvil_window *window, int status, uint64_t *votes)
 {
-	struct anvil_team *team = &window->comm->team;
+	struct anvil_comm_state *state = &window->comm->state;
 	uint64_t maps_all = true;
-	for (int peer = 0; peer < team->nranks; peer++)
-		maps_all &= window->region.peers[peer].base != 0;
-	int err = anvil_bootstrap_allgather(team->bootstrap, "map", status, &maps_all, votes, sizeof(maps_all));
+	for (int peer = 0; peer < state->nranks; peer++)
+		maps_all &= window->state.peers[peer].base != 0;
+	int err = anvil_bootstrap_allgather(state->bootstrap, "map", status, &maps_all, votes, sizeof(maps_all));
 	window->all_mapped = !err;
-	for (int peer = 0; peer < team->nranks; peer++)
+	for (int peer = 0; peer < state->nranks; peer++)
 		window->all_mapped &= votes[peer];
 	return err;
 }
@@ -122,41 +124,41 @@ static int agree_on_mappings(struct anvil_window *window, int status, uint64_t *
 /* A rank lists the window before the last exchange, as a peer may use it straight after. */
 static int exchange(struct anvil_window *window, int status, uint64_t *sizes)
 {
-	struct anvil_team *team = &window->comm->team;
+	struct anvil_comm_state *state = &window->comm->state;
 	struct anvil_export exported = {0};
 	if (!status && !(status = inspect(window)))
 		status = export_memory(window, &exported);
-	uint64_t size = window->region.size;
-	int err = anvil_bootstrap_allgather(team->bootstrap, "register", status, &size, sizes, sizeof(size));
+	uint64_t size = window->state.size;
+	int err = anvil_bootstrap_allgather(state->bootstrap, "register", status, &size, sizes, sizeof(size));
 	if (!err && !status) {
-		window->region.serial = ++window->comm->registrations;
-		err = anvil_bootstrap_share(team->bootstrap, "share", &exported.record,
+		window->state.serial = ++window->comm->registrations;
+		err = anvil_bootstrap_share(state->bootstrap, "share", &exported.record,
 					    exported.record.segments ? sizeof(exported.record) : 0, exported.fds,
 					    exported.nfds, import_memory, window);
 		err = agree_on_mappings(window, err ? err : list(window, sizes), sizes);
 	}
 	if (exported.record.segments)
-		team->device->platform->export_release(team->device, &exported);
+		state->device->platform->export_release(state->device, &exported);
 	return status ? status : err;
 }
 
 int anvil_window_open(struct anvil_comm *comm, int status, void *address, size_t size, struct anvil_window **out)
 {
-	struct anvil_team *team = &comm->team;
+	struct anvil_comm_state *state = &comm->state;
 	struct anvil_window *window = malloc(sizeof(*window));
-	uint64_t *sizes = calloc((size_t)team->nranks, sizeof(*sizes));
+	uint64_t *sizes = calloc((size_t)state->nranks, sizeof(*sizes));
 	int err = -ENOMEM;
 	if (window && sizes) {
-		*window = (struct anvil_window){.region = {.address = address, .size = size}, .comm = comm};
-		err = exchange(window, status ? status : anvil_sticky_check(&team->error), sizes);
+		*window = (struct anvil_window){.state = {.address = address, .size = size}, .comm = comm};
+		err = exchange(window, status ? status : anvil_sticky_check(&state->error), sizes);
 		if (err)
 			anvil_window_close(window);
 		else
 			*out = window;
 	} else {
 		free(window);
-		anvil_bootstrap_agree(team->bootstrap, "register",
-				      anvil_fail(err, "rank %d: no host memory for a window", team->rank));
+		anvil_bootstrap_agree(state->bootstrap, "register",
+				      anvil_fail(err, "rank %d: no host memory for a window", state->rank));
 	}
 	free(sizes);
 	return err;
@@ -165,21 +167,21 @@ int anvil_window_open(struct anvil_comm *comm, int status, void *address, size_t
 void anvil_window_close(struct anvil_window *window)
 {
 	struct anvil_comm *comm = window->comm;
-	struct anvil_device *device = comm->team.device;
+	struct anvil_device *device = comm->state.device;
 	anvil_registry_remove(window);
-	anvil_team_remove_region(&comm->team, &window->region);
+	anvil_window_remove(&comm->state, &window->state);
 	if (comm->proxy)
-		anvil_proxy_forget_region(comm->proxy, &window->region);
-	if (window->region.handle)
-		anvil_tables_remove_window(comm->engine.tables, &window->region, window->entry);
+		anvil_proxy_forget_window(comm->proxy, &window->state);
+	if (window->state.handle)
+		anvil_tables_remove_window(comm->engine.tables, &window->state, window->entry);
 	while (window->n_imports)
 		device->platform->import_release(device, &window->imports[--window->n_imports]);
 	free(window->imports);
-	free(window->region.peers);
-	if (comm->remains)
-		LIST_INSERT_HEAD(&comm->remains->windows, window, link);
+	free(window->state.peers);
+	if (comm->zombies)
+		LIST_INSERT_HEAD(&comm->zombies->windows, window, node);
 	else
-		anvil_team_free_region(&comm->team, &window->region, window);
+		anvil_window_retire(&comm->state, &window->state, window);
 }
 
 int anvil_window_register(struct anvil_comm *comm, void *address, size_t size, unsigned flags,
@@ -189,16 +191,16 @@ int anvil_window_register(struct anvil_comm *comm, void *address, size_t size, u
 		return anvil_fail(-EINVAL, "anvil_window_register: the communicator is null");
 	int status = 0;
 	if (!out || (size && !address))
-		status = anvil_fail(-EINVAL, "rank %d: cannot register a window: the %s is null", comm->team.rank,
+		status = anvil_fail(-EINVAL, "rank %d: cannot register a window: the %s is null", comm->state.rank,
 				    out ? "address" : "output");
 	else if (flags)
-		status =
-			anvil_fail(-EINVAL, "rank %d: window flags %#x are not known. Pass 0.", comm->team.rank, flags);
+		status = anvil_fail(-EINVAL, "rank %d: window flags %#x are not known. Pass 0.", comm->state.rank,
+				    flags);
 	struct anvil_window *window;
 	int err = anvil_window_open(comm, status, address, size, &window);
 	if (err)
 		return err;
-	LIST_INSERT_HEAD(&comm->windows, window, link);
+	LIST_INSERT_HEAD(&comm->windows, window, node);
 	*out = window;
 	return 0;
 }
@@ -208,11 +210,11 @@ void anvil_window_deregister(struct anvil_window *window)
 	if (!window)
 		return;
 	anvil_comm_drain(window->comm);
-	LIST_REMOVE(window, link);
+	LIST_REMOVE(window, node);
 	anvil_window_close(window);
 }
 
 const struct anvil_dev_window *anvil_window_device(const struct anvil_window *window)
 {
-	return window ? window->region.handle : NULL;
+	return window ? window->state.handle : NULL;
 }

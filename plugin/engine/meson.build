@@ -1,4 +1,4 @@
-plugin_sources += files('regions.c', 'team.c')
+plugin_sources += files('comm_state.c', 'windows.c')
 subdir('debug')
 subdir('hang')
 subdir('anvil')

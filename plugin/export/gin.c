@@ -13,7 +13,7 @@
 static ncclResult_t get_gin_properties(struct nccl_gin_properties_v14 *properties)
 {
 	if (!properties)
-		return anvil_refuse_null_output("getGinProperties");
+		return anvil_reject_null_output("getGinProperties");
 	*properties = (struct nccl_gin_properties_v14){.supportsStrongSignals = true, .supportsVASignals = true};
 	return ncclSuccess;
 }

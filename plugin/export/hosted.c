@@ -4,21 +4,21 @@
 
 static struct anvil_proxy_place place_in(struct anvil_window *window, uint64_t offset)
 {
-	return (struct anvil_proxy_place){window ? &window->region : NULL, offset};
+	return (struct anvil_proxy_place){window ? &window->state : NULL, offset};
 }
 
-static bool is_foreign(const struct anvil_context *context, const struct anvil_region *region)
+static bool is_foreign(const struct anvil_context *context, const struct anvil_window_state *window)
 {
-	return region && ANVIL_CONTAINER_OF(region, struct anvil_window, region)->comm != context->comm;
+	return window && ANVIL_CONTAINER_OF(window, struct anvil_window, state)->comm != context->comm;
 }
 
 /* What the proxy engine cannot know to be wrong, or null. */
 static const char *find_fault(const struct anvil_context *context, int index, const struct anvil_proxy_op *op)
 {
-	if ((uint32_t)index >= context->set.shape.count)
+	if ((uint32_t)index >= context->group.shape.count)
 		return "there is no such context. Create more, or pass a lower index";
-	if (is_foreign(context, op->signal.region) ||
-	    (op->bytes && (is_foreign(context, op->local.region) || is_foreign(context, op->remote.region))))
+	if (is_foreign(context, op->signal.window) ||
+	    (op->bytes && (is_foreign(context, op->local.window) || is_foreign(context, op->remote.window))))
 		return "a window is of another connection. Register it with this one";
 	return NULL;
 }
@@ -31,7 +31,7 @@ static ncclResult_t post(struct anvil_context *context, int index, const struct 
 	if (!context->comm)
 		return anvil_result(
 			anvil_fail(-EINVAL, "cannot post an operation: the context's connection is closed"));
-	int rank = context->comm->team.rank;
+	int rank = context->comm->state.rank;
 	if (!context->comm->hosted)
 		return anvil_result(anvil_fail(-EINVAL,
 					       "rank %d: the host cannot post to a context that kernels drive. Set "

@@ -10,7 +10,7 @@ struct instance {
 	struct anvil_settings settings;
 	const struct anvil_platform *platform;
 	bool gin;
-	LIST_ENTRY(instance) link;
+	LIST_ENTRY(instance) node;
 };
 
 /* A listener or a connection, which `finalize` closes if the host has not. */
@@ -18,8 +18,8 @@ struct holding {
 	struct instance *owner;
 	struct anvil_listener *listener;
 	struct anvil_comm *comm;
-	struct anvil_remains remains; /* of a connection that is closed */
-	LIST_ENTRY(holding) link;
+	struct anvil_zombies zombies; /* of a connection that is closed */
+	LIST_ENTRY(holding) node;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -38,7 +38,7 @@ static ncclResult_t init(void **out, nccl_logger_fn logger, bool gin)
 {
 	anvil_log_to(logger);
 	if (!out) {
-		ncclResult_t result = anvil_refuse_null_output("init");
+		ncclResult_t result = anvil_reject_null_output("init");
 		stop_logging_if_unused();
 		return result;
 	}
@@ -60,7 +60,7 @@ static ncclResult_t init(void **out, nccl_logger_fn logger, bool gin)
 		return ncclInternalError;
 	}
 	pthread_mutex_lock(&lock);
-	LIST_INSERT_HEAD(&instances, instance, link);
+	LIST_INSERT_HEAD(&instances, instance, node);
 	/* Again: another thread's `finalize` may have found no instance meanwhile. */
 	anvil_log_to(logger);
 	pthread_mutex_unlock(&lock);
@@ -80,14 +80,14 @@ ncclResult_t anvil_slot_rma_init(void **instance, uint64_t comm_id, nccl_logger_
 	return init(instance, logger, false);
 }
 
-static void free_remains(struct anvil_remains *remains)
+static void free_zombies(struct anvil_zombies *zombies)
 {
-	for (struct anvil_context *context = LIST_FIRST(&remains->contexts), *next; context; context = next) {
-		next = LIST_NEXT(context, link);
+	for (struct anvil_context *context = LIST_FIRST(&zombies->contexts), *next; context; context = next) {
+		next = LIST_NEXT(context, node);
 		free(context);
 	}
-	for (struct anvil_window *window = LIST_FIRST(&remains->windows), *next; window; window = next) {
-		next = LIST_NEXT(window, link);
+	for (struct anvil_window *window = LIST_FIRST(&zombies->windows), *next; window; window = next) {
+		next = LIST_NEXT(window, node);
 		free(window);
 	}
 }
@@ -98,9 +98,9 @@ static bool release(const void *object)
 	pthread_mutex_lock(&lock);
 	struct holding *holding = object ? LIST_FIRST(&holdings) : NULL;
 	while (holding && holding->owner != object && holding->listener != object && holding->comm != object)
-		holding = LIST_NEXT(holding, link);
+		holding = LIST_NEXT(holding, node);
 	if (holding)
-		LIST_REMOVE(holding, link);
+		LIST_REMOVE(holding, node);
 	pthread_mutex_unlock(&lock);
 	if (!holding)
 		return false;
@@ -108,15 +108,15 @@ static bool release(const void *object)
 		anvil_listener_close(holding->listener);
 	bool handles_live_on = holding->comm == object;
 	if (handles_live_on)
-		holding->comm->remains = &holding->remains;
+		holding->comm->zombies = &holding->zombies;
 	anvil_comm_destroy(holding->comm);
 	holding->comm = NULL;
 	if (handles_live_on) {
 		pthread_mutex_lock(&lock);
-		LIST_INSERT_HEAD(&holdings, holding, link);
+		LIST_INSERT_HEAD(&holdings, holding, node);
 		pthread_mutex_unlock(&lock);
 	} else {
-		free_remains(&holding->remains);
+		free_zombies(&holding->zombies);
 		free(holding);
 	}
 	return true;
@@ -138,7 +138,7 @@ static ncclResult_t keep_unless(int err, struct holding *holding)
 		return anvil_result(err);
 	}
 	pthread_mutex_lock(&lock);
-	LIST_INSERT_HEAD(&holdings, holding, link);
+	LIST_INSERT_HEAD(&holdings, holding, node);
 	pthread_mutex_unlock(&lock);
 	return ncclSuccess;
 }
@@ -151,7 +151,7 @@ ncclResult_t anvil_slot_finalize(void *opaque)
 	while (release(instance)) {
 	}
 	pthread_mutex_lock(&lock);
-	LIST_REMOVE(instance, link);
+	LIST_REMOVE(instance, node);
 	pthread_mutex_unlock(&lock);
 	free(instance);
 	stop_logging_if_unused();
@@ -163,7 +163,7 @@ struct anvil_mode anvil_slot_latest_gin_mode(void)
 	pthread_mutex_lock(&lock);
 	struct instance *latest = LIST_FIRST(&instances);
 	while (latest && !latest->gin)
-		latest = LIST_NEXT(latest, link);
+		latest = LIST_NEXT(latest, node);
 	struct anvil_mode mode = latest ? latest->mode : anvil_mode_before_init();
 	pthread_mutex_unlock(&lock);
 	return mode;
@@ -187,11 +187,11 @@ ncclResult_t anvil_slot_close_listen(void *listener)
 }
 
 /* An external plugin takes the place of NCCL's own back ends for the whole job. */
-static void warn_of_displacement(const struct anvil_team *team)
+static void warn_of_displacement(const struct anvil_comm_state *state)
 {
 	static atomic_flag warned = ATOMIC_FLAG_INIT;
 	glob_t cards;
-	if (team->rank || !anvil_team_spans_hosts(team) || team->settings.force_net ||
+	if (state->rank || !anvil_comm_spans_hosts(state) || state->settings.force_net ||
 	    glob("/sys/class/infiniband/*", 0, NULL, &cards))
 		return;
 	if (!atomic_flag_test_and_set(&warned))
@@ -208,7 +208,7 @@ static struct instance *owner_of(const void *object)
 	pthread_mutex_lock(&lock);
 	struct holding *holding = object ? LIST_FIRST(&holdings) : NULL;
 	while (holding && holding->listener != object && holding->comm != object)
-		holding = LIST_NEXT(holding, link);
+		holding = LIST_NEXT(holding, node);
 	struct instance *owner = holding ? holding->owner : NULL;
 	pthread_mutex_unlock(&lock);
 	return owner;
@@ -238,7 +238,7 @@ ncclResult_t anvil_slot_connect(void *instance, void *handles[], int nranks, int
 					     .status = status,
 					     .hosted = owner->mode.hosted};
 	if (!(err = anvil_comm_connect(&request, &comm)) && held) {
-		warn_of_displacement(&comm->team);
+		warn_of_displacement(&comm->state);
 		*out = held->comm = comm;
 	}
 	return keep_unless(err, held);

@@ -46,14 +46,14 @@ ncclResult_t anvil_slot_deregister(void *comm, void *mhandle)
 	return ncclSuccess;
 }
 
-static struct nccl_device_handle describe(const struct anvil_set *set, const struct anvil_mode *mode)
+static struct nccl_device_handle describe(const struct anvil_context_group *group, const struct anvil_mode *mode)
 {
-	bool view = set->shape.view_size;
+	bool view = group->shape.view_size;
 	return (struct nccl_device_handle){.netDeviceType = view ? NCCL_GIN_PROXY : mode->type,
 					   .netDeviceVersion = view ? NCCL_GIN_PROXY_DEVICE_VERSION : mode->version,
-					   .handle = set->table.address,
-					   .size = set->shape.count *
-						   (view ? set->shape.view_size : sizeof(struct anvil_dev_context))};
+					   .handle = group->table.address,
+					   .size = group->shape.count *
+						   (view ? group->shape.view_size : sizeof(struct anvil_dev_context))};
 }
 
 static ncclResult_t create_context(void *comm, const struct nccl_gin_config_v13 *given, int backend_version, void **out,
@@ -76,7 +76,7 @@ static ncclResult_t create_context(void *comm, const struct nccl_gin_config_v13 
 	struct anvil_context *context;
 	if ((err = anvil_context_open(comm, status, &config, format, &context)) || status)
 		return anvil_result(err);
-	context->device_handle = describe(&context->set, &mode);
+	context->device_handle = describe(&context->group, &mode);
 	if (device_handle)
 		*device_handle = mode.hosted ? NULL : &context->device_handle;
 	*out = context;
@@ -115,7 +115,7 @@ ncclResult_t anvil_slot_progress(void *opaque)
 ncclResult_t anvil_slot_query_last_error(void *context, bool *has_error)
 {
 	if (!has_error)
-		return anvil_refuse_null_output("queryLastError");
+		return anvil_reject_null_output("queryLastError");
 	*has_error = anvil_registry_has(context, ANVIL_OBJECT_CONTEXT) && anvil_context_error(context);
 	return ncclSuccess;
 }

@@ -10,7 +10,7 @@
 ncclResult_t anvil_slot_devices(int *count)
 {
 	if (!count)
-		return anvil_refuse_null_output("devices");
+		return anvil_reject_null_output("devices");
 	*count = 1;
 	return ncclSuccess;
 }
@@ -27,7 +27,7 @@ int anvil_slot_check_device(int dev)
 static ncclResult_t describe(int dev, struct anvil_mode mode, struct nccl_net_properties *properties)
 {
 	if (!properties)
-		return anvil_refuse_null_output("getProperties");
+		return anvil_reject_null_output("getProperties");
 	if (anvil_slot_check_device(dev))
 		return ncclInvalidArgument;
 	*properties = (struct nccl_net_properties){

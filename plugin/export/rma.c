@@ -58,7 +58,7 @@ static ncclResult_t get_rma_properties(void *comm, struct nccl_rma_properties_v1
 {
 	(void)comm;
 	if (!properties)
-		return anvil_refuse_null_output("getRmaProperties");
+		return anvil_reject_null_output("getRmaProperties");
 	*properties = (struct nccl_rma_properties_v16){.flushesAllPutsOnAnySignal = false};
 	return ncclSuccess;
 }

@@ -11,7 +11,7 @@ static inline ncclResult_t anvil_result(int err)
 	return !err ? ncclSuccess : err == -EINVAL ? ncclInvalidArgument : ncclSystemError;
 }
 
-static inline ncclResult_t anvil_refuse_null_output(const char *slot)
+static inline ncclResult_t anvil_reject_null_output(const char *slot)
 {
 	return anvil_result(anvil_fail(-EINVAL, "%s: the output is null", slot));
 }

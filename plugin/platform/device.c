@@ -105,7 +105,7 @@ int anvil_queue_acquire(struct anvil_device *device, const struct anvil_queue_re
 	pthread_mutex_lock(&lock);
 	uint64_t key = device->platform->queue_key(device, request);
 	struct anvil_queue *queue = queues;
-	while (queue && (queue->device != device || queue->key != key || queue->condemned))
+	while (queue && (queue->device != device || queue->key != key || queue->failed))
 		queue = queue->next;
 	int err = queue ? 0 : create_queue(device, request, key, &queue);
 	if (!err) {
@@ -126,10 +126,10 @@ void anvil_queue_release(struct anvil_queue *queue)
 	pthread_mutex_unlock(&lock);
 }
 
-void anvil_queue_condemn(struct anvil_queue *queue)
+void anvil_queue_fail(struct anvil_queue *queue)
 {
 	const uint32_t failed = 1;
-	queue->condemned = true;
+	queue->failed = true;
 	queue->device->platform->copy(queue->device, &queue->ring.control->failed, &failed, sizeof(failed));
 }
 

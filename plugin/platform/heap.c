@@ -5,7 +5,7 @@
 #include "plugin/util/log.h"
 #include "plugin/util/system.h"
 
-#define PIECE_ALIGNMENT 256
+#define CHUNK_ALIGNMENT 256
 
 struct anvil_heap_block {
 	void *address;
@@ -30,14 +30,14 @@ static int add_block(struct anvil_heap *heap, size_t size)
 	return 0;
 }
 
-int anvil_heap_take(struct anvil_heap *heap, size_t size, struct anvil_piece *piece)
+int anvil_heap_take(struct anvil_heap *heap, size_t size, struct anvil_heap_range *allocation)
 {
-	size = anvil_round_up(size, PIECE_ALIGNMENT);
+	size = anvil_round_up(size, CHUNK_ALIGNMENT);
 	for (;;) {
 		for (struct anvil_heap_block *block = heap->blocks; block; block = block->next) {
-			if (anvil_range_take(&block->taken, block->size - heap->slack, size, &piece->range)) {
-				piece->block = block;
-				piece->address = (char *)block->address + piece->range.offset;
+			if (anvil_range_take(&block->taken, block->size - heap->slack, size, &allocation->range)) {
+				allocation->block = block;
+				allocation->address = (char *)block->address + allocation->range.offset;
 				return 0;
 			}
 		}
@@ -47,11 +47,11 @@ int anvil_heap_take(struct anvil_heap *heap, size_t size, struct anvil_piece *pi
 	}
 }
 
-void anvil_heap_give(struct anvil_piece *piece)
+void anvil_heap_give(struct anvil_heap_range *allocation)
 {
-	if (piece->address)
-		anvil_range_give(&piece->block->taken, &piece->range);
-	piece->address = NULL;
+	if (allocation->address)
+		anvil_range_give(&allocation->block->taken, &allocation->range);
+	allocation->address = NULL;
 }
 
 void anvil_heap_clear(struct anvil_heap *heap)

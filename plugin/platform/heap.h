@@ -1,4 +1,4 @@
-/* Small pieces of a device's memory, which it allocates only in large ones. Its user does the locking. */
+/* Small allocations of a device's memory, which it allocates only in large ones. Its user does the locking. */
 #ifndef ANVIL_PLATFORM_HEAP_H
 #define ANVIL_PLATFORM_HEAP_H
 
@@ -12,20 +12,20 @@
 struct anvil_heap {
 	struct anvil_device *device;
 	enum anvil_memory_kind kind;
-	size_t slack; /* bytes that can be read past the end of any piece */
+	size_t slack; /* bytes that can be read past the end of any allocation */
 	struct anvil_heap_block *blocks;
 };
 
 /* It must not move while it is held. */
-struct anvil_piece {
+struct anvil_heap_range {
 	char *address; /* null if it holds nothing */
 	struct anvil_range range;
 	struct anvil_heap_block *block;
 };
 
 /* Aligned to 256 bytes. Only memory that has not been handed out before is zero. */
-int anvil_heap_take(struct anvil_heap *heap, size_t size, struct anvil_piece *piece);
-void anvil_heap_give(struct anvil_piece *piece);
+int anvil_heap_take(struct anvil_heap *heap, size_t size, struct anvil_heap_range *allocation);
+void anvil_heap_give(struct anvil_heap_range *allocation);
 /* Frees all its memory. Pieces that are still held must not be given back. */
 void anvil_heap_clear(struct anvil_heap *heap);
 

@@ -102,7 +102,7 @@ struct anvil_queue {
 
 	/* Kept by device.c. */
 	unsigned users;
-	_Atomic bool condemned;
+	_Atomic bool failed;
 	struct anvil_queue *next;
 };
 
@@ -215,7 +215,7 @@ int anvil_queue_acquire(struct anvil_device *device, const struct anvil_queue_re
 			struct anvil_queue **out);
 void anvil_queue_release(struct anvil_queue *queue);
 /* Marks a ring as failed, which ends its producers' waits. The pool hands it out no more. */
-void anvil_queue_condemn(struct anvil_queue *queue);
+void anvil_queue_fail(struct anvil_queue *queue);
 
 /* Where a software ring starts. */
 static inline uint64_t anvil_first_ring_position(const struct anvil_settings *settings)

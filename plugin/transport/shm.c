@@ -15,7 +15,7 @@
 #define CACHE_LINE 64
 #define FRAME_BYTES (64U << 10)
 /* A frame takes its length word and whole cache lines. */
-#define LONGEST_ENTRY (FRAME_BYTES + CACHE_LINE)
+#define MAX_ENTRY (FRAME_BYTES + CACHE_LINE)
 /* A multiple of every page size. Pages that no frame has used take no memory. */
 #define RING_BYTES (512U << 10)
 #define FRAMES_PER_POLL 8
@@ -29,7 +29,7 @@ struct ring {
 _Static_assert(sizeof(struct ring) == RING_BYTES, "a sender maps its ring alone");
 
 /* Entries start below this offset, and run on past it rather than wrap. */
-#define LAP_BYTES (sizeof(((struct ring *)0)->entries) - LONGEST_ENTRY)
+#define LAP_BYTES (sizeof(((struct ring *)0)->entries) - MAX_ENTRY)
 
 /* Ranks of one process share one mapping of it. */
 struct inbox {

@@ -17,7 +17,7 @@
 struct anvil_transport {
 	const struct anvil_transport_ops *ops;
 	size_t frame_bytes; /* the largest frame: a multiple of 8, and the same on every rank */
-	size_t loan_bytes;  /* pieces of at least this size are lent, not copied into frames; 0 if it cannot lend */
+	size_t rndv_bytes;  /* chunks of at least this size are lent, not copied into frames; 0 if it cannot lend */
 	bool lends_device;  /* lend and fetch also take memory that only the GPU reaches */
 	uint64_t ack_delay; /* how long an acknowledgement waits for a frame that goes its way anyway */
 };
@@ -28,8 +28,8 @@ struct anvil_span {
 	bool on_device;
 };
 
-/* What a peer needs to fetch a loan. The words are the transport's own, and travel inside a frame. */
-struct anvil_voucher {
+/* What a peer needs to fetch a rendezvous. The words are the transport's own, and travel inside a frame. */
+struct anvil_rkey {
 	uint64_t word[4];
 };
 
@@ -52,18 +52,18 @@ struct anvil_transport_ops {
 	/* Whether the peer is known to have closed its end on purpose. May be null. */
 	bool (*has_left)(struct anvil_transport *transport, int peer);
 
-	/* These three are null if loan_bytes is 0. The voucher opens the span, and nothing else, until reclaim. */
-	int (*lend)(struct anvil_transport *transport, struct anvil_span from, struct anvil_voucher *voucher,
-		    void **loan);
-	void (*reclaim)(struct anvil_transport *transport, void *loan);
+	/* These three are null if rndv_bytes is 0. The rkey opens the span, and nothing else, until reclaim. */
+	int (*expose)(struct anvil_transport *transport, struct anvil_span from, struct anvil_rkey *rkey, void **rndv);
+	void (*deregister)(struct anvil_transport *transport, void *rndv);
 	/*
-	 * Starts to read a whole loan. A later poll sets *done once the bytes are visible. Fetches end in any order.
-	 * The voucher is as it arrived, unchecked; `to` has been checked.
+	 * Starts to read a whole rendezvous. A later poll sets *done once the bytes are visible. Fetches end in any
+	 * order. The rkey is as it arrived, unchecked; `to` has been checked.
 	 */
-	int (*fetch)(struct anvil_transport *transport, int peer, const struct anvil_voucher *voucher,
-		     struct anvil_span to, bool *done);
+	int (*fetch)(struct anvil_transport *transport, int peer, const struct anvil_rkey *rkey, struct anvil_span to,
+		     bool *done);
 
-	/* Local, after every loan is reclaimed. Gives sent frames a moment to leave, and abandons fetches for good. */
+	/* Local, after every rendezvous is reclaimed. Gives sent frames a moment to leave, and abandons fetches for
+	 * good. */
 	void (*destroy)(struct anvil_transport *transport);
 };
 

@@ -14,12 +14,12 @@
 #define ANVIL_CONTAINER_OF(pointer, type, member) ((type *)((char *)(pointer) - offsetof(type, member)))
 
 /* Takes a node out of a list that is linked by `next`, and that holds it. */
-#define ANVIL_UNLINK(head, node)                    \
-	do {                                        \
-		__typeof__(&(head)) link = &(head); \
-		while (*link != (node))             \
-			link = &(*link)->next;      \
-		*link = (node)->next;               \
+#define ANVIL_UNLINK(head, node)                   \
+	do {                                       \
+		__typeof__(&(head)) at_ = &(head); \
+		while (*at_ != (node))             \
+			at_ = &(*at_)->next;       \
+		*at_ = (node)->next;               \
 	} while (0)
 
 #define ANVIL_US 1000ull

@@ -1,4 +1,3 @@
-skip = find_program('skip')
 libdrm = dependency('libdrm_amdgpu', required: false)
 libdrm_headers = libdrm.partial_dependency(compile_args: true).as_system()
 amd_test = {'env': test_env, 'depends': test_depends, 'suite': 'amd', 'timeout': 600}

@@ -1,7 +1,7 @@
 /* Finding a GPU, and its SDMA queues. */
 #include <stdio.h>
 
-#include "devicelib/ring.h"
+#include "devicelib/kernel/ring.h"
 #include "plugin/platform/hip/runtime.h"
 #include "plugin/platform/stream.h"
 #include "tests/amd/device.h"

@@ -1,5 +1,5 @@
 /* Which memory the engines reach, and how a peer maps it. */
-#include "devicelib/ring.h"
+#include "devicelib/kernel/ring.h"
 #include "tests/amd/device.h"
 
 #define SEGMENT_BYTES ((size_t)256 << 10)

@@ -79,10 +79,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	static const struct anvil_handle handles[2] = {{.socket_name = 1}, {.socket_name = 3}};
 	const int rank = mode % 2;
 	struct anvil_mesh mesh = {
-		.rank = rank, .nranks = 2, .handles = handles, .timeout = UINT32_MAX, .nlinks = 1, .dead = -1};
-	mesh.links[0].peer = (struct anvil_neighbour){!rank, rank ? ANVIL_PARENT : ANVIL_CHILD, true};
-	mesh.links[0].state = ANVIL_LINK_OPEN;
-	anvil_lifeline_hold(&mesh.links[0].channel.socket, ends[0]);
+		.rank = rank, .nranks = 2, .handles = handles, .timeout = UINT32_MAX, .n_neighbours = 1, .dead = -1};
+	mesh.neighbours[0].peer = (struct anvil_tree_edge){!rank, rank ? ANVIL_PARENT : ANVIL_CHILD, true};
+	mesh.neighbours[0].state = ANVIL_NEIGHBOUR_OPEN;
+	anvil_lifeline_hold(&mesh.neighbours[0].channel.socket, ends[0]);
 
 	unsigned char all[2];
 	if (mode & 2)

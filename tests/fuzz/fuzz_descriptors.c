@@ -4,8 +4,9 @@
  */
 #define ANVIL_ENGINE
 
-#include "devicelib/executor.h"
-#include "devicelib/fetch.h"
+#include "anvil/device.h"
+#include "devicelib/pump/executor.h"
+#include "devicelib/pump/fetch.h"
 #include "tests/fuzz/slots.h"
 
 #define CELLS 4

@@ -1,5 +1,5 @@
 /* Frames from a peer's proxy engine. Whatever they say, all that is read or written lies inside a window. */
-#include "devicelib/packet.h"
+#include "devicelib/common/packet.h"
 #include "plugin/engine/proxy/link.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -7,13 +7,13 @@
 #define FRAME_BYTES ANVIL_MIN_FRAME_BYTES
 
 /* On the heap, where the sanitizer guards both ends. The second poses as a GPU's memory. */
-static struct anvil_region regions[2];
+static struct anvil_window_state windows[2];
 static _Alignas(8) char outgoing[FRAME_BYTES];
 
-const struct anvil_region *anvil_proxy_region_by_serial(struct anvil_proxy *proxy, uint64_t serial)
+const struct anvil_window_state *anvil_proxy_window_by_serial(struct anvil_proxy *proxy, uint64_t serial)
 {
 	(void)proxy;
-	return serial < ANVIL_COUNT_OF(regions) ? &regions[serial] : NULL;
+	return serial < ANVIL_COUNT_OF(windows) ? &windows[serial] : NULL;
 }
 
 int anvil_bootstrap_dead_peer(struct anvil_bootstrap *bootstrap)
@@ -35,30 +35,30 @@ static void send_frame(struct anvil_transport *transport, int peer, void *frame,
 	REQUIRE(bytes <= FRAME_BYTES);
 }
 
-static int lend(struct anvil_transport *transport, struct anvil_span from, struct anvil_voucher *voucher, void **loan)
+static int expose(struct anvil_transport *transport, struct anvil_span from, struct anvil_rkey *rkey, void **rndv)
 {
-	(void)transport, (void)voucher;
-	*loan = memcpy(malloc(from.bytes), from.address, from.bytes);
+	(void)transport, (void)rkey;
+	*rndv = memcpy(malloc(from.bytes), from.address, from.bytes);
 	return 0;
 }
 
-static void reclaim(struct anvil_transport *transport, void *loan)
+static void deregister(struct anvil_transport *transport, void *rndv)
 {
 	(void)transport;
-	free(loan);
+	free(rndv);
 }
 
-static int fetch(struct anvil_transport *transport, int peer, const struct anvil_voucher *voucher, struct anvil_span to,
+static int fetch(struct anvil_transport *transport, int peer, const struct anvil_rkey *rkey, struct anvil_span to,
 		 bool *done)
 {
 	(void)transport, (void)peer;
 	memset(to.address, 1, to.bytes);
-	*done = !(voucher->word[0] & 1);
+	*done = !(rkey->word[0] & 1);
 	return 0;
 }
 
-/* Spells a frame out from a few bytes, as chance seldom gets past the header; then the input may spoil any word. */
-static size_t make_frame(const struct anvil_peer_link *link, struct fuzz_input *input, uint64_t *words)
+/* Spells a frame out from a few bytes, as chance seldom gets past the header; then the input may corrupt any word. */
+static size_t make_frame(const struct anvil_link *link, struct fuzz_input *input, uint64_t *words)
 {
 	const uint8_t shape = fuzz_byte(input);
 	const struct anvil_frame_header header = {ANVIL_PROXY_WIRE_VERSION, 0,
@@ -88,47 +88,47 @@ static bool holds(const char *base, size_t size, uint64_t address, uint64_t byte
 /* Stands in for the copy ring. */
 static void run_packets(struct anvil_proxy *proxy)
 {
-	struct anvil_mover *mover = proxy->own_mover;
-	for (uint64_t i = 0; i < mover->posted - mover->submitted; i++) {
+	struct anvil_producer *producer = proxy->own_producer;
+	for (uint64_t i = 0; i < producer->posted - producer->submitted; i++) {
 		struct anvil_op op;
-		REQUIRE(anvil_packet_decode(&mover->packets[i], &op));
+		REQUIRE(anvil_packet_decode(&producer->packets[i], &op));
 		const uint64_t to = op.signal ? op.signal : op.dst, bytes = op.signal ? 8 : op.bytes;
-		REQUIRE(holds(regions[1].address, WINDOW_BYTES, to, bytes) ||
+		REQUIRE(holds(windows[1].address, WINDOW_BYTES, to, bytes) ||
 			(holds(proxy->leaving.base, ANVIL_STAGING_BYTES, to, bytes) &&
-			 holds(regions[1].address, WINDOW_BYTES, op.src, bytes)));
+			 holds(windows[1].address, WINDOW_BYTES, op.src, bytes)));
 	}
-	mover->done = mover->submitted = mover->posted;
+	producer->done = producer->submitted = producer->posted;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	static char staging[2][ANVIL_STAGING_BYTES];
 	static const struct anvil_transport_ops ops = {
-		.reserve = reserve, .send = send_frame, .lend = lend, .reclaim = reclaim, .fetch = fetch};
+		.reserve = reserve, .send = send_frame, .expose = expose, .deregister = deregister, .fetch = fetch};
 	anvil_log_to(fuzz_silence);
-	for (size_t i = 0; i < ANVIL_COUNT_OF(regions); i++)
-		regions[i] = (struct anvil_region){
+	for (size_t i = 0; i < ANVIL_COUNT_OF(windows); i++)
+		windows[i] = (struct anvil_window_state){
 			.serial = i, .address = calloc(1, WINDOW_BYTES), .size = WINDOW_BYTES, .reach = {!i, true}};
 	struct fuzz_input input = {data, size};
 	const uint8_t mode = fuzz_byte(&input);
 	struct anvil_transport transport = {&ops, FRAME_BYTES, mode & 1 ? 64 : 0, mode & 2, 0};
 	struct anvil_peer peers[2] = {{.locality = ANVIL_SAME_PROCESS}, {.locality = ANVIL_OTHER_HOST}};
-	struct anvil_team team = {.nranks = 2, .peers = peers};
-	struct anvil_queue queue = {.ring.max_copy = ANVIL_PIECE_BYTES};
-	struct anvil_peer_link *links[2] = {NULL};
-	struct anvil_proxy proxy = {.team = &team,
+	struct anvil_comm_state comm = {.nranks = 2, .peers = peers};
+	struct anvil_queue queue = {.ring.max_copy = ANVIL_CHUNK_BYTES};
+	struct anvil_link *links[2] = {NULL};
+	struct anvil_proxy proxy = {.comm = &comm,
 				    .network = &transport,
 				    .links = links,
 				    .arriving.base = staging[0],
 				    .leaving.base = staging[1]};
-	struct anvil_mover mover = {.queue = &queue, .staging = &proxy.arriving};
-	proxy.own_mover = &mover;
+	struct anvil_producer producer = {.queue = &queue, .staging = &proxy.arriving};
+	proxy.own_producer = &producer;
 	TAILQ_INIT(&proxy.busy_links);
 
-	struct anvil_peer_link *link = anvil_link_open(&proxy, 1);
+	struct anvil_link *link = anvil_link_open(&proxy, 1);
 	uint64_t goal;
-	for (size_t i = 0; i < ANVIL_COUNT_OF(regions); i++) {
-		const struct anvil_proxy_place place = {&regions[i], WINDOW_BYTES / 2};
+	for (size_t i = 0; i < ANVIL_COUNT_OF(windows); i++) {
+		const struct anvil_proxy_place place = {&windows[i], WINDOW_BYTES / 2};
 		anvil_link_get(link, place, place, WINDOW_BYTES / 2, &goal);
 	}
 	while (input.left && !anvil_proxy_failed(&proxy)) {
@@ -140,9 +140,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		anvil_link_progress(link);
 		run_packets(&proxy);
 	}
-	anvil_link_end_loans(link, UINT64_MAX);
+	anvil_link_end_rndv(link, UINT64_MAX);
 	anvil_link_free(link);
-	for (size_t i = 0; i < ANVIL_COUNT_OF(regions); i++)
-		free(regions[i].address);
+	for (size_t i = 0; i < ANVIL_COUNT_OF(windows); i++)
+		free(windows[i].address);
 	return 0;
 }

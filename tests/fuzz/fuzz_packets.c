@@ -1,5 +1,5 @@
 /* The input is one slot of a copy ring. What the decoder accepts, the builders could have made. */
-#include "devicelib/packet.h"
+#include "devicelib/common/packet.h"
 #include "tests/fuzz/slots.h"
 
 static struct anvil_sdma_slot rebuild(const struct anvil_op *op)

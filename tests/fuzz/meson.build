@@ -2,19 +2,20 @@
 # one, start build/tests/fuzz/fuzz-NAME with no arguments.
 util = ['util/fault.c', 'util/log.c', 'util/setting_table.c', 'util/settings.c', 'util/system.c']
 fuzz_targets = {
-  'descriptors': ['../devicelib/arch/cpu_launch.c'],
+  'descriptors': ['../devicelib/cpu_launch.c'],
   'packets': [],
-  'words': ['engine/hang/words.c'],
+  'format': ['engine/hang/format.c'],
   'settings': util,
-  'frames': util + ['../devicelib/arch/cpu_launch.c', 'engine/proxy/inbound.c', 'engine/proxy/link.c',
-    'engine/proxy/mover.c', 'engine/proxy/outbound.c', 'engine/proxy/staging.c', 'engine/team.c'],
+  'frames': util + ['../devicelib/cpu_launch.c', 'engine/proxy/inbound.c', 'engine/proxy/link.c',
+    'engine/proxy/producer.c', 'engine/proxy/outbound.c', 'engine/proxy/staging.c', 'engine/comm_state.c'],
   'bootstrap': util + ['bootstrap/channel.c', 'bootstrap/exchange.c', 'bootstrap/interface.c', 'bootstrap/lifeline.c',
     'bootstrap/listener.c', 'bootstrap/mesh.c', 'bootstrap/round.c', 'bootstrap/shortage.c',
     'bootstrap/tree.c', 'bootstrap/wire.c', 'bootstrap/connect.c', 'bootstrap/identity.c'],
 }
 
 fuzz_compiler = [clang.found() ? clang.full_path() : 'false', '-std=c11', '-D_GNU_SOURCE', '-g', '-O1',
-  '-fsanitize=fuzzer,address,undefined', '-fno-sanitize-recover=all', '-I' + meson.project_source_root()]
+  '-fsanitize=fuzzer,address,undefined', '-fno-sanitize-recover=all', '-I' + meson.project_source_root(),
+  '-I' + meson.project_source_root() / 'include']
 can_fuzz = run_command(fuzz_compiler, '-Wl,--unresolved-symbols=ignore-all', '-xc', '/dev/null', '-o',
   meson.current_build_dir() / 'empty', check: false).returncode() == 0
 

@@ -8,7 +8,7 @@
 
 constexpr uint64_t millisecond = 1000000;
 
-/* All blocks wait for a put that the first one posts after `delay`. Two such blocks fill a multiprocessor. */
+/* All blocks wait for a put that the first one posts after `delay`. Two such blocks fill an SM. */
 static __global__ void __launch_bounds__(1024, 2)
 	late_put_kernel(scene s, uint64_t delay, uint64_t round, uint64_t *took)
 {
@@ -86,11 +86,11 @@ static void sleeping_engine(fixture &f)
 {
 	if (f.view.rank)
 		return;
-	int multiprocessors, per_multiprocessor;
-	JOB_CUDA(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, f.self->device));
-	JOB_CUDA(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&per_multiprocessor, late_put_kernel, 1024, 0));
+	int sms, per_sm;
+	JOB_CUDA(cudaDeviceGetAttribute(&sms, cudaDevAttrMultiProcessorCount, f.self->device));
+	JOB_CUDA(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&per_sm, late_put_kernel, 1024, 0));
 	uint64_t round = 0;
-	for (int blocks : {1, multiprocessors * per_multiprocessor}) {
+	for (int blocks : {1, sms * per_sm}) {
 		void *memory;
 		JOB_CUDA(cudaMalloc(&memory, 64 * MiB));
 		usleep(20000);

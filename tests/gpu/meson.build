@@ -12,6 +12,34 @@ foreach release : nccl_releases
     command: [release['command'], gpu_test_flags])
 endforeach
 
+foreach release : nccl_releases
+  name = 'against-nccl-' + release['version']
+  gpu_programs += custom_target(input: 'against_nccl.cu', output: name, depfile: name + '.d', depends: plugin,
+    command: [release['command'], link_plugin])
+endforeach
+
+# It calls nothing that differs between releases, so the last will do.
+if nccl_releases.length() > 0
+  release = nccl_releases[-1]
+  name = 'test-endings-' + release['version']
+  gpu_programs += custom_target(input: 'endings.cu', output: name, depfile: name + '.d',
+    command: [release['command'], '-DNCCL_GIN_GDAKI_ENABLE=0', '-DNCCL_GIN_GPI_ENABLE=0', '-DNCCL_GIN_EFA_GDA_ENABLE=0'])
+endif
+
+foreach release : nccl_releases
+  gpu_programs += custom_target(input: 'one_sided.cu', output: 'one-sided-' + release['version'],
+    kwargs: release['program'])
+endforeach
+
+if nccl_releases.length() > 0
+  foreach build, flags : gin_builds
+    name = 'test-status-@0@-@1@'.format(build, nccl_releases[-1]['version'])
+    gpu_programs += custom_target(input: 'stuck.cu', output: name, depfile: name + '.d',
+      command: [nccl_releases[-1]['command'], flags,
+        '-DNCCL_GIN_GDAKI_ENABLE=0', '-DNCCL_GIN_GPI_ENABLE=0', '-DNCCL_GIN_EFA_GDA_ENABLE=0'])
+  endforeach
+endif
+
 # Without a GPU these skip, and nothing is built for them.
 if nccl_releases.length() > 0
   needed = find_program('nvidia-smi', required: false).found() ? [gpu_programs, plugin_links, tool] : []
@@ -20,5 +48,5 @@ if nccl_releases.length() > 0
       depends: needed, timeout: 1800, kwargs: alone)
   endforeach
 else
-  test('gpu-gin', find_program('../amd/skip'), args: 'needs nvcc, -Dnccl=PREFIX and no sanitizer')
+  test('gpu-gin', skip, args: 'needs nvcc, -Dnccl=PREFIX and no sanitizer')
 endif

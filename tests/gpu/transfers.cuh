@@ -119,7 +119,7 @@ static __global__ void get_kernel(scene s)
 	ncclTeam world = ncclTeamWorld(s.comm);
 #pragma unroll 1
 	for (int i = 0; i < n_sizes; i++) {
-		/* A stale copy in this multiprocessor's cache must not survive the flush. */
+		/* A stale copy in this SM's cache must not survive the flush. */
 		check_untouched(s, ncclCoopCta(), s.dst_bytes + dst_offset(i), min(sizes[i], margin));
 		__syncthreads();
 		if (i % 3)

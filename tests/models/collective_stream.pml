@@ -10,20 +10,20 @@
 #define CAPTURED 1
 #define READY 0
 #define COMPLETE 1
-#define SLOT(at, phase, from) slots[((at * 2 + lane) * 2 + phase) * RANKS + from]
+#define SLOT(at, phase, from) slots[((at * 2 + slot_set) * 2 + phase) * RANKS + from]
 #define NEXT ((rank + 1) % RANKS)
 #define PREVIOUS ((rank + 2) % RANKS)
 
 byte slots[RANKS * 2 * 2 * RANKS];
-byte lanes;	     /* a bit per call */
+byte slot_sets;	     /* a bit per call */
 byte inside[RANKS];  /* the call that a rank is in, from 1 */
 byte arrived[RANKS]; /* how many peers' blocks it has */
 
 inline sync(phase)
 {
 	d_step {
-		sequence = (sequence + (lane == EAGER)) % WRAP;
-		tag = (lane == EAGER -> sequence : 1 + phase)
+		sequence = (sequence + (slot_set == EAGER)) % WRAP;
+		tag = (slot_set == EAGER -> sequence : 1 + phase)
 	};
 	SLOT(NEXT, phase, rank) = tag;
 	SLOT(PREVIOUS, phase, rank) = tag;
@@ -39,7 +39,7 @@ inline sync(phase)
 inline clear_slots(phase)
 {
 	if
-	:: lane == CAPTURED -> SLOT(rank, phase, NEXT) = 0; SLOT(rank, phase, PREVIOUS) = 0
+	:: slot_set == CAPTURED -> SLOT(rank, phase, NEXT) = 0; SLOT(rank, phase, PREVIOUS) = 0
 	:: else
 	fi
 }
@@ -52,9 +52,9 @@ inline copy_to(peer)
 proctype stream(byte rank)
 {
 	byte call, tag, sequence = WRAP - 3;
-	bit lane;
+	bit slot_set;
 	for (call : 1 .. CALLS) {
-		d_step { lane = (lanes >> (call - 1)) & 1; inside[rank] = call };
+		d_step { slot_set = (slot_sets >> (call - 1)) & 1; inside[rank] = call };
 		sync(READY);
 		copy_to(NEXT);
 		copy_to(PREVIOUS);
@@ -73,7 +73,7 @@ proctype stream(byte rank)
 init
 {
 	atomic {
-		select (lanes : 0 .. 7);
+		select (slot_sets : 0 .. 7);
 		run stream(0); run stream(1); run stream(2)
 	}
 }

@@ -1,5 +1,5 @@
 /*
- * Reserve and publish on a copy ring: devicelib/ring.h, with an engine that acts only on the doorbell.
+ * Reserve and publish on a copy ring: devicelib/kernel/ring.h, with an engine that acts only on the doorbell.
  * The engine meets only whole packets, each once, and no packet is left without a doorbell.
  */
 #define SIZE 4

@@ -1,5 +1,5 @@
 /*
- * A descriptor ring: NCCL's post or devicelib/descriptor.h, and the pump's devicelib/fetch.h. Descriptors run whole,
+ * A descriptor ring: NCCL's post or devicelib/common/descriptor.h, and the pump's devicelib/pump/fetch.h. Descriptors run whole,
  * once and in order; a flush covers its own; and after an error, which may come at any time, no producer is stranded.
  */
 #define DEPTH 2

@@ -1,5 +1,5 @@
 /*
- * Flush and the dirty set: devicelib/dirty.h, for one queue. A flush covers every put that had returned when it
+ * Flush and the dirty set: devicelib/kernel/dirty.h, for one queue. A flush covers every put that had returned when it
  * began, whichever thread made it, and whatever other flushes do meanwhile.
  */
 #define CALLS 5

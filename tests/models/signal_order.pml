@@ -1,5 +1,5 @@
 /*
- * Signal order across paths: devicelib/transfer.h. Puts, each from a thread on either channel and ordered by
+ * Signal order across paths: devicelib/kernel/transfer.h. Puts, each from a thread on either channel and ordered by
  * barriers, go by stores, a copy ring or descriptors. A signal follows its put; a strong one, all earlier puts too.
  */
 #define PUTS 3

@@ -23,13 +23,13 @@
 #define CHECK_CONTAINS(text, part) test_check_contains(__FILE__, __LINE__, text, part)
 
 /* Long enough for a sanitizer on a loaded machine: only a hang reaches it. */
-#define TEST_PATIENCE_SECONDS 60
+#define TEST_TIMEOUT_SECONDS 60
 
 /* Polls until the condition holds. */
 #define CHECK_EVENTUALLY(condition)                                            \
 	for (double since_ = test_seconds(); !(condition); test_sleep_us(100)) \
-		if (test_seconds() - since_ > TEST_PATIENCE_SECONDS)           \
-	FAIL("%s is still false after %d s", #condition, TEST_PATIENCE_SECONDS)
+		if (test_seconds() - since_ > TEST_TIMEOUT_SECONDS)            \
+	FAIL("%s is still false after %d s", #condition, TEST_TIMEOUT_SECONDS)
 
 _Noreturn void test_fail(const char *file, int line, const char *format, ...) __attribute__((format(printf, 3, 4)));
 void test_check_equal(const char *file, int line, const char *what, uint64_t actual, uint64_t expected);

@@ -15,3 +15,6 @@ test_depends = [mock_nccl, mock_rccl, plugin, plugin_links]
 
 test('support', executable('test-support', 'test_support.c', dependencies: test_support_dep),
   env: test_env, depends: test_depends, timeout: 300)
+
+# For a test that cannot run here: `test(name, skip, args: 'why')`.
+skip = find_program('skip')

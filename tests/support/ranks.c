@@ -14,13 +14,13 @@
 #include "tests/support/leaks.h"
 
 #define MAX_RANKS 256
-#define PIECE_BYTES 4096
+#define CHUNK_BYTES 4096
 
 struct test_meeting {
 	int per_process;
 	_Atomic uint64_t barriers_entered[MAX_RANKS];
 	_Atomic bool dead[MAX_RANKS];
-	char piece[MAX_RANKS][PIECE_BYTES];
+	char piece[MAX_RANKS][CHUNK_BYTES];
 };
 
 struct rank_thread {
@@ -59,8 +59,8 @@ void test_barrier(struct test_rank *self)
 int test_allgather(void *self, const void *mine, void *all, size_t bytes)
 {
 	struct test_rank *rank = self;
-	for (size_t at = 0; at < bytes; at += PIECE_BYTES) {
-		size_t size = bytes - at < PIECE_BYTES ? bytes - at : PIECE_BYTES;
+	for (size_t at = 0; at < bytes; at += CHUNK_BYTES) {
+		size_t size = bytes - at < CHUNK_BYTES ? bytes - at : CHUNK_BYTES;
 		memcpy(rank->meeting->piece[rank->rank], (const char *)mine + at, size);
 		test_barrier(rank);
 		for (int peer = 0; peer < rank->nranks; peer++)
@@ -165,7 +165,7 @@ void test_run_ranks(struct test_job job, void (*body)(struct test_rank *self))
 {
 	job.nranks = job.nranks ? job.nranks : 1;
 	job.per_process = job.per_process ? job.per_process : job.nranks;
-	job.seconds = job.seconds ? job.seconds : 2 * TEST_PATIENCE_SECONDS;
+	job.seconds = job.seconds ? job.seconds : 2 * TEST_TIMEOUT_SECONDS;
 	CHECK(job.nranks > 0 && job.nranks <= MAX_RANKS);
 	struct test_meeting *meeting = test_shared(sizeof(*meeting));
 	meeting->per_process = job.per_process;

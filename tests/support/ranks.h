@@ -10,7 +10,7 @@
 struct test_job {
 	int nranks;	  /* 0 means 1 */
 	int per_process;  /* 0: all are threads of one process; 1: a process each; 2: two threads in each, ... */
-	unsigned seconds; /* the deadline; 0 means twice TEST_PATIENCE_SECONDS */
+	unsigned seconds; /* the deadline; 0 means twice TEST_TIMEOUT_SECONDS */
 	bool may_leak;	  /* otherwise each process must end with the descriptors, threads and mappings it began with */
 	/* NAME=VALUE words, separated by spaces. A name that does not start with NCCL_ gets NCCL_GIN_ANVIL_ in front.
 	 */

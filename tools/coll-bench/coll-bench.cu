@@ -16,7 +16,7 @@
 #include <string>
 #include <vector>
 
-#include "tools/command/figures.h"
+#include "tools/gin-anvil/figures.h"
 #include "tools/nccl-job/own_queue.h"
 
 #define ANVIL(call) ((call) ? job_fail("%s: %s", #call, anvil_last_error()) : (void)0)
@@ -143,7 +143,7 @@ static spread time_each_call(const bench &b, int library, int calls)
 	std::vector<double> times;
 	for (cudaEvent_t &event : events)
 		JOB_CUDA(cudaEventCreate(&event));
-	while (times.size() < LEAST_SAMPLES) {
+	while (times.size() < MIN_SAMPLES) {
 		settle(b.self);
 		for (cudaEvent_t event : events) {
 			call(b, library);

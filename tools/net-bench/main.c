@@ -6,7 +6,7 @@
 #include <sys/mman.h>
 
 #include "plugin/util/system.h"
-#include "tools/command/figures.h"
+#include "tools/gin-anvil/figures.h"
 #include "tools/net-bench/bench.h"
 
 #define USAGE "usage: net-bench host | gpu | scale"

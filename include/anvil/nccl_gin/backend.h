@@ -102,7 +102,7 @@ template <> struct ncclGinApi_Flush<NCCL_NET_DEVICE_GIN_PROXY> {
 		if (!context)
 			return Stock::call(ctx, coop, rest...);
 		return (decltype(Stock::call(ctx, coop, rest...)))anvil_gin_flush(
-			context, ctx.nRanks, coop.thread_rank(), ctx.nRanks, coop.size(), anvil_gin_patience(rest...));
+			context, ctx.nRanks, coop.thread_rank(), ctx.nRanks, coop.size(), anvil_gin_timeout(rest...));
 	}
 };
 
@@ -128,7 +128,7 @@ template <> struct ncclGinApi_Wait<NCCL_NET_DEVICE_GIN_PROXY> {
 			return Stock::call(ctx, request, rest...);
 		int peer = (int)request.opaque[0];
 		return (decltype(Stock::call(ctx, request, rest...)))anvil_gin_flush(
-			context, ctx.nRanks, peer, peer + 1, 1, anvil_gin_patience(rest...));
+			context, ctx.nRanks, peer, peer + 1, 1, anvil_gin_timeout(rest...));
 	}
 };
 

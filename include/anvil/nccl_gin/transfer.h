@@ -44,11 +44,11 @@ ANVIL_INLINE struct anvil_action anvil_gin_action(const struct anvil_dev_context
 }
 
 /* Whether all descriptors to the peer have taken effect, whichever kind of kernel posted them. */
-ANVIL_INLINE bool anvil_gin_idle(const struct anvil_link *link)
+ANVIL_INLINE bool anvil_gin_idle(const struct anvil_peer_view *view)
 {
-	const struct anvil_gfd_rings *rings = &link->context->descriptors;
-	uint32_t produced = anvil_load32(ANVIL_FIXED(rings->produced) + link->peer);
-	return anvil_reached32(anvil_acquire32(ANVIL_FIXED(rings->consumed) + link->peer), produced);
+	const struct anvil_gfd_rings *rings = &view->context->descriptors;
+	uint32_t produced = anvil_load32(ANVIL_FIXED(rings->produced) + view->peer);
+	return anvil_reached32(anvil_acquire32(ANVIL_FIXED(rings->consumed) + view->peer), produced);
 }
 
 /* One pause of a wait. Returns whether the context has failed, or NCCL has been aborted. */
@@ -62,17 +62,17 @@ ANVIL_INLINE bool anvil_gin_give_up(const struct anvil_dev_context *context, con
 }
 
 /* Drops the first of `channels` if the kernel's own calls of the device API have no work left in its copy ring. */
-ANVIL_INLINE bool anvil_gin_settle(const struct anvil_link *link, uint32_t &channels)
+ANVIL_INLINE bool anvil_gin_settle(const struct anvil_peer_view *view, uint32_t &channels)
 {
 	if (!channels)
 		return false;
-	uint32_t queue = anvil_queue_index(link, anvil_first_lane(channels));
-	if (!anvil_queue_settled(link->context, queue))
+	uint32_t queue = anvil_queue_index(view, anvil_first_lane(channels));
+	if (!anvil_queue_settled(view->context, queue))
 		return false;
 	/* A failed ring's packets are discarded, which looks like completion. */
-	const struct anvil_ring *ring = anvil_queue_ring(link->context, queue);
+	const struct anvil_ring *ring = anvil_queue_ring(view->context, queue);
 	if (ring && anvil_ring_failed(ring))
-		anvil_raise(link->context, ANVIL_DEV_ENGINE_FAILED, link->peer, NULL, 0, 0, 0);
+		anvil_raise(view->context, ANVIL_DEV_ENGINE_FAILED, view->peer, NULL, 0, 0, 0);
 	channels &= channels - 1;
 	return true;
 }
@@ -106,27 +106,27 @@ enum anvil_gin_outcome {
 ANVIL_INLINE enum anvil_gin_outcome anvil_gin_look_closer(const struct anvil_dev_context *context, int peer,
 							  bool strong)
 {
-	struct anvil_link link = anvil_link_to(anvil_gin_checked(context), peer);
-	struct anvil_obstacles seen = anvil_look_ahead(&link, strong);
+	struct anvil_peer_view view = anvil_peer_view_of(anvil_gin_checked(context), peer);
+	struct anvil_pending_state seen = anvil_look_ahead(&view, strong);
 	uint32_t spins = 0;
 #pragma unroll 1
 	while (seen.dirty_channels && !seen.error)
-		if (!anvil_gin_settle(&link, seen.dirty_channels))
-			seen.error = anvil_gin_give_up(link.context, NULL, spins);
-	if (!seen.error && seen.proxied && !anvil_gin_idle(&link))
+		if (!anvil_gin_settle(&view, seen.dirty_channels))
+			seen.error = anvil_gin_give_up(view.context, NULL, spins);
+	if (!seen.error && seen.proxied && !anvil_gin_idle(&view))
 		return ANVIL_GIN_POST;
 	/* A failed context's work is discarded, which looks like completion. */
-	return anvil_context_status(link.context) ? ANVIL_GIN_DONE : ANVIL_GIN_CLEAR;
+	return anvil_context_status(view.context) ? ANVIL_GIN_DONE : ANVIL_GIN_CLEAR;
 }
 
 /*
  * Returns true to the one thread that must now post the operation; a put, behind a release at system scope. The
  * consumer then also reports what is wrong with it. The group has met before this, and meets again after it.
  *
- * NCCL cuts a put at the seams of its windows, and gives only the last piece the signal and the counter. So those of
+ * NCCL cuts a put at the seams of its windows, and gives only the last chunk the signal and the counter. So those of
  * one that `may_be_cut` follow all earlier puts, as a strong signal does.
  *
- * Each acquire empties the first-level cache, so a chain of loads costs its whole length in every call: the fixed
+ * Each acquire empties the L1, so a chain of loads costs its whole length in every call: the fixed
  * ones can leave the caller's loop, and the rest fly together.
  */
 template <typename Coop>
@@ -181,28 +181,28 @@ ANVIL_INLINE bool anvil_gin_transfer(const struct anvil_dev_context *context, Co
 #define ANVIL_GIN_NO_TIMEOUT UINT64_MAX
 
 /* What ends one of NCCL's waits early. Its flushes and waits end with these arguments, which differ by release. */
-struct anvil_gin_patience {
+struct anvil_gin_timeout {
 	uint32_t *abort_flag;
 	uint64_t cycles;
 
-	NCCL_DEVICE_INLINE anvil_gin_patience(cuda::memory_order, uint32_t *flag,
-					      uint64_t timeout = ANVIL_GIN_NO_TIMEOUT)
+	NCCL_DEVICE_INLINE anvil_gin_timeout(cuda::memory_order, uint32_t *flag,
+					     uint64_t timeout = ANVIL_GIN_NO_TIMEOUT)
 	    : abort_flag(flag), cycles(timeout)
 	{
 	}
 
-	NCCL_DEVICE_INLINE anvil_gin_patience(bool, ncclGinDescriptorSmem *, cuda::memory_order order, uint32_t *flag,
-					      uint64_t timeout = ANVIL_GIN_NO_TIMEOUT)
-	    : anvil_gin_patience(order, flag, timeout)
+	NCCL_DEVICE_INLINE anvil_gin_timeout(bool, ncclGinDescriptorSmem *, cuda::memory_order order, uint32_t *flag,
+					     uint64_t timeout = ANVIL_GIN_NO_TIMEOUT)
+	    : anvil_gin_timeout(order, flag, timeout)
 	{
 	}
 };
 
 /* Flushes every `step`-th peer of [first, last). */
 ANVIL_INLINE ncclResult_t anvil_gin_flush(const struct anvil_dev_context *context, int nranks, int first, int last,
-					  int step, struct anvil_gin_patience patience)
+					  int step, struct anvil_gin_timeout timeout)
 {
-	bool timed = patience.cycles != ANVIL_GIN_NO_TIMEOUT;
+	bool timed = timeout.cycles != ANVIL_GIN_NO_TIMEOUT;
 	uint64_t start = timed ? (uint64_t)clock64() : 0;
 	uint32_t spins = 0;
 	context = anvil_gin_checked(context);
@@ -212,16 +212,16 @@ ANVIL_INLINE ncclResult_t anvil_gin_flush(const struct anvil_dev_context *contex
 			anvil_raise(context, ANVIL_DEV_BAD_PEER, peer, NULL, 0, 0, (uint32_t)nranks);
 			return ncclInvalidArgument;
 		}
-		struct anvil_link link = anvil_link_to(context, peer);
+		struct anvil_peer_view view = anvil_peer_view_of(context, peer);
 		const uint32_t *consumed = ANVIL_FIXED(context->descriptors.consumed) + peer;
 		uint32_t goal = anvil_load32(ANVIL_FIXED(context->descriptors.produced) + peer);
-		uint32_t channels = anvil_dirty_channels(&link);
+		uint32_t channels = anvil_dirty_channels(&view);
 #pragma unroll 1
 		while (!anvil_reached32(anvil_acquire32(consumed), goal) || channels) {
-			if (anvil_gin_settle(&link, channels))
+			if (anvil_gin_settle(&view, channels))
 				continue;
-			bool late = timed && (uint64_t)clock64() - start >= patience.cycles;
-			if (late || anvil_gin_give_up(context, patience.abort_flag, spins)) {
+			bool late = timed && (uint64_t)clock64() - start >= timeout.cycles;
+			if (late || anvil_gin_give_up(context, timeout.abort_flag, spins)) {
 				anvil_forget_wait(context, ANVIL_AWAITS_FLUSH, spins);
 				return late ? ncclTimeout : ncclRemoteError;
 			}

@@ -15,7 +15,7 @@ struct anvil_held_queue {
 };
 
 struct anvil_queues {
-	struct anvil_team *team;
+	struct anvil_comm_state *comm;
 	size_t count;
 	struct anvil_held_queue held[];
 };

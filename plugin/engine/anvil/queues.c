@@ -18,16 +18,16 @@ static void release_all(struct anvil_queues *queues)
 
 static int hold(struct anvil_queues *queues, int peer, unsigned channel, bool for_kernels)
 {
-	struct anvil_team *team = queues->team;
-	struct anvil_queue_request request = {.tier = team->tier,
+	struct anvil_comm_state *comm = queues->comm;
+	struct anvil_queue_request request = {.tier = comm->tier,
 					      .host_producer = !for_kernels,
-					      .peer_device = &team->peers[peer].device,
+					      .peer_device = &comm->peers[peer].device,
 					      .channel = channel,
-					      .rank = team->rank,
+					      .rank = comm->rank,
 					      .peer = peer};
 	struct anvil_held_queue *held = &queues->held[queues->count];
 	*held = (struct anvil_held_queue){.peer = peer, .channel = channel, .for_kernels = for_kernels};
-	int err = anvil_queue_acquire(team->device, &request, &held->queue);
+	int err = anvil_queue_acquire(comm->device, &request, &held->queue);
 	queues->count += !err;
 	return err;
 }
@@ -35,16 +35,16 @@ static int hold(struct anvil_queues *queues, int peer, unsigned channel, bool fo
 /* Where the proxy engine will serve stock kernels, its rings are proved now too, while a lower tier is a way out. */
 static int hold_tier(struct anvil_queues *queues, bool for_kernels)
 {
-	struct anvil_team *team = queues->team;
+	struct anvil_comm_state *comm = queues->comm;
 	unsigned channels =
-		for_kernels && team->tier == ANVIL_TIER_KERNEL_RINGS ? (unsigned)team->settings.channels : 0;
+		for_kernels && comm->tier == ANVIL_TIER_KERNEL_RINGS ? (unsigned)comm->settings.channels : 0;
 	int err = 0;
-	for (int peer = 0; peer < team->nranks && !err; peer++) {
-		if (!team->peers[peer].mapped)
+	for (int peer = 0; peer < comm->nranks && !err; peer++) {
+		if (!comm->peers[peer].mapped)
 			continue;
 		for (unsigned channel = 0; channel < channels && !err; channel++)
 			err = hold(queues, peer, channel, true);
-		if (!err && !team->device->platform->drain)
+		if (!err && !comm->device->platform->drain)
 			err = hold(queues, peer, 0, false);
 	}
 	return err;
@@ -52,47 +52,47 @@ static int hold_tier(struct anvil_queues *queues, bool for_kernels)
 
 static int choose_tier(struct anvil_queues *queues, bool for_kernels, int *results)
 {
-	struct anvil_team *team = queues->team;
+	struct anvil_comm_state *comm = queues->comm;
 	char reason[ANVIL_MESSAGE_BYTES] = "";
-	for (team->tier = 0;; team->tier++) {
+	for (comm->tier = 0;; comm->tier++) {
 		int mine = hold_tier(queues, for_kernels);
-		if (team->tier + 1 == team->device->platform->tiers && mine)
-			return anvil_bootstrap_agree(team->bootstrap, "copy rings",
-						     anvil_fail(-EIO, "rank %d: cannot set up %s: %s", team->rank,
-								tier_names[team->tier], anvil_error_message()));
-		int err = anvil_bootstrap_allgather(team->bootstrap, "copy rings", 0, &mine, results, sizeof(mine));
+		if (comm->tier + 1 == comm->device->platform->tiers && mine)
+			return anvil_bootstrap_agree(comm->bootstrap, "copy rings",
+						     anvil_fail(-EIO, "rank %d: cannot set up %s: %s", comm->rank,
+								tier_names[comm->tier], anvil_error_message()));
+		int err = anvil_bootstrap_allgather(comm->bootstrap, "copy rings", 0, &mine, results, sizeof(mine));
 		if (err)
 			return err;
 		int unable = 0;
-		while (unable < team->nranks && !results[unable])
+		while (unable < comm->nranks && !results[unable])
 			unable++;
-		if (unable == team->nranks)
+		if (unable == comm->nranks)
 			break;
-		if (unable == team->rank && team->tier == ANVIL_TIER_KERNEL_RINGS)
+		if (unable == comm->rank && comm->tier == ANVIL_TIER_KERNEL_RINGS)
 			snprintf(reason, sizeof(reason), "%s", anvil_error_message());
 		release_all(queues);
 		/* Ranks may share a GPU's queues, so none asks for the next tier's before all have let go. */
-		if ((err = anvil_bootstrap_agree(team->bootstrap, "step down", 0)))
+		if ((err = anvil_bootstrap_agree(comm->bootstrap, "step down", 0)))
 			return err;
 	}
 	if (*reason)
-		anvil_warn("all ranks use %s, which are slower, as rank %d cannot have %s: %s", tier_names[team->tier],
-			   team->rank, tier_names[ANVIL_TIER_KERNEL_RINGS], reason);
+		anvil_warn("all ranks use %s, which are slower, as rank %d cannot have %s: %s", tier_names[comm->tier],
+			   comm->rank, tier_names[ANVIL_TIER_KERNEL_RINGS], reason);
 	return 0;
 }
 
-int anvil_queues_create(struct anvil_team *team, bool for_kernels, struct anvil_queues **out)
+int anvil_queues_create(struct anvil_comm_state *comm, bool for_kernels, struct anvil_queues **out)
 {
-	size_t most = (size_t)ANVIL_MIN(team->nranks, ANVIL_MAX_MAPPED_RANKS) * (team->settings.channels + 1);
+	size_t most = (size_t)ANVIL_MIN(comm->nranks, ANVIL_MAX_MAPPED_RANKS) * (comm->settings.channels + 1);
 	struct anvil_queues *queues = calloc(1, sizeof(*queues) + most * sizeof(*queues->held));
-	int *results = calloc((size_t)team->nranks, sizeof(*results));
+	int *results = calloc((size_t)comm->nranks, sizeof(*results));
 	int err = -ENOMEM;
 	if (queues && results) {
-		queues->team = team;
+		queues->comm = comm;
 		err = choose_tier(queues, for_kernels, results);
 	} else {
-		anvil_bootstrap_agree(team->bootstrap, "copy rings",
-				      anvil_fail(err, "rank %d: no host memory to list copy rings", team->rank));
+		anvil_bootstrap_agree(comm->bootstrap, "copy rings",
+				      anvil_fail(err, "rank %d: no host memory to list copy rings", comm->rank));
 	}
 	free(results);
 	if (err)
@@ -113,5 +113,5 @@ void anvil_queues_describe(const struct anvil_queues *queues, struct anvil_ring 
 {
 	for (const struct anvil_held_queue *held = queues->held; held < queues->held + queues->count; held++)
 		if (held->for_kernels)
-			rings[(size_t)held->peer * queues->team->settings.channels + held->channel] = held->queue->ring;
+			rings[(size_t)held->peer * queues->comm->settings.channels + held->channel] = held->queue->ring;
 }

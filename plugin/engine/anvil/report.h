@@ -2,7 +2,7 @@
 #ifndef ANVIL_ENGINE_ANVIL_REPORT_H
 #define ANVIL_ENGINE_ANVIL_REPORT_H
 
-#include "plugin/engine/team.h"
+#include "plugin/engine/comm_state.h"
 
 void anvil_report_fail(struct anvil_sticky_error *error, int rank, uint32_t context,
 		       const struct anvil_dev_report *report);

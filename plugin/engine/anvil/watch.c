@@ -8,106 +8,106 @@
 #include "plugin/engine/hang/waits.h"
 #include "plugin/util/system.h"
 
-static int copy(const struct anvil_set *set, void *dst, const void *src, size_t size)
+static int copy(const struct anvil_context_group *group, void *dst, const void *src, size_t size)
 {
-	struct anvil_device *device = set->engine->team->device;
+	struct anvil_device *device = group->engine->comm->device;
 	return device->platform->copy(device, dst, src, size);
 }
 
-static void halt(struct anvil_set *set)
+static void halt(struct anvil_context_group *group)
 {
 	const uint32_t aborted = ANVIL_DEV_ABORTED;
-	for (uint32_t i = 0; i < set->shape.count; i++) {
-		struct anvil_dev_state *state = anvil_set_part(set, set->states, i);
+	for (uint32_t i = 0; i < group->shape.count; i++) {
+		struct anvil_dev_state *state = anvil_contexts_part(group, group->states, i);
 		uint32_t error = 0;
-		if (copy(set, &error, &state->error, sizeof(error)))
+		if (copy(group, &error, &state->error, sizeof(error)))
 			break;
 		if (!error)
-			copy(set, &state->error, &aborted, sizeof(aborted));
+			copy(group, &state->error, &aborted, sizeof(aborted));
 	}
-	set->halted = true;
+	group->halted = true;
 }
 
-static size_t index_count(const struct anvil_set *set)
+static size_t index_count(const struct anvil_context_group *group)
 {
-	return set->shape.count * set->index_stride;
+	return group->shape.count * group->index_stride;
 }
 
-static size_t wait_count(const struct anvil_set *set)
+static size_t wait_count(const struct anvil_context_group *group)
 {
-	return (size_t)set->shape.count * ANVIL_WAIT_RECORDS;
+	return (size_t)group->shape.count * ANVIL_WAIT_RECORDS;
 }
 
 /* Null without memory. */
-static struct anvil_ring_watch *watches_of(struct anvil_set *set)
+static struct anvil_ring_watch *watches_of(struct anvil_context_group *group)
 {
-	if (!set->watches) {
+	if (!group->watches) {
 		struct anvil_ring_watch *made =
-			calloc(1, sizeof(*made) + (wait_count(set) + index_count(set)) * sizeof(*made->waits));
+			calloc(1, sizeof(*made) + (wait_count(group) + index_count(group)) * sizeof(*made->waits));
 		if (made)
-			made->rings = made->waits + wait_count(set);
+			made->rings = made->waits + wait_count(group);
 		/* The monitor answers `gin-anvil status` without the lock. */
-		__atomic_store_n(&set->watches, made, __ATOMIC_RELEASE);
+		__atomic_store_n(&group->watches, made, __ATOMIC_RELEASE);
 	}
-	return set->watches;
+	return group->watches;
 }
 
-void anvil_set_report_failure(struct anvil_set *set)
+void anvil_contexts_report_failure(struct anvil_context_group *group)
 {
-	struct anvil_team *team = set->engine->team;
-	int code = set->error->code ? set->error->code : team->error.code;
-	if ((code != -ETIMEDOUT && code != -ECONNRESET && code != -EIO) || set->halted || !watches_of(set) ||
-	    set->watches->failure_reported)
+	struct anvil_comm_state *comm = group->engine->comm;
+	int code = group->error->code ? group->error->code : comm->error.code;
+	if ((code != -ETIMEDOUT && code != -ECONNRESET && code != -EIO) || group->halted || !watches_of(group) ||
+	    group->watches->failure_reported)
 		return;
-	set->watches->failure_reported = true;
-	struct anvil_hang hang = anvil_hang_after_error(team);
-	hang.sets = &(const struct anvil_set *){set};
-	hang.n_sets = 1;
-	if (set->error->code)
-		hang.cause = set->error;
+	group->watches->failure_reported = true;
+	struct anvil_hang hang = anvil_hang_after_error(comm);
+	hang.groups = &(const struct anvil_context_group *){group};
+	hang.n_groups = 1;
+	if (group->error->code)
+		hang.cause = group->error;
 	anvil_hang_contexts(&hang);
-	anvil_queues_report(set->engine->queues, &hang);
+	anvil_queues_report(group->engine->queues, &hang);
 	anvil_hang_finish(&hang);
 }
 
-void anvil_set_poll(struct anvil_set *set)
+void anvil_contexts_poll(struct anvil_context_group *group)
 {
-	const struct anvil_team *team = set->engine->team;
-	for (uint32_t i = 0; i < set->shape.count && !set->error->code && !team->error.code; i++)
-		if (__atomic_load_n(&set->reports[i].error, __ATOMIC_ACQUIRE))
-			anvil_report_fail(set->error, team->rank, i, &set->reports[i]);
-	if (set->halted || !(set->error->code || team->error.code))
+	const struct anvil_comm_state *comm = group->engine->comm;
+	for (uint32_t i = 0; i < group->shape.count && !group->error->code && !comm->error.code; i++)
+		if (__atomic_load_n(&group->reports[i].error, __ATOMIC_ACQUIRE))
+			anvil_report_fail(group->error, comm->rank, i, &group->reports[i]);
+	if (group->halted || !(group->error->code || comm->error.code))
 		return;
-	anvil_set_report_failure(set);
-	halt(set);
+	anvil_contexts_report_failure(group);
+	halt(group);
 }
 
-static uint32_t *read_indices(const struct anvil_set *set)
+static uint32_t *read_indices(const struct anvil_context_group *group)
 {
-	return anvil_hang_read_indices(&(struct anvil_hang){.team = set->engine->team}, set);
+	return anvil_hang_read_indices(&(struct anvil_hang){.comm = group->engine->comm}, group);
 }
 
-static void fail_by_stall(struct anvil_set *set, size_t index)
+static void fail_by_stall(struct anvil_context_group *group, size_t index)
 {
-	const struct anvil_team *team = set->engine->team;
-	set->stalled = true;
-	anvil_sticky_fail(set->error, -ETIMEDOUT,
+	const struct anvil_comm_state *comm = group->engine->comm;
+	group->stalled = true;
+	anvil_sticky_fail(group->error, -ETIMEDOUT,
 			  "rank %d, context %zu: the descriptor ring to rank %zu made no progress for %g s. Run "
 			  "`gin-anvil selftest` here, or raise " ANVIL_SETTING_PREFIX "TIMEOUT.",
-			  team->rank, index / set->index_stride, index % set->index_stride,
-			  (double)team->settings.timeout / ANVIL_SECOND);
-	anvil_set_poll(set);
+			  comm->rank, index / group->index_stride, index % group->index_stride,
+			  (double)comm->settings.timeout / ANVIL_SECOND);
+	anvil_contexts_poll(group);
 }
 
-static void watch_rings(struct anvil_set *set, struct anvil_progress *watches, uint64_t tick)
+static void watch_rings(struct anvil_context_group *group, struct anvil_progress *watches, uint64_t tick)
 {
-	size_t count = index_count(set);
-	uint32_t *indices = read_indices(set);
-	for (size_t i = 0; indices && i < count && !set->halted; i++) {
+	size_t count = index_count(group);
+	uint32_t *indices = read_indices(group);
+	for (size_t i = 0; indices && i < count && !group->halted; i++) {
 		uint32_t consumed = indices[count + i];
-		anvil_progress_look(&watches[i], tick, (int32_t)(indices[i] - consumed) > 0, consumed);
-		if (set->drain && watches[i].still_for >= set->engine->team->settings.timeout)
-			fail_by_stall(set, i);
+		anvil_progress_poll(&watches[i], tick, (int32_t)(indices[i] - consumed) > 0, consumed);
+		if (group->drain && watches[i].still_for >= group->engine->comm->settings.timeout)
+			fail_by_stall(group, i);
 	}
 	free(indices);
 }
@@ -120,28 +120,28 @@ static bool any_unreported(const struct anvil_progress *watches, size_t count, u
 	return false;
 }
 
-bool anvil_set_watch(struct anvil_set *set, uint64_t tick)
+bool anvil_contexts_watch(struct anvil_context_group *group, uint64_t tick)
 {
-	struct anvil_ring_watch *watches = set->halted ? NULL : watches_of(set);
+	struct anvil_ring_watch *watches = group->halted ? NULL : watches_of(group);
 	if (!watches)
 		return false;
-	uint64_t timeout = set->engine->team->settings.timeout;
-	anvil_hang_watch_waits(set, watches->waits, tick);
-	watch_rings(set, watches->rings, tick);
+	uint64_t timeout = group->engine->comm->settings.timeout;
+	anvil_hang_watch_waits(group, watches->waits, tick);
+	watch_rings(group, watches->rings, tick);
 	/* The proxy engine knows better why its rings stall, and has had the time to make that an error. */
-	if (set->halted || !(any_unreported(watches->waits, wait_count(set), timeout) ||
-			     any_unreported(watches->rings, index_count(set), 2 * timeout)))
+	if (group->halted || !(any_unreported(watches->waits, wait_count(group), timeout) ||
+			       any_unreported(watches->rings, index_count(group), 2 * timeout)))
 		return false;
 	/* Those that began a little later belong to the same stall. */
-	for (size_t i = 0; i < wait_count(set) + index_count(set); i++)
+	for (size_t i = 0; i < wait_count(group) + index_count(group); i++)
 		watches->waits[i].reported |= watches->waits[i].still_for >= timeout / 2;
 	return true;
 }
 
-void anvil_set_drain(struct anvil_set *set)
+void anvil_contexts_drain(struct anvil_context_group *group)
 {
-	uint32_t *indices = set->drain && !set->stalled ? read_indices(set) : NULL;
-	size_t count = index_count(set);
+	uint32_t *indices = group->drain && !group->stalled ? read_indices(group) : NULL;
+	size_t count = index_count(group);
 	uint64_t moved_at = anvil_now();
 	for (size_t i = 0; indices && i < count;) {
 		uint32_t *consumed = &indices[count + i], before = *consumed;
@@ -149,14 +149,14 @@ void anvil_set_drain(struct anvil_set *set)
 			i++;
 			continue;
 		}
-		if (anvil_now() - moved_at > set->engine->team->settings.timeout) {
-			fail_by_stall(set, i);
+		if (anvil_now() - moved_at > group->engine->comm->settings.timeout) {
+			fail_by_stall(group, i);
 			break;
 		}
 		/* The caller's lock keeps the monitor from doing it. */
-		anvil_set_poll(set);
+		anvil_contexts_poll(group);
 		anvil_backoff(moved_at);
-		if (copy(set, consumed, set->consumed + i, sizeof(*consumed)))
+		if (copy(group, consumed, group->consumed + i, sizeof(*consumed)))
 			break;
 		if (*consumed != before)
 			moved_at = anvil_now();
@@ -164,25 +164,25 @@ void anvil_set_drain(struct anvil_set *set)
 	free(indices);
 }
 
-void anvil_set_log_counts(const struct anvil_set *set)
+void anvil_contexts_log_counts(const struct anvil_context_group *group)
 {
-	const struct anvil_team *team = set->engine->team;
-	uint32_t *produced = read_indices(set);
-	for (uint32_t i = 0; produced && i < set->shape.count; i++) {
+	const struct anvil_comm_state *comm = group->engine->comm;
+	uint32_t *produced = read_indices(group);
+	for (uint32_t i = 0; produced && i < group->shape.count; i++) {
 		struct anvil_dev_state state;
-		if (copy(set, &state, anvil_set_part(set, set->states, i), sizeof(state)))
+		if (copy(group, &state, anvil_contexts_part(group, group->states, i), sizeof(state)))
 			break;
 		/* Stock kernels count nothing, but their rings' indices do, modulo 2^32. */
 		uint64_t descriptors = 0;
-		for (int peer = 0; peer < team->nranks; peer++)
+		for (int peer = 0; peer < comm->nranks; peer++)
 			descriptors +=
-				produced[i * set->index_stride + (size_t)peer] - (uint32_t)team->settings.first_index;
+				produced[i * group->index_stride + (size_t)peer] - (uint32_t)comm->settings.first_index;
 		if (!i || descriptors || state.operations[ANVIL_PATH_DIRECT] || state.operations[ANVIL_PATH_QUEUED])
 			anvil_info("rank %d, context %u: operations: %" PRIu64 " direct, %" PRIu64 " queued, %" PRIu64
 				   " descriptors to the %s",
-				   team->rank, i, state.operations[ANVIL_PATH_DIRECT],
+				   comm->rank, i, state.operations[ANVIL_PATH_DIRECT],
 				   state.operations[ANVIL_PATH_QUEUED], descriptors,
-				   set->drain ? "pump" : "proxy engine");
+				   group->drain ? "pump" : "proxy engine");
 	}
 	free(produced);
 }

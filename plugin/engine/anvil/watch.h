@@ -2,22 +2,22 @@
 #ifndef ANVIL_ENGINE_ANVIL_WATCH_H
 #define ANVIL_ENGINE_ANVIL_WATCH_H
 
-#include "plugin/engine/anvil/set.h"
+#include "group.h"
 
-/* Makes a kernel's report the set's error. After any error, the team's too, ends the kernels' waits. */
-void anvil_set_poll(struct anvil_set *set);
+/* Makes a kernel's report the set's error. After any error, the communicator's too, ends the kernels' waits. */
+void anvil_contexts_poll(struct anvil_context_group *group);
 /* If a stall or a lost peer has failed the set, logs what is unfinished, once. A poll does so before it ends that. */
-void anvil_set_report_failure(struct anvil_set *set);
+void anvil_contexts_report_failure(struct anvil_context_group *group);
 
 /*
  * One look, `tick` after the last. A descriptor ring that the device drains fails the set if it stalls for the timeout.
  * Returns whether something else has, for the first time: a wait, or a ring of the proxy engine's. That is no error.
  */
-bool anvil_set_watch(struct anvil_set *set, uint64_t tick);
+bool anvil_contexts_watch(struct anvil_context_group *group, uint64_t tick);
 /* Waits for the descriptor rings that the device drains, and fails the set likewise. */
-void anvil_set_drain(struct anvil_set *set);
+void anvil_contexts_drain(struct anvil_context_group *group);
 
 /* Logs each context's operations by path. */
-void anvil_set_log_counts(const struct anvil_set *set);
+void anvil_contexts_log_counts(const struct anvil_context_group *group);
 
 #endif

@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "devicelib/op.h"
+#include "devicelib/common/op.h"
 #include "plugin/engine/debug/trace_file.h"
 #include "plugin/util/system.h"
 
@@ -161,9 +161,9 @@ static int add_track(struct anvil_trace *trace, int nranks)
 	return anvil_trace_file_end(&trace->file);
 }
 
-static int start(struct anvil_trace *trace, const char *path, int nranks, uint64_t patience)
+static int start(struct anvil_trace *trace, const char *path, int nranks, uint64_t timeout)
 {
-	int err = anvil_trace_file_open(&trace->file, path, patience);
+	int err = anvil_trace_file_open(&trace->file, path, timeout);
 	if (!err && (err = add_track(trace, nranks)))
 		anvil_trace_file_close(&trace->file);
 	return err;

@@ -17,7 +17,7 @@
 #define HEAD HEAD_TO_ORIGIN "%" PRIu64 "\"},\"traceEvents\":[\n{\"ph\":\"M\",\"pid\":0,\"name\":\"gin-anvil\"}"
 #define TAIL "\n]}\n"
 #define TAIL_BYTES (sizeof(TAIL) - 1)
-#define LONGEST_ENTRY 4096
+#define MAX_ENTRY 4096
 
 /* Bytes of the file that stand for locks. */
 enum {
@@ -36,7 +36,7 @@ static int lock_for_writing(const struct anvil_trace_file *file)
 {
 	int err;
 	uint64_t since = anvil_now();
-	while ((err = set_lock(file->fd, BEING_WRITTEN, F_WRLCK)) == -EAGAIN && anvil_now() - since < file->patience)
+	while ((err = set_lock(file->fd, BEING_WRITTEN, F_WRLCK)) == -EAGAIN && anvil_now() - since < file->timeout)
 		anvil_backoff(since);
 	return err;
 }
@@ -78,9 +78,9 @@ static int join(struct anvil_trace_file *file)
 	return set_lock(file->fd, IN_USE, F_RDLCK);
 }
 
-int anvil_trace_file_open(struct anvil_trace_file *file, const char *path, uint64_t patience)
+int anvil_trace_file_open(struct anvil_trace_file *file, const char *path, uint64_t timeout)
 {
-	file->patience = patience;
+	file->timeout = timeout;
 	file->fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666);
 	if (file->fd < 0)
 		return -errno;
@@ -129,14 +129,14 @@ static void write_pending(struct anvil_trace_file *file)
 
 void anvil_trace_file_add(struct anvil_trace_file *file, const char *format, ...)
 {
-	if (sizeof(file->pending) - file->used < LONGEST_ENTRY + TAIL_BYTES + 2)
+	if (sizeof(file->pending) - file->used < MAX_ENTRY + TAIL_BYTES + 2)
 		write_pending(file);
 	char *entry = stpcpy(file->pending + file->used, ",\n");
 	va_list args;
 	va_start(args, format);
-	int length = vsnprintf(entry, LONGEST_ENTRY, format, args);
+	int length = vsnprintf(entry, MAX_ENTRY, format, args);
 	va_end(args);
-	if (length > 0 && length < LONGEST_ENTRY)
+	if (length > 0 && length < MAX_ENTRY)
 		file->used = (size_t)(entry + length - file->pending);
 }
 

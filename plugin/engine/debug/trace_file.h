@@ -9,7 +9,7 @@
 struct anvil_trace_file {
 	int fd;
 	uint64_t origin; /* the anvil_now() of the file's time 0, modulo 2^64 */
-	uint64_t patience;
+	uint64_t timeout;
 
 	/* During an addition. */
 	off_t end; /* of the last entry that is written */
@@ -20,9 +20,9 @@ struct anvil_trace_file {
 
 /*
  * Empties the file, unless another rank has it open or this process has had it open before. Waits for other ranks'
- * additions last at most `patience`. These return 0 or a negative errno, and log nothing.
+ * additions last at most `timeout`. These return 0 or a negative errno, and log nothing.
  */
-int anvil_trace_file_open(struct anvil_trace_file *file, const char *path, uint64_t patience);
+int anvil_trace_file_open(struct anvil_trace_file *file, const char *path, uint64_t timeout);
 void anvil_trace_file_close(struct anvil_trace_file *file);
 
 /* An addition is begin, any number of entries, and, if begin succeeded, end. */

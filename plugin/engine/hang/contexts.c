@@ -3,28 +3,28 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "plugin/engine/anvil/set.h"
+#include "plugin/engine/anvil/group.h"
 #include "plugin/engine/hang/waits.h"
 #include "plugin/util/system.h"
 
 #define CELLS_AT_ONCE 1024
-#define MOST_CELLS_IN_LINE 8
-#define MOST_CELL_BYTES (64U << 20)
+#define MAX_CELLS_IN_LINE 8
+#define MAX_CELL_BYTES (64U << 20)
 
 /* A set as it was found. */
 struct snapshot {
-	const struct anvil_set *set;
+	const struct anvil_context_group *group;
 	uint32_t number;
 	struct anvil_dev_state *states;
 	uint32_t *indices;
 };
 
-uint32_t *anvil_hang_read_indices(struct anvil_hang *hang, const struct anvil_set *set)
+uint32_t *anvil_hang_read_indices(struct anvil_hang *hang, const struct anvil_context_group *group)
 {
-	size_t count = set->shape.count * set->index_stride;
+	size_t count = group->shape.count * group->index_stride;
 	uint32_t *indices = calloc(2 * count, sizeof(*indices));
-	if (indices && anvil_hang_read(hang, indices, set->produced, count * sizeof(*indices)) &&
-	    anvil_hang_read(hang, indices + count, set->consumed, count * sizeof(*indices)))
+	if (indices && anvil_hang_read(hang, indices, group->produced, count * sizeof(*indices)) &&
+	    anvil_hang_read(hang, indices + count, group->consumed, count * sizeof(*indices)))
 		return indices;
 	free(indices);
 	return NULL;
@@ -32,27 +32,27 @@ uint32_t *anvil_hang_read_indices(struct anvil_hang *hang, const struct anvil_se
 
 static struct anvil_dump_header ring_of(const struct snapshot *found, uint32_t context, int peer)
 {
-	const struct anvil_set *set = found->set;
-	uint32_t first = (uint32_t)set->engine->team->settings.first_index;
-	size_t at = context * set->index_stride + (size_t)peer;
-	uint32_t consumed = found->indices[set->shape.count * set->index_stride + at];
+	const struct anvil_context_group *group = found->group;
+	uint32_t first = (uint32_t)group->engine->comm->settings.first_index;
+	size_t at = context * group->index_stride + (size_t)peer;
+	uint32_t consumed = found->indices[group->shape.count * group->index_stride + at];
 	int32_t unfinished = (int32_t)(found->indices[at] - consumed);
 	return (struct anvil_dump_header){.kind = ANVIL_DUMP_DESCRIPTORS,
 					  .peer = peer,
-					  .set = found->number,
+					  .group = found->number,
 					  .index = context,
-					  .slots = set->shape.depth,
-					  .first_slot = first % set->shape.depth,
+					  .slots = group->shape.depth,
+					  .first_slot = first % group->shape.depth,
 					  .posted = (uint64_t)(consumed - first) + (uint64_t)ANVIL_MAX(unfinished, 0),
 					  .completed = consumed - first};
 }
 
 static void write_ring(struct anvil_hang *hang, const struct snapshot *found, uint32_t context, int peer)
 {
-	const struct anvil_set *set = found->set;
+	const struct anvil_context_group *group = found->group;
 	struct anvil_dump_header ring = ring_of(found, context, peer);
 	const struct anvil_gfd *slots =
-		set->slots + ((size_t)context * (size_t)hang->team->nranks + (size_t)peer) * ring.slots;
+		group->slots + ((size_t)context * (size_t)hang->comm->nranks + (size_t)peer) * ring.slots;
 	bool busy = ring.posted != ring.completed;
 	if (busy)
 		anvil_hang_dump(hang, &ring, slots);
@@ -64,10 +64,10 @@ static void write_ring(struct anvil_hang *hang, const struct snapshot *found, ui
 			ring.posted - ring.completed > ring.slots ? "; it is full, and kernels wait for room" : "");
 	/* The proxy engine empties the slots that it takes; its queue then has the oldest. */
 	uint64_t first_word = 0;
-	if (busy &&
-	    (set->drain || (anvil_hang_read(hang, &first_word, slots + (ring.first_slot + ring.completed) % ring.slots,
-					    sizeof(first_word)) &&
-			    first_word)))
+	if (busy && (group->drain ||
+		     (anvil_hang_read(hang, &first_word, slots + (ring.first_slot + ring.completed) % ring.slots,
+				      sizeof(first_word)) &&
+		      first_word)))
 		anvil_hang_oldest(hang, &ring, slots);
 }
 
@@ -84,27 +84,29 @@ static void add_cells(struct anvil_hang *hang, struct anvil_text *line, const ch
 		    (baselines && !anvil_hang_read(hang, zeros, baselines + start, bytes)))
 			break;
 		for (uint32_t i = 0; i < bytes / sizeof(*values); i++)
-			if (values[i] != zeros[i] && found++ < MOST_CELLS_IN_LINE)
+			if (values[i] != zeros[i] && found++ < MAX_CELLS_IN_LINE)
 				anvil_text_add(line, "%s%s %u is %" PRIu64, line->length ? ", " : "", kind, start + i,
 					       values[i] - zeros[i]);
 	}
-	if (found > MOST_CELLS_IN_LINE)
-		anvil_text_add(line, ", %u more %ss are not zero", found - MOST_CELLS_IN_LINE, kind);
+	if (found > MAX_CELLS_IN_LINE)
+		anvil_text_add(line, ", %u more %ss are not zero", found - MAX_CELLS_IN_LINE, kind);
 }
 
-static void write_cells(struct anvil_hang *hang, const struct anvil_set *set, uint32_t context)
+static void write_cells(struct anvil_hang *hang, const struct anvil_context_group *group, uint32_t context)
 {
-	if (hang->cell_bytes_read >= MOST_CELL_BYTES)
+	if (hang->cell_bytes_read >= MAX_CELL_BYTES)
 		return;
 	struct anvil_text line = {0};
-	add_cells(hang, &line, "signal", anvil_set_part(set, set->signals, context),
-		  set->baselines.stride ? anvil_set_part(set, set->baselines, context) : NULL, set->shape.signals);
-	add_cells(hang, &line, "counter", anvil_set_part(set, set->counters, context), NULL, set->shape.counters);
+	add_cells(hang, &line, "signal", anvil_contexts_part(group, group->signals, context),
+		  group->baselines.stride ? anvil_contexts_part(group, group->baselines, context) : NULL,
+		  group->shape.signals);
+	add_cells(hang, &line, "counter", anvil_contexts_part(group, group->counters, context), NULL,
+		  group->shape.counters);
 	if (line.length && anvil_hang_admit(hang, ANVIL_HANG_CELLS))
 		anvil_hang_line(hang, "context %u: %s", context, line.chars);
-	if (hang->cell_bytes_read >= MOST_CELL_BYTES)
+	if (hang->cell_bytes_read >= MAX_CELL_BYTES)
 		anvil_hang_line(hang, "not read: any further signals and counters, as the limit is %u MiB",
-				MOST_CELL_BYTES >> 20);
+				MAX_CELL_BYTES >> 20);
 }
 
 /* Kernels count only if NCCL_DEBUG is INFO. */
@@ -119,47 +121,47 @@ static void write_counts(struct anvil_hang *hang, const struct anvil_dev_state *
 
 static void write_heading(struct anvil_hang *hang, const struct snapshot *found)
 {
-	const struct anvil_set *set = found->set;
-	const struct anvil_set_shape *shape = &set->shape;
-	if (!anvil_hang_admit(hang, ANVIL_HANG_SET))
+	const struct anvil_context_group *group = found->group;
+	const struct anvil_contexts_shape *shape = &group->shape;
+	if (!anvil_hang_admit(hang, ANVIL_HANG_GROUP))
 		return;
 	anvil_hang_line(hang, "set %u: %u context%s with %u signal%s and %u counter%s", found->number, shape->count,
 			anvil_plural(shape->count), shape->signals, anvil_plural(shape->signals), shape->counters,
 			anvil_plural(shape->counters));
-	if (set->error->code)
-		anvil_hang_line(hang, "set %u has failed: %s", found->number, set->error->message);
+	if (group->error->code)
+		anvil_hang_line(hang, "set %u has failed: %s", found->number, group->error->message);
 }
 
-static void write_set(struct anvil_hang *hang, const struct snapshot *found)
+static void write_group(struct anvil_hang *hang, const struct snapshot *found)
 {
-	const struct anvil_set *set = found->set;
-	const struct anvil_ring_watch *watches = __atomic_load_n(&set->watches, __ATOMIC_ACQUIRE);
-	if (hang->text || hang->n_sets > 1)
+	const struct anvil_context_group *group = found->group;
+	const struct anvil_ring_watch *watches = __atomic_load_n(&group->watches, __ATOMIC_ACQUIRE);
+	if (hang->text || hang->n_groups > 1)
 		write_heading(hang, found);
-	for (uint32_t i = 0; i < set->shape.count; i++)
-		anvil_hang_waits(hang, set, i, &found->states[i], watches ? watches->waits : NULL);
+	for (uint32_t i = 0; i < group->shape.count; i++)
+		anvil_hang_waits(hang, group, i, &found->states[i], watches ? watches->waits : NULL);
 	/* The contexts that wait come first, so that theirs are not the lines left out. */
-	for (uint32_t i = 0; i < set->shape.count; i++)
+	for (uint32_t i = 0; i < group->shape.count; i++)
 		if (anvil_hang_has_waits(&found->states[i]))
-			write_cells(hang, set, i);
-	for (uint32_t i = 0; i < set->shape.count && !hang->brief; i++) {
+			write_cells(hang, group, i);
+	for (uint32_t i = 0; i < group->shape.count && !hang->brief; i++) {
 		if (!anvil_hang_has_waits(&found->states[i]))
-			write_cells(hang, set, i);
+			write_cells(hang, group, i);
 		write_counts(hang, &found->states[i], i);
 	}
-	for (uint32_t i = 0; i < set->shape.count; i++)
-		for (int peer = 0; peer < hang->team->nranks; peer++)
+	for (uint32_t i = 0; i < group->shape.count; i++)
+		for (int peer = 0; peer < hang->comm->nranks; peer++)
 			write_ring(hang, found, i, peer);
 }
 
 void anvil_hang_contexts(struct anvil_hang *hang)
 {
-	for (size_t i = 0; i < hang->n_sets; i++) {
-		const struct anvil_set *set = hang->sets[i];
-		struct snapshot found = {set, (uint32_t)i + 1, anvil_hang_read_states(hang, set),
-					 anvil_hang_read_indices(hang, set)};
+	for (size_t i = 0; i < hang->n_groups; i++) {
+		const struct anvil_context_group *group = hang->groups[i];
+		struct snapshot found = {group, (uint32_t)i + 1, anvil_hang_read_states(hang, group),
+					 anvil_hang_read_indices(hang, group)};
 		if (found.states && found.indices)
-			write_set(hang, &found);
+			write_group(hang, &found);
 		else if (!hang->blind)
 			anvil_hang_line(hang, "set %u: no host memory to look at it", found.number);
 		free(found.states);

@@ -13,9 +13,9 @@ struct anvil_ring_watch {
 };
 
 /* A copy of all the producers' indices followed by all the consumers', for the caller to free; or null. */
-uint32_t *anvil_hang_read_indices(struct anvil_hang *hang, const struct anvil_set *set);
+uint32_t *anvil_hang_read_indices(struct anvil_hang *hang, const struct anvil_context_group *group);
 
-/* For all of hang->sets. */
+/* For all of hang->groups. */
 void anvil_hang_contexts(struct anvil_hang *hang);
 
 #endif

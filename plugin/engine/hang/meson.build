@@ -1,1 +1,1 @@
-plugin_sources += files('contexts.c', 'report.c', 'waits.c', 'words.c')
+plugin_sources += files('contexts.c', 'format.c', 'report.c', 'waits.c')

@@ -13,7 +13,7 @@ struct anvil_progress {
 };
 
 /* `tick` has passed since the last look. `mark` is anything that changes when there is progress. */
-static inline void anvil_progress_look(struct anvil_progress *progress, uint64_t tick, bool waits, uint64_t mark)
+static inline void anvil_progress_poll(struct anvil_progress *progress, uint64_t tick, bool waits, uint64_t mark)
 {
 	if (waits && progress->waited && mark == progress->mark)
 		progress->still_for += tick;

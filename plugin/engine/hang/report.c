@@ -6,14 +6,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "plugin/engine/anvil/set.h"
+#include "plugin/engine/anvil/group.h"
 #include "plugin/util/system.h"
 
-#define MOST_DUMPED_BYTES (256U << 20)
-#define MOST_DUMPED_RINGS 1024
+#define MAX_DUMPED_BYTES (256U << 20)
+#define MAX_DUMPED_RINGS 1024
 
 static const char *const topic_names[ANVIL_HANG_TOPICS] = {
-	[ANVIL_HANG_SET] = "sets of contexts",
+	[ANVIL_HANG_GROUP] = "sets of contexts",
 	[ANVIL_HANG_WAIT] = "waits",
 	[ANVIL_HANG_DESCRIPTOR_RING] = "descriptor rings that hold work",
 	[ANVIL_HANG_COPY_RING] = "copy rings that hold work",
@@ -33,9 +33,9 @@ void anvil_hang_line(const struct anvil_hang *hang, const char *format, ...)
 	vsnprintf(line, sizeof(line), format, args);
 	va_end(args);
 	if (hang->text)
-		fprintf(hang->text, "rank %d: %s\n", hang->team->rank, line);
+		fprintf(hang->text, "rank %d: %s\n", hang->comm->rank, line);
 	else
-		anvil_warn("rank %d: %s", hang->team->rank, line);
+		anvil_warn("rank %d: %s", hang->comm->rank, line);
 }
 
 bool anvil_hang_admit(struct anvil_hang *hang, enum anvil_hang_topic topic)
@@ -54,24 +54,24 @@ void anvil_hang_finish(const struct anvil_hang *hang)
 	}
 	if (hang->rings_not_dumped)
 		anvil_hang_line(hang, "not dumped: %" PRIu64 " rings, as the limit is %d rings and %u MiB",
-				hang->rings_not_dumped, MOST_DUMPED_RINGS, MOST_DUMPED_BYTES >> 20);
+				hang->rings_not_dumped, MAX_DUMPED_RINGS, MAX_DUMPED_BYTES >> 20);
 	if (hang->blind)
 		anvil_hang_line(hang, "this report is incomplete: %s", anvil_error_message());
 	if (written && hang->cause && hang->cause->code)
 		anvil_warn("that was left unfinished by this error: %s", hang->cause->message);
 }
 
-bool anvil_hang_lock(pthread_mutex_t *lock, uint64_t patience)
+bool anvil_hang_lock(pthread_mutex_t *lock, uint64_t timeout)
 {
 	for (uint64_t since = anvil_now(); pthread_mutex_trylock(lock); anvil_backoff(since))
-		if (anvil_now() - since >= patience)
+		if (anvil_now() - since >= timeout)
 			return false;
 	return true;
 }
 
 bool anvil_hang_read(struct anvil_hang *hang, void *dst, const void *src, size_t size)
 {
-	struct anvil_device *device = hang->team->device;
+	struct anvil_device *device = hang->comm->device;
 	for (size_t done = 0; done < size && !hang->blind; done += ANVIL_CONTROL_COPY_BYTES)
 		hang->blind = device->platform->copy(device, (char *)dst + done, (const char *)src + done,
 						     ANVIL_MIN(size - done, ANVIL_CONTROL_COPY_BYTES));
@@ -79,7 +79,7 @@ bool anvil_hang_read(struct anvil_hang *hang, void *dst, const void *src, size_t
 }
 
 struct walk {
-	void (*visit)(struct anvil_hang *hang, const struct anvil_region *region, void *argument);
+	void (*visit)(struct anvil_hang *hang, const struct anvil_window_state *window, void *argument);
 	struct anvil_hang *hang;
 	void *argument;
 };
@@ -88,32 +88,33 @@ static void visit_node(const void *node, VISIT order, void *argument)
 {
 	const struct walk *walk = argument;
 	if (order == postorder || order == leaf)
-		walk->visit(walk->hang, *(const struct anvil_region *const *)node, walk->argument);
+		walk->visit(walk->hang, *(const struct anvil_window_state *const *)node, walk->argument);
 }
 
 /* By serial. No window is deregistered meanwhile. */
-static void walk_regions(struct walk walk)
+static void walk_windows(struct walk walk)
 {
-	struct anvil_team *team = walk.hang->team;
-	pthread_rwlock_rdlock(&team->regions_lock);
-	twalk_r(team->regions_by_serial, visit_node, &walk);
-	pthread_rwlock_unlock(&team->regions_lock);
+	struct anvil_comm_state *comm = walk.hang->comm;
+	pthread_rwlock_rdlock(&comm->windows_lock);
+	twalk_r(comm->windows_by_serial, visit_node, &walk);
+	pthread_rwlock_unlock(&comm->windows_lock);
 }
 
-static struct anvil_window_name name_region(const struct anvil_hang *hang, const struct anvil_region *region, int peer)
+static struct anvil_window_name name_window(const struct anvil_hang *hang, const struct anvil_window_state *window,
+					    int peer)
 {
-	struct anvil_window_name name = {.serial = region->serial,
-					 .handle = (uint64_t)region->handle,
-					 .local = {(uint64_t)region->address, region->size},
-					 .remote = region->peers[peer]};
-	for (size_t i = 0; i < hang->n_sets; i++) {
-		const struct anvil_set *set = hang->sets[i];
-		if (set->memory != region->address)
+	struct anvil_window_name name = {.serial = window->serial,
+					 .handle = (uint64_t)window->handle,
+					 .local = {(uint64_t)window->address, window->size},
+					 .remote = window->peers[peer]};
+	for (size_t i = 0; i < hang->n_groups; i++) {
+		const struct anvil_context_group *group = hang->groups[i];
+		if (group->memory != window->address)
 			continue;
-		name.signal_stride = set->signals.stride;
-		name.counter_offset = set->counters.offset;
-		name.counter_stride = set->counters.stride;
-		name.signals = set->shape.signals;
+		name.signal_stride = group->signals.stride;
+		name.counter_offset = group->counters.offset;
+		name.counter_stride = group->counters.stride;
+		name.signals = group->shape.signals;
 	}
 	return name;
 }
@@ -124,14 +125,14 @@ struct word_search {
 	bool found;
 };
 
-static void read_if_inside(struct anvil_hang *hang, const struct anvil_region *region, void *argument)
+static void read_if_inside(struct anvil_hang *hang, const struct anvil_window_state *window, void *argument)
 {
 	struct word_search *search = argument;
-	uint64_t offset = search->address - (uint64_t)region->address;
-	if (search->found || offset >= region->size || region->size - offset < sizeof(uint64_t))
+	uint64_t offset = search->address - (uint64_t)window->address;
+	if (search->found || offset >= window->size || window->size - offset < sizeof(uint64_t))
 		return;
-	struct anvil_window_name name = name_region(hang, region, hang->team->rank);
-	search->found = anvil_hang_read(hang, search->value, region->address + offset, sizeof(uint64_t));
+	struct anvil_window_name name = name_window(hang, window, hang->comm->rank);
+	search->found = anvil_hang_read(hang, search->value, window->address + offset, sizeof(uint64_t));
 	if (search->found)
 		anvil_words_for_place(search->name, &name, offset);
 }
@@ -139,12 +140,12 @@ static void read_if_inside(struct anvil_hang *hang, const struct anvil_region *r
 bool anvil_hang_read_in_window(struct anvil_hang *hang, uint64_t address, uint64_t *value, struct anvil_text *name)
 {
 	struct word_search search = {address, value, name, false};
-	walk_regions((struct walk){read_if_inside, hang, &search});
+	walk_windows((struct walk){read_if_inside, hang, &search});
 	return search.found;
 }
 
 /* A window that finds no memory goes without a name. */
-static void append_name(struct anvil_hang *hang, const struct anvil_region *region, void *argument)
+static void append_name(struct anvil_hang *hang, const struct anvil_window_state *window, void *argument)
 {
 	struct anvil_names *names = argument;
 	if (!(names->count & (names->count - 1))) {
@@ -153,20 +154,20 @@ static void append_name(struct anvil_hang *hang, const struct anvil_region *regi
 			return;
 		names->windows = grown;
 	}
-	names->windows[names->count++] = name_region(hang, region, names->peer);
+	names->windows[names->count++] = name_window(hang, window, names->peer);
 }
 
 /* The caller frees its windows. */
 static struct anvil_names collect_names(struct anvil_hang *hang, int peer)
 {
 	struct anvil_names names = {.peer = peer};
-	walk_regions((struct walk){append_name, hang, &names});
+	walk_windows((struct walk){append_name, hang, &names});
 	return names;
 }
 
 void anvil_hang_windows(struct anvil_hang *hang)
 {
-	struct anvil_names names = collect_names(hang, hang->team->rank);
+	struct anvil_names names = collect_names(hang, hang->comm->rank);
 	for (size_t i = 0; i < names.count; i++) {
 		const struct anvil_window_name *window = &names.windows[i];
 		if (!window->signal_stride && anvil_hang_admit(hang, ANVIL_HANG_WINDOW))
@@ -202,9 +203,9 @@ static bool write_dump(struct anvil_hang *hang, const struct anvil_dump_header *
 	memcpy(header.magic, ANVIL_DUMP_MAGIC, sizeof(header.magic));
 	header.version = ANVIL_DUMP_VERSION;
 	header.communicator = hang->communicator;
-	header.rank = hang->team->rank;
+	header.rank = hang->comm->rank;
 	header.windows = (uint32_t)names->count;
-	if (hang->bytes_dumped + anvil_dump_bytes(&header) > MOST_DUMPED_BYTES)
+	if (hang->bytes_dumped + anvil_dump_bytes(&header) > MAX_DUMPED_BYTES)
 		return false;
 	size_t size = ring->slots * anvil_dump_slot_bytes(ring->kind);
 	void *copy = malloc(size);
@@ -225,7 +226,7 @@ void anvil_hang_dump(struct anvil_hang *hang, const struct anvil_dump_header *ri
 	if (!hang->dumps)
 		return;
 	bool dumped = false;
-	if (hang->rings_dumped < MOST_DUMPED_RINGS) {
+	if (hang->rings_dumped < MAX_DUMPED_RINGS) {
 		struct anvil_names names = collect_names(hang, ring->peer);
 		dumped = write_dump(hang, ring, slots, &names);
 		free(names.windows);

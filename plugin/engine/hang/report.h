@@ -7,14 +7,14 @@
 
 #include <stdio.h>
 
-#include "plugin/engine/hang/words.h"
-#include "plugin/engine/team.h"
+#include "format.h"
+#include "plugin/engine/comm_state.h"
 
-struct anvil_set;
+struct anvil_context_group;
 
 /* Each has its own share of the report, so that a thousand of one do not crowd out another. */
 enum anvil_hang_topic {
-	ANVIL_HANG_SET,
+	ANVIL_HANG_GROUP,
 	ANVIL_HANG_WAIT,
 	ANVIL_HANG_DESCRIPTOR_RING,
 	ANVIL_HANG_COPY_RING,
@@ -27,12 +27,12 @@ enum anvil_hang_topic {
 	ANVIL_HANG_TOPICS,
 };
 
-#define ANVIL_HANG_MOST_IN_LOG 8
+#define ANVIL_HANG_MAX_IN_LOG 8
 
 struct anvil_hang {
-	struct anvil_team *team;
-	const struct anvil_set *const *sets;
-	size_t n_sets;
+	struct anvil_comm_state *comm;
+	const struct anvil_context_group *const *groups;
+	size_t n_groups;
 	uint32_t most;				/* entries of each topic */
 	bool brief;				/* only what is unfinished */
 	const struct anvil_sticky_error *cause; /* of a brief report */
@@ -48,9 +48,9 @@ struct anvil_hang {
 };
 
 /* What follows an error in the log. */
-static inline struct anvil_hang anvil_hang_after_error(struct anvil_team *team)
+static inline struct anvil_hang anvil_hang_after_error(struct anvil_comm_state *comm)
 {
-	return (struct anvil_hang){.team = team, .most = ANVIL_HANG_MOST_IN_LOG, .brief = true, .cause = &team->error};
+	return (struct anvil_hang){.comm = comm, .most = ANVIL_HANG_MAX_IN_LOG, .brief = true, .cause = &comm->error};
 }
 
 void anvil_hang_line(const struct anvil_hang *hang, const char *format, ...) ANVIL_PRINTF(2);
@@ -60,7 +60,7 @@ bool anvil_hang_admit(struct anvil_hang *hang, enum anvil_hang_topic topic);
 void anvil_hang_finish(const struct anvil_hang *hang);
 
 /* Returns false if the lock was not to be had in that time: whoever holds it may be what hangs. */
-bool anvil_hang_lock(pthread_mutex_t *lock, uint64_t patience);
+bool anvil_hang_lock(pthread_mutex_t *lock, uint64_t timeout);
 
 /* Reads memory that kernels and engines may be writing. After one failure it tries no more. */
 bool anvil_hang_read(struct anvil_hang *hang, void *dst, const void *src, size_t size);

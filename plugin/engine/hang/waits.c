@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "devicelib/op.h"
-#include "plugin/engine/anvil/set.h"
+#include "devicelib/common/op.h"
+#include "plugin/engine/anvil/group.h"
 #include "plugin/util/system.h"
 
 /* Odd, so that a change in any one part of a mark changes the whole. */
@@ -22,11 +22,11 @@ struct awaited {
 	uint64_t value, goal;
 };
 
-struct anvil_dev_state *anvil_hang_read_states(struct anvil_hang *hang, const struct anvil_set *set)
+struct anvil_dev_state *anvil_hang_read_states(struct anvil_hang *hang, const struct anvil_context_group *group)
 {
-	size_t size = set->shape.count * sizeof(struct anvil_dev_state);
+	size_t size = group->shape.count * sizeof(struct anvil_dev_state);
 	struct anvil_dev_state *states = malloc(size);
-	if (states && anvil_hang_read(hang, states, anvil_set_part(set, set->states, 0), size))
+	if (states && anvil_hang_read(hang, states, anvil_contexts_part(group, group->states, 0), size))
 		return states;
 	free(states);
 	return NULL;
@@ -44,33 +44,34 @@ static bool is_over(const struct awaited *awaited)
 }
 
 /* Huge for an address before the array. */
-static uint64_t index_in(const struct anvil_set *set, struct anvil_set_array array, uint32_t context, uint64_t address)
+static uint64_t index_in(const struct anvil_context_group *group, struct anvil_contexts_array array, uint32_t context,
+			 uint64_t address)
 {
-	return (address - (uint64_t)anvil_set_part(set, array, context)) / sizeof(uint64_t);
+	return (address - (uint64_t)anvil_contexts_part(group, array, context)) / sizeof(uint64_t);
 }
 
 /* A kernel may have written anything to its record, so an address is read only once it is known to be ours. */
-static struct awaited identify(struct anvil_hang *hang, const struct anvil_set *set, uint32_t context,
+static struct awaited identify(struct anvil_hang *hang, const struct anvil_context_group *group, uint32_t context,
 			       const struct anvil_dev_wait_record *record)
 {
 	struct awaited awaited = {.kind = CELL, .goal = record->goal};
-	uint64_t signal = index_in(set, set->signals, context, record->cell), baseline = 0;
-	uint64_t counter = index_in(set, set->counters, context, record->cell);
+	uint64_t signal = index_in(group, group->signals, context, record->cell), baseline = 0;
+	uint64_t counter = index_in(group, group->counters, context, record->cell);
 	if (record->cell == ANVIL_AWAITS_FLUSH) {
 		awaited.kind = FLUSH;
 		return awaited;
 	}
-	if (signal < set->shape.signals) {
+	if (signal < group->shape.signals) {
 		anvil_text_add(&awaited.name, "signal %" PRIu64, signal);
-		if (set->baselines.stride)
+		if (group->baselines.stride)
 			anvil_hang_read(hang, &baseline,
-					(uint64_t *)anvil_set_part(set, set->baselines, context) + signal,
+					(uint64_t *)anvil_contexts_part(group, group->baselines, context) + signal,
 					sizeof(baseline));
-	} else if (signal < set->shape.signals + ANVIL_BARRIER_CELLS) {
-		anvil_text_add(&awaited.name, "barrier %" PRIu64, (signal - set->shape.signals) / 2);
+	} else if (signal < group->shape.signals + ANVIL_BARRIER_CELLS) {
+		anvil_text_add(&awaited.name, "barrier %" PRIu64, (signal - group->shape.signals) / 2);
 		awaited.kind = BARRIER;
-		baseline = record->goal - (uint64_t)hang->team->nranks;
-	} else if (counter < set->shape.counters) {
+		baseline = record->goal - (uint64_t)hang->comm->nranks;
+	} else if (counter < group->shape.counters) {
 		anvil_text_add(&awaited.name, "counter %" PRIu64, counter);
 	} else {
 		anvil_text_add(&awaited.name, "the signal at ");
@@ -86,28 +87,28 @@ static struct awaited identify(struct anvil_hang *hang, const struct anvil_set *
 }
 
 /* Makes room for the lanes that do wait. If a wait loses its record by this, it takes another. */
-static void free_record(const struct anvil_set *set, uint32_t context, uint32_t index)
+static void free_record(const struct anvil_context_group *group, uint32_t context, uint32_t index)
 {
-	struct anvil_device *device = set->engine->team->device;
-	struct anvil_dev_state *state = anvil_set_part(set, set->states, context);
+	struct anvil_device *device = group->engine->comm->device;
+	struct anvil_dev_state *state = anvil_contexts_part(group, group->states, context);
 	device->platform->copy(device, &state->waits[index].owner, &(uint32_t){0}, sizeof(uint32_t));
 }
 
-void anvil_hang_watch_waits(const struct anvil_set *set, struct anvil_progress *watches, uint64_t tick)
+void anvil_hang_watch_waits(const struct anvil_context_group *group, struct anvil_progress *watches, uint64_t tick)
 {
-	struct anvil_hang reader = {.team = set->engine->team};
-	struct anvil_dev_state *states = anvil_hang_read_states(&reader, set);
-	for (uint32_t i = 0; states && i < set->shape.count * ANVIL_WAIT_RECORDS; i++) {
+	struct anvil_hang reader = {.comm = group->engine->comm};
+	struct anvil_dev_state *states = anvil_hang_read_states(&reader, group);
+	for (uint32_t i = 0; states && i < group->shape.count * ANVIL_WAIT_RECORDS; i++) {
 		uint32_t context = i / ANVIL_WAIT_RECORDS;
 		const struct anvil_dev_wait_record *record = &states[context].waits[i % ANVIL_WAIT_RECORDS];
 		if (!in_use(record) || record->cell == ANVIL_AWAITS_FLUSH) {
-			anvil_progress_look(&watches[i], tick, false, 0);
+			anvil_progress_poll(&watches[i], tick, false, 0);
 			continue;
 		}
-		struct awaited awaited = identify(&reader, set, context, record);
+		struct awaited awaited = identify(&reader, group, context, record);
 		if (is_over(&awaited))
-			free_record(set, context, i % ANVIL_WAIT_RECORDS);
-		anvil_progress_look(&watches[i], tick, !is_over(&awaited),
+			free_record(group, context, i % ANVIL_WAIT_RECORDS);
+		anvil_progress_poll(&watches[i], tick, !is_over(&awaited),
 				    (record->cell * MARK_MULTIPLIER + record->ended) * MARK_MULTIPLIER + awaited.value);
 	}
 	free(states);
@@ -121,10 +122,10 @@ bool anvil_hang_has_waits(const struct anvil_dev_state *state)
 	return any;
 }
 
-static void write_wait(struct anvil_hang *hang, const struct anvil_set *set, uint32_t context,
+static void write_wait(struct anvil_hang *hang, const struct anvil_context_group *group, uint32_t context,
 		       const struct anvil_dev_wait_record *record, uint64_t still_for)
 {
-	struct awaited awaited = identify(hang, set, context, record);
+	struct awaited awaited = identify(hang, group, context, record);
 	if (is_over(&awaited) || !anvil_hang_admit(hang, ANVIL_HANG_WAIT))
 		return;
 	struct anvil_text line = {0};
@@ -154,14 +155,14 @@ static bool repeats(const struct anvil_dev_state *state, int index)
 	return false;
 }
 
-void anvil_hang_waits(struct anvil_hang *hang, const struct anvil_set *set, uint32_t context,
+void anvil_hang_waits(struct anvil_hang *hang, const struct anvil_context_group *group, uint32_t context,
 		      const struct anvil_dev_state *state, const struct anvil_progress *watches)
 {
 	int used = 0;
 	for (int i = 0; i < ANVIL_WAIT_RECORDS; i++) {
 		used += in_use(&state->waits[i]);
 		if (in_use(&state->waits[i]) && !repeats(state, i))
-			write_wait(hang, set, context, &state->waits[i],
+			write_wait(hang, group, context, &state->waits[i],
 				   watches ? watches[context * ANVIL_WAIT_RECORDS + (uint32_t)i].still_for : 0);
 	}
 	if (used == ANVIL_WAIT_RECORDS && hang->entries[ANVIL_HANG_WAIT] <= hang->most)

@@ -12,11 +12,11 @@
 int anvil_proxy_client_create(struct anvil_proxy *proxy, const struct anvil_proxy_rings *rings,
 			      struct anvil_sticky_error *error, struct anvil_proxy_client **out)
 {
-	size_t nranks = (size_t)proxy->team->nranks, n_flows = nranks * (rings ? rings->contexts : 1);
+	size_t nranks = (size_t)proxy->comm->nranks, n_flows = nranks * (rings ? rings->contexts : 1);
 	struct anvil_proxy_client *client = calloc(1, sizeof(*client) + n_flows * sizeof(client->flows[0]));
 	if (!client)
 		return anvil_fail(-ENOMEM, "rank %d: no host memory for %zu queues. Ask for fewer contexts.",
-				  proxy->team->rank, n_flows);
+				  proxy->comm->rank, n_flows);
 	int err = anvil_proxy_start(proxy);
 	if (err) {
 		free(client);
@@ -53,19 +53,19 @@ static void set_drain_goals(struct anvil_proxy_client *client)
 /* Returns false, having failed the client, if the timeout has passed. With `dump`, first logs all queues. */
 static bool await_drain_goals(struct anvil_proxy_client *client, uint64_t since, bool dump)
 {
-	struct anvil_team *team = client->proxy->team;
+	struct anvil_comm_state *comm = client->proxy->comm;
 	uint64_t active_at = anvil_now();
 	for (struct anvil_flow *flow = client->flows; flow < client->flows + client->n_flows; flow++)
 		while (flow->completed < flow->drain_goal) {
-			if (anvil_now() - since > team->settings.timeout && !anvil_client_status(client)) {
+			if (anvil_now() - since > comm->settings.timeout && !anvil_client_status(client)) {
 				if (dump)
 					anvil_proxy_dump(client->proxy);
 				anvil_sticky_fail(client->error, -ETIMEDOUT,
 						  "rank %d: %" PRIu64 " operations to rank %d were not complete after "
 						  "%.3g s. See that rank's log, or raise " ANVIL_SETTING_PREFIX
 						  "TIMEOUT.",
-						  team->rank, flow->drain_goal - flow->completed, flow->peer,
-						  (double)team->settings.timeout / ANVIL_SECOND);
+						  comm->rank, flow->drain_goal - flow->completed, flow->peer,
+						  (double)comm->settings.timeout / ANVIL_SECOND);
 				return false;
 			}
 			anvil_proxy_wait_step(client->proxy, &active_at);
@@ -105,9 +105,9 @@ void anvil_proxy_client_destroy(struct anvil_proxy_client *client)
 void anvil_proxy_client_skip_abandoned(struct anvil_proxy_client *client, const uint32_t *produced,
 				       const struct anvil_dev_state *states)
 {
-	struct anvil_team *team = client->proxy->team;
-	struct anvil_device *device = team->device;
-	size_t nranks = (size_t)team->nranks;
+	struct anvil_comm_state *comm = client->proxy->comm;
+	struct anvil_device *device = comm->device;
+	size_t nranks = (size_t)comm->nranks;
 	for (unsigned context = 0; context < client->rings.contexts; context++) {
 		/* Not under the lock: the driver may keep this thread waiting, and other clients must go on. */
 		uint32_t abandoned, indices[ANVIL_MAX_RANKS];
@@ -137,7 +137,7 @@ struct anvil_proxy_counts anvil_proxy_client_counts(struct anvil_proxy_client *c
 static int recall_error(const struct anvil_proxy_client *client)
 {
 	int err = anvil_sticky_check(client->error);
-	return err ? err : anvil_sticky_check(&client->proxy->team->error);
+	return err ? err : anvil_sticky_check(&client->proxy->comm->error);
 }
 
 int anvil_proxy_post(struct anvil_proxy_client *client, const struct anvil_proxy_op *op,
@@ -147,10 +147,10 @@ int anvil_proxy_post(struct anvil_proxy_client *client, const struct anvil_proxy
 	if (anvil_client_status(client))
 		return recall_error(client);
 	struct anvil_task task = {.op = *op};
-	int err = anvil_check_op(proxy->team, &task.op, false);
+	int err = anvil_check_op(proxy->comm, &task.op, false);
 	if (err)
 		return anvil_sticky_fail(client->error, err, "rank %d: refused an operation for rank %d: %s",
-					 proxy->team->rank, op->peer, anvil_error_message());
+					 proxy->comm->rank, op->peer, anvil_error_message());
 
 	struct anvil_flow *flow = &client->flows[op->peer];
 	anvil_proxy_lock(proxy);

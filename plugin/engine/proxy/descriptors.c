@@ -2,13 +2,13 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "devicelib/descriptor.h"
+#include "devicelib/common/descriptor.h"
 #include "plugin/engine/proxy/flow.h"
 #include "plugin/util/system.h"
 
 #define DESCRIPTORS_PER_ROUND 256
 /* A stock kernel whose ticket is passed waits for room for ever, so it gets this long to fill its slot. */
-#define HOLE_PATIENCE (100 * ANVIL_MS)
+#define HOLE_TIMEOUT (100 * ANVIL_MS)
 
 static struct anvil_gfd *slot_of(const struct anvil_flow *flow, uint64_t number)
 {
@@ -50,7 +50,7 @@ void anvil_descriptors_report(struct anvil_flow *flow)
 		      rings->first_index + (uint32_t)flow->reported);
 }
 
-bool anvil_descriptors_spoilt(const struct anvil_flow *flow)
+bool anvil_descriptors_failed(const struct anvil_flow *flow)
 {
 	const struct anvil_dev_report *reports = flow->client->rings.reports;
 	return reports && anvil_load32(&reports[flow->context].error);
@@ -59,12 +59,12 @@ bool anvil_descriptors_spoilt(const struct anvil_flow *flow)
 static int find_window(struct anvil_proxy *proxy, const char *what, const struct anvil_dev_window *handle,
 		       uint64_t offset, struct anvil_proxy_place *out)
 {
-	*out = (struct anvil_proxy_place){anvil_proxy_region_by_handle(proxy, (uint64_t)handle), offset};
-	if (out->region)
+	*out = (struct anvil_proxy_place){anvil_proxy_window_by_handle(proxy, (uint64_t)handle), offset};
+	if (out->window)
 		return 0;
-	uint64_t serial = anvil_team_retired_serial(proxy->team, (uint64_t)handle);
+	uint64_t serial = anvil_window_retired_serial(proxy->comm, (uint64_t)handle);
 	if (serial)
-		return anvil_refuse_retired(what, serial, offset);
+		return anvil_reject_retired(what, serial, offset);
 	return anvil_fail_quietly(-EINVAL,
 				  "the %s is at offset %" PRIu64 ", but %p is not the handle of a window. Use a window "
 				  "of this communicator, and keep it registered until the kernel has ended.",
@@ -88,12 +88,12 @@ static int translate_data(struct anvil_proxy *proxy, const struct anvil_request 
 			   &task->op.local);
 }
 
-static int refuse_index(const char *what, uint64_t index, const struct anvil_proxy_op *op)
+static int reject_index(const char *what, uint64_t index, const struct anvil_proxy_op *op)
 {
 	char put[96] = "";
 	if (op->bytes)
 		snprintf(put, sizeof(put), " for the put to offset %" PRIu64 " of window %" PRIu64, op->remote.offset,
-			 op->remote.region->serial);
+			 op->remote.window->serial);
 	return anvil_fail_quietly(-EINVAL, "there is no %s %" PRIu64 "%s. Create the context with more %ss.", what,
 				  index, put, what);
 }
@@ -103,7 +103,7 @@ static int translate_action(const struct anvil_flow *flow, const struct anvil_ac
 	const struct anvil_proxy_rings *rings = &flow->client->rings;
 	if (action->flags & ANVIL_ACTION_COUNT) {
 		if (action->counter >= rings->n_counters)
-			return refuse_index("counter", action->counter, &task->op);
+			return reject_index("counter", action->counter, &task->op);
 		size_t counters = rings->counter_offset + flow->context * rings->counter_stride;
 		task->counter = (struct anvil_proxy_place){rings->cells, counters + 8 * (size_t)action->counter};
 	}
@@ -113,7 +113,7 @@ static int translate_action(const struct anvil_flow *flow, const struct anvil_ac
 	if (action->flags & ANVIL_ACTION_AT_ADDRESS)
 		return find_window(flow->client->proxy, "signal", action->window, action->signal, &task->op.signal);
 	if (action->signal >= rings->signal_cells)
-		return refuse_index("signal", action->signal, &task->op);
+		return reject_index("signal", action->signal, &task->op);
 	/* Not one by address, whose own put is an earlier descriptor. */
 	task->op.weak = action->flags & ANVIL_ACTION_WEAK && !rings->always_strong;
 	task->op.signal =
@@ -135,7 +135,7 @@ static int translate(const struct anvil_flow *flow, const uint64_t word[ANVIL_GF
 	*task = (struct anvil_task){.op.peer = flow->peer};
 	int err = request.verb == ANVIL_VERB_NONE ? 0 : translate_data(proxy, &request, task);
 	err = err ? err : translate_action(flow, &request.action, task);
-	return err ? err : anvil_check_op(proxy->team, &task->op, task->is_value);
+	return err ? err : anvil_check_op(proxy->comm, &task->op, task->is_value);
 }
 
 /* Returns false if the descriptor must stay in its slot for now. */
@@ -155,7 +155,7 @@ static bool take(struct anvil_flow *flow, const uint64_t word[ANVIL_GFD_USED_WOR
 	/* What came before a bad descriptor is carried out. */
 	if (!flow->first)
 		anvil_sticky_fail(client->error, err, "rank %d: context %u refuses a descriptor for rank %d: %s",
-				  client->proxy->team->rank, flow->context, flow->peer, anvil_error_message());
+				  client->proxy->comm->rank, flow->context, flow->peer, anvil_error_message());
 	return false;
 }
 
@@ -184,7 +184,7 @@ void anvil_descriptors_pass_holes(struct anvil_flow *flow, uint32_t produced)
 	if (flow->holes_end <= flow->accepted) {
 		flow->holes_end = flow->accepted + ANVIL_MIN((uint32_t)ahead, rings->depth);
 		flow->holes_since = now;
-	} else if (now - flow->holes_since >= HOLE_PATIENCE) {
+	} else if (now - flow->holes_since >= HOLE_TIMEOUT) {
 		for (; flow->accepted != flow->holes_end; flow->completed = ++flow->accepted)
 			anvil_gfd_clear(slot_of(flow, flow->accepted));
 		anvil_descriptors_report(flow);

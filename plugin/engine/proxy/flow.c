@@ -57,7 +57,7 @@ struct anvil_proxy_request *anvil_flow_accept(struct anvil_flow *flow, const str
 	if (!request) {
 		anvil_sticky_fail(flow->client->error, -ENOMEM,
 				  "rank %d: no host memory to queue an operation to rank %d",
-				  flow->client->proxy->team->rank, flow->peer);
+				  flow->client->proxy->comm->rank, flow->peer);
 		return NULL;
 	}
 	request->next = NULL;
@@ -78,16 +78,16 @@ struct anvil_proxy_request *anvil_flow_accept(struct anvil_flow *flow, const str
 	return request;
 }
 
-static struct anvil_mover *mover_of(const struct anvil_flow *flow)
+static struct anvil_producer *producer_of(const struct anvil_flow *flow)
 {
-	return flow->client->proxy->mover_to[flow->peer];
+	return flow->client->proxy->producer_to[flow->peer];
 }
 
 /* Whether the work is complete on every path, but for the ring or the link if what follows takes the same. */
 static bool reached(const struct anvil_flow *flow, const struct anvil_goals *goals, bool but_ring, bool but_link)
 {
-	const struct anvil_peer_link *link = flow->client->proxy->links[flow->peer];
-	if (mover_of(flow)->done < goals->on[but_ring ? ANVIL_BY_COPY_OUT : ANVIL_BY_RING])
+	const struct anvil_link *link = flow->client->proxy->links[flow->peer];
+	if (producer_of(flow)->done < goals->on[but_ring ? ANVIL_BY_COPY_OUT : ANVIL_BY_RING])
 		return false;
 	return !link || ((but_link || link->out.acknowledged >= goals->on[ANVIL_BY_LINK]) &&
 			 link->in.settled.gets >= goals->on[ANVIL_BY_REPLY]);
@@ -96,9 +96,9 @@ static bool reached(const struct anvil_flow *flow, const struct anvil_goals *goa
 /* The address is null if the peer must do the work itself. */
 static struct anvil_memory peer_memory(const struct anvil_flow *flow, struct anvil_proxy_place place)
 {
-	if (flow->peer == flow->client->proxy->team->rank)
+	if (flow->peer == flow->client->proxy->comm->rank)
 		return anvil_own_memory(place);
-	uint64_t base = place.region->peers[flow->peer].base;
+	uint64_t base = place.window->peers[flow->peer].base;
 	return (struct anvil_memory){base ? (char *)(base + place.offset) : NULL, {.engine = true}};
 }
 
@@ -106,7 +106,7 @@ static uint64_t move_by_link(struct anvil_flow *flow, struct anvil_proxy_request
 {
 	const struct anvil_task *task = &request->task;
 	const struct anvil_proxy_op *op = &task->op;
-	struct anvil_peer_link *link = anvil_link_open(flow->client->proxy, flow->peer);
+	struct anvil_link *link = anvil_link_open(flow->client->proxy, flow->peer);
 	if (!link)
 		return 0;
 	if (op->verb == ANVIL_PROXY_GET)
@@ -117,7 +117,7 @@ static uint64_t move_by_link(struct anvil_flow *flow, struct anvil_proxy_request
 }
 
 /* Returns how many bytes are on their way. */
-static uint64_t move_piece(struct anvil_flow *flow, struct anvil_proxy_request *request)
+static uint64_t move_chunk(struct anvil_flow *flow, struct anvil_proxy_request *request)
 {
 	struct anvil_task *task = &request->task;
 	struct anvil_memory there = peer_memory(flow, task->op.remote);
@@ -128,7 +128,7 @@ static uint64_t move_piece(struct anvil_flow *flow, struct anvil_proxy_request *
 	bool get = task->op.verb == ANVIL_PROXY_GET;
 	struct anvil_memory to = get ? here : there, from = get ? there : here;
 	uint64_t *goals = request->goals.on;
-	uint64_t bytes = anvil_mover_copy(mover_of(flow), to, from, task->op.bytes, &goals[ANVIL_BY_RING]);
+	uint64_t bytes = anvil_producer_copy(producer_of(flow), to, from, task->op.bytes, &goals[ANVIL_BY_RING]);
 	if (!to.reach.engine)
 		goals[ANVIL_BY_COPY_OUT] = goals[ANVIL_BY_RING];
 	return bytes;
@@ -137,7 +137,7 @@ static uint64_t move_piece(struct anvil_flow *flow, struct anvil_proxy_request *
 bool anvil_flow_move(struct anvil_flow *flow, struct anvil_proxy_request *request)
 {
 	struct anvil_proxy_op *op = &request->task.op;
-	uint64_t bytes = op->bytes ? move_piece(flow, request) : 0;
+	uint64_t bytes = op->bytes ? move_chunk(flow, request) : 0;
 	op->local.offset += bytes;
 	op->remote.offset += bytes;
 	op->bytes -= bytes;
@@ -156,9 +156,9 @@ bool anvil_flow_signal(struct anvil_flow *flow, struct anvil_proxy_request *requ
 	if (!reached(flow, after, cell.address && !cell.reach.cpu, !cell.address))
 		return false;
 	if (cell.address)
-		return anvil_mover_add(mover_of(flow), cell, op->operand, request->bare,
-				       &request->goals.on[ANVIL_BY_RING]);
-	struct anvil_peer_link *link = anvil_link_open(flow->client->proxy, flow->peer);
+		return anvil_producer_add(producer_of(flow), cell, op->operand, request->bare,
+					  &request->goals.on[ANVIL_BY_RING]);
+	struct anvil_link *link = anvil_link_open(flow->client->proxy, flow->peer);
 	return link &&
 	       anvil_link_signal(link, op->signal, op->operand, request->bare, &request->goals.on[ANVIL_BY_LINK]);
 }
@@ -174,7 +174,7 @@ bool anvil_flow_send_signals(struct anvil_flow *flow)
 	struct anvil_proxy_request *start = flow->to_signal;
 	for (struct anvil_proxy_request *request; (request = flow->to_signal) != flow->to_move;) {
 		keep_signals_behind(flow, request);
-		if (request->task.op.signal.region && !anvil_flow_signal(flow, request, &flow->signal_after))
+		if (request->task.op.signal.window && !anvil_flow_signal(flow, request, &flow->signal_after))
 			break;
 		keep_signals_behind(flow, request);
 		flow->to_signal = request->next;
@@ -187,7 +187,7 @@ static bool move_data(struct anvil_flow *flow)
 	bool moved = false;
 	for (struct anvil_proxy_request *request; (request = flow->to_move); moved = true) {
 		bool started = anvil_flow_move(flow, request);
-		/* A piece a round: a long transfer takes turns with other flows. */
+		/* A chunk a round: a long transfer takes turns with other flows. */
 		if (request->task.op.bytes)
 			return moved || started;
 		flow->to_move = request->next;
@@ -201,13 +201,13 @@ bool anvil_flow_count(struct anvil_flow *flow, struct anvil_proxy_request *reque
 {
 	struct anvil_memory cell = anvil_own_memory(request->task.counter);
 	return reached(flow, &request->goals, !cell.reach.cpu, false) &&
-	       anvil_mover_add(mover_of(flow), cell, 1, false, &request->goals.on[ANVIL_BY_RING]);
+	       anvil_producer_add(producer_of(flow), cell, 1, false, &request->goals.on[ANVIL_BY_RING]);
 }
 
 void anvil_flow_add_counts(struct anvil_flow *flow)
 {
 	for (struct anvil_proxy_request *request; (request = flow->to_count) != flow->to_signal;) {
-		if (request->task.counter.region && !anvil_flow_count(flow, request))
+		if (request->task.counter.window && !anvil_flow_count(flow, request))
 			return;
 		flow->to_count = request->next;
 	}
@@ -217,8 +217,8 @@ static void tally(const struct anvil_flow *flow, const struct anvil_proxy_reques
 {
 	struct anvil_proxy_counts *counts = &flow->client->counts;
 	if (!(request->goals.on[ANVIL_BY_LINK] | request->goals.on[ANVIL_BY_REPLY]))
-		counts->by_copy_ring += !request->bare || request->task.op.signal.region;
-	else if (flow->client->proxy->team->peers[flow->peer].locality == ANVIL_OTHER_HOST)
+		counts->by_copy_ring += !request->bare || request->task.op.signal.window;
+	else if (flow->client->proxy->comm->peers[flow->peer].locality == ANVIL_OTHER_HOST)
 		counts->by_network++;
 	else
 		counts->by_shared_memory++;
@@ -249,7 +249,7 @@ void anvil_flow_complete_first(struct anvil_flow *flow, int status)
 int anvil_flow_status(const struct anvil_flow *flow)
 {
 	int status = anvil_client_status(flow->client);
-	return status || !anvil_descriptors_spoilt(flow) ? status : -ECANCELED;
+	return status || !anvil_descriptors_failed(flow) ? status : -ECANCELED;
 }
 
 void anvil_flow_stop(struct anvil_flow *flow)
@@ -264,7 +264,7 @@ bool anvil_flow_progress(struct anvil_flow *flow)
 	if (!flow->first)
 		return false;
 	if (flow->client->proxy->inspects)
-		return anvil_inspection_progress(flow);
+		return anvil_debug_progress(flow);
 	int status = anvil_flow_status(flow);
 	if (status) {
 		anvil_flow_stop(flow);
@@ -282,12 +282,12 @@ bool anvil_flow_progress(struct anvil_flow *flow)
 	return happened || flow->first != oldest;
 }
 
-bool anvil_flow_uses(const struct anvil_flow *flow, const struct anvil_region *region)
+bool anvil_flow_uses(const struct anvil_flow *flow, const struct anvil_window_state *window)
 {
 	for (const struct anvil_proxy_request *request = flow->first; request; request = request->next) {
 		const struct anvil_task *task = &request->task;
-		if (task->op.local.region == region || task->op.remote.region == region ||
-		    task->op.signal.region == region || task->counter.region == region)
+		if (task->op.local.window == window || task->op.remote.window == window ||
+		    task->op.signal.window == window || task->counter.window == window)
 			return true;
 	}
 	return false;

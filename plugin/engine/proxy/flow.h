@@ -25,7 +25,7 @@ struct anvil_task {
 	struct anvil_proxy_op op; /* its data part shrinks as it is moved */
 	bool is_value;
 	uint64_t value;
-	struct anvil_proxy_place counter; /* here; no region, no counter */
+	struct anvil_proxy_place counter; /* here; no window, no counter */
 };
 
 #define ANVIL_REQUEST_PENDING 1
@@ -39,7 +39,7 @@ struct anvil_proxy_request {
 	bool bare;	/* it never had data */
 	struct anvil_goals goals;
 	struct anvil_task task;
-	struct anvil_request_inspection inspection;
+	struct anvil_request_debug debug;
 };
 
 struct anvil_flow {
@@ -55,7 +55,7 @@ struct anvil_flow {
 	unsigned idle_rounds;
 	uint64_t holes_end, holes_since; /* after an error: the tickets before that have had room since then */
 	TAILQ_ENTRY(anvil_flow) busy;
-	struct anvil_flow_inspection inspection;
+	struct anvil_flow_debug debug;
 };
 
 struct anvil_proxy_client {
@@ -75,7 +75,7 @@ struct anvil_proxy_client {
 static inline int anvil_client_status(const struct anvil_proxy_client *client)
 {
 	int code = client->error->code;
-	return code ? code : client->proxy->team->error.code;
+	return code ? code : client->proxy->comm->error.code;
 }
 
 /* flow.c */
@@ -86,7 +86,7 @@ void anvil_flow_list(struct anvil_flow *flow);
 void anvil_flow_unlist(struct anvil_flow *flow);
 /* Returns whether anything happened. */
 bool anvil_flow_progress(struct anvil_flow *flow);
-bool anvil_flow_uses(const struct anvil_flow *flow, const struct anvil_region *region);
+bool anvil_flow_uses(const struct anvil_flow *flow, const struct anvil_window_state *window);
 void anvil_client_free_requests(struct anvil_proxy_client *client);
 
 /* The parts of a flow's progress, which inspection.c puts together in another way. */
@@ -95,7 +95,7 @@ void anvil_client_free_requests(struct anvil_proxy_client *client);
 int anvil_flow_status(const struct anvil_flow *flow);
 /* Before that: leaves no request at any step. */
 void anvil_flow_stop(struct anvil_flow *flow);
-/* Starts the next piece of a request's data. Returns whether there was one, and room for it. */
+/* Starts the next chunk of a request's data. Returns whether there was one, and room for it. */
 bool anvil_flow_move(struct anvil_flow *flow, struct anvil_proxy_request *request);
 /* Whether all that the request has started is complete. */
 bool anvil_flow_landed(const struct anvil_flow *flow, const struct anvil_proxy_request *request);
@@ -111,8 +111,8 @@ void anvil_flow_complete_first(struct anvil_flow *flow, int status);
 /* check.c */
 
 /* These fail quietly, with what is wrong and the remedy. */
-int anvil_refuse_retired(const char *what, uint64_t serial, uint64_t offset);
-int anvil_check_op(const struct anvil_team *team, const struct anvil_proxy_op *op, bool is_value);
+int anvil_reject_retired(const char *what, uint64_t serial, uint64_t offset);
+int anvil_check_op(const struct anvil_comm_state *comm, const struct anvil_proxy_op *op, bool is_value);
 
 /* descriptors.c */
 
@@ -127,6 +127,6 @@ void anvil_descriptors_report(struct anvil_flow *flow);
 /* After an error: passes the empty slots that have had room for a while, up to the producers' index. */
 void anvil_descriptors_pass_holes(struct anvil_flow *flow, uint32_t produced);
 /* Whether a kernel has met an error on the flow's context. */
-bool anvil_descriptors_spoilt(const struct anvil_flow *flow);
+bool anvil_descriptors_failed(const struct anvil_flow *flow);
 
 #endif

@@ -1,2 +1,2 @@
-plugin_sources += files('check.c', 'client.c', 'descriptors.c', 'flow.c', 'inbound.c', 'inspection.c', 'link.c',
-  'look.c', 'mover.c', 'outbound.c', 'progress.c', 'proxy.c', 'report.c', 'staging.c', 'watch.c')
+plugin_sources += files('check.c', 'checksum.c', 'client.c', 'debug.c', 'descriptors.c', 'flow.c', 'inbound.c', 'link.c',
+  'outbound.c', 'producer.c', 'progress.c', 'proxy.c', 'report.c', 'staging.c', 'watch.c')

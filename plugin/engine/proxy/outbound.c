@@ -20,7 +20,7 @@ static struct anvil_outgoing *add_record(struct anvil_outbound *out, struct anvi
 
 static struct anvil_record record_at(enum anvil_record_kind kind, struct anvil_proxy_place place, uint64_t amount)
 {
-	return (struct anvil_record){kind, 0, place.region->serial, place.offset, amount};
+	return (struct anvil_record){kind, 0, place.window->serial, place.offset, amount};
 }
 
 static bool stage(struct anvil_proxy *proxy, struct anvil_outgoing *outgoing)
@@ -29,34 +29,34 @@ static bool stage(struct anvil_proxy *proxy, struct anvil_outgoing *outgoing)
 	if (!staged)
 		return false;
 	struct anvil_memory to = {staged, {.engine = true}}, from = {outgoing->data, {.engine = true}};
-	if (!anvil_mover_copy(proxy->own_mover, to, from, outgoing->record.amount, &outgoing->staged_by)) {
+	if (!anvil_producer_copy(proxy->own_producer, to, from, outgoing->record.amount, &outgoing->staged_by)) {
 		anvil_staging_give(&proxy->leaving, staged);
 		return false;
 	}
 	outgoing->data = staged;
-	outgoing->region = NULL;
+	outgoing->window = NULL;
 	return true;
 }
 
-/* Queues the first piece of a put or a reply. Returns its size, or 0. */
-static uint64_t add_data(struct anvil_peer_link *link, struct anvil_record record, struct anvil_proxy_place from)
+/* Queues the first chunk of a put or a reply. Returns its size, or 0. */
+static uint64_t add_data(struct anvil_link *link, struct anvil_record record, struct anvil_proxy_place from)
 {
 	const struct anvil_transport *transport = link->transport;
 	if (!has_room(&link->out))
 		return 0;
-	bool lent = transport->loan_bytes && record.amount >= transport->loan_bytes;
+	bool lent = transport->rndv_bytes && record.amount >= transport->rndv_bytes;
 	size_t fits = transport->frame_bytes - sizeof(struct anvil_frame_header) - sizeof(record);
-	record.flags = lent ? ANVIL_RECORD_LENT : 0;
-	record.amount = ANVIL_MIN(record.amount, lent ? ANVIL_PIECE_BYTES : fits);
+	record.flags = lent ? ANVIL_RECORD_RNDV : 0;
+	record.amount = ANVIL_MIN(record.amount, lent ? ANVIL_CHUNK_BYTES : fits);
 
-	struct anvil_outgoing outgoing = {record, anvil_own_memory(from).address, from.region, 0, 0};
-	if (!from.region->reach.cpu && !(lent && transport->lends_device) && !stage(link->proxy, &outgoing))
+	struct anvil_outgoing outgoing = {record, anvil_own_memory(from).address, from.window, 0, 0};
+	if (!from.window->reach.cpu && !(lent && transport->lends_device) && !stage(link->proxy, &outgoing))
 		return 0;
 	add_record(&link->out, outgoing);
 	return record.amount;
 }
 
-uint64_t anvil_link_put(struct anvil_peer_link *link, struct anvil_proxy_place to, struct anvil_proxy_place from,
+uint64_t anvil_link_put(struct anvil_link *link, struct anvil_proxy_place to, struct anvil_proxy_place from,
 			uint64_t bytes, uint64_t *goal)
 {
 	bytes = add_data(link, record_at(ANVIL_RECORD_PUT, to, bytes), from);
@@ -64,7 +64,7 @@ uint64_t anvil_link_put(struct anvil_peer_link *link, struct anvil_proxy_place t
 	return bytes;
 }
 
-uint64_t anvil_link_put_value(struct anvil_peer_link *link, struct anvil_proxy_place to, uint64_t value, uint64_t bytes,
+uint64_t anvil_link_put_value(struct anvil_link *link, struct anvil_proxy_place to, uint64_t value, uint64_t bytes,
 			      uint64_t *goal)
 {
 	if (!has_room(&link->out))
@@ -76,20 +76,20 @@ uint64_t anvil_link_put_value(struct anvil_peer_link *link, struct anvil_proxy_p
 	return bytes;
 }
 
-uint64_t anvil_link_get(struct anvil_peer_link *link, struct anvil_proxy_place to, struct anvil_proxy_place from,
+uint64_t anvil_link_get(struct anvil_link *link, struct anvil_proxy_place to, struct anvil_proxy_place from,
 			uint64_t bytes, uint64_t *goal)
 {
 	struct anvil_inbound *in = &link->in;
 	if (!has_room(&link->out) || in->gets_asked - in->applied.gets == ANVIL_MAX_GETS)
 		return 0;
 	add_record(&link->out, (struct anvil_outgoing){.record = record_at(ANVIL_RECORD_GET, from, bytes)});
-	in->gets[in->gets_asked % ANVIL_MAX_GETS] = (struct anvil_get){to.region, to.offset, bytes};
+	in->gets[in->gets_asked % ANVIL_MAX_GETS] = (struct anvil_get){to.window, to.offset, bytes};
 	*goal = ++in->gets_asked;
 	return bytes;
 }
 
-bool anvil_link_signal(struct anvil_peer_link *link, struct anvil_proxy_place cell, uint64_t operand,
-		       bool after_signals, uint64_t *goal)
+bool anvil_link_signal(struct anvil_link *link, struct anvil_proxy_place cell, uint64_t operand, bool after_signals,
+		       uint64_t *goal)
 {
 	if (!has_room(&link->out))
 		return false;
@@ -100,15 +100,15 @@ bool anvil_link_signal(struct anvil_peer_link *link, struct anvil_proxy_place ce
 	return true;
 }
 
-static void queue_replies(struct anvil_peer_link *link)
+static void queue_replies(struct anvil_link *link)
 {
 	struct anvil_outbound *out = &link->out;
 	while (out->replies_queued != out->replies_owed && has_room(out)) {
 		struct anvil_get *get = &out->replies[out->replies_queued % ANVIL_MAX_GETS];
 		uint64_t bytes = get->bytes;
-		if (get->region)
+		if (get->window)
 			bytes = add_data(link, (struct anvil_record){.kind = ANVIL_RECORD_REPLY, .amount = bytes},
-					 (struct anvil_proxy_place){get->region, get->offset});
+					 (struct anvil_proxy_place){get->window, get->offset});
 		else
 			add_record(out, (struct anvil_outgoing){.record.kind = ANVIL_RECORD_REFUSAL});
 		if (!bytes)
@@ -119,31 +119,31 @@ static void queue_replies(struct anvil_peer_link *link)
 	}
 }
 
-void anvil_link_end_loans(struct anvil_peer_link *link, uint64_t position)
+void anvil_link_end_rndv(struct anvil_link *link, uint64_t position)
 {
 	struct anvil_outbound *out = &link->out;
-	for (; out->loans_ended != out->loans_made; out->loans_ended++) {
-		const struct anvil_loan *loan = &out->loans[out->loans_ended % ANVIL_MAX_LOANS];
-		if (loan->end > position)
+	for (; out->rndv_ended != out->rndv_started; out->rndv_ended++) {
+		const struct anvil_rndv *rndv = &out->rndvs[out->rndv_ended % ANVIL_MAX_RNDV];
+		if (rndv->end > position)
 			return;
-		link->transport->ops->reclaim(link->transport, loan->handle);
-		if (loan->staged)
-			anvil_staging_give(&link->proxy->leaving, loan->staged);
+		link->transport->ops->deregister(link->transport, rndv->handle);
+		if (rndv->staged)
+			anvil_staging_give(&link->proxy->leaving, rndv->staged);
 	}
 }
 
 /* The oldest record, if its data is there and the window lets it go. */
-static struct anvil_outgoing *next_record(struct anvil_peer_link *link)
+static struct anvil_outgoing *next_record(struct anvil_link *link)
 {
 	struct anvil_outbound *out = &link->out;
 	struct anvil_outgoing *next = &out->records[out->records_sent % ANVIL_OUTGOING_RECORDS];
 	if (out->records_sent == out->records_added || anvil_proxy_failed(link->proxy) ||
-	    next->staged_by > link->proxy->own_mover->done)
+	    next->staged_by > link->proxy->own_producer->done)
 		return NULL;
 	return out->sent + anvil_record_cost(&next->record) - out->acknowledged <= ANVIL_STREAM_WINDOW ? next : NULL;
 }
 
-static void pass_record(struct anvil_peer_link *link, const struct anvil_outgoing *outgoing)
+static void pass_record(struct anvil_link *link, const struct anvil_outgoing *outgoing)
 {
 	if (outgoing->staged_by)
 		anvil_staging_give(&link->proxy->leaving, outgoing->data);
@@ -151,24 +151,24 @@ static void pass_record(struct anvil_peer_link *link, const struct anvil_outgoin
 	link->out.records_sent++;
 }
 
-/* The loan takes over the staging. */
-static bool lend(struct anvil_peer_link *link, struct anvil_outgoing *outgoing, struct anvil_voucher *voucher)
+/* The rendezvous takes over the staging. */
+static bool expose(struct anvil_link *link, struct anvil_outgoing *outgoing, struct anvil_rkey *rkey)
 {
 	struct anvil_outbound *out = &link->out;
 	struct anvil_span span = {outgoing->data, outgoing->record.amount,
-				  outgoing->region && !outgoing->region->reach.cpu};
-	struct anvil_loan loan = {NULL, out->sent + anvil_record_cost(&outgoing->record), outgoing->region,
+				  outgoing->window && !outgoing->window->reach.cpu};
+	struct anvil_rndv rndv = {NULL, out->sent + anvil_record_cost(&outgoing->record), outgoing->window,
 				  outgoing->staged_by ? outgoing->data : NULL};
-	*voucher = (struct anvil_voucher){{0}};
-	if (!anvil_link_succeeded(link, link->transport->ops->lend(link->transport, span, voucher, &loan.handle)))
+	*rkey = (struct anvil_rkey){{0}};
+	if (!anvil_link_succeeded(link, link->transport->ops->expose(link->transport, span, rkey, &rndv.handle)))
 		return false;
-	out->loans[out->loans_made++ % ANVIL_MAX_LOANS] = loan;
+	out->rndvs[out->rndv_started++ % ANVIL_MAX_RNDV] = rndv;
 	outgoing->staged_by = 0;
 	return true;
 }
 
 /* Returns how many bytes of records it wrote. */
-static size_t pack(struct anvil_peer_link *link, char *to, size_t room)
+static size_t pack(struct anvil_link *link, char *to, size_t room)
 {
 	size_t used = 0;
 	for (struct anvil_outgoing *next; (next = next_record(link)); pass_record(link, next)) {
@@ -177,8 +177,8 @@ static size_t pack(struct anvil_peer_link *link, char *to, size_t room)
 		if (bytes > room - used)
 			break;
 		char *payload = to + used + sizeof(*record);
-		if (record->flags & ANVIL_RECORD_LENT) {
-			if (!lend(link, next, (struct anvil_voucher *)payload))
+		if (record->flags & ANVIL_RECORD_RNDV) {
+			if (!expose(link, next, (struct anvil_rkey *)payload))
 				break;
 		} else if (next->data) {
 			memset(to + used + bytes - 8, 0, 8);
@@ -190,7 +190,7 @@ static size_t pack(struct anvil_peer_link *link, char *to, size_t room)
 	return used;
 }
 
-static bool records_due(struct anvil_peer_link *link)
+static bool records_due(struct anvil_link *link)
 {
 	const struct anvil_outbound *out = &link->out;
 	bool few_in_flight = out->frame_ends[out->frames % ANVIL_EAGER_FRAMES] <= out->acknowledged;
@@ -199,7 +199,7 @@ static bool records_due(struct anvil_peer_link *link)
 }
 
 /* Whether the header alone is worth a frame. */
-static bool header_due(struct anvil_peer_link *link)
+static bool header_due(struct anvil_link *link)
 {
 	struct anvil_inbound *in = &link->in;
 	uint64_t unreported = in->settled.position - in->reported, delay = link->transport->ack_delay;
@@ -213,7 +213,7 @@ static bool header_due(struct anvil_peer_link *link)
 	return now >= in->report_by;
 }
 
-static bool send_frame(struct anvil_peer_link *link)
+static bool send_frame(struct anvil_link *link)
 {
 	struct anvil_transport *transport = link->transport;
 	struct anvil_outbound *out = &link->out;
@@ -235,11 +235,11 @@ static bool send_frame(struct anvil_peer_link *link)
 }
 
 /* A peer that has closed needs nothing more, so a late write to it is complete as it is. */
-static bool drop_records(struct anvil_peer_link *link)
+static bool drop_records(struct anvil_link *link)
 {
 	struct anvil_outbound *out = &link->out;
 	uint64_t before = out->acknowledged;
-	anvil_link_end_loans(link, UINT64_MAX);
+	anvil_link_end_rndv(link, UINT64_MAX);
 	out->replies_queued = out->replies_owed;
 	for (;;) {
 		out->acknowledged = out->sent;
@@ -253,11 +253,12 @@ static bool drop_records(struct anvil_peer_link *link)
 /* The frame may overtake the bootstrap's news of a death, and its sender would then get the blame. */
 static uint32_t failure_flags(const struct anvil_proxy *proxy)
 {
-	int lost = proxy->hearsay ? (int)proxy->hearsay : anvil_bootstrap_dead_peer(proxy->team->bootstrap) + 1;
+	int lost = proxy->reported_dead ? (int)proxy->reported_dead
+					: anvil_bootstrap_dead_peer(proxy->comm->bootstrap) + 1;
 	return ANVIL_FRAME_FAILED | (uint32_t)lost << ANVIL_FRAME_LOST_SHIFT;
 }
 
-bool anvil_link_send(struct anvil_peer_link *link)
+bool anvil_link_send(struct anvil_link *link)
 {
 	if (!link->transport)
 		return false;

@@ -10,10 +10,10 @@
 
 #define WATCH_EVERY (10 * ANVIL_MS)
 #define SPIN_FOR (2 * ANVIL_MS)
-#define LONGEST_NAP (4 * ANVIL_MS)
-#define NAP_WHILE_HELPED (500 * ANVIL_US)
-/* A sleeping thread's nap is this fraction of how long it has been idle. */
-#define NAP_RATIO 64
+#define MAX_SLEEP (4 * ANVIL_MS)
+#define SLEEP_WHILE_HELPED (500 * ANVIL_US)
+/* A sleeping thread's sleep is this fraction of how long it has been idle. */
+#define SLEEP_RATIO 64
 
 /* Whoever comes first gets the staging and the room in the rings, so each comes first in turn. */
 #define ROTATE(list)                                                     \
@@ -41,7 +41,7 @@ void anvil_proxy_unlock(struct anvil_proxy *proxy)
 
 static void deliver(void *proxy, int peer, const void *frame, size_t bytes)
 {
-	struct anvil_peer_link *link = anvil_link_open(proxy, peer);
+	struct anvil_link *link = anvil_link_open(proxy, peer);
 	if (link)
 		anvil_link_receive(link, frame, bytes);
 }
@@ -50,7 +50,7 @@ static bool receive(struct anvil_proxy *proxy, struct anvil_transport *transport
 {
 	int count = transport ? transport->ops->poll(transport, deliver, proxy) : 0;
 	if (count < 0 && count != -EAGAIN)
-		anvil_sticky_fail(&proxy->team->error, count, "rank %d: %s", proxy->team->rank, anvil_error_message());
+		anvil_sticky_fail(&proxy->comm->error, count, "rank %d: %s", proxy->comm->rank, anvil_error_message());
 	return count > 0;
 }
 
@@ -86,10 +86,10 @@ static bool serve_flows(struct anvil_proxy *proxy)
 static bool submit_packets(struct anvil_proxy *proxy)
 {
 	bool happened = false;
-	for (struct anvil_mover *mover = proxy->movers; mover; mover = mover->next) {
+	for (struct anvil_producer *producer = proxy->producers; producer; producer = producer->next) {
 		if (anvil_proxy_failed(proxy))
-			anvil_mover_cancel(mover);
-		happened |= anvil_mover_submit(mover);
+			anvil_producer_cancel(producer);
+		happened |= anvil_producer_submit(producer);
 	}
 	return happened;
 }
@@ -100,7 +100,7 @@ bool anvil_proxy_push(struct anvil_proxy *proxy)
 	if (TAILQ_EMPTY(&proxy->busy_links))
 		return happened;
 	ROTATE(&proxy->busy_links);
-	for (struct anvil_peer_link *link = TAILQ_FIRST(&proxy->busy_links), *next; link; link = next) {
+	for (struct anvil_link *link = TAILQ_FIRST(&proxy->busy_links), *next; link; link = next) {
 		next = TAILQ_NEXT(link, busy);
 		happened |= anvil_link_progress(link);
 		if (anvil_link_idle(link)) {
@@ -121,8 +121,8 @@ static bool run_round(struct anvil_proxy *proxy, size_t cold_rings)
 		return false;
 	bool happened = receive(proxy, proxy->shm);
 	happened |= receive(proxy, proxy->network);
-	for (struct anvil_mover *mover = proxy->movers; mover; mover = mover->next)
-		happened |= anvil_mover_reap(mover);
+	for (struct anvil_producer *producer = proxy->producers; producer; producer = producer->next)
+		happened |= anvil_producer_reap(producer);
 	for (struct anvil_proxy_client *client = proxy->clients; client; client = client->next)
 		if (client->rings.slots)
 			scan_rings(client, cold_rings);
@@ -149,14 +149,14 @@ static uint64_t run_timed_round(struct anvil_proxy *proxy, uint64_t *active_at)
 		*active_at = anvil_now();
 		return 0;
 	}
-	return idle < SPIN_FOR ? 0 : ANVIL_MIN(idle / NAP_RATIO, LONGEST_NAP);
+	return idle < SPIN_FOR ? 0 : ANVIL_MIN(idle / SLEEP_RATIO, MAX_SLEEP);
 }
 
-static void pause_unlocked(struct anvil_proxy *proxy, uint64_t nap)
+static void pause_unlocked(struct anvil_proxy *proxy, uint64_t sleep_time)
 {
 	anvil_proxy_unlock(proxy);
-	if (nap)
-		anvil_sleep(nap);
+	if (sleep_time)
+		anvil_sleep(sleep_time);
 	else
 		sched_yield();
 	while (proxy->waiters)
@@ -174,9 +174,9 @@ void *anvil_proxy_thread(void *arg)
 {
 	struct anvil_proxy *proxy = arg;
 	for (uint64_t active_at = anvil_now(); !proxy->quit;) {
-		for (uint64_t slept = 0; slept < WATCH_EVERY && proxy->helped; slept += NAP_WHILE_HELPED) {
+		for (uint64_t slept = 0; slept < WATCH_EVERY && proxy->helped; slept += SLEEP_WHILE_HELPED) {
 			proxy->helped = false;
-			anvil_sleep(NAP_WHILE_HELPED);
+			anvil_sleep(SLEEP_WHILE_HELPED);
 			active_at = anvil_now();
 		}
 		anvil_proxy_lock(proxy);

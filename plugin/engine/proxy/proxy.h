@@ -5,21 +5,22 @@
 #ifndef ANVIL_ENGINE_PROXY_PROXY_H
 #define ANVIL_ENGINE_PROXY_PROXY_H
 
-#include "plugin/engine/team.h"
+#include "plugin/engine/comm_state.h"
 
 struct anvil_proxy;
 struct anvil_proxy_client;
 struct anvil_proxy_request;
 
 /* Collective. */
-int anvil_proxy_create(struct anvil_team *team, struct anvil_proxy **out);
+int anvil_proxy_create(struct anvil_comm_state *comm, struct anvil_proxy **out);
 /* Local, after its clients. Accepts null. */
 void anvil_proxy_destroy(struct anvil_proxy *proxy);
 
 /* Waits for all that was posted to it or to its clients' rings. After the timeout, fails each client that lags. */
 void anvil_proxy_drain(struct anvil_proxy *proxy);
-/* When it returns, nothing touches the region, which has left the team's table. A peer's later write is dropped. */
-void anvil_proxy_forget_region(struct anvil_proxy *proxy, const struct anvil_region *region);
+/* When it returns, nothing touches the window, which has left the communicator's table. A peer's later write is
+ * dropped. */
+void anvil_proxy_forget_window(struct anvil_proxy *proxy, const struct anvil_window_state *window);
 
 /* The descriptor rings of a set of contexts. */
 struct anvil_proxy_rings {
@@ -30,11 +31,11 @@ struct anvil_proxy_rings {
 	uint32_t *consumed;	 /* host memory: context c's indices start at c * index_stride */
 	size_t index_stride;
 	/* Context c's signals start at byte c * signal_stride; its counters, here only, at counter_offset + c * ... */
-	const struct anvil_region *cells;
+	const struct anvil_window_state *cells;
 	size_t signal_stride, counter_offset, counter_stride;
 	uint32_t signal_cells, n_counters;	/* per context; signal_cells includes the barriers' */
 	const struct anvil_dev_report *reports; /* [context], host memory: after a kernel's error, never signal */
-	const atomic_bool *halted; /* set once the kernels can see that the client or the team has failed */
+	const atomic_bool *halted; /* set once the kernels can see that the client or the communicator has failed */
 	bool always_strong;	   /* its kernels call signals weak whose order they rely on */
 };
 
@@ -56,13 +57,13 @@ struct anvil_proxy_counts {
 struct anvil_proxy_counts anvil_proxy_client_counts(struct anvil_proxy_client *client);
 
 enum anvil_proxy_verb {
-	ANVIL_PROXY_PUT, /* of 0 bytes, the regions may be null */
+	ANVIL_PROXY_PUT, /* of 0 bytes, the windows may be null */
 	ANVIL_PROXY_GET,
 	ANVIL_PROXY_FLUSH, /* always of 0 bytes */
 };
 
 struct anvil_proxy_place {
-	const struct anvil_region *region;
+	const struct anvil_window_state *window;
 	uint64_t offset;
 };
 
@@ -71,7 +72,7 @@ struct anvil_proxy_op {
 	int peer;
 	struct anvil_proxy_place local, remote;
 	uint64_t bytes;
-	struct anvil_proxy_place signal; /* at the peer; no region, no signal */
+	struct anvil_proxy_place signal; /* at the peer; no window, no signal */
 	uint64_t operand;
 	bool weak; /* shuffling may let the signal pass earlier puts */
 };

@@ -2,11 +2,11 @@
 
 #include <inttypes.h>
 
-#include "devicelib/ring.h"
+#include "devicelib/kernel/ring.h"
 #include "plugin/engine/proxy/flow.h"
 #include "plugin/engine/proxy/link.h"
 
-#define LONGEST_FOR_LOCK ANVIL_SECOND
+#define MAX_FOR_LOCK ANVIL_SECOND
 
 static uint64_t count_from(const struct anvil_flow *flow, const struct anvil_proxy_request *request)
 {
@@ -16,8 +16,8 @@ static uint64_t count_from(const struct anvil_flow *flow, const struct anvil_pro
 static void add_place(struct anvil_text *text, const struct anvil_flow *flow, struct anvil_proxy_place place)
 {
 	const struct anvil_proxy_rings *rings = &flow->client->rings;
-	struct anvil_window_name name = {.serial = place.region->serial};
-	if (place.region == rings->cells) {
+	struct anvil_window_name name = {.serial = place.window->serial};
+	if (place.window == rings->cells) {
 		name.signal_stride = rings->signal_stride;
 		name.counter_offset = rings->counter_offset;
 		name.counter_stride = rings->counter_stride;
@@ -45,11 +45,11 @@ static void write_oldest(const struct anvil_hang *hang, const struct anvil_flow 
 	struct anvil_text text = {0};
 	if (!flow->first->bare)
 		add_data(&text, flow, task);
-	if (task->op.signal.region) {
+	if (task->op.signal.window) {
 		anvil_text_add(&text, "%sadd %" PRIu64 " to ", text.length ? ", then " : "", task->op.operand);
 		add_place(&text, flow, task->op.signal);
 	}
-	if (task->counter.region) {
+	if (task->counter.window) {
 		anvil_text_add(&text, "%sadd 1 to ", text.length ? ", then " : "");
 		add_place(&text, flow, task->counter);
 	}
@@ -73,7 +73,7 @@ static void write_flow(struct anvil_hang *hang, const struct anvil_flow *flow)
 	write_oldest(hang, flow);
 }
 
-static void write_link(struct anvil_hang *hang, const struct anvil_peer_link *link)
+static void write_link(struct anvil_hang *hang, const struct anvil_link *link)
 {
 	const struct anvil_outbound *out = &link->out;
 	const struct anvil_inbound *in = &link->in;
@@ -88,24 +88,24 @@ static void write_link(struct anvil_hang *hang, const struct anvil_peer_link *li
 			in->fetches_started - in->fetches_ended);
 }
 
-static void write_mover(struct anvil_hang *hang, const struct anvil_mover *mover)
+static void write_producer(struct anvil_hang *hang, const struct anvil_producer *producer)
 {
-	const struct anvil_ring *handle = &mover->queue->ring;
-	if (mover->done != mover->posted && anvil_hang_admit(hang, ANVIL_HANG_COPY_RING))
+	const struct anvil_ring *handle = &producer->queue->ring;
+	if (producer->done != producer->posted && anvil_hang_admit(hang, ANVIL_HANG_COPY_RING))
 		anvil_hang_line(hang,
 				"the proxy engine's copy ring: %" PRIu64 " packets posted, %" PRIu64
 				" submitted, %" PRIu64 " done; wptr %" PRIu64 ", rptr %" PRIu64,
-				mover->posted, mover->submitted, mover->done, anvil_load64(handle->published),
+				producer->posted, producer->submitted, producer->done, anvil_load64(handle->published),
 				anvil_load64(handle->rptr));
 }
 
-static void dump_ring(struct anvil_hang *hang, const struct anvil_proxy *proxy, const struct anvil_mover *mover)
+static void dump_ring(struct anvil_hang *hang, const struct anvil_proxy *proxy, const struct anvil_producer *producer)
 {
-	const struct anvil_ring *handle = &mover->queue->ring;
+	const struct anvil_ring *handle = &producer->queue->ring;
 	uint64_t published = anvil_load64(handle->published), rptr = anvil_load64(handle->rptr);
-	struct anvil_dump_header ring = anvil_hang_copy_ring(mover->queue, published, rptr);
+	struct anvil_dump_header ring = anvil_hang_copy_ring(producer->queue, published, rptr);
 	ring.kind = ANVIL_DUMP_PROXY_PACKETS;
-	while (ring.peer + 1 < proxy->team->nranks && proxy->mover_to[ring.peer] != mover)
+	while (ring.peer + 1 < proxy->comm->nranks && proxy->producer_to[ring.peer] != producer)
 		ring.peer++;
 	if (ring.posted)
 		anvil_hang_dump(hang, &ring, handle->slots);
@@ -116,28 +116,29 @@ static void write_proxy(struct anvil_hang *hang, const struct anvil_proxy *proxy
 	for (const struct anvil_proxy_client *client = proxy->clients; client; client = client->next)
 		for (size_t i = 0; i < client->n_flows; i++)
 			write_flow(hang, &client->flows[i]);
-	for (struct anvil_peer_link *link = TAILQ_FIRST(&proxy->busy_links); link; link = TAILQ_NEXT(link, busy))
+	for (struct anvil_link *link = TAILQ_FIRST(&proxy->busy_links); link; link = TAILQ_NEXT(link, busy))
 		write_link(hang, link);
-	for (const struct anvil_mover *mover = proxy->started ? proxy->movers : NULL; mover; mover = mover->next)
-		write_mover(hang, mover);
+	for (const struct anvil_producer *producer = proxy->started ? proxy->producers : NULL; producer;
+	     producer = producer->next)
+		write_producer(hang, producer);
 }
 
 void anvil_proxy_report(struct anvil_proxy *proxy, struct anvil_hang *hang)
 {
 	proxy->waiters++;
-	bool locked = anvil_hang_lock(&proxy->lock, LONGEST_FOR_LOCK);
+	bool locked = anvil_hang_lock(&proxy->lock, MAX_FOR_LOCK);
 	proxy->waiters--;
 	if (!locked) {
 		anvil_hang_line(hang, "the proxy engine is not shown: a thread has held its lock for %llu s",
-				LONGEST_FOR_LOCK / ANVIL_SECOND);
+				MAX_FOR_LOCK / ANVIL_SECOND);
 		return;
 	}
 	write_proxy(hang, proxy);
-	const struct anvil_mover *movers = proxy->started ? proxy->movers : NULL;
+	const struct anvil_producer *producers = proxy->started ? proxy->producers : NULL;
 	anvil_proxy_unlock(proxy);
-	/* Not under the lock, as a dump calls the driver. A started engine's movers stay as they are. */
-	for (const struct anvil_mover *mover = movers; mover; mover = mover->next)
-		dump_ring(hang, proxy, mover);
+	/* Not under the lock, as a dump calls the driver. A started engine's producers stay as they are. */
+	for (const struct anvil_producer *producer = producers; producer; producer = producer->next)
+		dump_ring(hang, proxy, producer);
 }
 
 void anvil_proxy_dump(struct anvil_proxy *proxy)
@@ -145,7 +146,7 @@ void anvil_proxy_dump(struct anvil_proxy *proxy)
 	if (proxy->dumped)
 		return;
 	proxy->dumped = anvil_proxy_failed(proxy);
-	struct anvil_hang hang = anvil_hang_after_error(proxy->team);
+	struct anvil_hang hang = anvil_hang_after_error(proxy->comm);
 	write_proxy(&hang, proxy);
 	anvil_hang_finish(&hang);
 }

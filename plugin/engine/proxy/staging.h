@@ -5,9 +5,9 @@
 #include <stddef.h>
 
 /* The most that is staged, lent or copied by the CPU in one step. */
-#define ANVIL_PIECE_BYTES (1U << 20)
+#define ANVIL_CHUNK_BYTES (1U << 20)
 #define ANVIL_STAGING_SEGMENTS 8
-#define ANVIL_STAGING_BYTES ((size_t)ANVIL_STAGING_SEGMENTS * ANVIL_PIECE_BYTES)
+#define ANVIL_STAGING_BYTES ((size_t)ANVIL_STAGING_SEGMENTS * ANVIL_CHUNK_BYTES)
 
 struct anvil_staging {
 	char *base;
@@ -16,7 +16,7 @@ struct anvil_staging {
 	unsigned takers[ANVIL_STAGING_SEGMENTS];
 };
 
-/* Up to a piece. Null if there is no room now. */
+/* Up to a chunk. Null if there is no room now. */
 char *anvil_staging_take(struct anvil_staging *staging, size_t bytes);
 /* In any order. */
 void anvil_staging_give(struct anvil_staging *staging, const char *taken);

@@ -4,16 +4,16 @@
 
 #include <sys/queue.h>
 
-#include "plugin/engine/proxy/inspection.h"
-#include "plugin/engine/proxy/mover.h"
+#include "debug.h"
 #include "plugin/engine/proxy/proxy.h"
+#include "producer.h"
 
-#define ANVIL_CACHED_REGIONS 32
+#define ANVIL_CACHED_WINDOWS 32
 
 struct anvil_proxy {
-	struct anvil_team *team;
+	struct anvil_comm_state *comm;
 	struct anvil_transport *shm, *network; /* null if no peer needs it */
-	struct anvil_peer_link **links;	       /* [nranks], made on first use */
+	struct anvil_link **links;	       /* [nranks], made on first use */
 
 	pthread_mutex_t lock;
 	atomic_uint waiters; /* want the lock, which a busy thread would otherwise take straight back */
@@ -25,40 +25,40 @@ struct anvil_proxy {
 	pthread_t thread;
 	void *host_memory;
 	struct anvil_staging arriving, leaving; /* apart, as only the second waits for peers */
-	struct anvil_mover *movers;		/* one per copy ring */
-	struct anvil_mover **mover_to;		/* [nranks] */
-	struct anvil_mover *own_mover;
+	struct anvil_producer *producers;	/* one per copy ring */
+	struct anvil_producer **producer_to;	/* [nranks] */
+	struct anvil_producer *own_producer;
 
 	struct anvil_proxy_client *clients;
 	TAILQ_HEAD(, anvil_flow) busy_flows;
-	TAILQ_HEAD(, anvil_peer_link) busy_links;
+	TAILQ_HEAD(, anvil_link) busy_links;
 	uint64_t watched_at;
-	uint32_t hearsay; /* 0, or one more than a rank that a peer has lost */
-	bool dumped;	  /* since the team failed */
+	uint32_t reported_dead; /* 0, or one more than a rank that a peer has lost */
+	bool dumped;		/* since the communicator failed */
 
-	/* Spare the data path the team's lock. */
-	const struct anvil_region *by_serial[ANVIL_CACHED_REGIONS], *by_handle[ANVIL_CACHED_REGIONS];
+	/* Spare the data path the communicator's lock. */
+	const struct anvil_window_state *by_serial[ANVIL_CACHED_WINDOWS], *by_handle[ANVIL_CACHED_WINDOWS];
 
 	bool inspects; /* a debugging mode is on */
-	struct anvil_proxy_inspection inspection;
+	struct anvil_proxy_debug debug;
 };
 
 static inline bool anvil_proxy_failed(const struct anvil_proxy *proxy)
 {
-	return proxy->team->error.code;
+	return proxy->comm->error.code;
 }
 
 static inline struct anvil_memory anvil_own_memory(struct anvil_proxy_place place)
 {
-	return (struct anvil_memory){place.region->address + place.offset, place.region->reach};
+	return (struct anvil_memory){place.window->address + place.offset, place.window->reach};
 }
 
 /* proxy.c */
 
 /* Gets what the data path needs, and starts the thread, unless that is done. Called without the lock. */
 int anvil_proxy_start(struct anvil_proxy *proxy);
-const struct anvil_region *anvil_proxy_region_by_serial(struct anvil_proxy *proxy, uint64_t serial);
-const struct anvil_region *anvil_proxy_region_by_handle(struct anvil_proxy *proxy, uint64_t handle);
+const struct anvil_window_state *anvil_proxy_window_by_serial(struct anvil_proxy *proxy, uint64_t serial);
+const struct anvil_window_state *anvil_proxy_window_by_handle(struct anvil_proxy *proxy, uint64_t handle);
 
 /* progress.c */
 
@@ -77,7 +77,7 @@ void anvil_proxy_watch(struct anvil_proxy *proxy, uint64_t now);
 
 /* report.c */
 
-/* Logs every queue that holds work; after the team has failed, only once. */
+/* Logs every queue that holds work; after the communicator has failed, only once. */
 void anvil_proxy_dump(struct anvil_proxy *proxy);
 
 #endif

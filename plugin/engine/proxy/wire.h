@@ -13,8 +13,8 @@
 
 /* A sender stays within this much of the position that was acknowledged, which bounds what its peer must hold. */
 #define ANVIL_STREAM_WINDOW (1U << 20)
-/* Per peer: loans that are not acknowledged, and gets that are not answered. */
-#define ANVIL_MAX_LOANS 8
+/* Per peer: rendezvous that are not acknowledged, and gets that are not answered. */
+#define ANVIL_MAX_RNDV 8
 #define ANVIL_MAX_GETS 128
 
 enum anvil_frame_flags {
@@ -33,7 +33,7 @@ struct anvil_frame_header {
 ANVIL_ASSERT_SIZE(anvil_frame_header, 24);
 
 enum anvil_record_kind {
-	ANVIL_RECORD_PUT = 1,	  /* `amount` bytes, at most a piece */
+	ANVIL_RECORD_PUT = 1,	  /* `amount` bytes, at most a chunk */
 	ANVIL_RECORD_SIGNAL = 2,  /* adds `amount`, once all earlier puts have landed */
 	ANVIL_RECORD_GET = 3,	  /* asks for `amount` bytes */
 	ANVIL_RECORD_REPLY = 4,	  /* the next `amount` bytes of the oldest get that is not answered */
@@ -41,7 +41,7 @@ enum anvil_record_kind {
 };
 
 enum anvil_record_flags {
-	ANVIL_RECORD_LENT = 1 << 0,	     /* a voucher stands in place of the bytes */
+	ANVIL_RECORD_RNDV = 1 << 0,	     /* an rkey stands in place of the bytes */
 	ANVIL_RECORD_AFTER_SIGNALS = 1 << 1, /* this signal follows earlier signals too */
 };
 
@@ -65,12 +65,12 @@ static inline size_t anvil_record_bytes(const struct anvil_record *record)
 	if (!anvil_record_has_data(record))
 		return sizeof(*record);
 	return sizeof(*record) +
-	       (record->flags & ANVIL_RECORD_LENT ? sizeof(struct anvil_voucher) : anvil_round_up(record->amount, 8));
+	       (record->flags & ANVIL_RECORD_RNDV ? sizeof(struct anvil_rkey) : anvil_round_up(record->amount, 8));
 }
 
 static inline uint64_t anvil_record_cost(const struct anvil_record *record)
 {
-	return record->flags & ANVIL_RECORD_LENT ? ANVIL_STREAM_WINDOW / ANVIL_MAX_LOANS : anvil_record_bytes(record);
+	return record->flags & ANVIL_RECORD_RNDV ? ANVIL_STREAM_WINDOW / ANVIL_MAX_RNDV : anvil_record_bytes(record);
 }
 
 #endif

@@ -4,15 +4,15 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-#include "devicelib/executor.h"
-#include "devicelib/packet.h"
+#include "devicelib/common/packet.h"
+#include "devicelib/pump/executor.h"
 #include "plugin/util/log.h"
 #include "plugin/util/system.h"
 
 #define PREFETCH_PACKETS 16
 #define BUSY_FOR (2 * ANVIL_MS)
-#define LONGEST_NAP ANVIL_MS
-#define LONGEST_SEEDED_PAUSE (40 * ANVIL_US)
+#define MAX_SLEEP ANVIL_MS
+#define MAX_SEEDED_PAUSE (40 * ANVIL_US)
 #define CORRUPT_RING_ADVICE "Look for a stray write in this process, or a kernel built with another release's headers."
 
 struct served_ring {
@@ -100,7 +100,7 @@ static bool held_back(struct anvil_cpu_engine *engine, struct served_ring *serve
 	if (!served->delayed) {
 		served->not_before = now + (served->fetched[0].bytes ? engine->config.delay : 0);
 		if (engine->config.seed && !roll(engine, 4))
-			served->not_before += roll(engine, LONGEST_SEEDED_PAUSE);
+			served->not_before += roll(engine, MAX_SEEDED_PAUSE);
 	}
 	served->delayed = now < served->not_before;
 	return served->delayed;
@@ -118,7 +118,7 @@ static bool serve(struct anvil_cpu_engine *engine, struct served_ring *served)
 		served->pending = 0;
 	while (served->pending) {
 		if (held_back(engine, served))
-			return served->not_before < anvil_now() + LONGEST_NAP;
+			return served->not_before < anvil_now() + MAX_SLEEP;
 		struct anvil_op *op = &served->fetched[choose_packet(engine, served)];
 		anvil_execute(NULL, op);
 		memmove(op, op + 1, (size_t)(&served->fetched[--served->pending] - op) * sizeof(*op));
@@ -143,8 +143,7 @@ static void *run(void *argument)
 		if (now - active_at > BUSY_FOR) {
 			/* A kernel's doorbell is a plain store, which wakes nobody. */
 			engine->napping = true;
-			anvil_cond_wait_for(&engine->wake, &engine->lock,
-					    ANVIL_MIN((now - active_at) / 64, LONGEST_NAP));
+			anvil_cond_wait_for(&engine->wake, &engine->lock, ANVIL_MIN((now - active_at) / 64, MAX_SLEEP));
 			engine->napping = false;
 			continue;
 		}

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "devicelib/arch/cpu_launch.h"
+#include "anvil/device.h"
 #include "plugin/platform/cpu/cpu.h"
 #include "plugin/util/log.h"
 #include "plugin/util/system.h"

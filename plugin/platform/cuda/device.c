@@ -118,7 +118,7 @@ static bool can_map(struct anvil_device *device, const struct anvil_device_id *p
 
 const struct anvil_platform anvil_cuda_platform = {
 	.name = "cuda",
-	.engine = "the pump, a resident kernel",
+	.engine = "the pump, a persistent kernel",
 	.tiers = 1,
 	.probe = anvil_cuda_probe,
 	.current_device = current_device,

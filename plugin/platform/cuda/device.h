@@ -7,7 +7,7 @@
 #include "plugin/platform/cuda/driver.h"
 #include "plugin/platform/heap.h"
 
-#define ANVIL_CUDA_MOST_PARKED 64
+#define ANVIL_CUDA_MAX_PARKED 64
 
 struct anvil_cuda_device {
 	struct anvil_device base;
@@ -21,7 +21,7 @@ struct anvil_cuda_device {
 	struct anvil_heap device_heap, host_heap;
 
 	pthread_mutex_t parking_lock; /* of what follows */
-	struct anvil_import parked[ANVIL_CUDA_MOST_PARKED];
+	struct anvil_import parked[ANVIL_CUDA_MAX_PARKED];
 	size_t n_parked;
 };
 

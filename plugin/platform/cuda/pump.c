@@ -3,28 +3,28 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "plugin/platform/cuda/starter.h"
+#include "launcher.h"
 #include "plugin/util/log.h"
 #include "plugin/util/system.h"
 
-#define BOARD_BYTES (512U << 10)
-#define INDEX_BYTES ((4U << 20) - BOARD_BYTES)
+#define CONTROL_BYTES (512U << 10)
+#define INDEX_BYTES ((4U << 20) - CONTROL_BYTES)
 #define CACHE_LINE 128
 /* Between looks at the rings: after recent work, and at the most, which bounds an idle rank's first put. */
-#define SHORTEST_NAP (30 * ANVIL_US)
-#define LONGEST_NAP (1500 * ANVIL_US)
-#define NAP_WHILE_RUNNING (100 * ANVIL_US)
+#define MIN_SLEEP (30 * ANVIL_US)
+#define MAX_SLEEP (1500 * ANVIL_US)
+#define SLEEP_WHILE_RUNNING (100 * ANVIL_US)
 /* However short the timeout, memory must not go from under a copy: a batch may be 32 GiB, over PCIe. */
-#define LONGEST_BATCH (10 * ANVIL_SECOND)
+#define MAX_BATCH (10 * ANVIL_SECOND)
 
-ANVIL_STATIC_ASSERT(sizeof(struct anvil_pump_board) <= BOARD_BYTES);
+ANVIL_STATIC_ASSERT(sizeof(struct anvil_pump_control) <= CONTROL_BYTES);
 
 struct anvil_pump {
 	struct anvil_cuda_device *cuda;
-	struct anvil_pump_board *board; /* the indices follow it */
-	struct anvil_piece mailbox_piece;
+	struct anvil_pump_control *control; /* the indices follow it */
+	struct anvil_heap_range mailbox_chunk;
 	struct anvil_pump_mailbox *mailbox;
-	struct anvil_starter *starter;
+	struct anvil_launcher *launcher;
 	void *poll_stream;
 	pthread_t watchdog;
 	bool watching;
@@ -38,12 +38,12 @@ struct anvil_pump {
 	size_t indices_end;
 	char *snapshot; /* of the indices, in pinned memory */
 	struct anvil_pump_entry *entries;
-	struct anvil_piece table;
+	struct anvil_heap_range table;
 };
 
 static char *index_memory(const struct anvil_pump *pump)
 {
-	return (char *)pump->board + BOARD_BYTES;
+	return (char *)pump->control + CONTROL_BYTES;
 }
 
 static bool running(const struct anvil_pump *pump)
@@ -78,20 +78,20 @@ static void *watch(void *argument)
 	uint64_t active_at = 0;
 	pthread_mutex_lock(&pump->lock);
 	while (!pump->quit) {
-		uint64_t nap = NAP_WHILE_RUNNING;
+		uint64_t sleep_time = SLEEP_WHILE_RUNNING;
 		pump->stuck &= running(pump);
 		if (running(pump)) {
 			active_at = anvil_now();
 		} else if (has_work(pump)) {
 			pthread_mutex_unlock(&pump->lock);
-			anvil_starter_summon(pump->starter);
+			anvil_launcher_launch(pump->launcher);
 			pthread_mutex_lock(&pump->lock);
 			active_at = anvil_now();
-			nap = SHORTEST_NAP;
+			sleep_time = MIN_SLEEP;
 		} else {
-			nap = ANVIL_MIN(SHORTEST_NAP + (anvil_now() - active_at) / 16, LONGEST_NAP);
+			sleep_time = ANVIL_MIN(MIN_SLEEP + (anvil_now() - active_at) / 16, MAX_SLEEP);
 		}
-		anvil_cond_wait_for(&pump->wake, &pump->lock, nap);
+		anvil_cond_wait_for(&pump->wake, &pump->lock, sleep_time);
 	}
 	pthread_mutex_unlock(&pump->lock);
 	anvil_cuda_leave(mode);
@@ -108,10 +108,10 @@ void anvil_pump_wake(struct anvil_pump *pump)
 static void hold(struct anvil_pump *pump)
 {
 	__atomic_store_n(&pump->mailbox->hold, 1, __ATOMIC_SEQ_CST);
-	uint64_t patience = ANVIL_MAX(pump->cuda->base.settings.timeout, LONGEST_BATCH);
+	uint64_t timeout = ANVIL_MAX(pump->cuda->base.settings.timeout, MAX_BATCH);
 	pump->stuck &= running(pump);
 	for (uint64_t since = anvil_now(); running(pump) && !pump->stuck; anvil_backoff(since))
-		pump->stuck = anvil_now() - since > patience;
+		pump->stuck = anvil_now() - since > timeout;
 }
 
 static int copy(const struct anvil_pump *pump, void *dst, const void *src, size_t size)
@@ -124,18 +124,18 @@ static int write_table(struct anvil_pump *pump, const struct anvil_pump_entry *f
 {
 	struct anvil_pump_source *table = (struct anvil_pump_source *)pump->table.address;
 	uint32_t count = 0;
-	bool changed = pump->torn, inspected = false;
+	bool changed = pump->torn, debugged = false;
 	int err = 0;
 	for (const struct anvil_pump_entry *entry = pump->entries; entry && !err; entry = entry->next) {
 		changed |= entry == first_changed;
 		if (changed)
 			err = copy(pump, table + count, entry->sources, entry->count * sizeof(*table));
 		count += (uint32_t)entry->count;
-		inspected |= entry->inspected;
+		debugged |= entry->debugged;
 	}
-	anvil_starter_choose(pump->starter, inspected);
-	if (!err && !(err = copy(pump, (void *)&pump->board->sources, (const void *)&table, sizeof(void *))))
-		err = copy(pump, &pump->board->n_sources, &count, sizeof(count));
+	anvil_launcher_choose(pump->launcher, debugged);
+	if (!err && !(err = copy(pump, (void *)&pump->control->sources, (const void *)&table, sizeof(void *))))
+		err = copy(pump, &pump->control->n_sources, &count, sizeof(count));
 	/* A table that could not be written is never served. */
 	pump->torn = err;
 	if (!err)
@@ -159,7 +159,7 @@ static int make_room(struct anvil_pump *pump, size_t count)
 int anvil_pump_add(struct anvil_pump *pump, struct anvil_pump_entry *entry)
 {
 	/* Outside the lock: this may wait for kernels that wait for the watchdog. */
-	int err = entry->inspected ? anvil_starter_load_inspector(pump->starter) : 0;
+	int err = entry->debugged ? anvil_launcher_load_debug_pump(pump->launcher) : 0;
 	if (err)
 		return anvil_cuda_report(&pump->cuda->base, err, "load the pump that has the debugging modes");
 	pthread_mutex_lock(&pump->lock);
@@ -184,12 +184,12 @@ int anvil_pump_add(struct anvil_pump *pump, struct anvil_pump_entry *entry)
 void anvil_pump_remove(struct anvil_pump *pump, struct anvil_pump_entry *entry)
 {
 	pthread_mutex_lock(&pump->lock);
-	struct anvil_pump_entry **link = &pump->entries;
-	while (*link && *link != entry)
-		link = &(*link)->next;
-	if (*link) {
+	struct anvil_pump_entry **node = &pump->entries;
+	while (*node && *node != entry)
+		node = &(*node)->next;
+	if (*node) {
 		hold(pump);
-		*link = entry->next;
+		*node = entry->next;
 		write_table(pump, entry->next);
 	}
 	if (entry->produced)
@@ -235,17 +235,17 @@ static int assemble(struct anvil_pump *pump)
 {
 	struct anvil_cuda_device *cuda = pump->cuda;
 	int err;
-	if ((err = anvil_cuda_alloc(&cuda->base, BOARD_BYTES + INDEX_BYTES, ANVIL_MEMORY_DATA,
-				    (void **)&pump->board)) ||
+	if ((err = anvil_cuda_alloc(&cuda->base, CONTROL_BYTES + INDEX_BYTES, ANVIL_MEMORY_DATA,
+				    (void **)&pump->control)) ||
 	    (err = anvil_cuda_alloc(&cuda->base, INDEX_BYTES, ANVIL_MEMORY_HOST, (void **)&pump->snapshot)) ||
-	    (err = anvil_heap_take(&cuda->host_heap, sizeof(*pump->mailbox), &pump->mailbox_piece)))
+	    (err = anvil_heap_take(&cuda->host_heap, sizeof(*pump->mailbox), &pump->mailbox_chunk)))
 		return err;
-	pump->mailbox = (struct anvil_pump_mailbox *)pump->mailbox_piece.address;
+	pump->mailbox = (struct anvil_pump_mailbox *)pump->mailbox_chunk.address;
 	*pump->mailbox = (struct anvil_pump_mailbox){.hold = 1};
 	int mode = anvil_cuda_enter(cuda->side);
 	err = CU(cuStreamCreateWithPriority, &pump->poll_stream, CU_STREAM_FLAG_NON_BLOCKING, 0);
 	anvil_cuda_leave(mode);
-	if (err || (err = anvil_starter_create(cuda, pump->board, pump->mailbox, &pump->starter)))
+	if (err || (err = anvil_launcher_create(cuda, pump->control, pump->mailbox, &pump->launcher)))
 		return err;
 	err = anvil_thread_start(&pump->watchdog, "anvil-watchdog", watch, pump);
 	pump->watching = !err;
@@ -279,14 +279,14 @@ void anvil_pump_destroy(struct anvil_pump *pump)
 		pthread_mutex_unlock(&pump->lock);
 		pthread_join(pump->watchdog, NULL);
 	}
-	anvil_starter_destroy(pump->starter);
+	anvil_launcher_destroy(pump->launcher);
 	if (pump->poll_stream)
 		anvil_cuda.cuStreamDestroy(pump->poll_stream);
 	anvil_heap_give(&pump->table);
-	anvil_heap_give(&pump->mailbox_piece);
+	anvil_heap_give(&pump->mailbox_chunk);
 	if (pump->snapshot)
 		anvil_cuda_free(&cuda->base, pump->snapshot, INDEX_BYTES, ANVIL_MEMORY_HOST);
-	if (pump->board)
-		anvil_cuda_free(&cuda->base, pump->board, BOARD_BYTES + INDEX_BYTES, ANVIL_MEMORY_DATA);
+	if (pump->control)
+		anvil_cuda_free(&cuda->base, pump->control, CONTROL_BYTES + INDEX_BYTES, ANVIL_MEMORY_DATA);
 	free(pump);
 }

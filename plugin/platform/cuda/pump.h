@@ -2,7 +2,7 @@
 #ifndef ANVIL_PLATFORM_CUDA_PUMP_H
 #define ANVIL_PLATFORM_CUDA_PUMP_H
 
-#include "abi/pump.h"
+#include "devicelib/pump/control.h"
 #include "plugin/platform/cuda/device.h"
 
 /* Rings that are served together. It must not move between anvil_pump_take_indices() and anvil_pump_remove(). */
@@ -13,7 +13,7 @@ struct anvil_pump_entry {
 
 	struct anvil_pump_source *sources; /* the owner's */
 	size_t count;
-	bool inspected; /* they need the pump that has the debugging modes */
+	bool debugged; /* they need the pump that has the debugging modes */
 	struct anvil_pump_entry *next;
 };
 
@@ -27,7 +27,7 @@ int anvil_pump_add(struct anvil_pump *pump, struct anvil_pump_entry *entry);
 /* Waits until the pump is off the rings, or taken for dead. It also gives the indices back, added or not. */
 void anvil_pump_remove(struct anvil_pump *pump, struct anvil_pump_entry *entry);
 
-/* Ends the pump's tenure, and so every copy that it has begun. It discards a failed ring's packets from then on. */
+/* Ends the pump's epoch, and so every copy that it has begun. It discards a failed ring's packets from then on. */
 void anvil_pump_interrupt(struct anvil_pump *pump);
 
 /* Data path. */

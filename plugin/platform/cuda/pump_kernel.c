@@ -4,7 +4,7 @@
 
 #include "plugin/platform/kernel.h"
 
-#include "devicelib/pump.h"
+#include "devicelib/pump/pump.h"
 
 ANVIL_STATIC_ASSERT(ANVIL_PUMP_THREADS == 384);
 

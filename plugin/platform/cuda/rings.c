@@ -22,7 +22,7 @@ struct ring_header {
 
 struct cuda_queue {
 	struct anvil_queue base;
-	struct anvil_piece memory;
+	struct anvil_heap_range memory;
 	struct anvil_pump_source source;
 	struct anvil_pump_entry entry;
 };
@@ -73,7 +73,7 @@ static int build_queue(struct anvil_cuda_device *cuda, struct cuda_queue *queue,
 	return anvil_pump_add(cuda->pump, &queue->entry);
 }
 
-static void dismantle_queue(struct anvil_cuda_device *cuda, struct cuda_queue *queue)
+static void cleanup_queue(struct anvil_cuda_device *cuda, struct cuda_queue *queue)
 {
 	if (cuda->pump)
 		anvil_pump_remove(cuda->pump, &queue->entry);
@@ -91,7 +91,7 @@ int anvil_cuda_queue_create(struct anvil_device *device, const struct anvil_queu
 	pthread_mutex_lock(&cuda->lock);
 	int err = start_pump(cuda);
 	if (err || (err = build_queue(cuda, queue, request->host_producer)))
-		dismantle_queue(cuda, queue);
+		cleanup_queue(cuda, queue);
 	else
 		*out = &queue->base;
 	pthread_mutex_unlock(&cuda->lock);
@@ -102,14 +102,14 @@ void anvil_cuda_queue_destroy(struct anvil_queue *queue)
 {
 	struct anvil_cuda_device *cuda = anvil_cuda_device_of(queue->device);
 	pthread_mutex_lock(&cuda->lock);
-	dismantle_queue(cuda, (struct cuda_queue *)queue);
+	cleanup_queue(cuda, (struct cuda_queue *)queue);
 	pthread_mutex_unlock(&cuda->lock);
 }
 
 /* The pump moves rptr only past packets that have run. But a ring that was given up may merely be slow. */
 int anvil_cuda_queue_settle(struct anvil_queue *queue)
 {
-	if (queue->condemned)
+	if (queue->failed)
 		anvil_pump_interrupt(anvil_cuda_device_of(queue->device)->pump);
 	return 0;
 }
@@ -161,7 +161,7 @@ static int drain_start(struct anvil_device *device, struct anvil_drain *base, co
 	struct anvil_cuda_device *cuda = anvil_cuda_device_of(device);
 	struct cuda_drain *drain = (struct cuda_drain *)base;
 	drain->entry.sources = drain->sources;
-	drain->entry.inspected = copies->inspection != NULL;
+	drain->entry.debugged = copies->debug != NULL;
 	for (unsigned context = 0; context < drain->contexts; context++) {
 		const struct anvil_gfd_rings *rings = &copies[context].descriptors;
 		for (unsigned peer = 0; peer < drain->nranks; peer++)

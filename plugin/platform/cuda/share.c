@@ -123,7 +123,7 @@ static bool park(struct anvil_cuda_device *cuda, const struct anvil_import *impo
 {
 	pthread_mutex_lock(&cuda->parking_lock);
 	bool parks = imported->token == BY_OWNERS_HANDLE && imported->size <= LARGEST_PARKED &&
-		     cuda->n_parked < ANVIL_CUDA_MOST_PARKED;
+		     cuda->n_parked < ANVIL_CUDA_MAX_PARKED;
 	if (parks)
 		cuda->parked[cuda->n_parked++] = *imported;
 	pthread_mutex_unlock(&cuda->parking_lock);

@@ -3,7 +3,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-#include "devicelib/ring.h"
+#include "devicelib/kernel/ring.h"
 #include "plugin/platform/hip/queue.h"
 #include "plugin/util/system.h"
 
@@ -11,7 +11,7 @@
 #define MAX_COPY_BYTES (1u << 30)
 #define BATCH_BYTES (64 * (uint64_t)ANVIL_SDMA_SLOT_BYTES)
 #define BUSY_FOR (2 * ANVIL_MS)
-#define LONGEST_NAP (10 * ANVIL_MS)
+#define MAX_SLEEP (10 * ANVIL_MS)
 #define CACHE_LINE 64
 
 struct copier {
@@ -42,12 +42,12 @@ static int run_packets(struct copier *copier, uint64_t from, uint64_t to)
 	return err ? err : anvil_hip_stream_wait_for(copier->stream, copier->hip->base.settings.timeout);
 }
 
-static void nap(struct copier *copier, uint64_t position)
+static void sleep_time(struct copier *copier, uint64_t position)
 {
 	pthread_mutex_lock(&copier->lock);
 	copier->napping = true;
 	if (!copier->quit && anvil_load64(&copier->published) == position)
-		anvil_cond_wait_for(&copier->wake, &copier->lock, LONGEST_NAP);
+		anvil_cond_wait_for(&copier->wake, &copier->lock, MAX_SLEEP);
 	copier->napping = false;
 	pthread_mutex_unlock(&copier->lock);
 }
@@ -62,7 +62,7 @@ static void *serve(void *argument)
 			if (anvil_now() - active_at < BUSY_FOR)
 				sched_yield();
 			else
-				nap(copier, position);
+				sleep_time(copier, position);
 			continue;
 		}
 		uint64_t end = position + ANVIL_MIN(waiting, BATCH_BYTES);

@@ -2,7 +2,7 @@
 #ifndef ANVIL_PLATFORM_HIP_HIP_KERNELS_H
 #define ANVIL_PLATFORM_HIP_HIP_KERNELS_H
 
-#include "devicelib/op.h"
+#include "devicelib/common/op.h"
 
 #define ANVIL_HIP_COPY_THREADS 256
 

@@ -7,13 +7,13 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "devicelib/ring.h"
+#include "devicelib/kernel/ring.h"
 #include "plugin/platform/hip/hip_kernels.h"
 #include "plugin/util/system.h"
 
 #define DEFAULT_RING_BYTES (1u << 20)
 #define SHORTEST_PROOF ANVIL_SECOND
-#define LONGEST_PROOF (5 * ANVIL_SECOND)
+#define MAX_PROOF (5 * ANVIL_SECOND)
 #define PROOF_PATTERN 0x6C69766E612D6E69ull
 #define CACHE_LINE 128
 
@@ -161,7 +161,7 @@ static int prove(struct sdma_queue *queue)
 				.bytes = sizeof(controls->proof_source)};
 	/* A quarter, so that all tiers are tried before the other ranks stop waiting. */
 	uint64_t share = queue->hip->base.settings.timeout / 4;
-	int err = probe(queue, copy, ANVIL_MAX(SHORTEST_PROOF, ANVIL_MIN(share, LONGEST_PROOF)));
+	int err = probe(queue, copy, ANVIL_MAX(SHORTEST_PROOF, ANVIL_MIN(share, MAX_PROOF)));
 	if (err || anvil_load64(&controls->proof_target) == PROOF_PATTERN)
 		return err;
 	return anvil_fail_quietly(-EIO,

@@ -1,7 +1,7 @@
 /* Batched copies, and stream memory operations, which HIP runs as small kernels of its own and cannot capture. */
 #include "plugin/platform/stream.h"
 
-#include "devicelib/op.h"
+#include "devicelib/common/op.h"
 #include "plugin/platform/hip/hip.h"
 #include "plugin/util/system.h"
 

@@ -161,7 +161,7 @@ static int register_span(struct anvil_endpoint *endpoint, struct anvil_span span
 		attributes.iface = endpoint->device_kind;
 		attributes.device.cuda = endpoint->device_ordinal;
 	}
-	/* The key is all that keeps a stranger from reading a loan. */
+	/* The key is all that keeps a stranger from reading a rendezvous. */
 	const size_t key_bytes = endpoint->info->domain_attr->mr_key_size;
 	if (getrandom(&attributes.requested_key, key_bytes < sizeof(uint64_t) ? key_bytes : sizeof(uint64_t), 0) < 0)
 		return -errno;

@@ -1,6 +1,6 @@
 /*
- * The transport between hosts. Frames are messages, and a loan is a registration that the peer reads. So no peer can
- * write to this rank's memory, and a target learns of arrivals from its own completions: no order is asked of a
+ * The transport between hosts. Frames are messages, and a rendezvous is a registration that the peer reads. So no peer
+ * can write to this rank's memory, and a target learns of arrivals from its own completions: no order is asked of a
  * provider.
  */
 #include <rdma/fi_rma.h>
@@ -157,8 +157,8 @@ static bool fabric_has_left(struct anvil_transport *transport, int peer)
 	return anvil_bootstrap_has_left(fabric_of(transport)->bootstrap, peer);
 }
 
-static int fabric_lend(struct anvil_transport *transport, struct anvil_span from, struct anvil_voucher *voucher,
-		       void **loan)
+static int fabric_expose(struct anvil_transport *transport, struct anvil_span from, struct anvil_rkey *rkey,
+			 void **rndv)
 {
 	struct anvil_endpoint *endpoint = &fabric_of(transport)->endpoint;
 	struct fid_mr *registration;
@@ -166,15 +166,15 @@ static int fabric_lend(struct anvil_transport *transport, struct anvil_span from
 	if (err)
 		return err;
 	const uint64_t address = anvil_endpoint_needs(endpoint, FI_MR_VIRT_ADDR) ? (uintptr_t)from.address : 0;
-	*voucher = (struct anvil_voucher){{address, fi_mr_key(registration)}};
-	*loan = registration;
+	*rkey = (struct anvil_rkey){{address, fi_mr_key(registration)}};
+	*rndv = registration;
 	return 0;
 }
 
-static void fabric_reclaim(struct anvil_transport *transport, void *loan)
+static void fabric_deregister(struct anvil_transport *transport, void *rndv)
 {
 	(void)transport;
-	fi_close(&((struct fid_mr *)loan)->fid);
+	fi_close(&((struct fid_mr *)rndv)->fid);
 }
 
 static void release_target(struct operation *fetch)
@@ -194,7 +194,7 @@ static void note_failed_read(struct fabric *fabric, int peer, long code)
 	fabric->failed_read.peer = peer;
 }
 
-static int fabric_fetch(struct anvil_transport *transport, int peer, const struct anvil_voucher *voucher,
+static int fabric_fetch(struct anvil_transport *transport, int peer, const struct anvil_rkey *rkey,
 			struct anvil_span to, bool *done)
 {
 	struct fabric *fabric = fabric_of(transport);
@@ -206,7 +206,7 @@ static int fabric_fetch(struct anvil_transport *transport, int peer, const struc
 	if (err)
 		return err;
 	ssize_t code = fi_read(endpoint->ep, to.address, to.bytes, fetch->target ? fi_mr_desc(fetch->target) : NULL,
-			       endpoint->addresses[peer], voucher->word[0], voucher->word[1], fetch);
+			       endpoint->addresses[peer], rkey->word[0], rkey->word[1], fetch);
 	if (code) {
 		release_target(fetch);
 		if (code != -FI_EAGAIN)
@@ -319,8 +319,8 @@ static const struct anvil_transport_ops fabric_ops = {
 	.send = fabric_send,
 	.poll = fabric_poll,
 	.has_left = fabric_has_left,
-	.lend = fabric_lend,
-	.reclaim = fabric_reclaim,
+	.expose = fabric_expose,
+	.deregister = fabric_deregister,
 	.fetch = fabric_fetch,
 	.destroy = fabric_destroy,
 };
@@ -330,7 +330,7 @@ static int open_fabric(struct fabric *fabric, const struct anvil_transport_confi
 	const size_t bytes = (size_t)(RECEIVES + SENDS) * MESSAGE_BYTES;
 	fabric->transport = (struct anvil_transport){.ops = &fabric_ops,
 						     .frame_bytes = MESSAGE_BYTES - sizeof(struct anvil_envelope),
-						     .loan_bytes = 32U << 10,
+						     .rndv_bytes = 32U << 10,
 						     .ack_delay = 20 * ANVIL_US};
 	fabric->envelope = (struct anvil_envelope){.version = ANVIL_WIRE_VERSION, .rank = (uint32_t)config->rank};
 	memcpy(fabric->envelope.secret, anvil_bootstrap_secret(config->bootstrap), ANVIL_SECRET_BYTES);

@@ -2,7 +2,7 @@
 #include <elf.h>
 #include <stdalign.h>
 
-#include "devicelib/arch/cpu_launch.h"
+#include "anvil/device.h"
 #include "plugin/platform/hip/hip_kernels.h"
 #include "tests/amd/fake/driver.h"
 

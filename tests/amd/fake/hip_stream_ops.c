@@ -2,7 +2,7 @@
 #include "plugin/platform/stream.h"
 #include "tests/amd/fake/driver.h"
 
-#define SOUND_BATCHES 70051831 /* FAKE_AMD_ROCM=7.0 */
+#define VALID_BATCHES 70051831 /* FAKE_AMD_ROCM=7.0 */
 
 static void run_op(unsigned gpu, const void *argument)
 {
@@ -45,7 +45,7 @@ int hipStreamWaitValue32(void *stream, void *word, uint32_t value, unsigned flag
 
 int hipStreamBatchMemOp(void *stream, unsigned count, void *ops, unsigned flags)
 {
-	REQUIRE(fake_machine()->rocm == SOUND_BATCHES && count && count <= 256 && !flags);
+	REQUIRE(fake_machine()->rocm == VALID_BATCHES && count && count <= 256 && !flags);
 	while (count)
 		queue_op(stream, ((const struct anvil_vendor_op *)ops)[--count]);
 	return 0;
@@ -54,7 +54,7 @@ int hipStreamBatchMemOp(void *stream, unsigned count, void *ops, unsigned flags)
 int hipMemcpyBatchAsync(void **dsts, void **srcs, size_t *sizes, size_t count, void *attributes, size_t *first,
 			size_t n_attributes, size_t *failed, void *stream)
 {
-	REQUIRE(fake_machine()->rocm == SOUND_BATCHES && count && !attributes && !first && !n_attributes && failed);
+	REQUIRE(fake_machine()->rocm == VALID_BATCHES && count && !attributes && !first && !n_attributes && failed);
 	int result = 0;
 	while (count-- && !result)
 		result = hipMemcpyAsync(dsts[count], srcs[count], sizes[count], ANVIL_HIP_COPY_DEFAULT, stream);

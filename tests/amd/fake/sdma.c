@@ -1,11 +1,11 @@
 /* The SDMA engines: the CPU engine, behind a GPU's page tables. */
-#include "devicelib/executor.h"
+#include "devicelib/pump/executor.h"
 #include "plugin/platform/cpu/engine.h"
 #include "tests/amd/fake/driver.h"
 
 static void execute_on_gpu(struct anvil_cpu_engine *engine, const struct anvil_op *op);
 
-#define anvil_execute(crew, op) execute_on_gpu(engine, op)
+#define anvil_execute(workers, op) execute_on_gpu(engine, op)
 #include "plugin/platform/cpu/engine.c" /* NOLINT(bugprone-suspicious-include) */
 #undef anvil_execute
 

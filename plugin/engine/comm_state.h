@@ -1,0 +1,85 @@
+/* What the engines know of a communicator: its ranks, its device, its windows and its sticky error. */
+#ifndef ANVIL_ENGINE_COMM_STATE_H
+#define ANVIL_ENGINE_COMM_STATE_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "plugin/bootstrap/bootstrap.h"
+#include "plugin/engine/debug/trace.h"
+#include "plugin/platform/platform.h"
+#include "plugin/util/log.h"
+
+struct anvil_peer {
+	enum anvil_locality locality;
+	bool mapped; /* its device's memory can be mapped here */
+	struct anvil_device_id device;
+};
+
+/* A registered window. Immutable while it is in the communicator's table. */
+struct anvil_window_state {
+	uint64_t serial; /* the same on every rank, and never used again */
+	char *address;
+	size_t size;
+	struct anvil_reach reach;
+	const struct anvil_dev_window *handle; /* in device memory; what descriptors name it by */
+	struct anvil_dev_mapping *peers;       /* [nranks], as engines here see them; a size is always filled in */
+	_Atomic bool retired;		       /* it has left the table, and only `serial` and `handle` still hold */
+};
+
+/* The first error of a communicator or of a context. It stays. */
+struct anvil_sticky_error {
+	_Atomic int code;
+	atomic_bool claimed;
+	char message[ANVIL_MESSAGE_BYTES];
+};
+
+struct anvil_comm_state {
+	int rank, nranks;
+	struct anvil_settings settings;
+	struct anvil_device *device;
+	struct anvil_bootstrap *bootstrap;
+	struct anvil_peer *peers;
+	bool all_mapped;
+	enum anvil_tier tier;
+	struct anvil_sticky_error error; /* fails every context */
+	struct anvil_trace *trace;	 /* or null */
+
+	/* Readers share it: the proxy engine must not wait for a hang report that waits for the driver. */
+	pthread_rwlock_t windows_lock;
+	void *windows_by_serial, *windows_by_handle;
+	struct anvil_quarantine *quarantine; /* in checking mode, from the first deregistration */
+};
+
+bool anvil_comm_spans_hosts(const struct anvil_comm_state *comm);
+
+/* What the debugging modes need. The first cannot fail; the second may come without it, after the engines' end. */
+void anvil_comm_start_debugging(struct anvil_comm_state *comm);
+void anvil_comm_stop_debugging(struct anvil_comm_state *comm);
+
+/* Records and logs the error, and saves the traces, if it is the first. Returns the one that stays. Any thread. */
+int anvil_sticky_fail(struct anvil_sticky_error *error, int code, const char *format, ...) ANVIL_PRINTF(3);
+/* Returns 0, or the error, which becomes this thread's last. */
+int anvil_sticky_check(const struct anvil_sticky_error *error);
+
+/* The fault point of an allocation from the platform: 0, or the error that a test asks for. */
+int anvil_comm_alloc_fault(const struct anvil_comm_state *comm, size_t size);
+/* The platform's alloc, behind that. */
+int anvil_comm_alloc(struct anvil_comm_state *comm, size_t size, enum anvil_memory_kind kind, char **out);
+
+/* windows.c */
+
+int anvil_window_insert(struct anvil_comm_state *comm, struct anvil_window_state *window);
+void anvil_window_remove(struct anvil_comm_state *comm, struct anvil_window_state *window);
+
+/* Null if there is none. A window is freed only after its removal and anvil_proxy_forget_window(). */
+struct anvil_window_state *anvil_window_by_serial(struct anvil_comm_state *comm, uint64_t serial);
+struct anvil_window_state *anvil_window_by_handle(struct anvil_comm_state *comm, uint64_t handle);
+
+/* Frees the memory that holds a removed window. Checking mode keeps the latest, to name them if they are used again. */
+void anvil_window_retire(struct anvil_comm_state *comm, const struct anvil_window_state *window, void *memory);
+/* The serial of a window that is kept so, or 0. */
+uint64_t anvil_window_retired_serial(struct anvil_comm_state *comm, uint64_t handle);
+void anvil_window_free_quarantine(struct anvil_comm_state *comm);
+
+#endif

@@ -1,0 +1,37 @@
+/* Packets and descriptors in words, for the hang report and for `gin-anvil decode`. Any bytes are safe to give. */
+#ifndef ANVIL_ENGINE_HANG_FORMAT_H
+#define ANVIL_ENGINE_HANG_FORMAT_H
+
+#include "dump.h"
+#include "plugin/util/log.h"
+
+/* A line that is built in chunks, from {0}. What does not fit is left out. */
+struct anvil_text {
+	size_t length;
+	char chars[ANVIL_MESSAGE_BYTES];
+};
+
+void anvil_text_add(struct anvil_text *text, const char *format, ...) ANVIL_PRINTF(2);
+
+/* "s", or nothing. */
+static inline const char *anvil_plural(uint64_t count)
+{
+	return count == 1 ? "" : "s";
+}
+
+/* The windows of a rank, and of one of its peers. With none, addresses and handles are given as numbers. */
+struct anvil_names {
+	int peer;
+	size_t count;
+	struct anvil_window_name *windows;
+};
+
+/* "offset 8 of window 2", or "signal 1 of context 0". */
+void anvil_words_for_place(struct anvil_text *text, const struct anvil_window_name *window, uint64_t offset);
+
+/* Both return false, having said so, for what no engine would run. */
+bool anvil_words_for_packet(struct anvil_text *text, const struct anvil_sdma_slot *slot,
+			    const struct anvil_names *names);
+bool anvil_words_for_descriptor(struct anvil_text *text, const struct anvil_gfd *slot, const struct anvil_names *names);
+
+#endif

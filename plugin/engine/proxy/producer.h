@@ -1,0 +1,69 @@
+/*
+ * Copies and adds between any memory that this rank reaches: by the CPU where it can, else by packets in a copy ring.
+ * Nothing here waits for the ring or calls a driver, which might be blocked behind the kernel that is waiting for us.
+ *
+ * Packets are numbered from 1. A call that queues one stores its number in *goal, and has taken effect once `done`
+ * reaches that; what the CPU does has taken effect on return. An add follows all earlier packets' copies, but
+ * for those to memory that only the CPU reaches: they go through staging, and end after the ring has passed them.
+ */
+#ifndef ANVIL_ENGINE_PROXY_PRODUCER_H
+#define ANVIL_ENGINE_PROXY_PRODUCER_H
+
+#include "plugin/engine/hang/progress.h"
+#include "plugin/platform/platform.h"
+#include "staging.h"
+
+#define ANVIL_BATCH_PACKETS 128
+#define ANVIL_BATCHES 16
+#define ANVIL_COMPLETIONS 512
+
+struct anvil_memory {
+	char *address;
+	struct anvil_reach reach;
+};
+
+struct anvil_producer {
+	struct anvil_queue *queue;
+	struct anvil_staging *staging;
+	uint64_t *marks; /* host memory in which a hardware ring counts our batches */
+	bool failed;
+
+	uint64_t posted, submitted, done;
+	struct anvil_sdma_slot packets[ANVIL_BATCH_PACKETS + 1]; /* posted but not submitted, and room for a mark */
+
+	uint64_t batches_submitted, batches_done;
+	uint64_t gather_until;
+	struct anvil_batch {
+		uint64_t last_packet;
+		uint64_t end; /* in the ring */
+	} batches[ANVIL_BATCHES];
+
+	/* Staging to give back, and first to copy out if `to` is set. */
+	uint64_t completions_added, completions_done;
+	struct anvil_completion {
+		uint64_t packet;
+		char *staged, *to;
+		size_t bytes;
+	} completions[ANVIL_COMPLETIONS];
+
+	struct anvil_progress progress;
+	struct anvil_producer *next;
+};
+
+/* Starts on the first bytes. Returns how many: all of up to a chunk, or 0 if there is no room now. */
+uint64_t anvil_producer_copy(struct anvil_producer *producer, struct anvil_memory to, struct anvil_memory from,
+			     uint64_t bytes, uint64_t *goal);
+/* Copies from the producer's staging, and gives that back afterwards. False if there is no room now. */
+bool anvil_producer_unload(struct anvil_producer *producer, char *to, char *staged, size_t bytes, uint64_t *goal);
+/* With `after_adds` it follows earlier adds too. False if there is no room now. */
+bool anvil_producer_add(struct anvil_producer *producer, struct anvil_memory cell, uint64_t operand, bool after_adds,
+			uint64_t *goal);
+
+/* Both return whether anything happened. */
+bool anvil_producer_submit(struct anvil_producer *producer);
+bool anvil_producer_reap(struct anvil_producer *producer);
+
+/* Forgets the packets that the ring has not been given. */
+void anvil_producer_cancel(struct anvil_producer *producer);
+
+#endif

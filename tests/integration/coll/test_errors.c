@@ -1,0 +1,415 @@
+/* Calls that are refused, and collectives that cannot finish. */
+#include <stdio.h>
+
+#include "harness.h"
+#include "plugin/util/system.h"
+
+#define SIZE 4096
+#define SHORT_TIMEOUT (500 * ANVIL_MS)
+
+static const char *const paths[] = {BY_STREAMS, BY_KERNEL, BY_RINGS};
+
+/*
+ * Between processes, as ThreadSanitizer would object to what a released stream does to memory. In an invalid
+ * collective that is allowed.
+ */
+static void on_every_path(int nranks, void (*body)(struct test_rank *self))
+{
+	for (size_t i = 0; i < ANVIL_COUNT_OF(paths); i++)
+		test_run_ranks((struct test_job){.nranks = nranks, .per_process = 1, .settings = paths[i]}, body);
+}
+
+static void make_bad_calls(struct test_rank *self)
+{
+	struct member m = member_create(self, self->rank ? SIZE / 2 : SIZE, false);
+	uint8_t *window = m.window.bytes, elsewhere[64] = {0};
+	struct anvil_comm *comm = m.comm;
+	struct recording recording;
+	CHECK_API(anvil_coll_init(comm));
+	record_begin(&m, false, &recording);
+
+	CHECK_REFUSED(anvil_all_gather(elsewhere, window, 8, ANVIL_UINT8, comm, NULL), -EINVAL, "send buffer");
+	CHECK_CONTAINS(anvil_last_error(), "is not registered");
+	CHECK_REFUSED(anvil_all_to_all(window, elsewhere, 8, ANVIL_UINT8, comm, NULL), -EINVAL, "receive buffer");
+	CHECK_REFUSED(anvil_scatter(window, NULL, 8, ANVIL_UINT8, 0, comm, NULL), -EINVAL, "is not registered");
+	CHECK_REFUSED(anvil_all_gather(window, window + m.window.size - 15, 8, ANVIL_UINT8, comm, NULL), -ERANGE,
+		      "ends past its window");
+	CHECK_REFUSED(anvil_all_gather(window, window + 64, SIZE_MAX / 2, ANVIL_FLOAT32, comm, NULL), -ERANGE,
+		      "past any window");
+	CHECK_REFUSED(anvil_scatter(window, window + 64, 8, ANVIL_UINT8, 2, comm, NULL), -EINVAL, "root 2");
+	CHECK_REFUSED(anvil_gather(window, window + 64, 0, ANVIL_UINT8, -1, comm, NULL), -EINVAL, "root -1");
+	CHECK_REFUSED(anvil_all_gather(window, window + 64, 8, 12, comm, NULL), -EINVAL, "12 is no data type");
+	CHECK_REFUSED(anvil_all_to_all(window, window, 8, ANVIL_UINT8, comm, NULL), -EINVAL, "cannot run in place");
+	CHECK_REFUSED(anvil_all_gather(window + 1, window, 8, ANVIL_UINT8, comm, NULL), -EINVAL, "overlap");
+	CHECK_REFUSED(anvil_all_gather(window, window + 64, 8, ANVIL_UINT8, NULL, NULL), -EINVAL, "is null");
+	if (!self->rank)
+		CHECK_REFUSED(anvil_all_gather(window, window + SIZE / 2 - 4, 8, ANVIL_UINT8, comm, NULL), -ERANGE,
+			      "past rank 1's window of 2048");
+
+	const size_t counts[] = {8, 8}, offsets[] = {0, 8}, more[] = {9, 9}, far[] = {SIZE, SIZE},
+		     huge[] = {SIZE_MAX, SIZE_MAX};
+	size_t astray[] = {SIZE, SIZE};
+	astray[self->rank] = offsets[self->rank];
+#define V(send_counts, send_offsets, recv_offsets, peer_offsets)                                               \
+	anvil_all_to_all_v(window, send_counts, send_offsets, window + 64, counts, recv_offsets, peer_offsets, \
+			   ANVIL_UINT8, comm, NULL)
+	CHECK_REFUSED(V(NULL, offsets, offsets, NULL), -EINVAL, "only peer_offsets may be null");
+	CHECK_REFUSED(V(more, offsets, offsets, NULL), -EINVAL, "sends itself 9");
+	CHECK_REFUSED(V(counts, far, offsets, NULL), -ERANGE, "send buffer");
+	CHECK_REFUSED(V(counts, offsets, huge, NULL), -ERANGE, "receive block of rank 0");
+	CHECK_REFUSED(V(counts, offsets, offsets, far), -EINVAL, "must equal its own");
+	CHECK_REFUSED(V(counts, offsets, offsets, astray), -ERANGE, self->rank ? "rank 0's window" : "rank 1's window");
+	if (!m.coll->use_kernels)
+		CHECK_REFUSED(V(counts, offsets, offsets, NULL), -ENOTSUP, "Pass peer_offsets");
+
+	CHECK_API(anvil_all_gather(NULL, NULL, 0, ANVIL_UINT8, comm, NULL));
+	record_end(&m);
+	CHECK_EQ(recording.steps, 0);
+
+	window[0] = (uint8_t)(7 + self->rank);
+	CHECK_API(anvil_all_gather(window, window + 64, 1, ANVIL_UINT8, comm, m.stream));
+	member_drain(&m);
+	CHECK_BYTES(window + 64, "\7\10", 2);
+	member_destroy(&m);
+}
+
+static void bad_calls_queue_nothing(void **state)
+{
+	(void)state;
+	on_every_path(2, make_bad_calls);
+}
+
+static int gather(struct member *m, size_t recv_at)
+{
+	return anvil_all_gather(m->window.bytes, m->window.bytes + recv_at, 128, ANVIL_UINT8, m->comm, m->stream);
+}
+
+static void call_with_unmapped_memory(struct test_rank *self)
+{
+	struct member m = member_create(self, SIZE, self->rank == 1);
+	CHECK_REFUSED(gather(&m, 1024), -ENOTSUP,
+		      self->rank ? "not all of the 2 ranks" : "the buffer of rank 1 is not mapped");
+	CHECK_CONTAINS(anvil_last_error(), "NCCL_GIN_ANVIL_COLL_COMPUTE_UNITS=1");
+	CHECK(!m.coll->last.word);
+	member_destroy(&m);
+}
+
+static void unmapped_peer_needs_compute_units(void **state)
+{
+	(void)state;
+	test_run_ranks((struct test_job){.nranks = 2, .per_process = 1, .settings = BY_STREAMS},
+		       call_with_unmapped_memory);
+}
+
+static void capture_without_support(struct test_rank *self)
+{
+	struct member m = member_create(self, SIZE, false);
+	struct recording recording;
+	CHECK_API(anvil_coll_init(m.comm));
+	record_begin(&m, true, &recording);
+	struct anvil_stream_ops limited = *m.coll->streams;
+	limited.capturable = false;
+	m.coll->streams = &limited;
+	if (m.coll->use_kernels)
+		CHECK_API(gather(&m, 1024));
+	else
+		CHECK_REFUSED(gather(&m, 1024), -ENOTSUP, "outside the graph");
+	record_end(&m);
+	CHECK_EQ(recording.launches, m.coll->use_kernels);
+	CHECK_EQ(recording.steps, recording.launches);
+	recording_free(&recording);
+	member_destroy(&m);
+}
+
+static void capture_takes_the_kernel_where_it_must(void **state)
+{
+	(void)state;
+	test_run_ranks((struct test_job){.nranks = 2, .settings = BY_STREAMS}, capture_without_support);
+	test_run_ranks((struct test_job){.nranks = 2, .settings = "COLL_THRESHOLD=0"}, capture_without_support);
+}
+
+/* Set-up runs under the usual timeout, which a loaded machine needs. */
+static struct member join_impatiently(struct test_rank *self)
+{
+	struct member m = member_create(self, SIZE, false);
+	CHECK_API(anvil_coll_init(m.comm));
+	CHECK_API(gather(&m, 1024));
+	member_drain(&m);
+	m.coll->timeout = SHORT_TIMEOUT;
+	test_barrier(self);
+	return m;
+}
+
+static void check_failure(struct member *m, const char *part)
+{
+	int err = anvil_stream_synchronize(m->comm, m->stream);
+	CHECK(err);
+	CHECK_CONTAINS(anvil_last_error(), part);
+	CHECK_REFUSED(gather(m, 1024), err, part);
+}
+
+/* Rank 2 comes when the others have given up, and must not take their leavings for a collective. */
+static void stay_away(struct test_rank *self)
+{
+	struct member m = join_impatiently(self);
+	_Atomic bool gate = false;
+	queue_gate(&m, &gate);
+	for (int i = 0; i < 3 && self->rank != 2; i++)
+		CHECK_API(gather(&m, 1024));
+	test_barrier(self);
+	gate = true;
+	if (self->rank != 2)
+		check_failure(&m, "rank 2 has not joined a collective");
+	test_barrier(self);
+	if (self->rank == 2) {
+		CHECK_API(gather(&m, 1024));
+		CHECK(anvil_stream_synchronize(m.comm, m.stream));
+	}
+	member_destroy(&m);
+}
+
+static void absent_rank_is_named(void **state)
+{
+	(void)state;
+	on_every_path(3, stay_away);
+}
+
+static void skip_a_replay(struct test_rank *self)
+{
+	struct member m = member_create(self, SIZE, false);
+	struct recording graph;
+	CHECK_API(anvil_coll_init(m.comm));
+	record_begin(&m, true, &graph);
+	m.coll->timeout = SHORT_TIMEOUT;
+	CHECK_API(gather(&m, 1024));
+	record_end(&m);
+	for (int i = 0; i < 2 && !self->rank; i++)
+		recording_replay(&m, &graph);
+	if (!self->rank)
+		check_failure(&m, "rank 1 has not joined a collective");
+	recording_free(&graph);
+	member_destroy(&m);
+}
+
+static void absent_rank_is_named_in_a_graph(void **state)
+{
+	(void)state;
+	on_every_path(2, skip_a_replay);
+}
+
+/* The timeout counts from when the stream reaches the collective, not from the call. */
+static void compute_first(struct test_rank *self)
+{
+	struct member m = join_impatiently(self);
+	queue_pause(&m, 2 * SHORT_TIMEOUT / ANVIL_US);
+	CHECK_API(gather(&m, 1024));
+	member_drain(&m);
+	member_destroy(&m);
+}
+
+static void long_work_before_a_collective_is_no_timeout(void **state)
+{
+	(void)state;
+	test_run_ranks((struct test_job){.settings = BY_STREAMS}, compute_first);
+}
+
+static void pass_other_offsets(struct test_rank *self)
+{
+	struct member m = member_create(self, SIZE, false);
+	CHECK_API(gather(&m, 1024 + 16 * (size_t)self->rank));
+	CHECK(anvil_stream_synchronize(m.comm, m.stream));
+	/* The first to notice may make the other give up. */
+	bool noticed = strstr(anvil_last_error(), "with other arguments"), both[2];
+	CHECK_OK(test_allgather(self, &noticed, both, sizeof(noticed)));
+	CHECK(both[0] || both[1]);
+	member_destroy(&m);
+}
+
+static void asymmetric_buffers_are_caught(void **state)
+{
+	(void)state;
+	on_every_path(2, pass_other_offsets);
+}
+
+static void expect_another_count(struct test_rank *self)
+{
+	struct member m = member_create(self, SIZE, false);
+	const size_t sent[] = {8, 8}, expected[] = {self->rank ? 4 : 8, 8}, offsets[] = {0, 8};
+	memset(m.window.bytes, 0xAB, 16);
+	CHECK_API(anvil_all_to_all_v(m.window.bytes, sent, offsets, m.window.bytes + 64, expected, offsets, NULL,
+				     ANVIL_UINT8, m.comm, m.stream));
+	if (!self->rank)
+		check_failure(&m, "send_counts[1] differs from rank 1's recv_counts[0]");
+	test_barrier(self);
+	if (self->rank) {
+		CHECK_FILLED(m.window.bytes + 64, 0, 8);
+		anvil_comm_abort(m.comm);
+		check_failure(&m, "aborted");
+	}
+	member_destroy(&m);
+}
+
+static void wrong_count_moves_no_byte(void **state)
+{
+	(void)state;
+	test_run_ranks((struct test_job){.nranks = 2, .per_process = 1, .settings = BY_KERNEL}, expect_another_count);
+	test_run_ranks((struct test_job){.nranks = 2, .per_process = 1, .settings = BY_RINGS}, expect_another_count);
+}
+
+static void lose_a_peer(struct test_rank *self)
+{
+	struct member m = member_create(self, SIZE, false);
+	CHECK_API(anvil_coll_init(m.comm));
+	if (!self->rank)
+		CHECK_API(gather(&m, 1024));
+	test_barrier(self);
+	if (self->rank)
+		test_die(self);
+	check_failure(&m, "rank 1");
+	member_destroy(&m);
+}
+
+static void dead_peer_ends_the_wait(void **state)
+{
+	(void)state;
+	on_every_path(2, lose_a_peer);
+}
+
+static void fail_between_the_syncs(struct test_rank *self)
+{
+	struct member m = member_create(self, SIZE, false);
+	CHECK_API(anvil_coll_init(m.comm));
+	m.coll->faults = self->rank ? 0 : ANVIL_COLL_FAULT_LAUNCH;
+	CHECK_EQ(gather(&m, 1024), self->rank ? 0 : -EIO);
+	check_failure(&m, self->rank ? "rank 0 has given up" : "queued only in part");
+	member_destroy(&m);
+}
+
+static void half_queued_collective_fails_every_rank(void **state)
+{
+	(void)state;
+	test_run_ranks((struct test_job){.nranks = 2, .per_process = 1, .settings = BY_STREAMS},
+		       fail_between_the_syncs);
+}
+
+/* Rank 0's second replay leaves in rank 1's slots just what a valid first one would. */
+static void replay_late(struct test_rank *self)
+{
+	struct member m = member_create(self, SIZE, false);
+	struct recording graph;
+	CHECK_API(anvil_coll_init(m.comm));
+	record_begin(&m, true, &graph);
+	CHECK_API(gather(&m, 1024));
+	record_end(&m);
+	if (!self->rank) {
+		m.coll->timeout = SHORT_TIMEOUT;
+		for (int i = 0; i < 2; i++)
+			recording_replay(&m, &graph);
+		check_failure(&m, "rank 1 has not joined a collective");
+	}
+	test_barrier(self);
+	for (int i = 0; i < *(int *)self->arg && self->rank; i++)
+		recording_replay(&m, &graph);
+	if (self->rank)
+		check_failure(&m, "rank 0 has given up");
+	recording_free(&graph);
+	member_destroy(&m);
+}
+
+static void late_replay_learns_that_a_peer_gave_up(void **state)
+{
+	(void)state;
+	/* One replay passes. A second waits, and is ended by the watchdog. */
+	for (int replays = 1; replays <= 2; replays++)
+		test_run_ranks(
+			(struct test_job){.nranks = 2, .per_process = 1, .settings = BY_STREAMS, .arg = &replays},
+			replay_late);
+}
+
+static void overwrite_a_result(struct test_rank *self)
+{
+	struct member m = join_impatiently(self);
+	if (!self->rank) {
+		CHECK_API(gather(&m, 1024));
+		check_failure(&m, "rank 1 has not joined a collective");
+	}
+	test_barrier(self);
+	if (self->rank) {
+		CHECK_API(anvil_coll_finalize(m.comm));
+		CHECK_REFUSED(anvil_comm_error(m.comm), -ECANCELED, "rank 0 has given up");
+	}
+	member_destroy(&m);
+}
+
+static void overwritten_result_is_an_error_even_after_finalize(void **state)
+{
+	(void)state;
+	test_run_ranks((struct test_job){.nranks = 2, .per_process = 1, .settings = BY_STREAMS}, overwrite_a_result);
+}
+
+/* Rank 0 finalizes and rank 1 destroys, each with a call behind work that outlasts all timeout. */
+static void leave_a_call_queued(struct test_rank *self)
+{
+	struct member m = join_impatiently(self);
+	struct anvil_device *device = m.comm->state.device;
+	_Atomic bool gate = false;
+	queue_gate(&m, &gate);
+	CHECK_API(gather(&m, 1024));
+	if (self->rank)
+		anvil_comm_destroy(m.comm);
+	else
+		CHECK_REFUSED(anvil_coll_finalize(m.comm), -ETIMEDOUT, "still queued");
+	/* One after the other, so that the first needs its watchdog. */
+	for (int turn = 0; turn < 2; turn++) {
+		test_barrier(self);
+		if (turn != self->rank)
+			continue;
+		gate = true;
+		CHECK_API(device->platform->kernels->stream_wait(device, m.stream));
+	}
+	member_destroy(&m);
+}
+
+static void queued_call_keeps_its_memory(void **state)
+{
+	(void)state;
+	test_run_ranks((struct test_job){.nranks = 2, .per_process = 1, .settings = BY_STREAMS}, leave_a_call_queued);
+}
+
+/* What rank 0 receives fits in the small window, and what rank 1 receives does not. */
+static void receive_in_nested_windows(struct test_rank *self)
+{
+	struct member m = member_create(self, SIZE, false);
+	const size_t sizes[] = {64, SIZE, 32}, sent[] = {8, 100}, sent_at[] = {0, 8}, rank = (size_t)self->rank;
+	const size_t expected[] = {sent[rank], sent[rank]}, expected_at[] = {0, sent[rank]};
+	const size_t peer_at[] = {rank * sent[0], rank * sent[1]};
+	uint8_t *recv;
+	struct anvil_window *window;
+	CHECK_API(anvil_mem_alloc(m.comm, SIZE, (void **)&recv));
+	test_ordered_by_peers(recv, SIZE);
+	for (size_t i = 0; i < ANVIL_COUNT_OF(sizes); i++)
+		CHECK_API(anvil_window_register(m.comm, recv, sizes[i], 0, &window));
+	memset(m.window.bytes, 1 + self->rank, SIZE);
+	CHECK_API(anvil_all_to_all_v(m.window.bytes, sent, sent_at, recv, expected, expected_at, peer_at, ANVIL_UINT8,
+				     m.comm, m.stream));
+	member_drain(&m);
+	for (int peer = 0; peer < 2; peer++)
+		CHECK_FILLED(recv + expected_at[peer], 1 + peer, expected[peer]);
+	member_destroy(&m);
+}
+
+static void uneven_sizes_pick_one_of_nested_windows(void **state)
+{
+	(void)state;
+	on_every_path(2, receive_in_nested_windows);
+}
+
+TEST_MAIN(cmocka_unit_test(bad_calls_queue_nothing), cmocka_unit_test(unmapped_peer_needs_compute_units),
+	  cmocka_unit_test(capture_takes_the_kernel_where_it_must), cmocka_unit_test(absent_rank_is_named),
+	  cmocka_unit_test(absent_rank_is_named_in_a_graph),
+	  cmocka_unit_test(long_work_before_a_collective_is_no_timeout),
+	  cmocka_unit_test(asymmetric_buffers_are_caught), cmocka_unit_test(wrong_count_moves_no_byte),
+	  cmocka_unit_test(dead_peer_ends_the_wait), cmocka_unit_test(half_queued_collective_fails_every_rank),
+	  cmocka_unit_test(late_replay_learns_that_a_peer_gave_up),
+	  cmocka_unit_test(overwritten_result_is_an_error_even_after_finalize),
+	  cmocka_unit_test(queued_call_keeps_its_memory), cmocka_unit_test(uneven_sizes_pick_one_of_nested_windows))

@@ -1,0 +1,335 @@
+/*
+ * Seeded calls against the reference of cases.h, on every path. Nothing waits between calls: the fills and checks are
+ * tasks of the stream too, so a sync that passed early would show as a wrong byte.
+ */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "harness.h"
+#include "plugin/util/system.h"
+
+#define REPLAYS 1000
+
+struct workload {
+	unsigned calls;
+	size_t max_bytes;
+	bool from_malloc;
+	unsigned blocks, threads; /* a GPU-like grid for the kernels; 0 leaves the platform's */
+};
+
+static struct member join(struct test_rank *self, const struct workload *work)
+{
+	return member_create(self, case_window_bytes(self->nranks, work->max_bytes), work->from_malloc);
+}
+
+static struct coll_case next_case(const struct member *m, const struct workload *work, uint64_t index)
+{
+	struct coll_case c = case_from_seed(100000 * (uint64_t)m->nranks + index, m->nranks, work->max_bytes);
+	c.placed |= !m->comm->state.settings.coll_compute_units;
+	return c;
+}
+
+static void skew(struct member *m, uint64_t *random, unsigned one_in)
+{
+	if (!test_random_below(random, one_in))
+		queue_pause(m, (unsigned)test_random_below(random, 1000));
+}
+
+static void run_cases(struct test_rank *self)
+{
+	const struct workload *work = self->arg;
+	struct member m = join(self, work);
+	uint64_t random = (uint64_t)self->rank;
+	if (work->blocks) {
+		CHECK_API(anvil_coll_init(m.comm));
+		for (int routed = 0; routed < 2; routed++) {
+			m.coll->modules[routed].max_blocks = work->blocks;
+			m.coll->modules[routed].threads = work->threads;
+		}
+	}
+	for (unsigned i = 0; i < work->calls; i++) {
+		struct coll_case c = next_case(&m, work, i);
+		skew(&m, &random, 8 * (unsigned)self->nranks);
+		queue_case(&m, &c);
+	}
+	member_drain(&m);
+	member_destroy(&m);
+}
+
+static void run(int nranks, int per_process, const char *settings, struct workload work)
+{
+	test_run_ranks(
+		(struct test_job){.nranks = nranks, .per_process = per_process, .settings = settings, .arg = &work},
+		run_cases);
+}
+
+static void on_many_shapes(const char *settings)
+{
+	static const int counts[] = {1, 2, 3, 5, 8};
+	for (size_t i = 0; i < ANVIL_COUNT_OF(counts); i++)
+		run(counts[i], 0, settings, (struct workload){.calls = TEST_SANITIZED ? 15 : 100, .max_bytes = 4099});
+	run(4, 2, settings, (struct workload){.calls = 25, .max_bytes = 70001});
+}
+
+static void streams_match_the_reference(void **state)
+{
+	(void)state;
+	on_many_shapes(BY_STREAMS " FIRST_INDEX=0xFFFFFFE0");
+}
+
+static void kernels_match_the_reference(void **state)
+{
+	(void)state;
+	on_many_shapes(BY_KERNEL);
+}
+
+static void rings_match_the_reference(void **state)
+{
+	(void)state;
+	on_many_shapes(BY_RINGS " SHUFFLE=7");
+}
+
+static void paths_mix_by_size(void **state)
+{
+	(void)state;
+	run(3, 0, "COLL_THRESHOLD=64", (struct workload){.calls = TEST_SANITIZED ? 60 : 200, .max_bytes = 4099});
+	run(3, 1, "COLL_THRESHOLD=64 COLL_RINGS=1",
+	    (struct workload){.calls = TEST_SANITIZED ? 60 : 200, .max_bytes = 4099});
+}
+
+static void kernels_share_work_among_blocks(void **state)
+{
+	(void)state;
+	run(2, 0, BY_KERNEL, (struct workload){.calls = 40, .max_bytes = 100003, .blocks = 8, .threads = 2});
+	run(5, 0, BY_KERNEL, (struct workload){.calls = 25, .max_bytes = 1000, .blocks = 2, .threads = 3});
+	run(3, 0, BY_RINGS, (struct workload){.calls = 25, .max_bytes = 1000, .blocks = 2, .threads = 2});
+}
+
+/* Enough for all-to-all-v to take two rounds, and for a sync to need several tasks. */
+static void max_mapped_ranks(void **state)
+{
+	(void)state;
+	run(TEST_SANITIZED ? 66 : 128, 0, "COLL_THRESHOLD=4",
+	    (struct workload){.calls = TEST_SANITIZED ? 6 : 20, .max_bytes = 33});
+}
+
+static void memory_that_peers_cannot_map(void **state)
+{
+	(void)state;
+	run(3, 1, NULL, (struct workload){.calls = 50, .max_bytes = 70001, .from_malloc = true});
+}
+
+static void across_the_network(void **state)
+{
+	(void)state;
+	run(3, 1, "FORCE_NET=1", (struct workload){.calls = 50, .max_bytes = 70001});
+}
+
+static void start_late(struct test_rank *self)
+{
+	const struct workload work = {.max_bytes = 1024};
+	struct member m = join(self, &work);
+	struct coll_case c = next_case(&m, &work, 0);
+	c.count = work.max_bytes / c.element;
+	if (self->rank == 1)
+		test_sleep_us(500000);
+	CHECK(!m.coll->ready);
+	queue_case(&m, &c);
+	member_drain(&m);
+	member_destroy(&m);
+}
+
+static void first_collective_with_a_late_rank(void **state)
+{
+	(void)state;
+	test_run_ranks((struct test_job){.nranks = 2, .per_process = 1}, start_late);
+	test_run_ranks((struct test_job){.nranks = 3, .settings = BY_STREAMS}, start_late);
+}
+
+/* A graph of each collective, captured while eager calls are still queued. */
+static void replay_graphs(struct test_rank *self)
+{
+	const struct workload *work = self->arg;
+	struct member m = join(self, work);
+	struct coll_case captured[ANVIL_GATHER + 1];
+	struct recording graphs[ANVIL_COUNT_OF(captured)];
+	CHECK_API(anvil_coll_init(m.comm));
+	for (size_t i = 0; i < ANVIL_COUNT_OF(graphs); i++) {
+		captured[i] = next_case(&m, work, i);
+		captured[i].count = (work->max_bytes >> i) / captured[i].element;
+		record_begin(&m, true, &graphs[i]);
+		CHECK_API(case_call(&captured[i], m.rank, m.window.bytes, m.comm, m.stream));
+		record_end(&m);
+		struct coll_case eager = next_case(&m, work, 100 + i);
+		queue_case(&m, &eager);
+	}
+
+	uint64_t common = 1, own = (uint64_t)self->rank;
+	for (unsigned i = 0; i < work->calls; i++) {
+		size_t pick = test_random_below(&common, ANVIL_COUNT_OF(graphs));
+		struct coll_case c = captured[pick], eager = next_case(&m, work, i);
+		/* New data, except where the seed also decides the counts that were captured. */
+		c.seed += c.collective == ANVIL_ALL_TO_ALL_V ? 0 : i;
+		skew(&m, &own, 50);
+		queue_fill(&m, &c);
+		recording_replay(&m, &graphs[pick]);
+		queue_check(&m, &c);
+		if (!test_random_below(&common, 4))
+			queue_case(&m, &eager);
+	}
+	member_drain(&m);
+	for (size_t i = 0; i < ANVIL_COUNT_OF(graphs); i++)
+		recording_free(&graphs[i]);
+	member_destroy(&m);
+}
+
+static void graphs_replay_among_eager_calls(void **state)
+{
+	(void)state;
+	static const char *const paths[] = {BY_STREAMS, "COLL_THRESHOLD=100", BY_RINGS};
+	struct workload work = {.calls = REPLAYS, .max_bytes = 512};
+	for (size_t i = 0; i < ANVIL_COUNT_OF(paths); i++)
+		test_run_ranks((struct test_job){.nranks = 3, .settings = paths[i], .arg = &work}, replay_graphs);
+}
+
+/* The first stream is held back, so the second's collective would overtake it, and meet the peer's first. */
+static void change_streams(struct test_rank *self)
+{
+	struct member m = member_create(self, 64, false);
+	uint8_t *bytes = m.window.bytes;
+	void *second;
+	_Atomic bool gate = false;
+	CHECK_API(anvil_stream_create(m.comm, &second));
+	CHECK_API(anvil_coll_init(m.comm));
+	bytes[0] = (uint8_t)(1 + self->rank);
+	if (!self->rank)
+		queue_gate(&m, &gate);
+	CHECK_API(anvil_all_gather(bytes, bytes + 8, 1, ANVIL_UINT8, m.comm, m.stream));
+	CHECK_API(anvil_all_gather(bytes + 8, bytes + 16, 2, ANVIL_UINT8, m.comm, second));
+	test_sleep_us(20000);
+	gate = true;
+	CHECK_API(anvil_stream_synchronize(m.comm, second));
+	CHECK_BYTES(bytes + 16, "\1\2\1\2", 4);
+	anvil_stream_destroy(m.comm, second);
+	member_destroy(&m);
+}
+
+static void calls_are_asynchronous_and_ordered_across_streams(void **state)
+{
+	(void)state;
+	test_run_ranks((struct test_job){.nranks = 2, .settings = BY_STREAMS}, change_streams);
+	test_run_ranks((struct test_job){.nranks = 2, .settings = BY_KERNEL}, change_streams);
+}
+
+static void finalize_early(struct test_rank *self)
+{
+	const struct workload work = {.max_bytes = 256};
+	struct member m = join(self, &work);
+	struct coll_case c = next_case(&m, &work, 0);
+	c.count = work.max_bytes / c.element;
+	CHECK_API(anvil_coll_init(m.comm));
+	queue_pause(&m, 30000 * (unsigned)self->rank);
+	queue_case(&m, &c);
+	CHECK_API(anvil_coll_finalize(m.comm));
+	member_drain(&m);
+	member_destroy(&m);
+}
+
+static void finalize_waits_for_what_is_queued(void **state)
+{
+	(void)state;
+	test_run_ranks((struct test_job){.nranks = 2, .settings = BY_STREAMS}, finalize_early);
+	test_run_ranks((struct test_job){.nranks = 2, .settings = BY_KERNEL}, finalize_early);
+}
+
+/* The test is linked with --wrap for both. */
+static _Thread_local unsigned allocations;
+void *__real_malloc(size_t size), *__wrap_malloc(size_t size);
+void *__real_calloc(size_t count, size_t size), *__wrap_calloc(size_t count, size_t size);
+
+void *__wrap_malloc(size_t size)
+{
+	allocations++;
+	return __real_malloc(size);
+}
+
+void *__wrap_calloc(size_t count, size_t size)
+{
+	allocations++;
+	return __real_calloc(count, size);
+}
+
+static void count_costs(struct test_rank *self)
+{
+	const struct workload work = {.max_bytes = 256};
+	struct member m = join(self, &work);
+	CHECK_API(anvil_coll_init(m.comm));
+	_Atomic bool gate = false;
+	queue_gate(&m, &gate);
+	for (int i = 0; i < 8; i++)
+		queue_pause(&m, 0);
+	gate = true;
+	member_drain(&m);
+	CHECK(allocations);
+
+	for (unsigned i = 0; i < 40; i++) {
+		struct coll_case c = next_case(&m, &work, i);
+		allocations = 0;
+		CHECK_API(case_call(&c, m.rank, m.window.bytes, m.comm, m.stream));
+		CHECK_EQ(allocations, 0);
+		member_drain(&m);
+	}
+
+	struct recording small, large;
+	record_begin(&m, true, &small);
+	CHECK_API(anvil_all_to_all(m.window.bytes, m.window.bytes + m.window.size / 2, 16, ANVIL_UINT8, m.comm,
+				   m.stream));
+	record_begin(&m, true, &large);
+	CHECK_API(anvil_all_to_all(m.window.bytes, m.window.bytes + m.window.size / 2, 17, ANVIL_UINT8, m.comm,
+				   m.stream));
+	record_end(&m);
+	CHECK_EQ(small.launches, m.comm->state.settings.coll_compute_units);
+	CHECK_EQ(small.steps, small.launches ? 1 : 3);
+	CHECK_EQ(large.launches, 0);
+	CHECK_EQ(large.copies, m.nranks);
+	CHECK_EQ(large.ops, 6 * (m.nranks - 1) + 4);
+	recording_free(&small);
+	recording_free(&large);
+	member_destroy(&m);
+}
+
+static void calls_allocate_nothing_and_choose_by_size(void **state)
+{
+	(void)state;
+	test_run_ranks((struct test_job){.nranks = 2, .settings = "COLL_THRESHOLD=16"}, count_costs);
+	test_run_ranks((struct test_job){.nranks = 7, .settings = "COLL_THRESHOLD=16 " BY_STREAMS}, count_costs);
+}
+
+static void disagree_on_settings(struct test_rank *self)
+{
+	if (self->rank)
+		test_set("COLL_COMPUTE_UNITS", "0");
+	struct member m = member_create(self, case_window_bytes(2, 64), false);
+	struct coll_case c = case_from_seed(0, 2, 64);
+	c.count = 1;
+	queue_case(&m, &c);
+	member_drain(&m);
+	CHECK_EQ(m.coll->ticket, 0);
+	member_destroy(&m);
+}
+
+static void one_rank_forbids_kernels_for_all(void **state)
+{
+	(void)state;
+	test_run_ranks((struct test_job){.nranks = 2, .per_process = 1}, disagree_on_settings);
+}
+
+TEST_MAIN(cmocka_unit_test(streams_match_the_reference), cmocka_unit_test(kernels_match_the_reference),
+	  cmocka_unit_test(rings_match_the_reference), cmocka_unit_test(paths_mix_by_size),
+	  cmocka_unit_test(kernels_share_work_among_blocks), cmocka_unit_test(max_mapped_ranks),
+	  cmocka_unit_test(memory_that_peers_cannot_map), cmocka_unit_test(across_the_network),
+	  cmocka_unit_test(first_collective_with_a_late_rank), cmocka_unit_test(graphs_replay_among_eager_calls),
+	  cmocka_unit_test(calls_are_asynchronous_and_ordered_across_streams),
+	  cmocka_unit_test(finalize_waits_for_what_is_queued),
+	  cmocka_unit_test(calls_allocate_nothing_and_choose_by_size),
+	  cmocka_unit_test(one_rank_forbids_kernels_for_all))

@@ -1,0 +1,120 @@
+/* Whole jobs with the network forced, over loopback. */
+#include <anvil/device.h>
+#include <dlfcn.h>
+
+#include "traffic.h"
+
+static void run_traffic(struct test_rank *self)
+{
+	struct test_fixture fixture = traffic_open(self);
+	struct anvil_peer_info info = {.size = sizeof(info)};
+	CHECK_API(anvil_comm_query_peer(fixture.comm, self->rank ^ 1, &info));
+	CHECK_EQ(info.route, ANVIL_ROUTE_NETWORK);
+	traffic_between_all(&fixture);
+	CHECK_EQ(traffic_stream(&fixture, self->rank ^ 1, 50, 0, NULL), 50);
+	CHECK_API(anvil_context_error(fixture.context));
+	test_fixture_destroy(&fixture);
+}
+
+static void puts_gets_and_signals_cross_the_network(void **state)
+{
+	(void)state;
+	test_run_ranks((struct test_job){4, 2, .settings = "FORCE_NET=1"}, run_traffic);
+}
+
+static void signals_follow_their_puts_on_a_provider_that_orders_nothing(void **state)
+{
+	(void)state;
+	test_set("LIBFABRIC", UNRULY_PROVIDER);
+	test_run_ranks((struct test_job){4, 2, .settings = "FORCE_NET=1"}, run_traffic);
+	test_set("LIBFABRIC", NULL);
+}
+
+static void lose_rank_one(struct test_rank *self)
+{
+	struct test_fixture fixture = traffic_open(self);
+	/* Ranks 2 and 3 never talk to it, and hear of it all the same. */
+	traffic_stream(&fixture, self->rank ^ 1, self->rank < 2 ? UINT32_MAX : 1, 20,
+		       self->rank == 1 ? test_die : NULL);
+	CHECK_EVENTUALLY(anvil_context_error(fixture.context));
+	const char *message = anvil_last_error();
+	CHECK_CONTAINS(message, "rank 1");
+	test_fixture_destroy(&fixture);
+}
+
+static void a_killed_peer_is_named_by_every_survivor(void **state)
+{
+	(void)state;
+	test_run_ranks((struct test_job){4, 1, .settings = "FORCE_NET=1"}, lose_rank_one);
+}
+
+static void leave_at_once(struct test_rank *self)
+{
+	for (int round = 0; round < 10; round++) {
+		struct test_fixture fixture = traffic_open(self);
+		CHECK_EQ(traffic_stream(&fixture, self->rank ^ 1, 1 + round, 0, NULL), 1 + round);
+		CHECK_API(anvil_context_error(fixture.context));
+		anvil_comm_destroy(fixture.comm);
+	}
+}
+
+static void a_rank_may_close_as_soon_as_it_has_its_signals(void **state)
+{
+	(void)state;
+	test_run_ranks((struct test_job){2, 1, .settings = "FORCE_NET=1"}, leave_at_once);
+}
+
+static void write_after_the_peer_has_closed(struct test_rank *self)
+{
+	struct test_fixture fixture = traffic_open(self);
+	const struct anvil_dev_window *window = fixture.window.dev;
+	if (self->arg)
+		traffic_between_all(&fixture);
+	if (self->rank)
+		anvil_comm_destroy(fixture.comm);
+	test_barrier(self);
+	if (self->rank)
+		return;
+	CHECK_OK(anvil_dev_put(fixture.dev, ANVIL_THREAD, 1, window, 0, window, 0, 1 << 20, anvil_signal_inc(0)));
+	CHECK_OK(anvil_dev_flush(fixture.dev, ANVIL_THREAD));
+	CHECK_API(anvil_context_error(fixture.context));
+	anvil_comm_destroy(fixture.comm);
+}
+
+static void a_late_write_harms_nothing_with_or_without_a_connection(void **state)
+{
+	test_run_ranks((struct test_job){2, 1, .settings = "FORCE_NET=1"}, write_after_the_peer_has_closed);
+	test_run_ranks((struct test_job){2, 1, .settings = "FORCE_NET=1", .arg = state},
+		       write_after_the_peer_has_closed);
+}
+
+static void stay_on_one_host(struct test_rank *self)
+{
+	struct test_fixture fixture = traffic_open(self);
+	traffic_between_all(&fixture);
+	test_fixture_destroy(&fixture);
+	CHECK(!dlopen("libfabric.so.1", RTLD_NOW | RTLD_NOLOAD));
+}
+
+static void fail_to_span_hosts(struct test_rank *self)
+{
+	const struct anvil_comm_config config = {sizeof(config), self->rank, self->nranks, test_allgather, self, NULL};
+	struct anvil_comm *comm;
+	CHECK(anvil_comm_create(&config, &comm) < 0);
+	CHECK_CONTAINS(anvil_last_error(), "Install libfabric");
+}
+
+static void only_a_job_that_spans_hosts_needs_libfabric(void **state)
+{
+	(void)state;
+	test_run_ranks((struct test_job){.nranks = 2, .per_process = 1}, stay_on_one_host);
+	test_run_ranks((struct test_job){2, 1, .settings = "LIBFABRIC=missing.so"}, stay_on_one_host);
+	test_run_ranks((struct test_job){2, 1, .settings = "LIBFABRIC=missing.so FORCE_NET=1"}, fail_to_span_hosts);
+}
+
+TEST_MAIN(cmocka_unit_test(puts_gets_and_signals_cross_the_network),
+	  cmocka_unit_test(signals_follow_their_puts_on_a_provider_that_orders_nothing),
+	  cmocka_unit_test(a_killed_peer_is_named_by_every_survivor),
+	  cmocka_unit_test(a_rank_may_close_as_soon_as_it_has_its_signals),
+	  cmocka_unit_test(a_late_write_harms_nothing_with_or_without_a_connection),
+	  cmocka_unit_test(only_a_job_that_spans_hosts_needs_libfabric))

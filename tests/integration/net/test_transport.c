@@ -1,0 +1,327 @@
+/* The libfabric transport alone, over loopback. */
+#include <dlfcn.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "plugin/bootstrap/interface.h"
+#include "plugin/transport/transport.h"
+#include "plugin/util/system.h"
+#include "tests/support/log.h"
+#include "tests/support/random.h"
+#include "tests/unit/bootstrap/party.h"
+#include "unruly_provider.h"
+
+#define FRAMES 200
+#define RNDV_BYTES (1 << 20)
+#define MAX_RANKS 3
+
+struct node {
+	struct test_rank *self;
+	struct anvil_settings settings;
+	struct anvil_bootstrap *bootstrap;
+	struct anvil_transport *transport;
+
+	bool seen[MAX_RANKS][FRAMES];
+	int frames, overtaken, latest[MAX_RANKS];
+};
+
+static int node_open(struct node *node, struct test_rank *self, const char *platform)
+{
+	*node = (struct node){.self = self, .bootstrap = party_join(self)};
+	anvil_settings_read(&node->settings);
+	const struct anvil_transport_config config = {self->rank,      self->nranks, &node->settings,
+						      node->bootstrap, platform,     UNRULY_DEVICE};
+	return anvil_fabric_transport_create(&config, &node->transport);
+}
+
+static void node_close(struct node *node)
+{
+	if (node->transport)
+		node->transport->ops->destroy(node->transport);
+	anvil_bootstrap_close(node->bootstrap);
+}
+
+static size_t frame_bytes(const struct node *node, int number)
+{
+	return number % 10 ? sizeof(int) + (size_t)number : node->transport->frame_bytes;
+}
+
+static void make_frame(const struct node *node, int rank, int number, void *out)
+{
+	test_fill(out, frame_bytes(node, number), (uint64_t)rank * FRAMES + number);
+	memcpy(out, &number, sizeof(number));
+}
+
+static void check_frame(void *arg, int peer, const void *frame, size_t bytes)
+{
+	struct node *node = arg;
+	int number;
+	memcpy(&number, frame, sizeof(number));
+	CHECK(number >= 0 && number < FRAMES && !node->seen[peer][number]);
+	CHECK_EQ(bytes, frame_bytes(node, number));
+	char expected[bytes];
+	make_frame(node, peer, number, expected);
+	CHECK_BYTES(frame, expected, bytes);
+	node->seen[peer][number] = true;
+	node->frames++;
+	node->overtaken += number < node->latest[peer];
+	node->latest[peer] = number;
+}
+
+/* Returns `result`, after a poll. */
+static int polled(struct node *node, int result)
+{
+	if (node->transport->ops->poll(node->transport, check_frame, node) < 0)
+		FAIL("%s", anvil_error_message());
+	return result;
+}
+
+/* A barrier that keeps the transport going. */
+static void meet(struct node *node, _Atomic int *arrived)
+{
+	++*arrived;
+	CHECK_EVENTUALLY(polled(node, *arrived == node->self->nranks));
+}
+
+static void send_frame(struct node *node, int peer, int number)
+{
+	struct anvil_transport *transport = node->transport;
+	void *frame;
+	CHECK_EVENTUALLY(!transport->ops->reserve(transport, peer, &frame) || polled(node, false));
+	make_frame(node, node->self->rank, number, frame);
+	transport->ops->send(transport, peer, frame, frame_bytes(node, number));
+}
+
+static void trade_frames(struct node *node, _Atomic int *arrived)
+{
+	const int nranks = node->self->nranks;
+	for (int number = 0; number < FRAMES; number++)
+		for (int step = 1; step < nranks; step++)
+			send_frame(node, (node->self->rank + step) % nranks, number);
+	CHECK_EVENTUALLY(polled(node, node->frames == FRAMES * (nranks - 1)));
+	meet(node, arrived);
+}
+
+static void exchange_rndv(struct node *node, bool on_device, _Atomic int *arrived)
+{
+	struct anvil_transport *transport = node->transport;
+	const int rank = node->self->rank, nranks = node->self->nranks, next = (rank + 1) % nranks;
+	char *from = malloc(RNDV_BYTES + 1), *to = calloc(1, RNDV_BYTES + 4);
+	test_fill(from + 1, RNDV_BYTES, rank);
+	struct anvil_rkey rkey, rkeys[MAX_RANKS];
+	void *rndv;
+	CHECK_OK(transport->ops->expose(transport, (struct anvil_span){from + 1, RNDV_BYTES, on_device}, &rkey, &rndv));
+	test_allgather(node->self, &rkey, rkeys, sizeof(rkey));
+
+	bool done = false;
+	const struct anvil_span target = {to + 3, RNDV_BYTES, on_device};
+	CHECK_EVENTUALLY(!polled(node, transport->ops->fetch(transport, next, &rkeys[next], target, &done)));
+	CHECK_EVENTUALLY(polled(node, done));
+	meet(node, arrived);
+	transport->ops->deregister(transport, rndv);
+	test_fill(from, RNDV_BYTES, next);
+	CHECK_BYTES(to + 3, from, RNDV_BYTES);
+	CHECK(!to[2] && !to[RNDV_BYTES + 3]);
+	free(to);
+	free(from);
+}
+
+static void trade(struct test_rank *self)
+{
+	struct node node;
+	_Atomic int *arrived = self->arg;
+	CHECK_OK(node_open(&node, self, "cuda"));
+	trade_frames(&node, &arrived[0]);
+	exchange_rndv(&node, node.transport->lends_device, &arrived[1]);
+
+	void *unruly = dlopen(UNRULY_PROVIDER, RTLD_NOW | RTLD_NOLOAD);
+	CHECK_EQ(node.transport->lends_device, unruly && node.settings.net_direct);
+	if (unruly) {
+		CHECK(node.overtaken);
+		CHECK_EQ(*(_Atomic unsigned *)dlsym(unruly, "unruly_device_registrations") >= 2,
+			 node.settings.net_direct);
+	}
+	node_close(&node);
+}
+
+static void run(int nranks, int per_process, const char *settings, void (*body)(struct test_rank *self))
+{
+	char all[512];
+	snprintf(all, sizeof(all), "FORCE_NET=1 %s", settings);
+	test_run_ranks((struct test_job){nranks, per_process, .settings = all, .arg = test_shared(4096)}, body);
+}
+
+static void frames_and_loans_arrive_whole(void **state)
+{
+	(void)state;
+	run(3, 2, "", trade);
+}
+
+static void they_arrive_on_a_provider_that_orders_nothing(void **state)
+{
+	(void)state;
+	test_set("LIBFABRIC", UNRULY_PROVIDER);
+	run(3, 1, "", trade);
+	run(2, 1, "NET_DIRECT=off", trade);
+}
+
+static void they_arrive_through_the_layer_that_verbs_uses(void **state)
+{
+	(void)state;
+	setenv("FI_PROVIDER", "tcp;ofi_rxm", true);
+	run(2, 1, "", trade);
+}
+
+static void they_arrive_over_ipv6(void **state)
+{
+	(void)state;
+	struct ifaddrs *all;
+	CHECK_OK(getifaddrs(&all));
+	bool has_ipv6 = anvil_interface_pick(all, "=lo", AF_INET6);
+	freeifaddrs(all);
+	if (!has_ipv6) {
+		print_message("the loopback interface has no IPv6 address\n");
+		skip();
+	}
+	run(2, 0, "NCCL_SOCKET_FAMILY=AF_INET6", trade);
+}
+
+/* The loopback address that this process's endpoint listens at. */
+static union anvil_address own_listener(void)
+{
+	for (int fd = 0; fd < 1024; fd++) {
+		union anvil_address address = {0};
+		int listening = 0;
+		socklen_t bytes = sizeof(listening);
+		getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listening, &bytes);
+		bytes = sizeof(address);
+		if (listening && !getsockname(fd, &address.any, &bytes) && address.any.sa_family == AF_INET)
+			return address;
+	}
+	FAIL("the endpoint does not listen");
+}
+
+static void trade_among_strangers(struct test_rank *self)
+{
+	struct node node;
+	_Atomic int *arrived = self->arg;
+	CHECK_OK(node_open(&node, self, NULL));
+	const union anvil_address address = own_listener();
+	static const size_t said[] = {0, 3, 4096};
+	int strangers[ANVIL_COUNT_OF(said)];
+	for (size_t i = 0; i < ANVIL_COUNT_OF(said); i++) {
+		char noise[4096];
+		test_fill(noise, sizeof(noise), i);
+		strangers[i] = socket(AF_INET, SOCK_STREAM, 0);
+		CHECK(strangers[i] >= 0);
+		CHECK_OK(connect(strangers[i], &address.any, sizeof(address.v4)));
+		CHECK_EQ(write(strangers[i], noise, said[i]), said[i]);
+	}
+	trade_frames(&node, &arrived[0]);
+	for (size_t i = 0; i < ANVIL_COUNT_OF(said); i++) {
+		shutdown(strangers[i], SHUT_WR);
+		CHECK_EVENTUALLY(polled(&node, was_hung_up_on(strangers[i])));
+		close(strangers[i]);
+	}
+	exchange_rndv(&node, false, &arrived[1]);
+	node_close(&node);
+}
+
+static void connections_from_strangers_cost_nothing(void **state)
+{
+	(void)state;
+	run(2, 1, "", trade_among_strangers);
+}
+
+/* The two ranks differ in one bit of the secret. A rendezvous, which needs only its key, shows that they are connected.
+ */
+static void send_with_another_secret(struct test_rank *self)
+{
+	struct node stranger = {.self = self};
+	_Atomic int *arrived = self->arg;
+	stranger.bootstrap = party_join(self);
+	*(unsigned char *)anvil_bootstrap_secret(stranger.bootstrap) ^= self->rank;
+	anvil_settings_read(&stranger.settings);
+	const struct anvil_transport_config config = {self->rank, 2, &stranger.settings, stranger.bootstrap, NULL, 0};
+	CHECK_OK(anvil_fabric_transport_create(&config, &stranger.transport));
+	for (int number = 0; number < FRAMES; number++)
+		send_frame(&stranger, !self->rank, number);
+	meet(&stranger, &arrived[0]);
+	exchange_rndv(&stranger, false, &arrived[1]);
+	CHECK_EQ(stranger.frames, 0);
+	node_close(&stranger);
+}
+
+static void frames_without_the_secret_are_dropped(void **state)
+{
+	(void)state;
+	run(2, 0, "", send_with_another_secret);
+}
+
+static void on_signal(int number)
+{
+	(void)number;
+}
+
+static void open_with_handlers(struct test_rank *self)
+{
+	struct sigaction before[32], after;
+	signal(SIGTERM, on_signal);
+	for (int number = 1; number < 32; number++)
+		sigaction(number, NULL, &before[number]);
+	CHECK(!dlopen("libfabric.so.1", RTLD_NOW | RTLD_NOLOAD));
+	struct node node;
+	CHECK_OK(node_open(&node, self, NULL));
+	for (int number = 1; number < 32; number++)
+		if (!sigaction(number, NULL, &after) && after.sa_handler != before[number].sa_handler)
+			FAIL("the handler of signal %d has changed", number);
+	node_close(&node);
+}
+
+static void signal_handlers_are_left_alone(void **state)
+{
+	(void)state;
+	run(1, 1, "", open_with_handlers);
+}
+
+static void open_with_one_odd_rank(struct test_rank *self)
+{
+	const char *const *odd = self->arg;
+	if (self->rank == 1)
+		setenv(odd[0], odd[1], true);
+	struct node node;
+	CHECK(node_open(&node, self, NULL) < 0);
+	CHECK(!node.transport);
+	CHECK_CONTAINS(anvil_error_message(), odd[2]);
+	node_close(&node);
+}
+
+static void a_missing_library_or_provider_fails_all_with_the_remedy(void **state)
+{
+	(void)state;
+	static const char *cases[][3] = {
+		{"NCCL_GIN_ANVIL_LIBFABRIC", "libfabric-missing.so", "Install libfabric"},
+		{"NCCL_GIN_ANVIL_LIBFABRIC", "libm.so.6", "has no fi_getinfo"},
+		{"FI_PROVIDER", "nothing", "Check FI_PROVIDER"},
+		{"FI_PROVIDER", "udp", "set the same FI_PROVIDER"},
+	};
+	for (size_t i = 0; i < ANVIL_COUNT_OF(cases); i++)
+		test_run_ranks((struct test_job){2, 1, .settings = "FORCE_NET=1", .arg = (void *)cases[i]},
+			       open_with_one_odd_rank);
+}
+
+static int restore_environment(void **state)
+{
+	(void)state;
+	test_set("LIBFABRIC", NULL);
+	return unsetenv("FI_PROVIDER");
+}
+
+TEST_MAIN(cmocka_unit_test(frames_and_loans_arrive_whole),
+	  cmocka_unit_test_teardown(they_arrive_on_a_provider_that_orders_nothing, restore_environment),
+	  cmocka_unit_test_teardown(they_arrive_through_the_layer_that_verbs_uses, restore_environment),
+	  cmocka_unit_test(they_arrive_over_ipv6), cmocka_unit_test(connections_from_strangers_cost_nothing),
+	  cmocka_unit_test(frames_without_the_secret_are_dropped), cmocka_unit_test(signal_handlers_are_left_alone),
+	  cmocka_unit_test(a_missing_library_or_provider_fails_all_with_the_remedy))

@@ -1,0 +1,238 @@
+/* Ranks that are absent, dead, mistaken or strangers: everybody's call ends, and says who and why. */
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "party.h"
+#include "plugin/bootstrap/listener.h"
+
+#define CHECK_FAILS(call, err, part) (CHECK_EQ(call, err), CHECK_CONTAINS(anvil_error_message(), part))
+
+static void run_on_one_host_and_many(int nranks, int arg, void (*body)(struct test_rank *self))
+{
+	test_run_ranks((struct test_job){nranks, 1, .arg = &arg}, body);
+	test_run_ranks((struct test_job){nranks, 1, .settings = "FORCE_NET=1", .arg = &arg}, body);
+}
+
+static void check_blamed(int rank)
+{
+	char name[32];
+	snprintf(name, sizeof(name), "rank %d on ", rank);
+	CHECK_CONTAINS(anvil_error_message(), name);
+}
+
+/* Six jobs at once, so that their waits overlap: each rank in turn misses connect, then a later call. */
+static void miss_a_call(struct test_rank *self)
+{
+	enum {
+		JOB = 3
+	};
+	const int job = self->rank / JOB, rank = self->rank % JOB, absent = job % JOB;
+	struct party party;
+	party_listen(&party, self);
+	void *handles[JOB];
+	for (int peer = 0; peer < JOB; peer++)
+		handles[peer] = &party.handles[job * JOB + peer];
+
+	int err = 0;
+	if (job >= JOB || rank != absent)
+		err = anvil_bootstrap_connect(party.listener, handles, JOB, rank, &party.bootstrap);
+	if (job >= JOB && rank != absent) {
+		CHECK_OK(err);
+		err = anvil_bootstrap_agree(party.bootstrap, "regMrSym", 0);
+	}
+	if (rank != absent) {
+		CHECK_FAILS(err, -ETIMEDOUT, job < JOB ? "did not join connect" : "did not join regMrSym");
+		check_blamed(absent);
+	}
+	test_barrier(self);
+	anvil_bootstrap_close(party.bootstrap);
+	anvil_listener_close(party.listener);
+}
+
+static void a_rank_that_never_joins_is_named(void **state)
+{
+	(void)state;
+	test_run_ranks((struct test_job){.nranks = 18, .settings = "TIMEOUT=2"}, miss_a_call);
+}
+
+static void die_before_a_call(struct test_rank *self)
+{
+	const int victim = *(int *)self->arg;
+	struct anvil_bootstrap *bootstrap = party_join(self);
+	test_barrier(self);
+	if (self->rank == victim)
+		test_die(self);
+	CHECK_EQ(anvil_bootstrap_agree(bootstrap, "regMrSym", 0), -ECONNRESET);
+	check_blamed(victim);
+	test_barrier(self);
+	anvil_bootstrap_close(bootstrap);
+}
+
+static void a_death_fails_the_next_exchange(void **state)
+{
+	(void)state;
+	run_on_one_host_and_many(11, 0, die_before_a_call);
+	run_on_one_host_and_many(11, 10, die_before_a_call);
+}
+
+static void die_and_leave_a_child(struct test_rank *self)
+{
+	const int victim = *(int *)self->arg;
+	struct anvil_bootstrap *bootstrap = party_join(self);
+	test_barrier(self);
+	if (self->rank == victim) {
+		/* As a data loader would, it inherits every descriptor. */
+		pid_t child = fork();
+		if (!child) {
+			alarm(2 * TEST_TIMEOUT_SECONDS);
+			pause();
+		}
+		((int *)self->arg)[1] = child;
+		test_die(self);
+	}
+	CHECK_EVENTUALLY(anvil_bootstrap_dead_peer(bootstrap) == victim);
+	test_barrier(self);
+	anvil_bootstrap_close(bootstrap);
+}
+
+static void news_of_a_death_reaches_all_despite_a_forked_child(void **state)
+{
+	(void)state;
+	int *shared = test_shared(2 * sizeof(int));
+	shared[0] = 10;
+	test_run_ranks((struct test_job){11, 1, .arg = shared}, die_and_leave_a_child);
+	CHECK(shared[1] > 0);
+	CHECK_OK(kill(shared[1], SIGKILL));
+}
+
+static void leave_early(struct test_rank *self)
+{
+	struct anvil_bootstrap *bootstrap = party_join(self);
+	if (self->rank != 1) {
+		CHECK_FAILS(anvil_bootstrap_agree(bootstrap, "regMrSym", 0), -ECONNRESET, "closed its communicator");
+		check_blamed(1);
+		CHECK_EQ(anvil_bootstrap_dead_peer(bootstrap), -1);
+	}
+	anvil_bootstrap_close(bootstrap);
+}
+
+static void closing_is_no_death(void **state)
+{
+	(void)state;
+	run_on_one_host_and_many(3, 0, leave_early);
+}
+
+static void disagree(struct test_rank *self)
+{
+	struct anvil_bootstrap *bootstrap = party_join(self);
+	const bool odd = self->rank == 9;
+	int status = odd ? anvil_fail_quietly(-ENOSPC, "no room") : 0;
+	CHECK_FAILS(anvil_bootstrap_agree(bootstrap, "a", status), -ENOSPC,
+		    odd ? "no room" : "rank 9 reports: no room");
+	CHECK_FAILS(anvil_bootstrap_agree(bootstrap, odd ? "b" : "c", 0), -EPROTO, "rank 9 is in b");
+	uint64_t mine = 0, all[10];
+	CHECK_FAILS(anvil_bootstrap_allgather(bootstrap, "d", 0, &mine, all, odd ? 4 : 8), -EPROTO, "rank 9 gives 4");
+	CHECK_OK(anvil_bootstrap_agree(bootstrap, "e", 0));
+	anvil_bootstrap_close(bootstrap);
+}
+
+static void one_ranks_error_or_other_call_fails_all_and_passes(void **state)
+{
+	(void)state;
+	test_run_ranks((struct test_job){.nranks = 10}, disagree);
+}
+
+static void connect_with_a_bad_handle(struct test_rank *self)
+{
+	struct party party;
+	party_listen(&party, self);
+	party.handles[1].version = 99;
+	CHECK_FAILS(party_connect(&party), -EPROTO, "rank 1 speaks wire version 99");
+	party_listen(&party, self);
+	party.handles[1].port ^= 1;
+	CHECK_FAILS(party_connect(&party), -EINVAL, "the handle of rank 1 is malformed");
+	party_listen(&party, self);
+	party.handles[self->rank] = party.handles[!self->rank];
+	CHECK_FAILS(party_connect(&party), -EINVAL, "rank order");
+}
+
+static void another_version_or_a_damaged_handle_is_refused_by_name(void **state)
+{
+	(void)state;
+	test_run_ranks((struct test_job){.nranks = 2}, connect_with_a_bad_handle);
+}
+
+static int call_rank_zero(const struct party *party)
+{
+	int fd = anvil_listener_dial(party->listener, &party->handles[0], party->handles[0].socket_name, 1);
+	CHECK(fd >= 0);
+	CHECK_EQ(poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, TEST_TIMEOUT_SECONDS * 1000), 1);
+	return fd;
+}
+
+/* If the first caller were let in, it would take the place of rank 1, whose own call would then be refused. */
+static void connect_behind_strangers(struct test_rank *self)
+{
+	struct party party;
+	party_listen(&party, self);
+	int strangers[ANVIL_MAX_CALLERS + 4];
+	const size_t count = self->rank == 1 ? sizeof(strangers) / sizeof(int) : 0;
+	struct {
+		struct anvil_mesh_frame_header header;
+		struct anvil_hello hello;
+	} greeting = {{.type = ANVIL_FRAME_HELLO, .bytes = sizeof(struct anvil_hello)},
+		      {.job = anvil_hash(ANVIL_HASH_SEED, party.handles, 2 * sizeof(struct anvil_handle)),
+		       .rank = 1,
+		       .version = ANVIL_WIRE_VERSION}};
+	memcpy(greeting.hello.secret, party.handles[0].secret, ANVIL_SECRET_BYTES);
+	greeting.hello.secret[ANVIL_SECRET_BYTES - 1] ^= 1;
+	for (size_t i = 0; i < count; i++) {
+		const size_t said = i ? i % 2 * 10 : sizeof(greeting); /* the others stop halfway, or say nothing */
+		strangers[i] = call_rank_zero(&party);
+		CHECK_EQ(write(strangers[i], &greeting, said), said);
+	}
+	CHECK_OK(party_connect(&party));
+	CHECK_OK(anvil_bootstrap_agree(party.bootstrap, "after", 0));
+	for (size_t i = 0; i < count; i++) {
+		CHECK_EVENTUALLY(was_hung_up_on(strangers[i]));
+		close(strangers[i]);
+	}
+	anvil_bootstrap_close(party.bootstrap);
+}
+
+static void callers_without_the_secret_are_dropped_at_no_cost(void **state)
+{
+	(void)state;
+	run_on_one_host_and_many(2, 0, connect_behind_strangers);
+}
+
+static void connect_with_a_fault(struct test_rank *self)
+{
+	struct party party;
+	party_listen(&party, self);
+	test_set("FAULT", "%s", (const char *)self->arg);
+	CHECK(party_connect(&party) < 0);
+	CHECK(!party.bootstrap);
+	CHECK_CONTAINS(anvil_error_message(), strstr(self->arg, "socket") ? "cannot open a connection" : "exchange");
+	test_set("FAULT", NULL);
+	anvil_bootstrap_close(party_join(self));
+}
+
+static void a_fault_in_connect_fails_all_and_leaves_nothing(void **state)
+{
+	(void)state;
+	test_run_ranks((struct test_job){1, 1, .arg = "exchange"}, connect_with_a_fault);
+	static char *const faults[] = {"exchange@2", "socket@0:1", "socket@0:2", "socket@2:1", "socket@2:2"};
+	for (size_t i = 0; i < sizeof(faults) / sizeof(faults[0]); i++)
+		test_run_ranks((struct test_job){3, 1, .arg = faults[i]}, connect_with_a_fault);
+}
+
+TEST_MAIN(cmocka_unit_test(a_rank_that_never_joins_is_named), cmocka_unit_test(a_death_fails_the_next_exchange),
+	  cmocka_unit_test(news_of_a_death_reaches_all_despite_a_forked_child), cmocka_unit_test(closing_is_no_death),
+	  cmocka_unit_test(one_ranks_error_or_other_call_fails_all_and_passes),
+	  cmocka_unit_test(another_version_or_a_damaged_handle_is_refused_by_name),
+	  cmocka_unit_test(callers_without_the_secret_are_dropped_at_no_cost),
+	  cmocka_unit_test(a_fault_in_connect_fails_all_and_leaves_nothing))

@@ -1,0 +1,100 @@
+/* NCCL_SOCKET_IFNAME and NCCL_SOCKET_FAMILY. */
+#include <arpa/inet.h>
+#include <stdio.h>
+
+#include "party.h"
+#include "plugin/bootstrap/interface.h"
+#include "plugin/util/system.h"
+
+static const struct {
+	char *name, *address;
+	unsigned flags;
+} host[] = {
+	{"lo", "127.0.0.1", IFF_RUNNING},    {"docker0", "172.17.0.1", IFF_RUNNING}, {"eth0", "10.0.0.1", IFF_UP},
+	{"eth10", "10.0.10.1", IFF_RUNNING}, {"eth1", "fe80::1", IFF_RUNNING},	     {"eth1", "fd00::1", IFF_RUNNING},
+	{"eth1", "10.0.1.1", IFF_RUNNING},   {"ib0", "10.1.0.1", IFF_RUNNING},
+};
+
+/* The address that is picked among the first `count`. */
+static const char *pick(size_t count, const char *names, int family)
+{
+	struct ifaddrs entries[ANVIL_COUNT_OF(host)];
+	union anvil_address addresses[ANVIL_COUNT_OF(host)] = {0};
+	for (size_t i = 0; i < count; i++) {
+		bool v6 = inet_pton(AF_INET6, host[i].address, &addresses[i].v6.sin6_addr);
+		addresses[i].any.sa_family = v6 ? AF_INET6 : AF_INET;
+		entries[i] = (struct ifaddrs){.ifa_next = i + 1 < count ? &entries[i + 1] : NULL,
+					      .ifa_name = host[i].name,
+					      .ifa_flags = host[i].flags,
+					      .ifa_addr = &addresses[i].any};
+	}
+	const struct ifaddrs *found = anvil_interface_pick(entries, names, family);
+	return found ? host[found - entries].address : "none";
+}
+
+static void the_default_prefers_what_nccl_prefers(void **state)
+{
+	(void)state;
+	assert_string_equal(pick(8, "", AF_UNSPEC), "10.1.0.1");
+	assert_string_equal(pick(7, "", AF_UNSPEC), "10.0.10.1");
+	assert_string_equal(pick(3, "", AF_UNSPEC), "172.17.0.1");
+	assert_string_equal(pick(1, "", AF_UNSPEC), "127.0.0.1");
+}
+
+static void names_follow_nccls_syntax(void **state)
+{
+	(void)state;
+	assert_string_equal(pick(8, "eth1", AF_INET), "10.0.10.1");
+	assert_string_equal(pick(8, "=eth1", AF_INET), "10.0.1.1");
+	assert_string_equal(pick(8, "=eth", AF_INET), "none");
+	assert_string_equal(pick(8, "wlan,ib", AF_INET), "10.1.0.1");
+	assert_string_equal(pick(8, "^lo,docker,eth1", AF_INET), "10.1.0.1");
+	assert_string_equal(pick(8, "^=lo,docker0,eth1", AF_INET), "10.0.10.1");
+	assert_string_equal(pick(8, "ib0:1234", AF_INET), "10.1.0.1");
+	assert_string_equal(pick(8, "eth0", AF_UNSPEC), "none");
+	assert_string_equal(pick(8, "", AF_INET6), "fd00::1");
+	assert_string_equal(pick(5, "", AF_INET6), "fe80::1");
+}
+
+static void connect_over_ipv6(struct test_rank *self)
+{
+	struct party party;
+	party_listen(&party, self);
+	CHECK_EQ(party.handles[0].ip_version, 6);
+	CHECK_OK(party_connect(&party));
+	anvil_bootstrap_close(party.bootstrap);
+}
+
+static void hosts_connect_over_ipv6(void **state)
+{
+	(void)state;
+	struct ifaddrs *all;
+	CHECK_OK(getifaddrs(&all));
+	bool has_ipv6 = anvil_interface_pick(all, "=lo", AF_INET6);
+	freeifaddrs(all);
+	if (!has_ipv6) {
+		print_message("the loopback interface has no IPv6 address\n");
+		skip();
+	}
+	test_run_ranks((struct test_job){3, .settings = "FORCE_NET=1 NCCL_SOCKET_FAMILY=AF_INET6"}, connect_over_ipv6);
+}
+
+static void connect_without_an_interface(struct test_rank *self)
+{
+	struct party party;
+	party_listen(&party, self);
+	CHECK_EQ(party_connect(&party), self->arg ? -ENETUNREACH : 0);
+	if (self->arg)
+		CHECK_CONTAINS(anvil_error_message(), "NCCL_SOCKET_IFNAME");
+	anvil_bootstrap_close(party.bootstrap);
+}
+
+static void only_a_job_that_spans_hosts_needs_an_interface(void **state)
+{
+	test_run_ranks((struct test_job){2, .settings = "NCCL_SOCKET_IFNAME=nowhere"}, connect_without_an_interface);
+	test_run_ranks((struct test_job){2, .settings = "NCCL_SOCKET_IFNAME=nowhere FORCE_NET=1", .arg = state},
+		       connect_without_an_interface);
+}
+
+TEST_MAIN(cmocka_unit_test(the_default_prefers_what_nccl_prefers), cmocka_unit_test(names_follow_nccls_syntax),
+	  cmocka_unit_test(hosts_connect_over_ipv6), cmocka_unit_test(only_a_job_that_spans_hosts_needs_an_interface))

@@ -1,0 +1,111 @@
+/* The host's side of what kernels and the pump find: errors in words, and the journal's way into the trace. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "anvil/device.h"
+#include "devicelib/pump/journal.h"
+#include "plugin/core/core.h"
+#include "tests/support/fixture.h"
+
+#define WINDOW_BYTES 4096
+#define JOURNAL_ENTRIES 16
+
+static struct test_fixture set_up(struct test_rank *self)
+{
+	return test_fixture_create(self, (struct test_fixture_config){.window_bytes = WINDOW_BYTES, .signals = 4});
+}
+
+/* The fixture's window is number 1, and its context's signals are number 2. */
+static void use_a_window_long_gone(struct test_rank *self)
+{
+	struct test_fixture f = set_up(self);
+	struct test_window gone = test_window_create(f.comm, WINDOW_BYTES, true);
+	const struct anvil_dev_window *handle = gone.dev;
+	test_window_destroy(f.comm, &gone);
+	for (int i = 0; i < 200; i++) {
+		struct test_window later = test_window_create(f.comm, WINDOW_BYTES, true);
+		CHECK(later.dev != handle);
+		test_window_destroy(f.comm, &later);
+	}
+	CHECK_EQ(anvil_dev_put(f.dev, ANVIL_THREAD, 0, handle, 40, f.window.dev, 0, 8, anvil_no_action()),
+		 ANVIL_DEV_STALE_WINDOW);
+	CHECK(anvil_context_error(f.context));
+	CHECK_CONTAINS(anvil_last_error(), "rank 0, context 0, peer 0: a kernel asked for 8 bytes at offset 40 of "
+					   "window 3, which was deregistered");
+	test_fixture_destroy(&f);
+}
+
+static void a_window_is_named_long_after_its_deregistration(void **state)
+{
+	(void)state;
+	test_run_ranks((struct test_job){.settings = "CHECK=1"}, use_a_window_long_gone);
+}
+
+static void put_with_a_bad_signal(struct test_rank *self)
+{
+	struct test_fixture f = set_up(self);
+	if (self->rank) {
+		CHECK_EQ(anvil_dev_put(f.dev, ANVIL_THREAD, 0, f.window.dev, 24, f.window.dev, 0, 8,
+				       anvil_signal_inc(9)),
+			 ANVIL_DEV_BAD_SIGNAL);
+		CHECK(anvil_context_error(f.context));
+		CHECK_CONTAINS(anvil_last_error(), "rank 1, context 0, peer 0: a kernel asked for signal 9 with data "
+						   "for offset 24 of window 1, but the context has 4 signals");
+	}
+	test_fixture_destroy(&f);
+}
+
+static void a_bad_index_comes_with_the_peer_the_window_and_the_offset(void **state)
+{
+	(void)state;
+	test_run_ranks((struct test_job){.nranks = 2}, put_with_a_bad_signal);
+}
+
+/* Plays the pump. A put's size tells its number. */
+static void record(const struct anvil_journal *journal, uint64_t first, uint64_t end)
+{
+	for (uint64_t number = first; number < end; number++) {
+		struct anvil_trace_event event = {.verb = ANVIL_VERB_PUT, .bytes = 1000 + number};
+		anvil_journal_write(&journal->entries[number % JOURNAL_ENTRIES], number, &event);
+	}
+}
+
+static void fill_a_journal(struct test_rank *self)
+{
+	struct anvil_comm *comm = test_comm_create(self);
+	struct anvil_journal journal;
+	CHECK_API(anvil_journal_open(&journal, &comm->state, comm->engine.tables));
+	record(&journal, 0, 5);
+	anvil_trace_save_all("the first five");
+	record(&journal, 5, 45);
+	journal.entries[40 % JOURNAL_ENTRIES].event.operand++;
+	anvil_journal_close(&journal);
+	anvil_comm_destroy(comm);
+}
+
+static void the_trace_has_each_whole_entry_once_and_counts_the_rest(void **state)
+{
+	(void)state;
+	char path[] = "/tmp/gin-anvil-XXXXXX", settings[96], part[32];
+	static char text[64 << 10];
+	int fd = mkstemp(path);
+	CHECK(fd >= 0);
+	snprintf(settings, sizeof(settings), "TRACE=%s TRACE_LIMIT=%d", path, JOURNAL_ENTRIES);
+	test_run_ranks((struct test_job){.settings = settings}, fill_a_journal);
+	CHECK(read(fd, text, sizeof(text) - 1) > 0);
+	close(fd);
+	unlink(path);
+
+	for (int number = 0; number < 45; number++) {
+		snprintf(part, sizeof(part), "\"bytes\":%d,", 1000 + number);
+		const char *found = strstr(text, part);
+		CHECK_EQ(found != NULL, number < 5 || (number >= 45 - JOURNAL_ENTRIES && number != 40));
+		CHECK(!found || !strstr(found + 1, part));
+	}
+	CHECK_CONTAINS(text, "\"dropped\":25}");
+}
+
+TEST_MAIN(cmocka_unit_test(a_window_is_named_long_after_its_deregistration),
+	  cmocka_unit_test(a_bad_index_comes_with_the_peer_the_window_and_the_offset),
+	  cmocka_unit_test(the_trace_has_each_whole_entry_once_and_counts_the_rest))

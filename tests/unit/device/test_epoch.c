@@ -1,0 +1,148 @@
+/* The pump's comings and goings. */
+#include "pump_host.h"
+
+#include "traffic.h"
+
+#define SEEDS (TEST_SANITIZED ? 2 : 16)
+#define TIMEOUT SIM_TICKS(50 * 1000 * 1000)
+
+struct scene {
+	struct world *world;
+	struct world_rank *self, *target;
+	struct pump_host *pump;
+};
+
+static struct scene set_up(uint64_t seed, struct world_config config)
+{
+	sim_reset(seed, TIMEOUT);
+	struct world *world = world_create(config);
+	struct scene scene = {world, &world->rank[0], &world->rank[1], pump_create(world, 2, 2, 2)};
+	pump_add_rank(scene.pump, scene.self);
+	return scene;
+}
+
+static void tear_down(struct scene scene)
+{
+	pump_stop(scene.pump);
+	world_destroy(scene.world);
+}
+
+static void an_idle_pump_leaves_and_the_next_resumes(void **state)
+{
+	(void)state;
+	struct scene scene = set_up(1, (struct world_config){.first_index = NEAR_WRAP(128)});
+	scene.pump->idle = SIM_TICKS(20000);
+	for (uint64_t put = 1; put <= 4; put++) {
+		CHECK_OK(WORLD_PUT(scene.self, ANVIL_THREAD, 1, 0, 64 * put, anvil_signal_inc(0)));
+		pump_launch(scene.pump, ANVIL_PUMP_FULL);
+		pump_join(scene.pump);
+		CHECK_EQ(scene.target->signals[0], put);
+		CHECK_BYTES(scene.target->in, scene.self->out, 64 * put);
+	}
+	tear_down(scene);
+}
+
+static void a_busy_pump_stays_for_its_lifetime(void **state)
+{
+	(void)state;
+	struct scene scene = set_up(1, (struct world_config){0});
+	scene.pump->idle = SIM_TICKS(20000);
+	scene.pump->lifetime = 10 * scene.pump->idle;
+	pump_launch(scene.pump, ANVIL_PUMP_FULL);
+	SIM_UNTIL(scene.pump->mailbox.running);
+	for (; scene.pump->mailbox.running; sim_sleep(scene.pump->idle / 10))
+		CHECK_OK(WORLD_PUT(scene.self, ANVIL_THREAD, 1, 0, 64, anvil_no_action()));
+	CHECK(anvil_cpu_clock() >= scene.pump->lifetime);
+	tear_down(scene);
+}
+
+/* Each wave always finds another's copy to help with. */
+static void a_hold_ends_a_pump_that_has_long_copies_waiting(void **state)
+{
+	(void)state;
+	enum {
+		PUTS = 200,
+		BYTES = 16 << 10
+	};
+	for (uint64_t seed = 1; seed <= SEEDS; seed++) {
+		struct scene scene = set_up(seed, (struct world_config){.nranks = 8, .window_bytes = BYTES});
+		scene.pump->grid = (struct anvil_cpu_grid){1, 18, 2, true};
+		for (int i = 0; i < PUTS * 8; i++)
+			CHECK_OK(WORLD_PUT(scene.self, ANVIL_THREAD, i % 8, 0, BYTES, anvil_no_action()));
+		pump_launch(scene.pump, ANVIL_PUMP_FULL);
+		SIM_UNTIL(*scene.self->rings[1].rptr);
+		scene.pump->mailbox.hold = 1;
+		SIM_UNTIL(scene.pump->control.pending_jobs[0]);
+		uint64_t before[8];
+		for (int peer = 0; peer < 8; peer++)
+			before[peer] = *scene.self->rings[peer].rptr;
+		pump_join(scene.pump);
+		for (int peer = 0; peer < 8; peer++)
+			CHECK(*scene.self->rings[peer].rptr - before[peer] <= 8 * ANVIL_SDMA_SLOT_BYTES);
+		tear_down(scene);
+	}
+}
+
+/* The host takes the sources away at any moment of a launch; a pump that read them would crash. */
+static void a_held_pump_touches_no_source(void **state)
+{
+	(void)state;
+	for (uint64_t seed = 1; seed <= 10 * SEEDS; seed++) {
+		struct scene scene = set_up(seed, (struct world_config){0});
+		struct pump_host *pump = scene.pump;
+		CHECK_OK(WORLD_PUT(scene.self, ANVIL_THREAD, 1, 0, 64, anvil_signal_inc(0)));
+		pump_launch(pump, ANVIL_PUMP_FULL);
+		pump_launch(pump, ANVIL_PUMP_RESCUE);
+		sim_sleep(SIM_TICKS(seed * seed / 16));
+		pump->mailbox.hold = 1;
+		SIM_UNTIL(!pump->mailbox.running);
+		pump->control.sources = NULL;
+		pump_join(pump);
+
+		pump->control.sources = pump->sources;
+		pump->mailbox.hold = 0;
+		pump_watch(pump, NULL);
+		CHECK_EQ(scene.target->signals[0], 1);
+		tear_down(scene);
+	}
+}
+
+/* Two pumps on one ring would repeat its signals. */
+static void race_for_the_epoch(struct world_config config, uint64_t block_delay)
+{
+	for (uint64_t seed = 1; seed <= SEEDS; seed++) {
+		struct scene scene = set_up(seed, config);
+		if (config.depth) {
+			scene.self->context.queues = NULL;
+			scene.self->context.flags |= ANVIL_CONTEXT_PROXY_LARGE;
+		}
+		scene.pump->idle = SIM_TICKS(1000);
+		scene.pump->lifetime = SIM_TICKS(4000);
+		scene.pump->block_delay = block_delay;
+		struct traffic traffic = {scene.world, seed, .threads = 4, .rounds = 40, .burst = 4};
+		pump_watch(scene.pump, sim_start((struct anvil_cpu_grid){1, 4, 1, false}, traffic_kernel, &traffic));
+		CHECK(scene.pump->launches > 2 * ANVIL_PUMP_MODES);
+		tear_down(scene);
+	}
+}
+
+static void launches_that_race_take_turns(void **state)
+{
+	(void)state;
+	race_for_the_epoch((struct world_config){.window_bytes = 32 << 10}, 0);
+	race_for_the_epoch((struct world_config){.window_bytes = 32 << 10, .depth = 4}, 0);
+}
+
+/* Late enough for the edge of the roll call, for a closed one, and for an epoch of its own. */
+static void the_pump_starts_without_its_late_blocks(void **state)
+{
+	(void)state;
+	for (uint64_t delay = SIM_TICKS(2000); delay <= SIM_TICKS(8000); delay *= 2)
+		race_for_the_epoch((struct world_config){.window_bytes = 32 << 10}, delay);
+}
+
+TEST_MAIN(cmocka_unit_test(an_idle_pump_leaves_and_the_next_resumes),
+	  cmocka_unit_test(a_busy_pump_stays_for_its_lifetime),
+	  cmocka_unit_test(a_hold_ends_a_pump_that_has_long_copies_waiting),
+	  cmocka_unit_test(a_held_pump_touches_no_source), cmocka_unit_test(launches_that_race_take_turns),
+	  cmocka_unit_test(the_pump_starts_without_its_late_blocks))

@@ -1,0 +1,12 @@
+proxy_tests = {
+  'hosted': [files('rma_host.c'), []],
+  'stock': [[], [internals_dep]],
+  'paths': [files('party.c'), [internals_dep]],
+  'faults': [files('party.c'), [internals_dep]],
+}
+foreach name, parts : proxy_tests
+  test('proxy-' + name,
+    executable('test-' + name, 'test_' + name + '.c', parts[0], dependencies: [test_support_dep, parts[1]],
+      c_args: '-DHAS_NETWORK=@0@'.format(libfabric.found().to_int())),
+    env: test_env, depends: test_depends, timeout: 300)
+endforeach

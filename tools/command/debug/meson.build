@@ -1,1 +1,0 @@
-command_main_sources += files('decode.c', 'process.c', 'status.c')

@@ -1,1 +1,0 @@
-command_main_sources += files('linked.c', 'run.c')

@@ -1,0 +1,201 @@
+#include "session.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "plugin/util/log.h"
+#include "plugin/util/system.h"
+#include "vendor.h"
+
+#define MAX_THRESHOLD (1U << 30)
+
+extern const struct anvil_image script_image;
+
+static void must(struct session *session, int err)
+{
+	if (err)
+		rank_fail(session->rank, "%s", anvil_error_message());
+}
+
+void session_copy(struct session *session, void *dst, const void *src, size_t size)
+{
+	must(session, session->job->platform->copy(session->device, dst, src, size));
+}
+
+void session_launch(struct session *session, const struct anvil_launch *launch)
+{
+	const struct anvil_kernel_ops *kernels = session->job->platform->kernels;
+	must(session, kernels->launch(session->device, session->stream, launch));
+	must(session, kernels->stream_wait(session->device, session->stream));
+}
+
+void session_fail(struct session *session, const char *what, uint64_t status)
+{
+	const char *error = host_error(session->host);
+	rank_fail(session->rank, "%s returned status %" PRIu64 ". %s", what, status,
+		  error ? error : "The host has seen no error.");
+}
+
+const struct anvil_dev_context *session_path(const struct session *session, enum path path)
+{
+	return &session->scratch->paths[path];
+}
+
+const struct anvil_dev_context *session_throwaway(struct session *session, unsigned index)
+{
+	static const struct anvil_dev_state fresh;
+	struct anvil_dev_context copy = session->first_context;
+	copy.state = &session->scratch->throwaway_state[index];
+	copy.report = NULL;
+	session_copy(session, copy.state, &fresh, sizeof(fresh));
+	session_copy(session, &session->scratch->throwaway[index], &copy, sizeof(copy));
+	return &session->scratch->throwaway[index];
+}
+
+bool session_maps(struct session *session, int peer)
+{
+	struct anvil_dev_mapping mapping;
+	session_copy(session, &mapping, (const struct anvil_dev_mapping *)(session->window.device + 1) + peer,
+		     sizeof(mapping));
+	return mapping.base;
+}
+
+static struct anvil_ring read_ring(struct session *session, uint32_t queue)
+{
+	struct anvil_ring ring = {0};
+	if (session->first_context.queues)
+		session_copy(session, &ring, &session->first_context.queues[queue], sizeof(ring));
+	return ring.slots ? ring : (struct anvil_ring){0};
+}
+
+struct anvil_ring session_ring(struct session *session, int peer)
+{
+	return read_ring(session, (uint32_t)peer * session->first_context.channels);
+}
+
+static void explain_ring(struct session *session, uint32_t queue)
+{
+	struct anvil_ring ring = read_ring(session, queue);
+	if (!ring.size)
+		return;
+	struct anvil_ring_control control;
+	uint64_t published, fetched;
+	session_copy(session, &fetched, ring.rptr, sizeof(fetched));
+	session_copy(session, &published, ring.published, sizeof(published));
+	session_copy(session, &control, ring.control, sizeof(control));
+	if (control.reserved != fetched || control.failed)
+		rank_report(session->rank,
+			    "the %scopy ring to rank %u, channel %u, has %" PRIu64
+			    " packets that its engine has not finished and %" PRIu64 " that are not published",
+			    control.failed ? "failed " : "", queue / session->first_context.channels,
+			    queue % session->first_context.channels, (published - fetched) / ANVIL_SDMA_SLOT_BYTES,
+			    (control.reserved - published) / ANVIL_SDMA_SLOT_BYTES);
+}
+
+static void explain_stall(void *argument)
+{
+	struct session *session = argument;
+	uint32_t progress = __atomic_load_n(&session->mailbox->progress, __ATOMIC_ACQUIRE);
+	if (progress) {
+		struct step step;
+		char text[160];
+		session_copy(session, &step, &session->scratch->steps[progress - 1], sizeof(step));
+		step_describe(&step, text, sizeof(text));
+		rank_report(session->rank, "its kernel is at step %u, %s", progress, text);
+	}
+	for (uint32_t queue = 0; queue < session->first_context.nranks * session->first_context.channels; queue++)
+		explain_ring(session, queue);
+	const char *error = host_error(session->host);
+	if (error)
+		rank_report(session->rank, "%s", error);
+	host_abort(session->host);
+}
+
+static void open_device(struct session *session, const struct session_config *config)
+{
+	static const char *const script_kernels[MAX_KERNELS] = {"run_script"};
+	const struct job *job = session->job;
+	const struct anvil_platform *platform = job->platform;
+	must(session,
+	     anvil_device_acquire(platform, session->rank->index % job->devices, &job->settings, &session->device));
+	must(session, platform->kernels->stream_create(session->device, &session->stream));
+	must(session,
+	     platform->alloc(session->device, sizeof(struct scratch), ANVIL_MEMORY_DATA, (void **)&session->scratch));
+	must(session,
+	     platform->alloc(session->device, sizeof(struct mailbox), ANVIL_MEMORY_HOST, (void **)&session->mailbox));
+	session->mailbox->abort = 1;
+	session->script_module = module_load(session->rank, session->device, &script_image, script_kernels);
+	session->module = module_load(session->rank, session->device, config->image, config->kernels);
+	/* A driver may allocate at the first launch; that is not the plugin's memory. */
+	script_run(session);
+}
+
+/* Collective. Returns what has been taken since the last call. */
+static uint64_t memory_taken(struct session *session, uint64_t *available)
+{
+	uint64_t before = *available;
+	rank_barrier(session->rank);
+	*available = vendor_free_memory(session->job->platform);
+	rank_barrier(session->rank);
+	return before > *available ? before - *available : 0;
+}
+
+static void make_paths(struct session *session, bool count_operations)
+{
+	static const uint32_t thresholds[PATH_COUNT] = {MAX_THRESHOLD, 0, MIXED_THRESHOLD};
+	session_copy(session, &session->first_context, session->contexts[0], sizeof(session->first_context));
+	for (int path = 0; path < PATH_COUNT; path++) {
+		struct anvil_dev_context copy = session->first_context;
+		copy.threshold = thresholds[path];
+		/* Counting turns off the short cuts, which must be tested as applications get them. */
+		copy.flags |= count_operations && path == PATH_QUEUED ? ANVIL_CONTEXT_COUNT_OPERATIONS : 0;
+		session_copy(session, &session->scratch->paths[path], &copy, sizeof(copy));
+	}
+}
+
+struct session *session_open(struct rank *rank, const struct session_config *config)
+{
+	struct session *session = calloc(1, sizeof(*session));
+	if (!session)
+		rank_fail(rank, "no host memory");
+	session->rank = rank;
+	session->job = rank->job;
+	rank_doing(rank, "loading the kernels");
+	open_device(session, config);
+
+	uint64_t available = 0;
+	memory_taken(session, &available);
+	rank_doing(rank, "starting the host library");
+	session->host = host_open(rank, session->host_name, sizeof(session->host_name));
+	session->host_memory = memory_taken(session, &available);
+	rank_doing(rank, "connecting");
+	host_connect(session->host, session->contexts);
+	session->plugin_memory = memory_taken(session, &available);
+
+	rank_doing(rank, "registering a window");
+	session->target = SOURCE + config->half;
+	session->window = host_window_create(session->host, session->target + config->half);
+	session->context = session->contexts[0];
+	make_paths(session, config->count_operations);
+	rank_on_stall(rank, explain_stall, session);
+	rank_barrier(rank);
+	return session;
+}
+
+void session_close(struct session *session)
+{
+	const struct anvil_platform *platform = session->job->platform;
+	rank_doing(session->rank, "closing");
+	rank_on_stall(session->rank, NULL, NULL);
+	rank_barrier(session->rank);
+	host_window_destroy(session->host, &session->window);
+	host_close(session->host);
+	rank_barrier(session->rank);
+	module_unload(session->rank, session->device, &session->module);
+	module_unload(session->rank, session->device, &session->script_module);
+	platform->free(session->device, session->mailbox, sizeof(struct mailbox), ANVIL_MEMORY_HOST);
+	platform->free(session->device, session->scratch, sizeof(struct scratch), ANVIL_MEMORY_DATA);
+	platform->kernels->stream_destroy(session->device, session->stream);
+	anvil_device_release(session->device);
+	free(session);
+}
