@@ -37,9 +37,8 @@ ANVIL_HSA_FUNCTIONS(SAME_PROTOTYPE)
 #undef anvil_hip_ipc_handle
 #undef anvil_hsa_handle
 
-static void hip_agrees(void **state)
+TEST(hip_agrees)
 {
-	(void)state;
 	CHECK_EQ(ANVIL_HIP_VERSION(HIP_VERSION_MAJOR, HIP_VERSION_MINOR) + HIP_VERSION_PATCH, HIP_VERSION);
 	CHECK_EQ(ANVIL_HIP_OUT_OF_MEMORY, hipErrorOutOfMemory);
 	CHECK_EQ(ANVIL_HIP_NOT_READY, hipErrorNotReady);
@@ -74,9 +73,8 @@ static void hip_agrees(void **state)
 #endif
 }
 
-static void libdrm_agrees(void **state)
+TEST(libdrm_agrees)
 {
-	(void)state;
 	CHECK_EQ(ANVIL_DRM_HANDLE_DMA_BUF, amdgpu_bo_handle_type_dma_buf_fd);
 	CHECK_EQ(ANVIL_DRM_VA_MAP, AMDGPU_VA_OP_MAP);
 	CHECK_EQ(ANVIL_DRM_VA_UNMAP, AMDGPU_VA_OP_UNMAP);
@@ -86,9 +84,8 @@ static void libdrm_agrees(void **state)
 	SAME_FIELD(anvil_drm_import, size, struct amdgpu_bo_import_result, alloc_size);
 }
 
-static void kfd_agrees(void **state)
+TEST(kfd_agrees)
 {
-	(void)state;
 	CHECK_EQ(ANVIL_KFD_GET_VERSION, AMDKFD_IOC_GET_VERSION);
 	CHECK_EQ(ANVIL_KFD_DESTROY_QUEUE, AMDKFD_IOC_DESTROY_QUEUE);
 	CHECK_EQ(ANVIL_KFD_ALLOC_MEMORY, AMDKFD_IOC_ALLOC_MEMORY_OF_GPU);

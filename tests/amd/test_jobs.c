@@ -94,9 +94,8 @@ static void run(struct scenario scenario, int nranks, int per_process, const cha
 	       run_scenario);
 }
 
-static void kernels_drive_the_rings_of_each_machine(void **state)
+TEST(kernels_drive_the_rings_of_each_machine)
 {
-	(void)state;
 	run((struct scenario){{.name = "mi210"}, KERNEL_RINGS, .by_ipc = true}, 2, 1, NULL);
 	run((struct scenario){{.name = "mi210-pcie"}, .engine = KERNEL_RINGS}, 2, 1, NULL);
 	run((struct scenario){{"mi300x", "16", "6.2", .visible = SHUFFLED_GPUS}, KERNEL_RINGS, .by_ipc = true}, 8, 1,
@@ -105,9 +104,8 @@ static void kernels_drive_the_rings_of_each_machine(void **state)
 	    "SDMA_NUM_CHANNELS=2 SDMA_FUSED_SIGNAL=1");
 }
 
-static void an_absent_old_or_failing_part_leaves_a_slower_path(void **state)
+TEST(an_absent_old_or_failing_part_leaves_a_slower_path)
 {
-	(void)state;
 	run((struct scenario){{.fail = "small-bar"}, HOST_RINGS, .reason = "large BAR"}, 2, 1, NULL);
 	run((struct scenario){{.fail = "old-drm"}, HIP_COPIES, .reason = "lacks amdgpu_device_get_fd"}, 2, 1, NULL);
 	run((struct scenario){{0}, HIP_COPIES, "amdgpu_device_initialize", .last_fails = "amdgpu_device_initialize"}, 3,
@@ -124,9 +122,8 @@ static void an_absent_old_or_failing_part_leaves_a_slower_path(void **state)
 }
 
 /* A proof may take a quarter of the timeout. */
-static void all_ranks_step_down_when_one_engine_never_finishes(void **state)
+TEST(all_ranks_step_down_when_one_engine_never_finishes)
 {
-	(void)state;
 	run((struct scenario){{0}, HOST_RINGS, "gave a kernel no signal in 1.5 s", .last_fails = "deaf-to-gpu"}, 3, 1,
 	    "TIMEOUT=6");
 	run((struct scenario){{0}, HIP_COPIES, "wptr 64, rptr 0", .last_fails = "dead-engine"}, 2, 1, "TIMEOUT=6");
@@ -151,9 +148,8 @@ static void fail_kth_queue(struct test_rank *self)
 	CHECK_EQ(fake_amd_census().queues, 0);
 }
 
-static void a_job_survives_the_failure_of_any_queue_creation(void **state)
+TEST(a_job_survives_the_failure_of_any_queue_creation)
 {
-	(void)state;
 	for (unsigned k = 1; k <= QUEUES_OF_A_RANK + 1; k++) {
 		struct test_job job = {.nranks = 2, .per_process = 1, .arg = &k};
 		run_on((struct machine){.kfd = "16"}, job, fail_kth_queue);
@@ -170,9 +166,8 @@ static void crowd_one_gpu(struct test_rank *self)
 	test_fixture_destroy(&job);
 }
 
-static void processes_that_exhaust_a_gpus_queues_step_down(void **state)
+TEST(processes_that_exhaust_a_gpus_queues_step_down)
 {
-	(void)state;
 	run_on((struct machine){.name = "mi210"},
 	       (struct test_job){.nranks = 4, .per_process = 1, .settings = "SDMA_NUM_CHANNELS=8"}, crowd_one_gpu);
 }
@@ -189,9 +184,8 @@ static void exchange_pageable(struct test_rank *self)
 	test_fixture_destroy(&job);
 }
 
-static void pageable_windows_are_served_without_a_page_fault(void **state)
+TEST(pageable_windows_are_served_without_a_page_fault)
 {
-	(void)state;
 	run_on((struct machine){0}, (struct test_job){.nranks = 3, .per_process = 2}, exchange_pageable);
 }
 
@@ -209,9 +203,8 @@ static void open_many(struct test_rank *self)
 	test_fixture_destroy(&job);
 }
 
-static void a_hundred_communicators_take_the_queues_of_one(void **state)
+TEST(a_hundred_communicators_take_the_queues_of_one)
 {
-	(void)state;
 	run_on((struct machine){0}, (struct test_job){.nranks = 2, .per_process = 1}, open_many);
 }
 

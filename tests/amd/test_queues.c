@@ -25,9 +25,8 @@ static void expect_refusal(struct test_rank *self)
 	CHECK_CONTAINS(anvil_error_message(), self->arg);
 }
 
-static void an_unusable_machine_gets_the_cause_and_the_remedy(void **state)
+TEST(an_unusable_machine_gets_the_cause_and_the_remedy)
 {
-	(void)state;
 	static const struct {
 		struct machine machine;
 		char *message;
@@ -50,9 +49,8 @@ static void expect_description(struct test_rank *self)
 	anvil_device_release(device);
 }
 
-static void a_gpu_is_described_by_model_driver_and_firmware(void **state)
+TEST(a_gpu_is_described_by_model_driver_and_firmware)
 {
-	(void)state;
 	run_on((struct machine){"mi210", "14", .rocm = "6.2"},
 	       (struct test_job){
 		       .arg = "AMD Instinct MI210 (gfx90a), HIP 6.2, KFD 1.14, SDMA firmware 22, 2+3 SDMA engines"},
@@ -81,16 +79,14 @@ static void queue_to_each_peer(struct test_rank *self)
 	check_nothing_is_left();
 }
 
-static void each_peer_gets_its_recommended_engine_whatever_hip_calls_it(void **state)
+TEST(each_peer_gets_its_recommended_engine_whatever_hip_calls_it)
 {
-	(void)state;
 	run_on((struct machine){"mi300x", .visible = SHUFFLED_GPUS}, (struct test_job){.arg = ""}, queue_to_each_peer);
 	run_on((struct machine){"mi355x", .visible = SHUFFLED_GPUS}, (struct test_job){.arg = ""}, queue_to_each_peer);
 }
 
-static void before_kfd_1_17_a_peer_gets_an_xgmi_engine(void **state)
+TEST(before_kfd_1_17_a_peer_gets_an_xgmi_engine)
 {
-	(void)state;
 	run_on((struct machine){"mi300x", "16", .visible = SHUFFLED_GPUS}, (struct test_job){0}, queue_to_each_peer);
 }
 
@@ -109,9 +105,8 @@ static void queue_to_self(struct test_rank *self)
 	anvil_device_release(device);
 }
 
-static void an_mi210_spares_engine_0_and_maps_nothing_over_pcie(void **state)
+TEST(an_mi210_spares_engine_0_and_maps_nothing_over_pcie)
 {
-	(void)state;
 	run_on((struct machine){.name = "mi210-pcie"}, (struct test_job){0}, queue_to_self);
 }
 
@@ -132,9 +127,8 @@ static void fill_one_engine(struct test_rank *self)
 	anvil_device_release(device);
 }
 
-static void a_full_engine_gives_way_to_another(void **state)
+TEST(a_full_engine_gives_way_to_another)
 {
-	(void)state;
 	run_on((struct machine){.name = "mi300x"}, (struct test_job){0}, fill_one_engine);
 }
 
@@ -186,9 +180,8 @@ static void step_down(struct test_rank *self)
 	check_nothing_is_left();
 }
 
-static void each_obstacle_is_named_and_leaves_a_tier_that_works(void **state)
+TEST(each_obstacle_is_named_and_leaves_a_tier_that_works)
 {
-	(void)state;
 	static const struct obstacle obstacles[] = {
 		{{.name = "mi300x"}, ANVIL_TIER_KERNEL_RINGS, ""},
 		{{.name = "cpx"}, ANVIL_TIER_KERNEL_RINGS, ""},
@@ -231,9 +224,8 @@ static void settle_slow_queue(struct test_rank *self)
 	anvil_device_release(device);
 }
 
-static void settling_waits_for_fetched_packets_and_posts_nothing_to_an_idle_queue(void **state)
+TEST(settling_waits_for_fetched_packets_and_posts_nothing_to_an_idle_queue)
 {
-	(void)state;
 	run_on((struct machine){0}, (struct test_job){.settings = "CPU_DELAY=30ms"}, settle_slow_queue);
 }
 
@@ -263,9 +255,8 @@ static void fail_each_call(struct test_rank *self)
 	CHECK(k > 30);
 }
 
-static void a_failure_of_any_driver_call_leaves_nothing_behind(void **state)
+TEST(a_failure_of_any_driver_call_leaves_nothing_behind)
 {
-	(void)state;
 	run_on((struct machine){0}, (struct test_job){.settings = "SDMA_RING_SIZE=8k"}, fail_each_call);
 }
 
@@ -290,9 +281,8 @@ static void work_on_another_gpu(struct test_rank *self)
 	CHECK_EQ(capture_mode, 0);
 }
 
-static void the_thread_keeps_its_device_capture_mode_and_last_error(void **state)
+TEST(the_thread_keeps_its_device_capture_mode_and_last_error)
 {
-	(void)state;
 	run_on((struct machine){0}, (struct test_job){0}, work_on_another_gpu);
 }
 
@@ -329,9 +319,8 @@ static void settle_late_copier(struct test_rank *self)
 	anvil_device_release(device);
 }
 
-static void settling_waits_for_copies_that_timed_out(void **state)
+TEST(settling_waits_for_copies_that_timed_out)
 {
-	(void)state;
 	run_on((struct machine){0}, (struct test_job){0}, settle_late_copier);
 }
 
@@ -350,9 +339,8 @@ static void lack_a_thread(struct test_rank *self)
 	}
 }
 
-static void a_ring_that_cannot_be_made_logs_nothing(void **state)
+TEST(a_ring_that_cannot_be_made_logs_nothing)
 {
-	(void)state;
 	run_on((struct machine){0}, (struct test_job){.settings = "FAULT=thread"}, lack_a_thread);
 }
 

@@ -39,9 +39,8 @@ static void look_up_all(struct test_rank *self)
 	ANVIL_DRM_FUNCTIONS(EXISTS)
 }
 
-static void hip_and_its_dependencies_have_every_symbol(void **state)
+TEST(hip_and_its_dependencies_have_every_symbol)
 {
-	(void)state;
 	need_rocm();
 	test_run_ranks((struct test_job){.may_leak = true}, look_up_all);
 }
@@ -56,9 +55,8 @@ static void init_without_a_gpu(struct test_rank *self)
 	CHECK_WARNED(access(ANVIL_KFD_PATH, F_OK) ? "Load the amdgpu driver" : "groups render and video");
 }
 
-static void without_a_gpu_init_gives_the_cause_and_the_remedy(void **state)
+TEST(without_a_gpu_init_gives_the_cause_and_the_remedy)
 {
-	(void)state;
 	need_rocm();
 	if (!access(ANVIL_KFD_PATH, R_OK | W_OK)) {
 		print_message("this machine has an AMD GPU\n");

@@ -69,9 +69,8 @@ static void classify(struct test_rank *self)
 	anvil_device_release(device);
 }
 
-static void each_kind_of_memory_has_its_reach(void **state)
+TEST(each_kind_of_memory_has_its_reach)
 {
-	(void)state;
 	run_on((struct machine){.rocm = "6.0"}, (struct test_job){0}, classify);
 	run_on((struct machine){.rocm = "7.1"}, (struct test_job){0}, classify);
 }
@@ -149,9 +148,8 @@ static void map_and_write(struct test_rank *self)
 	check_nothing_is_left();
 }
 
-static void memory_is_mapped_on_each_rocm_and_outlives_its_owner(void **state)
+TEST(memory_is_mapped_on_each_rocm_and_outlives_its_owner)
 {
-	(void)state;
 	static const struct way ways[] = {
 		{{.rocm = "6.4"}, true, SEGMENTS, 0}, {{.rocm = "7.0"}, true, SEGMENTS, 0},
 		{{.rocm = "7.1"}, true, SEGMENTS, 0}, {{.rocm = "7.2"}, false, 1, 0},
@@ -174,9 +172,8 @@ static void expect_no_way(struct test_rank *self)
 	check_nothing_is_left();
 }
 
-static void memory_that_cannot_be_mapped_is_refused_with_the_reasons(void **state)
+TEST(memory_that_cannot_be_mapped_is_refused_with_the_reasons)
 {
-	(void)state;
 	run_on((struct machine){.kfd = "14", .rocm = "6.0"},
 	       (struct test_job){.arg = "hipErrorNotSupported, and KFD 1.14 does not let libdrm map"}, expect_no_way);
 	run_on((struct machine){.kfd = "11"}, (struct test_job){.arg = "ROCr gives no dma-buf"}, expect_no_way);
@@ -204,9 +201,8 @@ static void fail_each_call(struct test_rank *self)
 	anvil_device_release(owner);
 }
 
-static void a_failure_of_any_mapping_call_leaves_nothing_behind(void **state)
+TEST(a_failure_of_any_mapping_call_leaves_nothing_behind)
 {
-	(void)state;
 	run_on((struct machine){0}, (struct test_job){0}, fail_each_call);
 	run_on((struct machine){0}, (struct test_job){.arg = "hipMemAddressReserve"}, fail_each_call);
 }

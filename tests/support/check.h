@@ -13,6 +13,10 @@
 
 #include <cmocka.h>
 
+/* The head of a cmocka test, and of a setup or teardown function. */
+#define TEST(name) static void name(void **state __attribute__((unused)))
+#define TEST_HOOK(name) static int name(void **state __attribute__((unused)))
+
 #define FAIL(...) test_fail(__FILE__, __LINE__, __VA_ARGS__)
 #define CHECK(condition) ((condition) ? (void)0 : FAIL("%s is false", #condition))
 #define CHECK_EQ(actual, expected) \

@@ -31,9 +31,8 @@ static void gather_ranks(struct test_rank *self)
 		CHECK_EQ(all[i], i);
 }
 
-static void ranks_gather_as_threads_processes_and_both(void **state)
+TEST(ranks_gather_as_threads_processes_and_both)
 {
-	(void)state;
 	for (int per_process = 0; per_process <= 2; per_process++)
 		CHECK(!job_fails((struct test_job){.nranks = 5, .per_process = per_process}, gather_ranks));
 }
@@ -50,9 +49,8 @@ static void hang(struct test_rank *self)
 	pause();
 }
 
-static void a_failed_check_or_a_hang_fails_the_job(void **state)
+TEST(a_failed_check_or_a_hang_fails_the_job)
 {
-	(void)state;
 	CHECK(job_fails((struct test_job){.nranks = 3, .per_process = 1}, fail_on_rank_one));
 	CHECK(job_fails((struct test_job){.seconds = 1}, hang));
 }
@@ -69,9 +67,8 @@ static void leak_mapping(struct test_rank *self)
 	test_shared(1);
 }
 
-static void a_leak_fails_the_job(void **state)
+TEST(a_leak_fails_the_job)
 {
-	(void)state;
 	CHECK(job_fails((struct test_job){0}, leak_descriptor));
 	CHECK(job_fails((struct test_job){0}, leak_mapping));
 	CHECK(!job_fails((struct test_job){.may_leak = true}, leak_mapping));
@@ -84,15 +81,13 @@ static void lose_rank_one(struct test_rank *self)
 	test_barrier(self);
 }
 
-static void a_rank_may_die_on_purpose(void **state)
+TEST(a_rank_may_die_on_purpose)
 {
-	(void)state;
 	CHECK(!job_fails((struct test_job){.nranks = 3, .per_process = 1}, lose_rank_one));
 }
 
-static void a_posed_logger_keeps_messages(void **state)
+TEST(a_posed_logger_keeps_messages)
 {
-	(void)state;
 	test_logger_of_release(TEST_NCCL, 23007)(3, 0, "", 0, "rank %d", 7);
 	CHECK_EQ(test_log_count("rank 7"), 1);
 	CHECK_EQ(test_warning_count("rank 7"), 0);

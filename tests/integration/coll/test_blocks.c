@@ -34,9 +34,8 @@ static void count_blocks(struct test_rank *self)
 	anvil_bootstrap_close(state.bootstrap);
 }
 
-static void only_ranks_of_one_machine_share_a_gpu(void **state)
+TEST(only_ranks_of_one_machine_share_a_gpu)
 {
-	(void)state;
 	for (int per_machine = 2; per_machine <= RANKS; per_machine *= 2) {
 		test_run_ranks((struct test_job){.nranks = RANKS, .arg = &per_machine}, count_blocks);
 		test_run_ranks((struct test_job){.nranks = RANKS, .settings = "FORCE_NET=1", .arg = &per_machine},

@@ -73,9 +73,8 @@ static void make_bad_calls(struct test_rank *self)
 	member_destroy(&m);
 }
 
-static void bad_calls_queue_nothing(void **state)
+TEST(bad_calls_queue_nothing)
 {
-	(void)state;
 	on_every_path(2, make_bad_calls);
 }
 
@@ -94,9 +93,8 @@ static void call_with_unmapped_memory(struct test_rank *self)
 	member_destroy(&m);
 }
 
-static void unmapped_peer_needs_compute_units(void **state)
+TEST(unmapped_peer_needs_compute_units)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.nranks = 2, .per_process = 1, .settings = BY_STREAMS},
 		       call_with_unmapped_memory);
 }
@@ -121,9 +119,8 @@ static void capture_without_support(struct test_rank *self)
 	member_destroy(&m);
 }
 
-static void capture_takes_the_kernel_where_it_must(void **state)
+TEST(capture_takes_the_kernel_where_it_must)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.nranks = 2, .settings = BY_STREAMS}, capture_without_support);
 	test_run_ranks((struct test_job){.nranks = 2, .settings = "COLL_THRESHOLD=0"}, capture_without_support);
 }
@@ -168,9 +165,8 @@ static void stay_away(struct test_rank *self)
 	member_destroy(&m);
 }
 
-static void absent_rank_is_named(void **state)
+TEST(absent_rank_is_named)
 {
-	(void)state;
 	on_every_path(3, stay_away);
 }
 
@@ -191,9 +187,8 @@ static void skip_a_replay(struct test_rank *self)
 	member_destroy(&m);
 }
 
-static void absent_rank_is_named_in_a_graph(void **state)
+TEST(absent_rank_is_named_in_a_graph)
 {
-	(void)state;
 	on_every_path(2, skip_a_replay);
 }
 
@@ -207,9 +202,8 @@ static void compute_first(struct test_rank *self)
 	member_destroy(&m);
 }
 
-static void long_work_before_a_collective_is_no_timeout(void **state)
+TEST(long_work_before_a_collective_is_no_timeout)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.settings = BY_STREAMS}, compute_first);
 }
 
@@ -225,9 +219,8 @@ static void pass_other_offsets(struct test_rank *self)
 	member_destroy(&m);
 }
 
-static void asymmetric_buffers_are_caught(void **state)
+TEST(asymmetric_buffers_are_caught)
 {
-	(void)state;
 	on_every_path(2, pass_other_offsets);
 }
 
@@ -249,9 +242,8 @@ static void expect_another_count(struct test_rank *self)
 	member_destroy(&m);
 }
 
-static void wrong_count_moves_no_byte(void **state)
+TEST(wrong_count_moves_no_byte)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.nranks = 2, .per_process = 1, .settings = BY_KERNEL}, expect_another_count);
 	test_run_ranks((struct test_job){.nranks = 2, .per_process = 1, .settings = BY_RINGS}, expect_another_count);
 }
@@ -269,9 +261,8 @@ static void lose_a_peer(struct test_rank *self)
 	member_destroy(&m);
 }
 
-static void dead_peer_ends_the_wait(void **state)
+TEST(dead_peer_ends_the_wait)
 {
-	(void)state;
 	on_every_path(2, lose_a_peer);
 }
 
@@ -285,9 +276,8 @@ static void fail_between_the_syncs(struct test_rank *self)
 	member_destroy(&m);
 }
 
-static void half_queued_collective_fails_every_rank(void **state)
+TEST(half_queued_collective_fails_every_rank)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.nranks = 2, .per_process = 1, .settings = BY_STREAMS},
 		       fail_between_the_syncs);
 }
@@ -316,9 +306,8 @@ static void replay_late(struct test_rank *self)
 	member_destroy(&m);
 }
 
-static void late_replay_learns_that_a_peer_gave_up(void **state)
+TEST(late_replay_learns_that_a_peer_gave_up)
 {
-	(void)state;
 	/* One replay passes. A second waits, and is ended by the watchdog. */
 	for (int replays = 1; replays <= 2; replays++)
 		test_run_ranks(
@@ -341,9 +330,8 @@ static void overwrite_a_result(struct test_rank *self)
 	member_destroy(&m);
 }
 
-static void overwritten_result_is_an_error_even_after_finalize(void **state)
+TEST(overwritten_result_is_an_error_even_after_finalize)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.nranks = 2, .per_process = 1, .settings = BY_STREAMS}, overwrite_a_result);
 }
 
@@ -370,9 +358,8 @@ static void leave_a_call_queued(struct test_rank *self)
 	member_destroy(&m);
 }
 
-static void queued_call_keeps_its_memory(void **state)
+TEST(queued_call_keeps_its_memory)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.nranks = 2, .per_process = 1, .settings = BY_STREAMS}, leave_a_call_queued);
 }
 
@@ -398,9 +385,8 @@ static void receive_in_nested_windows(struct test_rank *self)
 	member_destroy(&m);
 }
 
-static void uneven_sizes_pick_one_of_nested_windows(void **state)
+TEST(uneven_sizes_pick_one_of_nested_windows)
 {
-	(void)state;
 	on_every_path(2, receive_in_nested_windows);
 }
 

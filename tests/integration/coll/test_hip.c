@@ -45,16 +45,14 @@ static void run(const char *rocm, const char *settings)
 	       (struct test_job){.nranks = RANKS, .per_process = 1, .settings = settings}, run_cases);
 }
 
-static void hip_streams_with_and_without_batches(void **state)
+TEST(hip_streams_with_and_without_batches)
 {
-	(void)state;
 	run("6.4", "COLL_COMPUTE_UNITS=0");
 	run("7.0", "COLL_COMPUTE_UNITS=0");
 }
 
-static void hip_kernels_and_copy_rings(void **state)
+TEST(hip_kernels_and_copy_rings)
 {
-	(void)state;
 	run(NULL, "COLL_THRESHOLD=64");
 	run(NULL, "COLL_THRESHOLD=64 COLL_RINGS=1 SDMA_THRESHOLD=64");
 }

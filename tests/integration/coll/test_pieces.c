@@ -50,9 +50,8 @@ static void run_row(int nranks, void (*check)(struct member *m))
 /* Defines a test, and opens the body that each of its ranks runs after one all-gather. */
 #define ROW(name)                                  \
 	static void name##_body(struct member *m); \
-	static void name(void **state)             \
+	TEST(name)                                 \
 	{                                          \
-		(void)state;                       \
 		run_row(RANKS, name##_body);       \
 	}                                          \
 	static void name##_body(struct member *m)
@@ -155,9 +154,8 @@ static void check_sync_ops(struct member *m)
 	}
 }
 
-static void coll_sync_is_a_write_and_a_wait_per_peer(void **state)
+TEST(coll_sync_is_a_write_and_a_wait_per_peer)
 {
-	(void)state;
 	for (int nranks = 1; nranks <= RANKS; nranks++)
 		run_row(nranks, check_sync_ops);
 }
@@ -259,9 +257,8 @@ ROW(coll_batch_on_the_null_stream)
 	check_batch(m, NULL);
 }
 
-static void coll_reductions_are_not_supported(void **state)
+TEST(coll_reductions_are_not_supported)
 {
-	(void)state;
 	for (enum anvil_collective collective = ANVIL_BROADCAST; collective <= ANVIL_REDUCE_SCATTER; collective++) {
 		CHECK_EQ(anvil_coll_supported(NULL, collective), 0);
 		CHECK_REFUSED(anvil_coll_supported("cpu", collective), 0, "no reduction and no broadcast");
@@ -291,9 +288,8 @@ static void ask_without_a_device(struct test_rank *self)
 	CHECK_REFUSED(anvil_coll_supported("abacus", ANVIL_GATHER), 0, "abacus");
 }
 
-static void coll_supported_collectives_deliver(void **state)
+TEST(coll_supported_collectives_deliver)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.nranks = RANKS, .settings = BY_STREAMS}, run_what_is_supported);
 	test_run_ranks((struct test_job){.settings = "FAULT=probe"}, ask_without_a_device);
 }

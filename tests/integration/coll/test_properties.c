@@ -71,57 +71,49 @@ static void on_many_shapes(const char *settings)
 	run(4, 2, settings, (struct workload){.calls = 25, .max_bytes = 70001});
 }
 
-static void streams_match_the_reference(void **state)
+TEST(streams_match_the_reference)
 {
-	(void)state;
 	on_many_shapes(BY_STREAMS " FIRST_INDEX=0xFFFFFFE0");
 }
 
-static void kernels_match_the_reference(void **state)
+TEST(kernels_match_the_reference)
 {
-	(void)state;
 	on_many_shapes(BY_KERNEL);
 }
 
-static void rings_match_the_reference(void **state)
+TEST(rings_match_the_reference)
 {
-	(void)state;
 	on_many_shapes(BY_RINGS " SHUFFLE=7");
 }
 
-static void paths_mix_by_size(void **state)
+TEST(paths_mix_by_size)
 {
-	(void)state;
 	run(3, 0, "COLL_THRESHOLD=64", (struct workload){.calls = TEST_SANITIZED ? 60 : 200, .max_bytes = 4099});
 	run(3, 1, "COLL_THRESHOLD=64 COLL_RINGS=1",
 	    (struct workload){.calls = TEST_SANITIZED ? 60 : 200, .max_bytes = 4099});
 }
 
-static void kernels_share_work_among_blocks(void **state)
+TEST(kernels_share_work_among_blocks)
 {
-	(void)state;
 	run(2, 0, BY_KERNEL, (struct workload){.calls = 40, .max_bytes = 100003, .blocks = 8, .threads = 2});
 	run(5, 0, BY_KERNEL, (struct workload){.calls = 25, .max_bytes = 1000, .blocks = 2, .threads = 3});
 	run(3, 0, BY_RINGS, (struct workload){.calls = 25, .max_bytes = 1000, .blocks = 2, .threads = 2});
 }
 
 /* Enough for all-to-all-v to take two rounds, and for a sync to need several tasks. */
-static void max_mapped_ranks(void **state)
+TEST(max_mapped_ranks)
 {
-	(void)state;
 	run(TEST_SANITIZED ? 66 : 128, 0, "COLL_THRESHOLD=4",
 	    (struct workload){.calls = TEST_SANITIZED ? 6 : 20, .max_bytes = 33});
 }
 
-static void memory_that_peers_cannot_map(void **state)
+TEST(memory_that_peers_cannot_map)
 {
-	(void)state;
 	run(3, 1, NULL, (struct workload){.calls = 50, .max_bytes = 70001, .from_malloc = true});
 }
 
-static void across_the_network(void **state)
+TEST(across_the_network)
 {
-	(void)state;
 	run(3, 1, "FORCE_NET=1", (struct workload){.calls = 50, .max_bytes = 70001});
 }
 
@@ -139,9 +131,8 @@ static void start_late(struct test_rank *self)
 	member_destroy(&m);
 }
 
-static void first_collective_with_a_late_rank(void **state)
+TEST(first_collective_with_a_late_rank)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.nranks = 2, .per_process = 1}, start_late);
 	test_run_ranks((struct test_job){.nranks = 3, .settings = BY_STREAMS}, start_late);
 }
@@ -183,9 +174,8 @@ static void replay_graphs(struct test_rank *self)
 	member_destroy(&m);
 }
 
-static void graphs_replay_among_eager_calls(void **state)
+TEST(graphs_replay_among_eager_calls)
 {
-	(void)state;
 	static const char *const paths[] = {BY_STREAMS, "COLL_THRESHOLD=100", BY_RINGS};
 	struct workload work = {.calls = REPLAYS, .max_bytes = 512};
 	for (size_t i = 0; i < ANVIL_COUNT_OF(paths); i++)
@@ -214,9 +204,8 @@ static void change_streams(struct test_rank *self)
 	member_destroy(&m);
 }
 
-static void calls_are_asynchronous_and_ordered_across_streams(void **state)
+TEST(calls_are_asynchronous_and_ordered_across_streams)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.nranks = 2, .settings = BY_STREAMS}, change_streams);
 	test_run_ranks((struct test_job){.nranks = 2, .settings = BY_KERNEL}, change_streams);
 }
@@ -235,9 +224,8 @@ static void finalize_early(struct test_rank *self)
 	member_destroy(&m);
 }
 
-static void finalize_waits_for_what_is_queued(void **state)
+TEST(finalize_waits_for_what_is_queued)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.nranks = 2, .settings = BY_STREAMS}, finalize_early);
 	test_run_ranks((struct test_job){.nranks = 2, .settings = BY_KERNEL}, finalize_early);
 }
@@ -298,9 +286,8 @@ static void count_costs(struct test_rank *self)
 	member_destroy(&m);
 }
 
-static void calls_allocate_nothing_and_choose_by_size(void **state)
+TEST(calls_allocate_nothing_and_choose_by_size)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.nranks = 2, .settings = "COLL_THRESHOLD=16"}, count_costs);
 	test_run_ranks((struct test_job){.nranks = 7, .settings = "COLL_THRESHOLD=16 " BY_STREAMS}, count_costs);
 }
@@ -318,9 +305,8 @@ static void disagree_on_settings(struct test_rank *self)
 	member_destroy(&m);
 }
 
-static void one_rank_forbids_kernels_for_all(void **state)
+TEST(one_rank_forbids_kernels_for_all)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.nranks = 2, .per_process = 1}, disagree_on_settings);
 }
 

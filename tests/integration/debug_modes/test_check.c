@@ -79,15 +79,13 @@ static void change_sources(struct test_rank *self)
 	party_close(&party);
 }
 
-static void a_changed_source_is_named_and_its_neighbours_may_change(void **state)
+TEST(a_changed_source_is_named_and_its_neighbours_may_change)
 {
-	(void)state;
 	test_run_ranks((struct test_job){2, .settings = "CHECK=1"}, change_sources);
 }
 
-static void every_byte_of_a_large_source_is_sampled_in_time(void **state)
+TEST(every_byte_of_a_large_source_is_sampled_in_time)
 {
-	(void)state;
 	enum {
 		BYTES = 1 << 18,
 		RUNS = 16,
@@ -112,9 +110,8 @@ static unsigned looks_in_a_flood(bool by_cpu, uint64_t now, uint64_t *booked_to)
 	return looks;
 }
 
-static void only_looks_through_the_ring_are_rationed(void **state)
+TEST(only_looks_through_the_ring_are_rationed)
 {
-	(void)state;
 	uint64_t booked_to = 0;
 	CHECK_EQ(looks_in_a_flood(false, HOUR, &booked_to), ANVIL_RING_CHECKSUM_BURST);
 	CHECK_EQ(looks_in_a_flood(true, HOUR, &booked_to), 1000);
@@ -147,9 +144,8 @@ static void reuse_after_answers(struct test_rank *self)
 	party_close(&party);
 }
 
-static void a_source_may_be_reused_once_the_peer_has_answered(void **state)
+TEST(a_source_may_be_reused_once_the_peer_has_answered)
 {
-	(void)state;
 	test_run_ranks((struct test_job){2, .settings = "CHECK=1"}, reuse_after_answers);
 }
 
@@ -178,9 +174,8 @@ static void hold_until_a_wait(struct test_rank *self)
 	test_fixture_destroy(&fixture);
 }
 
-static void a_kernels_put_is_held_until_it_waits(void **state)
+TEST(a_kernels_put_is_held_until_it_waits)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.settings = "CHECK=1 SDMA_THRESHOLD=0 FIRST_INDEX=0xFFFFFFFD"},
 		       hold_until_a_wait);
 }
@@ -221,9 +216,8 @@ static void use_a_stale_window(struct test_rank *self)
 	party_close(&party);
 }
 
-static void a_deregistered_window_is_named_to_the_host_to_stock_kernels_and_at_the_target(void **state)
+TEST(a_deregistered_window_is_named_to_the_host_to_stock_kernels_and_at_the_target)
 {
-	(void)state;
 	test_run_ranks((struct test_job){2, .settings = "CHECK=1"}, use_a_stale_window);
 }
 

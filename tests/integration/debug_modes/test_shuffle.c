@@ -91,9 +91,8 @@ static void lean_on_news(struct test_rank *self)
 	}
 }
 
-static void only_what_the_contract_allows_passes_an_earlier_put(void **state)
+TEST(only_what_the_contract_allows_passes_an_earlier_put)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.settings = "SHUFFLE=1"}, lean_on_news);
 }
 
@@ -123,9 +122,8 @@ static void omit_flushes(struct test_rank *self)
 	test_fixture_destroy(&fixture);
 }
 
-static void puts_and_gets_come_late(void **state)
+TEST(puts_and_gets_come_late)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.settings = "SHUFFLE=2"}, omit_flushes);
 }
 

@@ -33,9 +33,8 @@ static void check_trace(const char *filter, const char *expected)
 }
 
 /* The file starts out as another program's. */
-static int make_file(void **state)
+TEST_HOOK(make_file)
 {
-	(void)state;
 	snprintf(path, sizeof(path), "/tmp/gin-anvil-trace-XXXXXX");
 	int fd = mkstemp(path);
 	test_set("TRACE", "%s", path);
@@ -43,9 +42,8 @@ static int make_file(void **state)
 	return fd < 0 || dprintf(fd, "%9999s", "rubbish") < 0 || close(fd);
 }
 
-static int remove_file(void **state)
+TEST_HOOK(remove_file)
 {
-	(void)state;
 	return unlink(path);
 }
 
@@ -80,9 +78,8 @@ static void post_every_kind(struct test_rank *self)
 	test_fixture_destroy(&fixture);
 }
 
-static void an_operation_is_shown_as_it_was_asked_for(void **state)
+TEST(an_operation_is_shown_as_it_was_asked_for)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.nranks = 2}, post_every_kind);
 	check_trace("of(0), of(1)[]",
 		    "[]{name:put to rank 0,context:1,peer:0,bytes:33,local_window:1,local_offset:7,remote_window:1,"
@@ -108,9 +105,8 @@ static void use_three_communicators(struct test_rank *self)
 	test_fixture_destroy(&third);
 }
 
-static void ranks_and_communicators_share_the_file_and_a_new_job_replaces_it(void **state)
+TEST(ranks_and_communicators_share_the_file_and_a_new_job_replaces_it)
 {
-	(void)state;
 	for (int per_process = 1; per_process <= 2; per_process++) {
 		test_run_ranks((struct test_job){.nranks = 3, per_process}, use_three_communicators);
 		check_trace("range(3) as $rank | [of($rank) | length]", "[1,300,2][1,301,2][1,302,2]");
@@ -124,9 +120,8 @@ static void put_a_thousand(struct test_rank *self)
 	test_fixture_destroy(&fixture);
 }
 
-static void the_latest_are_kept_and_the_rest_counted(void **state)
+TEST(the_latest_are_kept_and_the_rest_counted)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.settings = "TRACE_LIMIT=17"}, put_a_thousand);
 	check_trace("(of(0) | map(.bytes) == [range(984; 1001)]), (marks[] | [.name, .args.dropped])",
 		    "true[983 earlier operations were dropped,983]");
@@ -141,9 +136,8 @@ static void fail_and_die(struct test_rank *self)
 	test_die(self);
 }
 
-static void an_error_saves_it(void **state)
+TEST(an_error_saves_it)
 {
-	(void)state;
 	test_run_ranks((struct test_job){0}, fail_and_die);
 	check_trace("(of(0) | length), (marks[].name | test(\"signal 99\"))", "3true");
 }
@@ -155,9 +149,8 @@ static void exit_without_teardown(struct test_rank *self)
 	exit(EXIT_SUCCESS);
 }
 
-static void exit_saves_it(void **state)
+TEST(exit_saves_it)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.may_leak = true}, exit_without_teardown);
 	check_trace("of(0) | length", "4");
 }
@@ -175,9 +168,8 @@ static void run_out_of_room(struct test_rank *self)
 	CHECK_WARNED("rank 0: cannot add to the trace");
 }
 
-static void a_full_disk_leaves_a_file_that_opens(void **state)
+TEST(a_full_disk_leaves_a_file_that_opens)
 {
-	(void)state;
 	test_run_ranks((struct test_job){0}, run_out_of_room);
 	check_trace("of(0)[0].bytes", "1");
 }
@@ -190,9 +182,8 @@ static void go_on_without(struct test_rank *self)
 	test_fixture_destroy(&fixture);
 }
 
-static void a_path_that_cannot_be_written_is_warned_of_at_the_start(void **state)
+TEST(a_path_that_cannot_be_written_is_warned_of_at_the_start)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.settings = "TRACE=/dev/null/trace.json"}, go_on_without);
 	test_run_ranks((struct test_job){.settings = "TRACE=/dev/null"}, go_on_without);
 }

@@ -247,30 +247,26 @@ static void tell_stories(enum fate fate, int trios)
 			       play);
 }
 
-static void a_rank_killed_at_any_moment_is_named_by_all(void **state)
+TEST(a_rank_killed_at_any_moment_is_named_by_all)
 {
-	(void)state;
 	tell_stories(KILLED, MAX_TRIOS);
 }
 
-static void a_rank_stopped_at_any_moment_is_named_where_it_is_needed(void **state)
+TEST(a_rank_stopped_at_any_moment_is_named_where_it_is_needed)
 {
-	(void)state;
 	tell_stories(STOPPED, MAX_TRIOS);
 }
 
-static void forked_children_neither_harm_a_rank_nor_hide_its_death(void **state)
+TEST(forked_children_neither_harm_a_rank_nor_hide_its_death)
 {
-	(void)state;
 	CHECK_OK(pipe(lingerers_pipe));
 	tell_stories(KILLED_AFTER_FORKS, 3);
 	close(lingerers_pipe[0]);
 	close(lingerers_pipe[1]);
 }
 
-static void ranks_that_abort_amid_traffic_can_close(void **state)
+TEST(ranks_that_abort_amid_traffic_can_close)
 {
-	(void)state;
 	tell_stories(ALL_ABORT, 1);
 }
 

@@ -61,9 +61,8 @@ static void ask_for_ranks(struct test_rank *self)
 	test_host_close(&host);
 }
 
-static void too_many_ranks_are_refused_within_a_gibibyte(void **state)
+TEST(too_many_ranks_are_refused_within_a_gibibyte)
 {
-	(void)state;
 	run_capped((struct test_job){.settings = "NCCL_GIN_TYPE=5"}, ask_for_ranks);
 }
 
@@ -74,9 +73,8 @@ static void map_all(struct test_rank *self)
 		      "129 ranks are mapped on this host, and the limit is 128");
 }
 
-static void too_many_mapped_ranks_are_refused_within_a_gibibyte(void **state)
+TEST(too_many_mapped_ranks_are_refused_within_a_gibibyte)
 {
-	(void)state;
 	run_capped((struct test_job){129, .per_process = 3}, map_all);
 }
 
@@ -111,9 +109,8 @@ static void ask_for_contexts(struct test_rank *self)
 	anvil_comm_destroy(comm);
 }
 
-static void too_many_contexts_or_cells_are_refused_within_a_gibibyte(void **state)
+TEST(too_many_contexts_or_cells_are_refused_within_a_gibibyte)
 {
-	(void)state;
 	run_capped((struct test_job){2, .per_process = 1}, ask_for_contexts);
 }
 
@@ -128,9 +125,8 @@ static void ask_for_windows(struct test_rank *self)
 	anvil_comm_destroy(comm);
 }
 
-static void too_many_windows_are_refused_within_a_gibibyte(void **state)
+TEST(too_many_windows_are_refused_within_a_gibibyte)
 {
-	(void)state;
 	run_capped((struct test_job){.nranks = 1}, ask_for_windows);
 }
 

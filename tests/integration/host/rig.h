@@ -20,9 +20,8 @@ void rig_run(int nranks, const char *settings, void (*body)(struct test_rank *se
 
 /* A cmocka test that runs the function `name##_body` so. */
 #define RIG_TEST(name, nranks, settings)                \
-	static void name(void **state)                  \
+	TEST(name)                                      \
 	{                                               \
-		(void)state;                            \
 		rig_run(nranks, settings, name##_body); \
 	}
 

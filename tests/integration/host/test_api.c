@@ -17,9 +17,8 @@
 
 /* A cmocka test that runs the function `name##_body` as ranks. */
 #define JOB_TEST(name, ...)                                                  \
-	static void name(void **state)                                       \
+	TEST(name)                                                           \
 	{                                                                    \
-		(void)state;                                                 \
 		test_run_ranks((struct test_job){__VA_ARGS__}, name##_body); \
 	}
 

@@ -51,9 +51,8 @@ static void auto_never_picks_the_cpu_body(struct test_rank *self)
 	test_host_close(&host);
 }
 
-static void auto_never_picks_the_cpu(void **state)
+TEST(auto_never_picks_the_cpu)
 {
-	(void)state;
 	rig_table = GIN_V13;
 	/* A GPU's driver keeps threads and descriptors. */
 	test_run_ranks((struct test_job){.may_leak = true, .settings = "PLATFORM=auto"}, auto_never_picks_the_cpu_body);
@@ -127,9 +126,8 @@ static void fail_the_exchange(struct test_rank *self)
 	check_connect_fails(self, "exchange");
 }
 
-static void connect_fails_with_its_exchange(void **state)
+TEST(connect_fails_with_its_exchange)
 {
-	(void)state;
 	rig_run(1, NULL, fail_the_exchange);
 	rig_run(3, NULL, fail_the_exchange);
 }
@@ -143,9 +141,8 @@ static void fail_a_queue(struct test_rank *self)
 		check_connect_fails(self, "queue:3");
 }
 
-static void connect_fails_with_a_queue(void **state)
+TEST(connect_fails_with_a_queue)
 {
-	(void)state;
 	rig_run(1, "SDMA_NUM_CHANNELS=4", fail_a_queue);
 	rig_run(3, "SDMA_NUM_CHANNELS=4", fail_a_queue);
 }
@@ -156,9 +153,8 @@ static void connect_and_close(struct test_rank *self)
 	test_host_close(&host);
 }
 
-static void a_connection_opens_and_closes(void **state)
+TEST(a_connection_opens_and_closes)
 {
-	(void)state;
 	rig_run(1, NULL, connect_and_close);
 	rig_run(3, NULL, connect_and_close);
 }
@@ -236,9 +232,8 @@ static void leave_nothing(struct test_rank *self)
 	CHECK_EQ(rig_mapped_bytes(), mapped);
 }
 
-static void teardown_leaves_nothing(void **state)
+TEST(teardown_leaves_nothing)
 {
-	(void)state;
 	rig_run(1, NULL, leave_nothing);
 	rig_run(3, "SDMA_NUM_CHANNELS=2", leave_nothing);
 }

@@ -173,9 +173,8 @@ static void fail_to_share_signals(struct test_rank *self)
 	test_host_close(&host);
 }
 
-static void signals_that_cannot_be_shared_fail_the_context(void **state)
+TEST(signals_that_cannot_be_shared_fail_the_context)
 {
-	(void)state;
 	rig_run(1, NULL, fail_to_share_signals);
 	rig_run(3, NULL, fail_to_share_signals);
 }

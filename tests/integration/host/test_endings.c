@@ -69,9 +69,8 @@ static void leave_with_work_posted(struct test_rank *self)
 	}
 }
 
-static void teardown_in_any_order_delivers_posted_work(void **state)
+TEST(teardown_in_any_order_delivers_posted_work)
 {
-	(void)state;
 	for (int per_process = 0; per_process <= 1; per_process++)
 		test_run_ranks(
 			(struct test_job){2, per_process, .settings = NO_TIMEOUT "SDMA_THRESHOLD=0 CPU_DELAY=5ms"},
@@ -109,9 +108,8 @@ static void write_late(struct test_rank *self)
 	}
 }
 
-static void a_slower_peers_late_write_harms_nothing(void **state)
+TEST(a_slower_peers_late_write_harms_nothing)
 {
-	(void)state;
 	test_run_ranks((struct test_job){2, 0, .settings = NO_TIMEOUT "SDMA_THRESHOLD=0"}, write_late);
 	test_run_ranks((struct test_job){2, 1, .settings = NO_TIMEOUT}, write_late);
 }
@@ -168,9 +166,8 @@ static void abort_rank_zero(struct test_rank *self)
 	test_fixture_destroy(&bystander);
 }
 
-static void an_abort_ends_every_wait_of_its_communicator(void **state)
+TEST(an_abort_ends_every_wait_of_its_communicator)
 {
-	(void)state;
 	test_run_ranks((struct test_job){2, 1, .settings = NO_TIMEOUT "SDMA_THRESHOLD=0"}, abort_rank_zero);
 }
 
@@ -201,9 +198,8 @@ static void lose_rank_two(struct test_rank *self)
 	free_window(&fixture);
 }
 
-static void a_dead_peer_ends_every_wait_and_is_named(void **state)
+TEST(a_dead_peer_ends_every_wait_and_is_named)
 {
-	(void)state;
 	test_run_ranks((struct test_job){4, 1, .settings = NO_TIMEOUT}, lose_rank_two);
 }
 
@@ -230,9 +226,8 @@ static void connect_without_rank_two(struct test_rank *self)
 	test_host_close(&host);
 }
 
-static void connect_names_the_rank_that_never_came(void **state)
+TEST(connect_names_the_rank_that_never_came)
 {
-	(void)state;
 	test_run_ranks((struct test_job){3, 1, .settings = SHORT_TIMEOUT}, connect_without_rank_two);
 }
 
@@ -253,9 +248,8 @@ static void register_without_rank_two(struct test_rank *self)
 	test_host_close(&host);
 }
 
-static void registration_names_the_rank_that_never_came(void **state)
+TEST(registration_names_the_rank_that_never_came)
 {
-	(void)state;
 	test_run_ranks((struct test_job){3, 1, .settings = SHORT_TIMEOUT}, register_without_rank_two);
 }
 
@@ -270,9 +264,8 @@ static void stall_the_engine(struct test_rank *self)
 	anvil_comm_destroy(fixture.comm);
 }
 
-static void a_stalled_engine_ends_the_flush_and_is_named(void **state)
+TEST(a_stalled_engine_ends_the_flush_and_is_named)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.settings = "TIMEOUT=0.3 SDMA_THRESHOLD=0 CPU_DELAY=1h"}, stall_the_engine);
 }
 
@@ -306,9 +299,8 @@ static void fork_with_and_without_a_communicator(struct test_rank *self)
 		CHECK_OK(create_in_child());
 }
 
-static void a_child_without_the_librarys_threads_is_refused(void **state)
+TEST(a_child_without_the_librarys_threads_is_refused)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.settings = NO_TIMEOUT}, fork_with_and_without_a_communicator);
 }
 

@@ -247,28 +247,24 @@ static const struct point collective_points[] = {{"exchange", 1}, {"alloc", 0}, 
 static const struct point network_points[] = {{"exchange", 1}, {"thread", 2}, {0}};
 #endif
 
-static void every_fault_in_native_mode_is_survived(void **state)
+TEST(every_fault_in_native_mode_is_survived)
 {
-	(void)state;
 	sweep_points(live_through_the_api, "NCCL_GIN_TYPE=5 SDMA_THRESHOLD=0 SDMA_NUM_CHANNELS=2 TIMEOUT=1h",
 		     native_points);
 }
 
-static void every_fault_in_hosted_mode_is_survived(void **state)
+TEST(every_fault_in_hosted_mode_is_survived)
 {
-	(void)state;
 	sweep_points(live_in_hosted_mode, "NCCL_GIN_TYPE=2 TIMEOUT=1h", hosted_points);
 }
 
-static void every_fault_of_the_collectives_is_survived(void **state)
+TEST(every_fault_of_the_collectives_is_survived)
 {
-	(void)state;
 	sweep_points(live_with_collectives, "TIMEOUT=1h", collective_points);
 }
 
-static void every_fault_on_the_network_is_survived(void **state)
+TEST(every_fault_on_the_network_is_survived)
 {
-	(void)state;
 	if (!HAVE_LIBFABRIC) {
 		print_message("needs the headers of libfabric\n");
 		skip();

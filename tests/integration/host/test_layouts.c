@@ -22,9 +22,8 @@
 #define CHECK_VIEW_FIELD(ours, theirs) CHECK_SAME_FIELD(anvil_proxy_view, ours, ncclGinProxyGpuCtx_t, theirs)
 #define CHECK_HANDLE_FIELD(field) CHECK_SAME_FIELD(nccl_device_handle, field, ncclNetDeviceHandle_t, field)
 
-static void the_view_is_nccls_proxy_context(void **state)
+TEST(the_view_is_nccls_proxy_context)
 {
-	(void)state;
 	CHECK_VIEW_FIELD(rings.tag, nranks);
 	CHECK_VIEW_FIELD(rings.depth, queueSize);
 	CHECK_VIEW_FIELD(rings.slots, queues);
@@ -47,9 +46,8 @@ static void the_view_is_nccls_proxy_context(void **state)
 	CHECK_EQ(NCCL_GIN_PROXY_GFD_VERSION, size == ANVIL_VIEW_SIZE_2_30_4 ? 1 : 2);
 }
 
-static void the_device_handle_and_its_numbers_are_nccls(void **state)
+TEST(the_device_handle_and_its_numbers_are_nccls)
 {
-	(void)state;
 	CHECK_EQ(sizeof(struct nccl_device_handle), sizeof(ncclNetDeviceHandle_t));
 	CHECK_HANDLE_FIELD(netDeviceType);
 	CHECK_HANDLE_FIELD(netDeviceVersion);
@@ -61,9 +59,8 @@ static void the_device_handle_and_its_numbers_are_nccls(void **state)
 	CHECK_EQ(NCCL_GIN_PROXY_DEVICE_VERSION, NCCL_GIN_PROXY_VERSION);
 }
 
-static void descriptor_ops_are_nccls(void **state)
+TEST(descriptor_ops_are_nccls)
 {
-	(void)state;
 	CHECK_EQ(ANVIL_GFD_PUT, ncclGinProxyOpPut);
 	CHECK_EQ(ANVIL_GFD_INLINE, ncclGinProxyOpWithInline);
 	CHECK_EQ(ANVIL_GFD_COUNTER, ncclGinProxyOpWithCounter);
@@ -109,9 +106,8 @@ static void check_descriptor(const struct anvil_request *request)
 #endif
 }
 
-static void descriptor_fields_are_nccls(void **state)
+TEST(descriptor_fields_are_nccls)
 {
-	(void)state;
 	uint64_t random = 1;
 	for (int i = 0; i < 200; i++) {
 		struct anvil_request request = {.verb = i % 2 ? ANVIL_VERB_PUT : ANVIL_VERB_PUT_VALUE};

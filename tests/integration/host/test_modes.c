@@ -161,9 +161,8 @@ static void check_both_tables(struct mode mode)
 	check_mode_of_table(GIN_V14, mode);
 }
 
-static void known_releases_get_their_own_view(void **state)
+TEST(known_releases_get_their_own_view)
 {
-	(void)state;
 	static const int layouts[][2] = {{23004, 48}, {23005, 72}, {23007, 72}, {23200, 80}, {23203, 80}};
 	for (size_t i = 0; i < sizeof(layouts) / sizeof(layouts[0]); i++)
 		check_both_tables((struct mode){"", TEST_NCCL, layouts[i][0], VIEW, 3, .view_bytes = layouts[i][1]});
@@ -173,16 +172,14 @@ static void known_releases_get_their_own_view(void **state)
 	check_both_tables((struct mode){"FIRST_INDEX=4294967295", TEST_NCCL, 23203, VIEW, 3, .view_bytes = 80});
 }
 
-static void rccl_gets_the_view_under_anvils_number(void **state)
+TEST(rccl_gets_the_view_under_anvils_number)
 {
-	(void)state;
 	check_both_tables((struct mode){"NCCL_GIN_TYPE=5", TEST_RCCL, 23004, VIEW, 5, .view_bytes = 48});
 	check_both_tables((struct mode){"NCCL_GIN_TYPE=7 TYPE=7", TEST_RCCL, 23007, VIEW, 7, .view_bytes = 72});
 }
 
-static void old_kernels_get_the_old_view(void **state)
+TEST(old_kernels_get_the_old_view)
 {
-	(void)state;
 	check_mode_of_table(GIN_V14, (struct mode){"", TEST_NCCL, 23007, VIEW, 3, 48, .backend_version = 1});
 	check_mode_of_table(GIN_V14, (struct mode){"", TEST_NCCL, 23203, VIEW, 3, 48, .backend_version = 1});
 }
@@ -199,48 +196,42 @@ static void refuse_backend_versions(struct test_rank *self)
 	test_host_close(&host);
 }
 
-static void kernels_of_an_unknown_layout_are_refused(void **state)
+TEST(kernels_of_an_unknown_layout_are_refused)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.nranks = 2, .per_process = 1}, refuse_backend_versions);
 }
 
-static void tools_get_our_own_context(void **state)
+TEST(tools_get_our_own_context)
 {
-	(void)state;
 	check_both_tables((struct mode){"", .release = NO_LOGGER, OWN, 5});
 	check_both_tables((struct mode){"NCCL_GIN_TYPE=5", .release = NO_LOGGER, OWN, 5});
 	check_both_tables((struct mode){"NCCL_GIN_TYPE=5", .release = UNIDENTIFIED, OWN, 5});
 }
 
-static void unknown_releases_get_hosted_mode_and_one_warning(void **state)
+TEST(unknown_releases_get_hosted_mode_and_one_warning)
 {
-	(void)state;
 	static const int releases[] = {UNIDENTIFIED, 23003, 23008, 23100, 23204, 23300, 30000};
 	for (size_t i = 0; i < sizeof(releases) / sizeof(releases[0]); i++)
 		check_both_tables((struct mode){"", TEST_NCCL, releases[i], .outcome = HOSTED_WITH_WARNING, 2});
 	check_both_tables((struct mode){"", TEST_RCCL, 22900, .outcome = HOSTED_WITH_WARNING, 2});
 }
 
-static void type_two_is_hosted_mode_for_any_host(void **state)
+TEST(type_two_is_hosted_mode_for_any_host)
 {
-	(void)state;
 	static const int releases[] = {NO_LOGGER, UNIDENTIFIED, 23004, 23203, 23300};
 	for (size_t i = 0; i < sizeof(releases) / sizeof(releases[0]); i++)
 		check_both_tables((struct mode){"NCCL_GIN_TYPE=2", TEST_NCCL, releases[i], .outcome = HOSTED, 2});
 }
 
-static void rma_tables_are_hosted_whatever_the_type(void **state)
+TEST(rma_tables_are_hosted_whatever_the_type)
 {
-	(void)state;
 	check_mode_of_table("ncclRmaPlugin_v13", (struct mode){"", TEST_NCCL, 23203, .outcome = HOSTED, 2});
 	check_mode_of_table("ncclRmaPlugin_v13",
 			    (struct mode){"NCCL_GIN_TYPE=4", TEST_NCCL, 23300, .outcome = HOSTED, 2});
 }
 
-static void other_combinations_are_refused(void **state)
+TEST(other_combinations_are_refused)
 {
-	(void)state;
 	/* NVIDIA's 5 is another back end. */
 	check_both_tables((struct mode){"NCCL_GIN_TYPE=5", TEST_NCCL, 23203, .outcome = REFUSED});
 	check_both_tables((struct mode){"NCCL_GIN_TYPE=4", TEST_NCCL, 23007, .outcome = REFUSED});

@@ -62,9 +62,8 @@ static void read_signals_at_byte_40(struct test_rank *self)
 	session_close(self, &session);
 }
 
-static void byte_40_of_the_handle_points_to_our_signals(void **state)
+TEST(byte_40_of_the_handle_points_to_our_signals)
 {
-	(void)state;
 	run_under_each_release(NULL, read_signals_at_byte_40);
 }
 
@@ -94,9 +93,8 @@ static void use_many_contexts(struct test_rank *self)
 	session_close(self, &session);
 }
 
-static void all_of_129_deep_contexts_are_served(void **state)
+TEST(all_of_129_deep_contexts_are_served)
 {
-	(void)state;
 	run_under_each_release(NULL, use_many_contexts);
 }
 
@@ -136,9 +134,8 @@ static void log_no_counts(struct test_rank *self)
 	CHECK_EQ(test_log_count("operations"), 0);
 }
 
-static void teardown_logs_counts_by_path_when_asked(void **state)
+TEST(teardown_logs_counts_by_path_when_asked)
 {
-	(void)state;
 	run_under_each_release("SDMA_THRESHOLD=128 FIRST_INDEX=4294967294 NCCL_DEBUG=INFO", log_counts);
 	run_under_each_release("SDMA_THRESHOLD=128 NCCL_DEBUG=WARN", log_no_counts);
 }

@@ -64,9 +64,8 @@ static void fail_to_share(struct test_rank *self)
 	bench_close(&bench);
 }
 
-static void a_window_that_cannot_be_shared_fails_on_all_ranks(void **state)
+TEST(a_window_that_cannot_be_shared_fails_on_all_ranks)
 {
-	(void)state;
 	rig_run(1, NULL, fail_to_share);
 	rig_run(3, NULL, fail_to_share);
 }
@@ -88,9 +87,8 @@ static void register_twice(struct test_rank *self)
 	bench_close(&bench);
 }
 
-static void the_same_memory_can_be_registered_twice(void **state)
+TEST(the_same_memory_can_be_registered_twice)
 {
-	(void)state;
 	rig_run(1, NULL, register_twice);
 	rig_run(2, "SDMA_THRESHOLD=128", register_twice);
 }
@@ -107,9 +105,8 @@ static void register_without_descriptor(struct test_rank *self)
 	bench_close(&bench);
 }
 
-static void dma_buf_registration_needs_no_descriptor(void **state)
+TEST(dma_buf_registration_needs_no_descriptor)
 {
-	(void)state;
 	rig_run(1, NULL, register_without_descriptor);
 	rig_run(2, NULL, register_without_descriptor);
 }
@@ -160,9 +157,8 @@ static void fill_the_table(struct test_rank *self)
 	bench_close(&bench);
 }
 
-static void a_full_table_refuses_a_context(void **state)
+TEST(a_full_table_refuses_a_context)
 {
-	(void)state;
 	rig_run(1, NULL, fill_the_table);
 	rig_run(2, NULL, fill_the_table);
 }

@@ -17,9 +17,8 @@ static void put_directly(const void *argument)
 }
 
 /* No ring is served, so only the caller can have moved the bytes. */
-static void a_direct_put_needs_no_engine(void **state)
+TEST(a_direct_put_needs_no_engine)
 {
-	(void)state;
 	for (enum anvil_group group = ANVIL_THREAD; group <= ANVIL_BLOCK; group++) {
 		struct pair pair = pair_create((struct world_config){.threshold = THRESHOLD}, 0);
 		struct anvil_cpu_grid grid = {.blocks = 1, .threads = 1U << group};
@@ -33,9 +32,8 @@ static void a_direct_put_needs_no_engine(void **state)
 	}
 }
 
-static void a_bound_put_may_be_direct(void **state)
+TEST(a_bound_put_may_be_direct)
 {
-	(void)state;
 	struct pair pair = pair_create((struct world_config){.threshold = THRESHOLD}, 0);
 	struct anvil_dev_binding binding;
 	anvil_dev_bind(&binding, &pair.self->context, 1, pair.self->in_window, pair.self->out_window);
@@ -44,9 +42,8 @@ static void a_bound_put_may_be_direct(void **state)
 	pair_destroy(&pair);
 }
 
-static void a_threshold_of_zero_queues_a_direct_put(void **state)
+TEST(a_threshold_of_zero_queues_a_direct_put)
 {
-	(void)state;
 	struct pair pair = pair_create((struct world_config){.threshold = 0}, 0);
 	CHECK_OK(WORLD_PUT(pair.self, ANVIL_THREAD, 1, 0, BYTES, anvil_direct(anvil_no_action())));
 	CHECK_FILLED(pair.peer->in, 0, BYTES);
@@ -56,9 +53,8 @@ static void a_threshold_of_zero_queues_a_direct_put(void **state)
 	pair_destroy(&pair);
 }
 
-static void a_direct_puts_signal_follows_queued_puts(void **state)
+TEST(a_direct_puts_signal_follows_queued_puts)
 {
-	(void)state;
 	struct pair pair = pair_create((struct world_config){.threshold = THRESHOLD}, 0);
 	CHECK_OK(WORLD_PUT(pair.self, ANVIL_THREAD, 1, 0, 1000, anvil_no_action()));
 	CHECK_OK(WORLD_PUT(pair.self, ANVIL_THREAD, 1, 1000, 1000, anvil_direct(anvil_signal_inc(0))));
@@ -70,9 +66,8 @@ static void a_direct_puts_signal_follows_queued_puts(void **state)
 	pair_destroy(&pair);
 }
 
-static void a_direct_put_is_checked(void **state)
+TEST(a_direct_put_is_checked)
 {
-	(void)state;
 	struct world *world = world_create((struct world_config){.threshold = THRESHOLD, .window_bytes = 4096});
 	CHECK_EQ(anvil_dev_put(&world->rank->context, ANVIL_THREAD, 1, world->rank->in_window, 4097 - BYTES,
 			       world->rank->out_window, 0, BYTES, anvil_direct(anvil_no_action())),
@@ -81,9 +76,8 @@ static void a_direct_put_is_checked(void **state)
 	world_destroy(world);
 }
 
-static void a_remote_pointer_is_to_mapped_bytes_or_null(void **state)
+TEST(a_remote_pointer_is_to_mapped_bytes_or_null)
 {
-	(void)state;
 	struct world *world = world_create((struct world_config){.window_bytes = 4096});
 	struct world_rank *self = &world->rank[0];
 	const struct anvil_dev_context *context = &self->context;
@@ -102,9 +96,8 @@ static void a_remote_pointer_is_to_mapped_bytes_or_null(void **state)
 	world_destroy(world);
 }
 
-static void a_wait_in_a_window_may_time_out(void **state)
+TEST(a_wait_in_a_window_may_time_out)
 {
-	(void)state;
 	struct world *world = world_create((struct world_config){0});
 	struct world_rank *self = &world->rank[0], *peer = &world->rank[1];
 	CHECK_EQ(anvil_dev_signal_wait_at_for(&peer->context, ANVIL_THREAD, peer->in_window, 8, 2, 1000),
@@ -119,9 +112,8 @@ static void expect_blocks(const void *count)
 	CHECK_EQ(anvil_dev_block_count(), *(const uint32_t *)count);
 }
 
-static void a_kernel_knows_its_grid(void **state)
+TEST(a_kernel_knows_its_grid)
 {
-	(void)state;
 	CHECK_EQ(anvil_dev_block_count(), 1);
 	struct anvil_cpu_grid grid = {.blocks = 3, .threads = 2};
 	CHECK_OK(anvil_cpu_launch(grid, expect_blocks, &grid.blocks));

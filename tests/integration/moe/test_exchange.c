@@ -119,43 +119,37 @@ static void run(int nranks, int per_process, const char *settings, struct layer 
 	test_run_ranks((struct test_job){nranks, per_process, .settings = settings, .arg = &layer}, run_rounds);
 }
 
-static void mapped_ranks_match_the_reference(void **state)
+TEST(mapped_ranks_match_the_reference)
 {
-	(void)state;
 	run(1, 0, NULL, usual);
 	run(4, 0, NULL, usual);
 	run(8, 4, NULL, usual);
 }
 
-static void some_ranks_may_have_no_expert(void **state)
+TEST(some_ranks_may_have_no_expert)
 {
-	(void)state;
 	run(4, 0, NULL, (struct layer){.experts = 5});
 }
 
-static void shuffling_and_checking_find_no_fault(void **state)
+TEST(shuffling_and_checking_find_no_fault)
 {
-	(void)state;
 	run(4, 0, "SHUFFLE=1 SDMA_THRESHOLD=0 SDMA_NUM_CHANNELS=2", usual);
 	run(3, 0, "SHUFFLE=2 CHECK=1", usual);
 }
 
 /* Rows and counts are stored at once, while the routes between them sit in a slow ring. */
-static void counts_do_not_overtake_queued_routes(void **state)
+TEST(counts_do_not_overtake_queued_routes)
 {
-	(void)state;
 	run(2, 0, "SDMA_THRESHOLD=16 CPU_DELAY=500us", usual);
 }
 
-static void a_rank_that_others_cannot_map_sends_results_back(void **state)
+TEST(a_rank_that_others_cannot_map_sends_results_back)
 {
-	(void)state;
 	run(3, 1, "CHECK=1", (struct layer){.experts = 256, .hides_rank_zero = true});
 }
 
-static void results_come_back_over_the_network(void **state)
+TEST(results_come_back_over_the_network)
 {
-	(void)state;
 #if HAVE_LIBFABRIC
 	run(3, 1, "FORCE_NET=1", usual);
 	run(3, 1, "FORCE_NET=1 SHUFFLE=3 CHECK=1", usual);
@@ -177,16 +171,14 @@ static void corrupt_one_bit(struct test_rank *self)
 	leave(&member);
 }
 
-static void the_reference_notices_one_wrong_bit(void **state)
+TEST(the_reference_notices_one_wrong_bit)
 {
-	(void)state;
 	test_run_ranks((struct test_job){1, .arg = (void *)&usual}, corrupt_one_bit);
 }
 
 /* The model's sums are exact, so they never round. */
-static void sums_round_to_the_nearest_even(void **state)
+TEST(sums_round_to_the_nearest_even)
 {
-	(void)state;
 	CHECK_EQ(moe_round(257), 0x4380);
 	CHECK_EQ(moe_round(257.5F), 0x4381);
 	CHECK_EQ(moe_round(-259), 0xC382);

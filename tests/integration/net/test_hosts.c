@@ -32,9 +32,8 @@ static void mix_routes(struct test_rank *self)
 	test_fixture_destroy(&fixture);
 }
 
-static void one_job_mixes_mapped_and_distant_peers(void **state)
+TEST(one_job_mixes_mapped_and_distant_peers)
 {
-	(void)state;
 	run("60", mix_routes);
 }
 
@@ -61,9 +60,8 @@ static void lose_a_rank(struct test_rank *self)
 	stream_until_it_fails(self, test_die, 3, 3);
 }
 
-static void a_killed_peer_is_named_on_both_hosts(void **state)
+TEST(a_killed_peer_is_named_on_both_hosts)
 {
-	(void)state;
 	run("60", lose_a_rank);
 }
 
@@ -83,9 +81,8 @@ static void stream_slowly(struct test_rank *self)
 	test_fixture_destroy(&fixture);
 }
 
-static void a_slow_link_loses_nothing(void **state)
+TEST(a_slow_link_loses_nothing)
 {
-	(void)state;
 	need_traffic_control();
 	CHECK(host_run(0, SHAPE "20mbit"));
 	run("60", stream_slowly);
@@ -120,22 +117,19 @@ static void stream_until_cut(struct test_rank *self)
 	lose_the_link(self, cut);
 }
 
-static void a_link_slowed_to_a_crawl_ends_in_a_named_error(void **state)
+TEST(a_link_slowed_to_a_crawl_ends_in_a_named_error)
 {
-	(void)state;
 	need_traffic_control();
 	run("3", stream_until_choked);
 }
 
-static void a_cut_link_ends_in_a_named_error(void **state)
+TEST(a_cut_link_ends_in_a_named_error)
 {
-	(void)state;
 	run("3", stream_until_cut);
 }
 
-static int mend_link(void **state)
+TEST_HOOK(mend_link)
 {
-	(void)state;
 	return !host_run(0,
 			 "tc qdisc del dev link0 root 2>/dev/null || true; ip address replace 10.0.0.1/24 dev link0");
 }

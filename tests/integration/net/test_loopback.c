@@ -16,15 +16,13 @@ static void run_traffic(struct test_rank *self)
 	test_fixture_destroy(&fixture);
 }
 
-static void puts_gets_and_signals_cross_the_network(void **state)
+TEST(puts_gets_and_signals_cross_the_network)
 {
-	(void)state;
 	test_run_ranks((struct test_job){4, 2, .settings = "FORCE_NET=1"}, run_traffic);
 }
 
-static void signals_follow_their_puts_on_a_provider_that_orders_nothing(void **state)
+TEST(signals_follow_their_puts_on_a_provider_that_orders_nothing)
 {
-	(void)state;
 	test_set("LIBFABRIC", UNRULY_PROVIDER);
 	test_run_ranks((struct test_job){4, 2, .settings = "FORCE_NET=1"}, run_traffic);
 	test_set("LIBFABRIC", NULL);
@@ -42,9 +40,8 @@ static void lose_rank_one(struct test_rank *self)
 	test_fixture_destroy(&fixture);
 }
 
-static void a_killed_peer_is_named_by_every_survivor(void **state)
+TEST(a_killed_peer_is_named_by_every_survivor)
 {
-	(void)state;
 	test_run_ranks((struct test_job){4, 1, .settings = "FORCE_NET=1"}, lose_rank_one);
 }
 
@@ -58,9 +55,8 @@ static void leave_at_once(struct test_rank *self)
 	}
 }
 
-static void a_rank_may_close_as_soon_as_it_has_its_signals(void **state)
+TEST(a_rank_may_close_as_soon_as_it_has_its_signals)
 {
-	(void)state;
 	test_run_ranks((struct test_job){2, 1, .settings = "FORCE_NET=1"}, leave_at_once);
 }
 
@@ -104,9 +100,8 @@ static void fail_to_span_hosts(struct test_rank *self)
 	CHECK_CONTAINS(anvil_last_error(), "Install libfabric");
 }
 
-static void only_a_job_that_spans_hosts_needs_libfabric(void **state)
+TEST(only_a_job_that_spans_hosts_needs_libfabric)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.nranks = 2, .per_process = 1}, stay_on_one_host);
 	test_run_ranks((struct test_job){2, 1, .settings = "LIBFABRIC=missing.so"}, stay_on_one_host);
 	test_run_ranks((struct test_job){2, 1, .settings = "LIBFABRIC=missing.so FORCE_NET=1"}, fail_to_span_hosts);

@@ -153,30 +153,26 @@ static void run(int nranks, int per_process, const char *settings, void (*body)(
 	test_run_ranks((struct test_job){nranks, per_process, .settings = all, .arg = test_shared(4096)}, body);
 }
 
-static void frames_and_loans_arrive_whole(void **state)
+TEST(frames_and_loans_arrive_whole)
 {
-	(void)state;
 	run(3, 2, "", trade);
 }
 
-static void they_arrive_on_a_provider_that_orders_nothing(void **state)
+TEST(they_arrive_on_a_provider_that_orders_nothing)
 {
-	(void)state;
 	test_set("LIBFABRIC", UNRULY_PROVIDER);
 	run(3, 1, "", trade);
 	run(2, 1, "NET_DIRECT=off", trade);
 }
 
-static void they_arrive_through_the_layer_that_verbs_uses(void **state)
+TEST(they_arrive_through_the_layer_that_verbs_uses)
 {
-	(void)state;
 	setenv("FI_PROVIDER", "tcp;ofi_rxm", true);
 	run(2, 1, "", trade);
 }
 
-static void they_arrive_over_ipv6(void **state)
+TEST(they_arrive_over_ipv6)
 {
-	(void)state;
 	struct ifaddrs *all;
 	CHECK_OK(getifaddrs(&all));
 	bool has_ipv6 = anvil_interface_pick(all, "=lo", AF_INET6);
@@ -229,9 +225,8 @@ static void trade_among_strangers(struct test_rank *self)
 	node_close(&node);
 }
 
-static void connections_from_strangers_cost_nothing(void **state)
+TEST(connections_from_strangers_cost_nothing)
 {
-	(void)state;
 	run(2, 1, "", trade_among_strangers);
 }
 
@@ -254,9 +249,8 @@ static void send_with_another_secret(struct test_rank *self)
 	node_close(&stranger);
 }
 
-static void frames_without_the_secret_are_dropped(void **state)
+TEST(frames_without_the_secret_are_dropped)
 {
-	(void)state;
 	run(2, 0, "", send_with_another_secret);
 }
 
@@ -280,9 +274,8 @@ static void open_with_handlers(struct test_rank *self)
 	node_close(&node);
 }
 
-static void signal_handlers_are_left_alone(void **state)
+TEST(signal_handlers_are_left_alone)
 {
-	(void)state;
 	run(1, 1, "", open_with_handlers);
 }
 
@@ -298,9 +291,8 @@ static void open_with_one_odd_rank(struct test_rank *self)
 	node_close(&node);
 }
 
-static void a_missing_library_or_provider_fails_all_with_the_remedy(void **state)
+TEST(a_missing_library_or_provider_fails_all_with_the_remedy)
 {
-	(void)state;
 	static const char *cases[][3] = {
 		{"NCCL_GIN_ANVIL_LIBFABRIC", "libfabric-missing.so", "Install libfabric"},
 		{"NCCL_GIN_ANVIL_LIBFABRIC", "libm.so.6", "has no fi_getinfo"},
@@ -312,9 +304,8 @@ static void a_missing_library_or_provider_fails_all_with_the_remedy(void **state
 			       open_with_one_odd_rank);
 }
 
-static int restore_environment(void **state)
+TEST_HOOK(restore_environment)
 {
-	(void)state;
 	test_set("LIBFABRIC", NULL);
 	return unsetenv("FI_PROVIDER");
 }

@@ -75,22 +75,19 @@ static void put_bytes(size_t bytes)
 	test_run_ranks((struct test_job){2, .seconds = 10 * TEST_TIMEOUT_SECONDS, .arg = &bytes}, put_once);
 }
 
-static void puts_of_about_128_mib_arrive_whole(void **state)
+TEST(puts_of_about_128_mib_arrive_whole)
 {
-	(void)state;
 	put_bytes(128 * MIB - 1);
 	put_bytes(128 * MIB + 1);
 }
 
-static void a_put_above_1_gib_arrives_whole(void **state)
+TEST(a_put_above_1_gib_arrives_whole)
 {
-	(void)state;
 	put_bytes(GIB + 1);
 }
 
-static void a_put_above_4_gib_arrives_whole(void **state)
+TEST(a_put_above_4_gib_arrives_whole)
 {
-	(void)state;
 	put_bytes(4 * GIB + 1);
 }
 

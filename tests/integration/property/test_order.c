@@ -96,9 +96,8 @@ static void signal_after_three_paths(struct test_rank *self)
 	scene_destroy(&scene);
 }
 
-static void a_bare_signal_follows_puts_on_every_path(void **state)
+TEST(a_bare_signal_follows_puts_on_every_path)
 {
-	(void)state;
 	run_with_channels("CPU_DELAY=2ms", signal_after_three_paths);
 }
 
@@ -139,9 +138,8 @@ static void overwrite_after_flush(struct test_rank *self)
 	scene_destroy(&scene);
 }
 
-static void a_flush_covers_every_channel(void **state)
+TEST(a_flush_covers_every_channel)
 {
-	(void)state;
 	run_with_channels("CPU_DELAY=5ms", overwrite_after_flush);
 }
 
@@ -197,9 +195,8 @@ static void stream_chunks(struct test_rank *self)
 	scene_destroy(&scene);
 }
 
-static void signal_value_k_implies_chunks_up_to_k(void **state)
+TEST(signal_value_k_implies_chunks_up_to_k)
 {
-	(void)state;
 	run_with_channels("SHUFFLE=17", stream_chunks);
 }
 

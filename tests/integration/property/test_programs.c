@@ -90,21 +90,18 @@ static void run_trials(int per_process, uint64_t first)
 		run_trial(seed, per_process);
 }
 
-static void random_programs_match_the_model_as_threads(void **state)
+TEST(random_programs_match_the_model_as_threads)
 {
-	(void)state;
 	run_trials(0, 1000);
 }
 
-static void random_programs_match_the_model_as_processes(void **state)
+TEST(random_programs_match_the_model_as_processes)
 {
-	(void)state;
 	run_trials(1, 2000);
 }
 
-static void random_programs_match_the_model_as_threads_and_processes(void **state)
+TEST(random_programs_match_the_model_as_threads_and_processes)
 {
-	(void)state;
 	run_trials(2, 3000);
 }
 

@@ -151,15 +151,13 @@ static void run_misuses(bool from_malloc)
 		       try_every_misuse);
 }
 
-static void bad_calls_on_a_mapped_window_change_nothing(void **state)
+TEST(bad_calls_on_a_mapped_window_change_nothing)
 {
-	(void)state;
 	run_misuses(false);
 }
 
-static void bad_calls_on_an_unmapped_window_change_nothing(void **state)
+TEST(bad_calls_on_an_unmapped_window_change_nothing)
 {
-	(void)state;
 	run_misuses(true);
 }
 

@@ -12,7 +12,8 @@ foreach name, libraries : {'nccl': [fake_nccl, fake_cudart], 'rccl': [fake_rccl,
 endforeach
 test('run', find_program('check-run'), args: [tool, plugin, one_gpu_shim, run_programs], timeout: 300)
 
-shim_tests = {'sources': 'test_shim.c', 'link_with': [fake_nccl, fake_cudart], 'dependencies': [cmocka, system_deps]}
+shim_tests = {'sources': 'test_shim.c', 'link_with': [fake_nccl, fake_cudart], 'dependencies': [cmocka, system_deps],
+  'include_directories': includes}
 shim_run = ['run', '--one-gpu=3', '--']
 test('run-shim', tool, args: [shim_run, executable('test-shim', kwargs: shim_tests + unsanitized)],
   depends: one_gpu_shim, timeout: 300)

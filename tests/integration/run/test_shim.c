@@ -1,20 +1,14 @@
 /* Runs under `gin-anvil run --one-gpu=3`, over a runtime that has one GPU. */
 #include <pthread.h>
 #include <sched.h>
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
 
 #include "fake.h"
+#include "tests/support/check.h"
 
 #define GPUS 3
 
-static void the_shown_ordinals_work_and_no_others(void **state)
+TEST(the_shown_ordinals_work_and_no_others)
 {
-	(void)state;
 	int count, value;
 	assert_int_equal(cudaGetDeviceCount(&count), 0);
 	assert_int_equal(count, GPUS);
@@ -31,9 +25,8 @@ static void the_shown_ordinals_work_and_no_others(void **state)
 	assert_int_equal(ncclCommInitAll(NULL, GPUS + 1, NULL), INVALID_DEVICE);
 }
 
-static void the_gpus_are_peers(void **state)
+TEST(the_gpus_are_peers)
 {
-	(void)state;
 	int can, sent = 7, received = 0;
 	assert_int_equal(cudaDeviceCanAccessPeer(&can, 1, 2), 0);
 	assert_true(can);
@@ -52,9 +45,8 @@ static struct fake_stream *busy_stream_on(int device)
 	return stream;
 }
 
-static void a_device_wide_wait_covers_only_that_gpus_streams(void **state)
+TEST(a_device_wide_wait_covers_only_that_gpus_streams)
 {
-	(void)state;
 	struct fake_stream *first = busy_stream_on(1), *other = busy_stream_on(2), *destroyed = busy_stream_on(1),
 			   *last = busy_stream_on(1);
 	assert_int_equal(cudaStreamDestroy(destroyed), 0);
@@ -70,9 +62,8 @@ static void *wait_for_gpu_0(void *result)
 	return NULL;
 }
 
-static void a_waiting_rank_holds_up_no_other(void **state)
+TEST(a_waiting_rank_holds_up_no_other)
 {
-	(void)state;
 	struct fake_stream *held = busy_stream_on(0);
 	held->held = true;
 	pthread_t waiter;

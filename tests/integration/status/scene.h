@@ -42,9 +42,8 @@ void waiter_start(struct waiter *waiter);
 int waiter_join(struct waiter *waiter);
 
 #define JOB_TEST(name, ...)                                                  \
-	static void name(void **state)                                       \
+	TEST(name)                                                           \
 	{                                                                    \
-		(void)state;                                                 \
 		test_run_ranks((struct test_job){__VA_ARGS__}, name##_body); \
 	}
 

@@ -39,16 +39,14 @@ static int remove_entry(const char *path, const struct stat *facts, int type, st
 	return remove(path);
 }
 
-static int make_folder(void **state)
+TEST_HOOK(make_folder)
 {
-	(void)state;
 	snprintf(folder, sizeof(folder), "/tmp/gin-anvil-test-XXXXXX");
 	return !mkdtemp(folder);
 }
 
-static int remove_folder(void **state)
+TEST_HOOK(remove_folder)
 {
-	(void)state;
 	return nftw(folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
 }
 
@@ -113,9 +111,8 @@ static void a_descriptor_ring_is_dumped_across_its_wrap_body(struct test_rank *s
 }
 JOB_TEST(a_descriptor_ring_is_dumped_across_its_wrap, 2, 1, .settings = PATIENT "FIRST_INDEX=0xfffffffe")
 
-static void stored_samples_are_read(void **state)
+TEST(stored_samples_are_read)
 {
-	(void)state;
 	check_text(tool(0, "decode \"$SAMPLES/packets.ring\""), packets_in_words);
 	check_text(tool(0, "decode - <\"$SAMPLES/descriptors.ring\""), descriptors_in_words);
 	const char *text = tool(0, "decode --unfinished \"$SAMPLES\"/*.ring");
@@ -135,9 +132,8 @@ static const char *decode_bytes(int expected_status, const char *option, const v
 	return tool(expected_status, "decode %s %s", option, path);
 }
 
-static void files_that_are_no_whole_dump_are_refused(void **state)
+TEST(files_that_are_no_whole_dump_are_refused)
 {
-	(void)state;
 	struct {
 		struct anvil_dump_header header;
 		char rest[1024];
@@ -173,9 +169,8 @@ static void files_that_are_no_whole_dump_are_refused(void **state)
 	CHECK_EQ(count_of(decode_bytes(0, "", &sample, size), "waiting"), 4);
 }
 
-static void bare_slots_are_read(void **state)
+TEST(bare_slots_are_read)
 {
-	(void)state;
 	struct anvil_sdma_slot packets[] = {
 		anvil_packet_copy(0x2000, 0x1000, 64), {{0}}, anvil_packet_add(0x3000, 7), {{0xbad}}};
 	check_text(decode_bytes(0, "--packets", packets, 3 * sizeof(*packets)),

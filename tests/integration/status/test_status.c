@@ -292,9 +292,8 @@ static void only_the_same_user_is_served_body(struct test_rank *self)
 	anvil_comm_destroy(comm);
 }
 
-static void only_the_same_user_is_served(void **state)
+TEST(only_the_same_user_is_served)
 {
-	(void)state;
 	if (geteuid() || seteuid(NOBODY) || seteuid(0)) {
 		print_message("skipped: only root can be a second user\n");
 		skip();
@@ -302,9 +301,8 @@ static void only_the_same_user_is_served(void **state)
 	test_run_ranks((struct test_job){2, 1, .settings = PATIENT}, only_the_same_user_is_served_body);
 }
 
-static void bad_usage_is_named(void **state)
+TEST(bad_usage_is_named)
 {
-	(void)state;
 	static const char *const cases[][2] = {
 		{"status", "needs the PID"},
 		{"status 12x", "'12x' is not a PID"},

@@ -41,9 +41,8 @@ static const char *line_of(const char *start)
 	return line;
 }
 
-static void help_lists_commands_options_and_names(void **state)
+TEST(help_lists_commands_options_and_names)
 {
-	(void)state;
 	run(0, TOOL "--help");
 	CHECK_CONTAINS(output, "selftest");
 	run(0, TOOL "selftest --help");
@@ -54,9 +53,8 @@ static void help_lists_commands_options_and_names(void **state)
 	CHECK_CONTAINS(output, "--dump");
 }
 
-static void bad_usage_is_named(void **state)
+TEST(bad_usage_is_named)
 {
-	(void)state;
 	static const char *const cases[][2] = {
 		{TOOL, "Usage"},
 		{TOOL "selftset", "no command 'selftset'"},
@@ -83,9 +81,8 @@ static void bad_usage_is_named(void **state)
 	}
 }
 
-static void info_shows_the_shipped_library_paths_and_settings(void **state)
+TEST(info_shows_the_shipped_library_paths_and_settings)
 {
-	(void)state;
 	run(0, SETTING("SDMA_THRESHOLD=2k") TOOL "info --platform cpu --ranks 3 --processes" PATIENT);
 	CHECK_CONTAINS(line_of("gin-anvil "), "/libnccl-gin-anvil.so");
 	CHECK_CONTAINS(output, "direct up to 2048 bytes");
@@ -96,33 +93,29 @@ static void info_shows_the_shipped_library_paths_and_settings(void **state)
 		CHECK_CONTAINS(output, anvil_setting_table[i].help);
 }
 
-static void unusable_platform_is_explained(void **state)
+TEST(unusable_platform_is_explained)
 {
-	(void)state;
 	run(77, SETTING("FAULT=probe") TOOL "info --platform auto");
 	CHECK_CONTAINS(line_of("Not ready"), "PLATFORM=cpu");
 	run(77, SETTING("FAULT=probe") TOOL "selftest --platform auto --processes");
 	CHECK_CONTAINS(output, "PLATFORM=cpu");
 }
 
-static void lost_output_is_an_error(void **state)
+TEST(lost_output_is_an_error)
 {
-	(void)state;
 	run(1, TOOL "info --markdown >/dev/full");
 	run(1, ON_CPU TOOL "selftest --processes --only queries" PATIENT " >/dev/full");
 	CHECK_CONTAINS(output, "could not be written");
 }
 
-static void settings_page_is_current(void **state)
+TEST(settings_page_is_current)
 {
-	(void)state;
 	run(0, TOOL "info --markdown | diff \"$SETTINGS_PAGE\" - || "
 		    "! echo 'Run: build/tools/gin-anvil info --markdown >docs/settings.md'");
 }
 
-static void selftest_passes_and_uses_the_rings(void **state)
+TEST(selftest_passes_and_uses_the_rings)
 {
-	(void)state;
 	run(0, ON_CPU TOOL "selftest" PATIENT);
 	CHECK_CONTAINS(output, "14 passed, 0 failed");
 	CHECK_CONTAINS(line_of("ok     put "), " queued");
@@ -131,24 +124,21 @@ static void selftest_passes_and_uses_the_rings(void **state)
 	CHECK_CONTAINS(output, "Keep the range inside the window");
 }
 
-static void selftest_passes_on_shuffled_processes(void **state)
+TEST(selftest_passes_on_shuffled_processes)
 {
-	(void)state;
 	run(0, ON_CPU SETTING("SHUFFLE=7") SETTING("SDMA_THRESHOLD=128") SETTING("SDMA_NUM_CHANNELS=4") TOOL
 	    "selftest --ranks 3 --processes --only alltoall,counters,barrier,queries,chunks,bad-input" PATIENT);
 	CHECK_CONTAINS(output, "6 passed, 0 failed");
 }
 
-static void selftest_passes_on_one_rank(void **state)
+TEST(selftest_passes_on_one_rank)
 {
-	(void)state;
 	run(0, ON_CPU TOOL "selftest --ranks 1 --only alltoall,put-value,barrier,chunks" PATIENT);
 	CHECK_CONTAINS(output, "4 passed, 0 failed");
 }
 
-static void selftest_finds_faults(void **state)
+TEST(selftest_finds_faults)
 {
-	(void)state;
 	static const char *const commands[] = {
 		ON_CPU FAULTY_TOOL("short") "selftest --only alltoall --processes" PATIENT,
 		ON_CPU FAULTY_TOOL("long") "selftest --only put --ranks 1" PATIENT,
@@ -162,23 +152,20 @@ static void selftest_finds_faults(void **state)
 	}
 }
 
-static void dead_rank_ends_the_job(void **state)
+TEST(dead_rank_ends_the_job)
 {
-	(void)state;
 	run(1, ON_CPU FAULTY_TOOL("crash") "selftest --processes --ranks 3" PATIENT);
 	CHECK_CONTAINS(output, "the process of rank 1 was ended by a signal");
 }
 
-static void stopped_rank_ends_the_job(void **state)
+TEST(stopped_rank_ends_the_job)
 {
-	(void)state;
 	run(1, ON_CPU FAULTY_TOOL("stop") "selftest --processes --ranks 1 --only alltoall --deadline 5");
 	CHECK_CONTAINS(output, "the process of rank 0 is stopped or stuck");
 }
 
-static void processes_are_awaited_whatever_the_launcher_left(void **state)
+TEST(processes_are_awaited_whatever_the_launcher_left)
 {
-	(void)state;
 	/* The shell starts `cat` as the command's child, and it outlasts the ranks. */
 	run(0, ON_CPU "timeout 200 bash -c 'exec " TOOL "selftest --processes --only queries" PATIENT " > >(cat)'");
 	CHECK_CONTAINS(output, "1 passed, 0 failed");
@@ -187,9 +174,8 @@ static void processes_are_awaited_whatever_the_launcher_left(void **state)
 	CHECK_CONTAINS(output, "0 passed, 1 failed");
 }
 
-static void deadline_says_what_hung(void **state)
+TEST(deadline_says_what_hung)
 {
-	(void)state;
 	for (int processes = 0; processes < 2; processes++) {
 		/* On a busy machine a short deadline passes at an earlier step. */
 		output[0] = '\0';
@@ -207,9 +193,8 @@ static void deadline_says_what_hung(void **state)
 	}
 }
 
-static void bench_prints_each_row_beside_its_baseline(void **state)
+TEST(bench_prints_each_row_beside_its_baseline)
 {
-	(void)state;
 	run(0, ON_CPU TOOL "bench --ranks 3 --processes --only latency,ring-latency,packets,bandwidth" PATIENT);
 	static const char *const rows[] = {"put+signal", "queued put+signal", "packets", "put, one rank"};
 	for (size_t i = 0; i < sizeof(rows) / sizeof(rows[0]); i++)
@@ -217,9 +202,8 @@ static void bench_prints_each_row_beside_its_baseline(void **state)
 	CHECK_CONTAINS(output, "All data was checked");
 }
 
-static void bench_finds_wrong_data(void **state)
+TEST(bench_finds_wrong_data)
 {
-	(void)state;
 	run(1, ON_CPU FAULTY_TOOL("short") "bench --only latency" PATIENT);
 	CHECK_CONTAINS(output, "FAILED");
 	run(1, ON_CPU FAULTY_TOOL("short") "bench --only packets --json" PATIENT);
@@ -234,9 +218,8 @@ static void need_jq(void)
 	}
 }
 
-static void info_writes_json(void **state)
+TEST(info_writes_json)
 {
-	(void)state;
 	need_jq();
 	run(0, ON_CPU SETTING("FAULT='a\"b\\\tc'") TOOL
 	    "info --json" PATIENT " | jq -ne 'input | .ready and .ranks[1].peers[0].route == \"mapped\" and "
@@ -244,9 +227,8 @@ static void info_writes_json(void **state)
 	run(0, SETTING("FAULT=probe") TOOL "info --json | jq -ne 'input | .ready == false and .problem != null'");
 }
 
-static void percentiles_are_samples_by_rank(void **state)
+TEST(percentiles_are_samples_by_rank)
 {
-	(void)state;
 	double samples[201];
 	for (uint32_t count = 200; count <= 201; count++) {
 		for (uint32_t i = 0; i < count; i++)
@@ -258,9 +240,8 @@ static void percentiles_are_samples_by_rank(void **state)
 }
 
 /* One put in 50 takes 2 ms, which a mean of several trips would water down. */
-static void bench_times_trips_one_by_one(void **state)
+TEST(bench_times_trips_one_by_one)
 {
-	(void)state;
 	need_jq();
 	run(0,
 	    ON_CPU FAULTY_TOOL(
@@ -276,9 +257,8 @@ static void need_speed(void)
 	}
 }
 
-static void bench_counts_wrong_elements_by_size(void **state)
+TEST(bench_counts_wrong_elements_by_size)
 {
-	(void)state;
 	need_speed();
 	run(1, ON_CPU FAULTY_TOOL("short") "bench --only sizes" PATIENT);
 	CHECK_CONTAINS(line_of("#      size"), "count   type     time   algbw  busbw #wrong    median     p99");
@@ -289,9 +269,8 @@ static void bench_counts_wrong_elements_by_size(void **state)
 	CHECK(wrong >= 8 && wrong < 1000 && !wrong_by_hand);
 }
 
-static void bench_writes_json(void **state)
+TEST(bench_writes_json)
 {
-	(void)state;
 	need_jq();
 	need_speed();
 	run(0, ON_CPU TOOL "bench --json --only latency,rate,ring-latency,packets,bandwidth,idle,memory,sweep" PATIENT
@@ -303,9 +282,8 @@ static void bench_writes_json(void **state)
 	CHECK_CONTAINS(line_of("gin-anvil: "), " s: ");
 }
 
-static void bench_writes_sizes_as_json(void **state)
+TEST(bench_writes_sizes_as_json)
 {
-	(void)state;
 	need_jq();
 	need_speed();
 	run(0, ON_CPU TOOL

@@ -130,9 +130,8 @@ static void exchange_rank(struct test_rank *self)
 	free(own);
 }
 
-static void old_kernels_store_and_fill_copy_rings(void **state)
+TEST(old_kernels_store_and_fill_copy_rings)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.nranks = RANKS, .settings = "SDMA_THRESHOLD=64 SDMA_RING_SIZE=8k"},
 		       exchange_rank);
 }
@@ -162,9 +161,8 @@ static void error_rank(struct test_rank *self)
 	leave(&party);
 }
 
-static void an_old_kernels_error_reaches_the_host(void **state)
+TEST(an_old_kernels_error_reaches_the_host)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.nranks = RANKS}, error_rank);
 }
 
@@ -191,9 +189,8 @@ static void host_rank(struct test_rank *self)
 	leave(&party);
 }
 
-static void old_structs_and_collectives_are_served(void **state)
+TEST(old_structs_and_collectives_are_served)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.nranks = RANKS, .settings = "SDMA_THRESHOLD=96"}, host_rank);
 }
 

@@ -102,37 +102,32 @@ static void run(int nranks, struct shape shape, const char *settings)
 		       exchange_everything);
 }
 
-static void one_rank_needs_no_peer(void **state)
+TEST(one_rank_needs_no_peer)
 {
-	(void)state;
 	run(1, (struct shape){1, 1, 1}, NULL);
 }
 
-static void threads_processes_and_both_exchange(void **state)
+TEST(threads_processes_and_both_exchange)
 {
-	(void)state;
 	run(5, (struct shape){5, 5, 3}, NULL);
 	run(5, (struct shape){1, 5, 3}, NULL);
 	run(5, (struct shape){2, 5, 0}, NULL);
 }
 
-static void hosts_exchange_over_tcp(void **state)
+TEST(hosts_exchange_over_tcp)
 {
-	(void)state;
 	run(7, (struct shape){1, 3, 2}, NULL);
 	run(12, (struct shape){4, 1, 2}, "FORCE_NET=1");
 }
 
-static void eighty_ranks_exchange(void **state)
+TEST(eighty_ranks_exchange)
 {
-	(void)state;
 	run(80, (struct shape){10, 80, 2}, NULL);
 	run(80, (struct shape){10, 1, 0}, "FORCE_NET=1");
 }
 
-static void the_most_descriptors_are_shared_within_the_usual_limit(void **state)
+TEST(the_most_descriptors_are_shared_within_the_usual_limit)
 {
-	(void)state;
 	struct rlimit saved;
 	CHECK_OK(getrlimit(RLIMIT_NOFILE, &saved));
 	CHECK_OK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){1024, saved.rlim_max}));
@@ -153,9 +148,8 @@ static void count_connections(struct test_rank *self)
 	anvil_bootstrap_close(bootstrap);
 }
 
-static void connections_form_a_tree_and_no_listener_stays(void **state)
+TEST(connections_form_a_tree_and_no_listener_stays)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.nranks = 20, .settings = "FORCE_NET=1"}, count_connections);
 }
 

@@ -52,9 +52,8 @@ static void miss_a_call(struct test_rank *self)
 	anvil_listener_close(party.listener);
 }
 
-static void a_rank_that_never_joins_is_named(void **state)
+TEST(a_rank_that_never_joins_is_named)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.nranks = 18, .settings = "TIMEOUT=2"}, miss_a_call);
 }
 
@@ -71,9 +70,8 @@ static void die_before_a_call(struct test_rank *self)
 	anvil_bootstrap_close(bootstrap);
 }
 
-static void a_death_fails_the_next_exchange(void **state)
+TEST(a_death_fails_the_next_exchange)
 {
-	(void)state;
 	run_on_one_host_and_many(11, 0, die_before_a_call);
 	run_on_one_host_and_many(11, 10, die_before_a_call);
 }
@@ -98,9 +96,8 @@ static void die_and_leave_a_child(struct test_rank *self)
 	anvil_bootstrap_close(bootstrap);
 }
 
-static void news_of_a_death_reaches_all_despite_a_forked_child(void **state)
+TEST(news_of_a_death_reaches_all_despite_a_forked_child)
 {
-	(void)state;
 	int *shared = test_shared(2 * sizeof(int));
 	shared[0] = 10;
 	test_run_ranks((struct test_job){11, 1, .arg = shared}, die_and_leave_a_child);
@@ -119,9 +116,8 @@ static void leave_early(struct test_rank *self)
 	anvil_bootstrap_close(bootstrap);
 }
 
-static void closing_is_no_death(void **state)
+TEST(closing_is_no_death)
 {
-	(void)state;
 	run_on_one_host_and_many(3, 0, leave_early);
 }
 
@@ -139,9 +135,8 @@ static void disagree(struct test_rank *self)
 	anvil_bootstrap_close(bootstrap);
 }
 
-static void one_ranks_error_or_other_call_fails_all_and_passes(void **state)
+TEST(one_ranks_error_or_other_call_fails_all_and_passes)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.nranks = 10}, disagree);
 }
 
@@ -159,9 +154,8 @@ static void connect_with_a_bad_handle(struct test_rank *self)
 	CHECK_FAILS(party_connect(&party), -EINVAL, "rank order");
 }
 
-static void another_version_or_a_damaged_handle_is_refused_by_name(void **state)
+TEST(another_version_or_a_damaged_handle_is_refused_by_name)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.nranks = 2}, connect_with_a_bad_handle);
 }
 
@@ -203,9 +197,8 @@ static void connect_behind_strangers(struct test_rank *self)
 	anvil_bootstrap_close(party.bootstrap);
 }
 
-static void callers_without_the_secret_are_dropped_at_no_cost(void **state)
+TEST(callers_without_the_secret_are_dropped_at_no_cost)
 {
-	(void)state;
 	run_on_one_host_and_many(2, 0, connect_behind_strangers);
 }
 
@@ -221,9 +214,8 @@ static void connect_with_a_fault(struct test_rank *self)
 	anvil_bootstrap_close(party_join(self));
 }
 
-static void a_fault_in_connect_fails_all_and_leaves_nothing(void **state)
+TEST(a_fault_in_connect_fails_all_and_leaves_nothing)
 {
-	(void)state;
 	test_run_ranks((struct test_job){1, 1, .arg = "exchange"}, connect_with_a_fault);
 	static char *const faults[] = {"exchange@2", "socket@0:1", "socket@0:2", "socket@2:1", "socket@2:2"};
 	for (size_t i = 0; i < sizeof(faults) / sizeof(faults[0]); i++)

@@ -60,9 +60,8 @@ static void take_a_stale_offer(struct test_rank *self)
 		__real_free(atomic_exchange(&first_inbox, NULL));
 }
 
-static void an_offer_may_outlive_its_inbox(void **state)
+TEST(an_offer_may_outlive_its_inbox)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.nranks = 3, .per_process = 2}, take_a_stale_offer);
 }
 

@@ -32,18 +32,16 @@ static const char *pick(size_t count, const char *names, int family)
 	return found ? host[found - entries].address : "none";
 }
 
-static void the_default_prefers_what_nccl_prefers(void **state)
+TEST(the_default_prefers_what_nccl_prefers)
 {
-	(void)state;
 	assert_string_equal(pick(8, "", AF_UNSPEC), "10.1.0.1");
 	assert_string_equal(pick(7, "", AF_UNSPEC), "10.0.10.1");
 	assert_string_equal(pick(3, "", AF_UNSPEC), "172.17.0.1");
 	assert_string_equal(pick(1, "", AF_UNSPEC), "127.0.0.1");
 }
 
-static void names_follow_nccls_syntax(void **state)
+TEST(names_follow_nccls_syntax)
 {
-	(void)state;
 	assert_string_equal(pick(8, "eth1", AF_INET), "10.0.10.1");
 	assert_string_equal(pick(8, "=eth1", AF_INET), "10.0.1.1");
 	assert_string_equal(pick(8, "=eth", AF_INET), "none");
@@ -65,9 +63,8 @@ static void connect_over_ipv6(struct test_rank *self)
 	anvil_bootstrap_close(party.bootstrap);
 }
 
-static void hosts_connect_over_ipv6(void **state)
+TEST(hosts_connect_over_ipv6)
 {
-	(void)state;
 	struct ifaddrs *all;
 	CHECK_OK(getifaddrs(&all));
 	bool has_ipv6 = anvil_interface_pick(all, "=lo", AF_INET6);

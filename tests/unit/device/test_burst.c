@@ -80,9 +80,8 @@ static void run_backlog(enum oddity oddity, uint64_t place)
 	world_destroy(world);
 }
 
-static void a_burst_stops_at_what_is_not_a_word_put(void **state)
+TEST(a_burst_stops_at_what_is_not_a_word_put)
 {
-	(void)state;
 	for (enum oddity oddity = 0; oddity < ODDITIES; oddity++)
 		for (uint64_t place = 2 * LANES; place < 2 * LANES + PLACES; place++)
 			run_backlog(oddity, place);
@@ -96,9 +95,8 @@ static void flood(const void *argument)
 }
 
 /* Tickets are taken before their slots are written, so a backlog has holes. */
-static void bursts_keep_up_with_many_producers(void **state)
+TEST(bursts_keep_up_with_many_producers)
 {
-	(void)state;
 	for (uint32_t depth = 4; depth <= 256; depth *= 2) {
 		sim_reset(depth, TIMEOUT);
 		struct world *world = world_create(

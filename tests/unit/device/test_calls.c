@@ -21,9 +21,8 @@ static void put_16_bytes(const void *argument)
 	CHECK_OK(WORLD_PUT(call->self, call->group, 1, offset, 16, anvil_counted(anvil_signal_inc(0), 0)));
 }
 
-static void a_group_puts_once(void **state)
+TEST(a_group_puts_once)
 {
-	(void)state;
 	for (enum anvil_group group = ANVIL_THREAD; group <= ANVIL_BLOCK; group++) {
 		struct pair pair = pair_create(usual, 0);
 		struct group_call call = {pair.self, group};
@@ -41,9 +40,8 @@ static uint64_t packets_in(const struct anvil_ring *ring)
 	return *ring->published / ANVIL_SDMA_SLOT_BYTES;
 }
 
-static void a_queued_put_marks_its_queue_dirty(void **state)
+TEST(a_queued_put_marks_its_queue_dirty)
 {
-	(void)state;
 	struct pair pair = pair_create(all_queued, 0);
 	CHECK_OK(WORLD_PUT(pair.self, ANVIL_THREAD, 1, 0, 256, anvil_no_action()));
 	CHECK_EQ(pair.self->context.dirty[0], 0x2);
@@ -90,9 +88,8 @@ static void put_past_the_end_through_the_plugin(struct test_rank *self)
 	test_host_close(&host);
 }
 
-static void a_put_lands_at_the_peers_mapping_or_is_refused(void **state)
+TEST(a_put_lands_at_the_peers_mapping_or_is_refused)
 {
-	(void)state;
 	enum {
 		QUEUED,
 		NO_QUEUE,
@@ -134,9 +131,8 @@ static int put_add_and_count(struct world_rank *self)
 	return WORLD_PUT(self, ANVIL_THREAD, 1, 0, 32, anvil_counted(anvil_signal_add(0, 7), 0));
 }
 
-static void a_direct_put_signals_and_counts(void **state)
+TEST(a_direct_put_signals_and_counts)
 {
-	(void)state;
 	struct pair pair = pair_create(usual, 0);
 	struct call *call = call_start(put_add_and_count, pair.self);
 	CHECK_OK(anvil_dev_signal_wait(&pair.peer->context, ANVIL_THREAD, 0, 7));
@@ -158,9 +154,8 @@ static void a_direct_put_signals_and_counts(void **state)
 	pair_destroy(&pair);
 }
 
-static void a_queued_put_increments_by_one_fused_or_not(void **state)
+TEST(a_queued_put_increments_by_one_fused_or_not)
 {
-	(void)state;
 	for (uint64_t i = 0; i < 4; i++) {
 		struct pair pair = pair_create(all_queued, i);
 		pair.self->context.gfx = ANVIL_GFX950;
@@ -178,9 +173,8 @@ static void a_queued_put_increments_by_one_fused_or_not(void **state)
 	}
 }
 
-static void a_queued_value_travels_in_its_packet(void **state)
+TEST(a_queued_value_travels_in_its_packet)
 {
-	(void)state;
 	static const uint8_t expected[24] = {[8] = 0x11, 0x00, 0xFF, 0xEE, 0xDD, 0xCC, 0xBB, 0xAA};
 	struct pair pair = pair_create(all_queued, 0);
 	CHECK_OK(anvil_dev_put_value(&pair.self->context, ANVIL_THREAD, 1, pair.self->in_window, 8, 0xAABBCCDDEEFF0011,
@@ -193,9 +187,8 @@ static void a_queued_value_travels_in_its_packet(void **state)
 	pair_destroy(&pair);
 }
 
-static void a_flush_waits_for_a_dirty_queue(void **state)
+TEST(a_flush_waits_for_a_dirty_queue)
 {
-	(void)state;
 	for (uint32_t flags = 0; flags <= ANVIL_RING_HARDWARE; flags++) {
 		struct pair pair = pair_create((struct world_config){.ring_flags = flags}, flags);
 		CHECK_OK(WORLD_PUT(pair.self, ANVIL_THREAD, 0, 0, 256, anvil_no_action()));
@@ -210,9 +203,8 @@ static void a_flush_waits_for_a_dirty_queue(void **state)
 	}
 }
 
-static void resets_zero_one_cell(void **state)
+TEST(resets_zero_one_cell)
 {
-	(void)state;
 	struct pair pair = pair_create(usual, 0);
 	const struct anvil_dev_context *context = &pair.self->context;
 	uint64_t *counter = anvil_dev_counter_pointer(context, 0), *signal = anvil_dev_signal_pointer(context, 0);
@@ -252,9 +244,8 @@ static void call_without_a_context(const void *argument)
 	}
 }
 
-static void a_zeroed_context_fails_visibly(void **state)
+TEST(a_zeroed_context_fails_visibly)
 {
-	(void)state;
 	struct pair pair = pair_create(usual, 0);
 	CHECK_OK(anvil_cpu_launch((struct anvil_cpu_grid){.blocks = 1, .threads = 2}, call_without_a_context,
 				  pair.self));
@@ -262,9 +253,8 @@ static void a_zeroed_context_fails_visibly(void **state)
 	pair_destroy(&pair);
 }
 
-static void a_counter_frees_the_source(void **state)
+TEST(a_counter_frees_the_source)
 {
-	(void)state;
 	struct pair pair = pair_create(all_queued, 1);
 	uint8_t sent[512];
 	memcpy(sent, pair.self->out, sizeof(sent));
@@ -288,9 +278,8 @@ static void put_through(struct world_rank *self, int queue)
 			       256, anvil_no_action()));
 }
 
-static void a_flush_waits_for_every_queue_and_loses_no_bit(void **state)
+TEST(a_flush_waits_for_every_queue_and_loses_no_bit)
 {
-	(void)state;
 	for (int last = 0; last < 4; last++) {
 		struct pair pair = pair_create((struct world_config){.channels = 2}, 0);
 		uint64_t *dirty = pair.self->context.dirty;

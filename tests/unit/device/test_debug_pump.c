@@ -89,9 +89,8 @@ static void check_report(const struct scene *scene, int status, uint64_t window,
 	CHECK_EQ(report->size, bytes);
 }
 
-static void correct_traffic_passes_every_mode(void **state)
+TEST(correct_traffic_passes_every_mode)
 {
-	(void)state;
 	for (uint64_t seed = 1; seed <= SEEDS; seed++) {
 		const struct modes all[] = {{.check = true}, {.shuffle = seed}, {true, seed, 16}};
 		for (size_t i = 0; i < 3; i++) {
@@ -122,9 +121,8 @@ static void overwrite(uint64_t seed, uint64_t offset, uint64_t bytes, uint64_t c
 	tear_down(&scene);
 }
 
-static void an_overwritten_source_is_named(void **state)
+TEST(an_overwritten_source_is_named)
 {
-	(void)state;
 	/* This wave covers 1 KiB whole, and of a longer source both ends. */
 	static const uint64_t sizes[] = {1, 4, 8, 13, 128, 129, 1000, 20000};
 	for (uint64_t i = 0; i < 8; i++) {
@@ -144,9 +142,8 @@ static uint32_t checksum(const uint8_t *source, uint64_t bytes, uint32_t threads
 	return sum;
 }
 
-static void a_checksum_covers_exactly_its_bytes(void **state)
+TEST(a_checksum_covers_exactly_its_bytes)
 {
-	(void)state;
 	static const struct {
 		uint32_t bytes, threads;
 	} cases[] = {{1, 1}, {3, 32}, {9, 1}, {17, 1}, {128, 1}, {129, 32}, {4096, 32}};
@@ -165,9 +162,8 @@ static void a_checksum_covers_exactly_its_bytes(void **state)
 	}
 }
 
-static void bytes_beside_a_source_may_change(void **state)
+TEST(bytes_beside_a_source_may_change)
 {
-	(void)state;
 	struct scene scene = set_up(1, (struct modes){.check = true}, 16, 32 << 10);
 	for (uint64_t offset = 17, bytes = 1; bytes < 20000; offset++, bytes = 3 * bytes + 2) {
 		CHECK_OK(put(&scene, offset, bytes, anvil_no_action()));
@@ -179,9 +175,8 @@ static void bytes_beside_a_source_may_change(void **state)
 	tear_down(&scene);
 }
 
-static void a_source_is_free_once_it_has_arrived(void **state)
+TEST(a_source_is_free_once_it_has_arrived)
 {
-	(void)state;
 	struct scene scene = set_up(1, (struct modes){.check = true}, 16, 128 << 10);
 	uint8_t *out = scene.self->out;
 	CHECK_OK(put(&scene, 0, 8, anvil_no_action()));
@@ -201,9 +196,8 @@ static void a_source_is_free_once_it_has_arrived(void **state)
 	tear_down(&scene);
 }
 
-static void a_long_source_is_watched_while_it_is_copied(void **state)
+TEST(a_long_source_is_watched_while_it_is_copied)
 {
-	(void)state;
 	const uint64_t bytes = 64 << 10;
 	struct scene scene = set_up(1, (struct modes){.check = true}, 16, 2 * bytes);
 	post(&scene, put_request(&scene, 0, bytes, anvil_signal_inc(0)));
@@ -225,9 +219,8 @@ static uint64_t flood(const struct scene *scene, uint32_t count)
 }
 
 /* The simulator's clock counts steps, so this is no timing. */
-static void a_long_backlog_is_sampled_and_checks_then_resume(void **state)
+TEST(a_long_backlog_is_sampled_and_checks_then_resume)
 {
-	(void)state;
 	struct scene scene = set_up(1, (struct modes){.check = true}, 256, 0);
 	uint64_t first = flood(&scene, 16 * LANES), later = flood(&scene, 400 * LANES);
 	CHECK(first > PUMP_HOLD / LANES);
@@ -240,9 +233,8 @@ static void a_long_backlog_is_sampled_and_checks_then_resume(void **state)
 	tear_down(&scene);
 }
 
-static void a_deregistered_window_in_a_descriptor_is_named(void **state)
+TEST(a_deregistered_window_in_a_descriptor_is_named)
 {
-	(void)state;
 	struct scene scene = set_up(1, (struct modes){.check = true}, 16, 0);
 	post(&scene, put_request(&scene, 0, 8, anvil_signal_inc(0)));
 	settle(&scene);
@@ -279,9 +271,8 @@ static bool overtakes(uint64_t seed, struct anvil_action signal, bool weak_is_st
 	return overtook;
 }
 
-static void only_weak_signals_overtake(void **state)
+TEST(only_weak_signals_overtake)
 {
-	(void)state;
 	for (uint64_t seed = 1; seed <= 2 * SEEDS; seed++) {
 		CHECK(overtakes(seed, anvil_weak(anvil_signal_inc(0)), false));
 		CHECK(!overtakes(seed, anvil_signal_inc(0), false));
@@ -290,9 +281,8 @@ static void only_weak_signals_overtake(void **state)
 	}
 }
 
-static void shuffled_puts_are_read_late_and_land_out_of_order(void **state)
+TEST(shuffled_puts_are_read_late_and_land_out_of_order)
 {
-	(void)state;
 	for (uint64_t seed = 1; seed <= 2 * SEEDS; seed++) {
 		struct scene scene = set_up(seed, (struct modes){.shuffle = seed}, 16, 0);
 		uint64_t *in = (uint64_t *)scene.peer->in, *out = (uint64_t *)scene.self->out;
@@ -324,9 +314,8 @@ static struct anvil_trace_event journaled(const struct scene *scene, uint64_t nu
 		CHECK_BYTES(&got, &want, sizeof(got));                                                    \
 	} while (0)
 
-static void the_journal_describes_each_operation(void **state)
+TEST(the_journal_describes_each_operation)
 {
-	(void)state;
 	struct scene scene = set_up(1, (struct modes){.trace = 16}, 16, 0);
 	const struct anvil_dev_window *in = scene.self->in_window, *out = scene.self->out_window;
 	post(&scene,
@@ -352,9 +341,8 @@ static void the_journal_describes_each_operation(void **state)
 	tear_down(&scene);
 }
 
-static void the_journal_keeps_the_latest(void **state)
+TEST(the_journal_keeps_the_latest)
 {
-	(void)state;
 	struct scene scene = set_up(1, (struct modes){.check = true, .trace = LANES - 3}, 64, 0);
 	flood(&scene, 100);
 	CHECK_EQ(*scene.debug->journaled, 100);

@@ -58,9 +58,8 @@ static void check_value(const struct anvil_gfd *gfd, uint32_t low, uint16_t midd
 	CHECK_EQ(field(gfd, 2, 23, 8), high);
 }
 
-static void ops_encode_as_nccl_does(void **state)
+TEST(ops_encode_as_nccl_does)
 {
-	(void)state;
 	static const uint32_t signals[] = {0, ANVIL_ACTION_INCREMENT, ANVIL_ACTION_ADD};
 	static const uint32_t expected[4][3] = {
 		{0x01, 0x09, 0x11}, {0x05, 0x0D, 0x15}, {0x03, 0x0B, 0x13}, {0x07, 0x0F, 0x17}};
@@ -77,9 +76,8 @@ static void ops_encode_as_nccl_does(void **state)
 	CHECK_EQ(anvil_gfd_encode_op(ANVIL_VERB_NONE, ANVIL_ACTION_ADD | ANVIL_ACTION_AT_ADDRESS), 0x30);
 }
 
-static void a_put_descriptor_has_nccls_words(void **state)
+TEST(a_put_descriptor_has_nccls_words)
 {
-	(void)state;
 	static const uint64_t words[] = {0x80005, 0x2468ACF13579, 0xACF13579BDE1, 0x13579BDE02469, 0x1BDE02468ACF1};
 	struct anvil_request request = standard_put(anvil_no_action());
 	struct anvil_gfd gfd = anvil_gfd_build(2, 0x01, &request);
@@ -91,9 +89,8 @@ static void a_put_descriptor_has_nccls_words(void **state)
 	CHECK_EQ(anvil_gfd_build(1, 0x01, &request).word[0], 0x80003);
 }
 
-static void an_inline_value_is_split_in_three(void **state)
+TEST(an_inline_value_is_split_in_three)
 {
-	(void)state;
 	struct anvil_request narrow = standard_value(0xA5B6C7D8, 4), wide = standard_value(0x0123456789ABCDEF, 8);
 	struct anvil_gfd gfd = anvil_gfd_build(2, 0x01, &narrow);
 	check_frame(&gfd, 0x01, 4);
@@ -116,9 +113,8 @@ static void an_inline_value_is_split_in_three(void **state)
 	world_destroy(world);
 }
 
-static void ids_and_the_operand_have_nccls_places(void **state)
+TEST(ids_and_the_operand_have_nccls_places)
 {
-	(void)state;
 	static const uint64_t words[] = {0xCDEF001111004445, 0x000123456789AB01, 0x1501};
 	struct anvil_action strong = anvil_counted(anvil_signal_add(0x1111, 0x0123456789ABCDEF), 0x2222);
 	struct anvil_request request = standard_put(anvil_weak(strong)), decoded;
@@ -143,9 +139,8 @@ static void ids_and_the_operand_have_nccls_places(void **state)
 	CHECK(anvil_gfd_decode(gfd.word, &decoded) && anvil_signals_strongly(&decoded.action));
 }
 
-static void inline_values_of_every_width_leave_no_garbage(void **state)
+TEST(inline_values_of_every_width_leave_no_garbage)
 {
-	(void)state;
 	static const struct {
 		uint64_t value, bytes;
 		uint32_t low;
@@ -171,9 +166,8 @@ static void inline_values_of_every_width_leave_no_garbage(void **state)
 }
 
 /* NCCL sets only the fields that an op uses, on its stack. */
-static void the_decoder_ignores_what_nccl_leaves_undefined(void **state)
+TEST(the_decoder_ignores_what_nccl_leaves_undefined)
 {
-	(void)state;
 	struct anvil_request request = standard_value(0xA5B6C7D8, 4), decoded;
 	struct anvil_gfd gfd = anvil_gfd_build(2, 0x03, &request);
 	gfd.word[0] |= 0x60;
@@ -214,9 +208,8 @@ static void check_ring(const struct world_rank *self, int peer, uint32_t produce
 		CHECK_EQ(field(&rings->slots[peer * DEPTH + slot], 0, 63, 7), tags[slot]);
 }
 
-static void a_post_alters_no_bit(void **state)
+TEST(a_post_alters_no_bit)
 {
-	(void)state;
 	struct world *world = world_create((struct world_config){.depth = DEPTH});
 	const struct anvil_gfd_rings *rings = &world->rank[0].context.descriptors;
 	struct anvil_gfd gfd;
@@ -230,9 +223,8 @@ static void a_post_alters_no_bit(void **state)
 }
 
 /* Each of the next three also runs with tags from 100, as tag 0 looks like an empty slot. */
-static void each_peer_has_its_own_ring(void **state)
+TEST(each_peer_has_its_own_ring)
 {
-	(void)state;
 	for (uint64_t tag = 0; tag <= 100; tag += 100) {
 		struct world *world = world_create((struct world_config){.nranks = 4, .depth = DEPTH});
 		for (int peer = 0; peer < 4; peer++)
@@ -248,9 +240,8 @@ static int post_one_more(struct world_rank *self)
 	return post_tag(self, 0, 999);
 }
 
-static void a_post_to_a_full_ring_waits_or_is_aborted(void **state)
+TEST(a_post_to_a_full_ring_waits_or_is_aborted)
 {
-	(void)state;
 	for (uint64_t tag = 0; tag <= 100; tag += 100) {
 		struct world *world =
 			world_create((struct world_config){.nranks = 1, .depth = DEPTH, .first_index = 3});
@@ -278,9 +269,8 @@ static void a_post_to_a_full_ring_waits_or_is_aborted(void **state)
 	}
 }
 
-static void descriptor_indices_wrap(void **state)
+TEST(descriptor_indices_wrap)
 {
-	(void)state;
 	for (uint64_t tag = 0; tag <= 100; tag += 100) {
 		struct world *world = world_create((struct world_config){.depth = DEPTH});
 		struct world_rank *self = &world->rank[0];
@@ -293,9 +283,8 @@ static void descriptor_indices_wrap(void **state)
 	}
 }
 
-static void a_signal_reset_zeroes_the_cell_or_moves_its_baseline(void **state)
+TEST(a_signal_reset_zeroes_the_cell_or_moves_its_baseline)
 {
-	(void)state;
 	uint64_t signals[8], baselines[8] = {0};
 	struct anvil_dev_context context = {.magic = ANVIL_CONTEXT_MAGIC, .n_signals = 8, .signals = signals};
 	for (int with_baselines = 0; with_baselines < 2; with_baselines++) {
@@ -313,9 +302,8 @@ static void a_signal_reset_zeroes_the_cell_or_moves_its_baseline(void **state)
 	CHECK_OK(anvil_dev_signal_wait_for(&context, ANVIL_THREAD, 3, 1, 0));
 }
 
-static void a_counter_reset_zeroes_the_cell(void **state)
+TEST(a_counter_reset_zeroes_the_cell)
 {
-	(void)state;
 	uint64_t counters[8];
 	struct anvil_dev_context context = {.magic = ANVIL_CONTEXT_MAGIC, .n_counters = 8, .counters = counters};
 	for (uint32_t i = 0; i < 8; i++)

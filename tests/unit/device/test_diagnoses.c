@@ -36,9 +36,8 @@ static void use_a_window_long_gone(struct test_rank *self)
 	test_fixture_destroy(&f);
 }
 
-static void a_window_is_named_long_after_its_deregistration(void **state)
+TEST(a_window_is_named_long_after_its_deregistration)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.settings = "CHECK=1"}, use_a_window_long_gone);
 }
 
@@ -56,9 +55,8 @@ static void put_with_a_bad_signal(struct test_rank *self)
 	test_fixture_destroy(&f);
 }
 
-static void a_bad_index_comes_with_the_peer_the_window_and_the_offset(void **state)
+TEST(a_bad_index_comes_with_the_peer_the_window_and_the_offset)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.nranks = 2}, put_with_a_bad_signal);
 }
 
@@ -84,9 +82,8 @@ static void fill_a_journal(struct test_rank *self)
 	anvil_comm_destroy(comm);
 }
 
-static void the_trace_has_each_whole_entry_once_and_counts_the_rest(void **state)
+TEST(the_trace_has_each_whole_entry_once_and_counts_the_rest)
 {
-	(void)state;
 	char path[] = "/tmp/gin-anvil-XXXXXX", settings[96], part[32];
 	static char text[64 << 10];
 	int fd = mkstemp(path);

@@ -27,9 +27,8 @@ static void tear_down(struct scene scene)
 	world_destroy(scene.world);
 }
 
-static void an_idle_pump_leaves_and_the_next_resumes(void **state)
+TEST(an_idle_pump_leaves_and_the_next_resumes)
 {
-	(void)state;
 	struct scene scene = set_up(1, (struct world_config){.first_index = NEAR_WRAP(128)});
 	scene.pump->idle = SIM_TICKS(20000);
 	for (uint64_t put = 1; put <= 4; put++) {
@@ -42,9 +41,8 @@ static void an_idle_pump_leaves_and_the_next_resumes(void **state)
 	tear_down(scene);
 }
 
-static void a_busy_pump_stays_for_its_lifetime(void **state)
+TEST(a_busy_pump_stays_for_its_lifetime)
 {
-	(void)state;
 	struct scene scene = set_up(1, (struct world_config){0});
 	scene.pump->idle = SIM_TICKS(20000);
 	scene.pump->lifetime = 10 * scene.pump->idle;
@@ -57,9 +55,8 @@ static void a_busy_pump_stays_for_its_lifetime(void **state)
 }
 
 /* Each wave always finds another's copy to help with. */
-static void a_hold_ends_a_pump_that_has_long_copies_waiting(void **state)
+TEST(a_hold_ends_a_pump_that_has_long_copies_waiting)
 {
-	(void)state;
 	enum {
 		PUTS = 200,
 		BYTES = 16 << 10
@@ -84,9 +81,8 @@ static void a_hold_ends_a_pump_that_has_long_copies_waiting(void **state)
 }
 
 /* The host takes the sources away at any moment of a launch; a pump that read them would crash. */
-static void a_held_pump_touches_no_source(void **state)
+TEST(a_held_pump_touches_no_source)
 {
-	(void)state;
 	for (uint64_t seed = 1; seed <= 10 * SEEDS; seed++) {
 		struct scene scene = set_up(seed, (struct world_config){0});
 		struct pump_host *pump = scene.pump;
@@ -126,17 +122,15 @@ static void race_for_the_epoch(struct world_config config, uint64_t block_delay)
 	}
 }
 
-static void launches_that_race_take_turns(void **state)
+TEST(launches_that_race_take_turns)
 {
-	(void)state;
 	race_for_the_epoch((struct world_config){.window_bytes = 32 << 10}, 0);
 	race_for_the_epoch((struct world_config){.window_bytes = 32 << 10, .depth = 4}, 0);
 }
 
 /* Late enough for the edge of the roll call, for a closed one, and for an epoch of its own. */
-static void the_pump_starts_without_its_late_blocks(void **state)
+TEST(the_pump_starts_without_its_late_blocks)
 {
-	(void)state;
 	for (uint64_t delay = SIM_TICKS(2000); delay <= SIM_TICKS(8000); delay *= 2)
 		race_for_the_epoch((struct world_config){.window_bytes = 32 << 10}, delay);
 }

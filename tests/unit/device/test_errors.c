@@ -39,9 +39,8 @@ static void check_refused(struct world *world, int status, struct anvil_dev_repo
 #define REFUSED(call, error_, ...) \
 	check_refused(world, call, (struct anvil_dev_report){.error = ANVIL_DEV_##error_, __VA_ARGS__})
 
-static void bad_transfers_are_named_and_change_nothing(void **state)
+TEST(bad_transfers_are_named_and_change_nothing)
 {
-	(void)state;
 	for (uint32_t threshold = 0; threshold <= 128; threshold += 128) {
 		struct world *world = world_create((struct world_config){.threshold = threshold});
 		struct world_rank *self = &world->rank[0];
@@ -82,9 +81,8 @@ static void bad_transfers_are_named_and_change_nothing(void **state)
 	}
 }
 
-static void a_deregistered_window_is_named(void **state)
+TEST(a_deregistered_window_is_named)
 {
-	(void)state;
 	struct world *world = world_create((struct world_config){.threshold = 64});
 	const struct anvil_dev_context *context = &world->rank[0].context;
 	const struct anvil_dev_window *in = world->rank[0].in_window, *gone = world->rank[0].out_window;
@@ -105,9 +103,8 @@ static void a_deregistered_window_is_named(void **state)
 	world_destroy(world);
 }
 
-static void bad_waits_are_named(void **state)
+TEST(bad_waits_are_named)
 {
-	(void)state;
 	struct world *world = world_create((struct world_config){0});
 	const struct anvil_dev_context *context = &world->rank[0].context;
 	const struct anvil_dev_window *in = world->rank[0].in_window;
@@ -124,9 +121,8 @@ static void bad_waits_are_named(void **state)
 	world_destroy(world);
 }
 
-static void the_first_error_stays_and_stops_signals(void **state)
+TEST(the_first_error_stays_and_stops_signals)
 {
-	(void)state;
 	struct world *world = world_create((struct world_config){.threshold = 128});
 	struct world_rank *self = &world->rank[0];
 	CHECK_EQ(WORLD_PUT(self, ANVIL_THREAD, 7, 0, 8, anvil_no_action()), ANVIL_DEV_BAD_PEER);
@@ -140,9 +136,8 @@ static void the_first_error_stays_and_stops_signals(void **state)
 	world_destroy(world);
 }
 
-static void a_timeout_is_not_sticky(void **state)
+TEST(a_timeout_is_not_sticky)
 {
-	(void)state;
 	struct pair pair = pair_create((struct world_config){0}, 0);
 	const struct anvil_dev_context *sender = &pair.self->context, *receiver = &pair.peer->context;
 	CHECK_OK(WORLD_PUT(pair.self, ANVIL_THREAD, 1, 0, 256, anvil_signal_inc(0)));
@@ -158,9 +153,8 @@ static void a_timeout_is_not_sticky(void **state)
 	pair_destroy(&pair);
 }
 
-static void waits_compare_across_the_wrap(void **state)
+TEST(waits_compare_across_the_wrap)
 {
-	(void)state;
 	struct world *world = world_create((struct world_config){.nranks = 1});
 	struct world_rank *self = &world->rank[0];
 	self->signals[0] = UINT64_MAX;
@@ -180,9 +174,8 @@ static int fill_a_ring(struct world_rank *self)
 }
 
 /* Rings are shared between contexts, so this wait is the ring's to end. */
-static void a_ring_that_fails_releases_its_producers(void **state)
+TEST(a_ring_that_fails_releases_its_producers)
 {
-	(void)state;
 	struct world *world = world_create((struct world_config){0});
 	struct world_rank *self = &world->rank[0];
 	const struct anvil_ring *ring = &self->rings[1];
@@ -197,9 +190,8 @@ static void a_ring_that_fails_releases_its_producers(void **state)
 	world_destroy(world);
 }
 
-static void only_our_handles_give_a_context(void **state)
+TEST(only_our_handles_give_a_context)
 {
-	(void)state;
 	struct {
 		union {
 			struct anvil_proxy_view first;

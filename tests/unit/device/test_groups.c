@@ -20,9 +20,8 @@ static void check_copy(const struct world_rank *self, uint32_t to, uint32_t from
 }
 
 /* The simulator refuses a misaligned access, as a GPU does. */
-static void the_gpus_copy_is_exact_at_every_size_and_alignment(void **state)
+TEST(the_gpus_copy_is_exact_at_every_size_and_alignment)
 {
-	(void)state;
 	static const uint32_t thread_counts[] = {1, 2, 3, 32};
 	sim_reset(0, DEVICE_TIMEOUT);
 	struct world *world = world_create((struct world_config){.nranks = 1, .window_bytes = 8192});
@@ -39,9 +38,8 @@ static void the_gpus_copy_is_exact_at_every_size_and_alignment(void **state)
 	world_destroy(world);
 }
 
-static void a_wider_release_comes_before_the_data(void **state)
+TEST(a_wider_release_comes_before_the_data)
 {
-	(void)state;
 	for (enum anvil_scope given = ANVIL_SCOPE_THREAD; given <= ANVIL_SCOPE_SYSTEM; given++) {
 		for (enum anvil_scope required = ANVIL_SCOPE_THREAD; required <= ANVIL_SCOPE_SYSTEM; required++) {
 			sim_reset(0, DEVICE_TIMEOUT);
@@ -104,9 +102,8 @@ static void all_to_all(const void *argument)
 	}
 }
 
-static void a_barrier_brings_every_ranks_puts(void **state)
+TEST(a_barrier_brings_every_ranks_puts)
 {
-	(void)state;
 	for (uint64_t seed = 1; seed <= SEEDS; seed++) {
 		for (enum anvil_group group = ANVIL_THREAD; group <= ANVIL_BLOCK; group++) {
 			sim_reset(seed, DEVICE_TIMEOUT);
@@ -134,9 +131,8 @@ static void signal_as_a_block(const void *argument)
 	CHECK_OK(anvil_dev_signal(argument, ANVIL_BLOCK, 1, anvil_signal_inc(0)));
 }
 
-static void a_strong_signal_covers_a_blocks_puts_on_four_channels(void **state)
+TEST(a_strong_signal_covers_a_blocks_puts_on_four_channels)
 {
-	(void)state;
 	for (uint64_t seed = 1; seed <= SEEDS; seed++) {
 		sim_reset(seed, DEVICE_TIMEOUT);
 		struct world *world = world_create((struct world_config){.channels = 4});
@@ -165,9 +161,8 @@ static void put_and_flush(const void *argument)
 	}
 }
 
-static void racing_flushes_lose_no_put(void **state)
+TEST(racing_flushes_lose_no_put)
 {
-	(void)state;
 	for (uint64_t seed = 1; seed <= 4 * SEEDS; seed++) {
 		sim_reset(seed, DEVICE_TIMEOUT);
 		struct world *world = world_create((struct world_config){.first_index = NEAR_WRAP(512)});
@@ -252,18 +247,16 @@ static void end_a_wait(enum wait wait, enum ending ending)
 	}
 }
 
-static void an_abort_ends_every_wait_for_the_whole_group(void **state)
+TEST(an_abort_ends_every_wait_for_the_whole_group)
 {
-	(void)state;
 	for (enum wait wait = 0; wait < WAITS; wait++) {
 		end_a_wait(wait, HOST_ERROR);
 		end_a_wait(wait, ABORT_FLAG);
 	}
 }
 
-static void a_timeout_reaches_the_whole_group(void **state)
+TEST(a_timeout_reaches_the_whole_group)
 {
-	(void)state;
 	end_a_wait(TIMED_SIGNAL, TIMEOUT);
 	end_a_wait(FLUSH, TIMEOUT);
 }

@@ -19,9 +19,8 @@ static struct anvil_op check_packet(struct anvil_sdma_slot built, struct anvil_s
 
 #define SLOT(...) ((struct anvil_sdma_slot){{__VA_ARGS__}})
 
-static void copy_packets_match_amds(void **state)
+TEST(copy_packets_match_amds)
 {
-	(void)state;
 	static const struct {
 		uint64_t src, dst;
 		uint32_t bytes;
@@ -40,9 +39,8 @@ static void copy_packets_match_amds(void **state)
 	}
 }
 
-static void write_packets_match_amds(void **state)
+TEST(write_packets_match_amds)
 {
-	(void)state;
 	struct anvil_op op =
 		check_packet(anvil_packet_write(DST, 0x55DEADBEEF, 4), SLOT(2, 0xABCDE000, 0x7E89, 0, 0xDEADBEEF));
 	CHECK(op.is_value && op.dst == DST && op.bytes == 4 && op.src == 0xDEADBEEF);
@@ -51,9 +49,8 @@ static void write_packets_match_amds(void **state)
 	CHECK(op.is_value && op.dst == DST && op.bytes == 8 && op.src == 0x0123456789ABCDEF);
 }
 
-static void add_packets_match_amds(void **state)
+TEST(add_packets_match_amds)
 {
-	(void)state;
 	static const struct {
 		uint64_t operand;
 		struct anvil_sdma_slot slot;
@@ -75,9 +72,8 @@ static void add_packets_match_amds(void **state)
 	world_destroy(world);
 }
 
-static void other_packets_are_refused(void **state)
+TEST(other_packets_are_refused)
 {
-	(void)state;
 	static const struct anvil_sdma_slot others[] = {
 		{{0x00040000}},						       /* a NOP of five dwords */
 		{{0x00000005, 0x11223340, 0x7D00, 0xCAFEF00D}},		       /* fence */
@@ -98,9 +94,8 @@ static void other_packets_are_refused(void **state)
 }
 
 /* No engine runs, so the windows need no memory. */
-static void a_put_above_4_gib_is_cut_into_packets(void **state)
+TEST(a_put_above_4_gib_is_cut_into_packets)
 {
-	(void)state;
 	const uint64_t bytes = (4ULL << 30) + 1;
 	struct world *world = world_create((struct world_config){.max_copy = 128 << 20});
 	struct world_rank *self = &world->rank[0];
@@ -116,9 +111,8 @@ static void a_put_above_4_gib_is_cut_into_packets(void **state)
 	world_destroy(world);
 }
 
-static void the_cpu_engine_keeps_the_contract(void **state)
+TEST(the_cpu_engine_keeps_the_contract)
 {
-	(void)state;
 	for (uint64_t seed = 0; seed < 4; seed++) {
 		struct pair pair = pair_create((struct world_config){.threshold = 16,
 								     .window_bytes = 64 << 10,
@@ -135,9 +129,8 @@ static void the_cpu_engine_keeps_the_contract(void **state)
 	}
 }
 
-static void the_cpu_engine_stops_at_a_partial_packet(void **state)
+TEST(the_cpu_engine_stops_at_a_partial_packet)
 {
-	(void)state;
 	for (int short_wptr = 0; short_wptr < 2; short_wptr++) {
 		struct pair pair = pair_create((struct world_config){0}, 0);
 		const struct anvil_ring *ring = &pair.self->rings[1];

@@ -11,9 +11,8 @@ static uint64_t look_up(const struct anvil_dev_context *context, uint64_t addres
 	return (uint64_t)anvil_dev_peer_pointer(context, (const void *)address, bytes, peer);
 }
 
-static void the_ipc_table_resolves_only_what_it_holds(void **state)
+TEST(the_ipc_table_resolves_only_what_it_holds)
 {
-	(void)state;
 	struct {
 		struct anvil_dev_window window;
 		struct anvil_dev_mapping peers[5];
@@ -44,9 +43,8 @@ static void the_ipc_table_resolves_only_what_it_holds(void **state)
 	CHECK_EQ(look_up(&context, 0x50000000, 1, 0), 0);
 }
 
-static void a_direct_copy_changes_exactly_its_bytes(void **state)
+TEST(a_direct_copy_changes_exactly_its_bytes)
 {
-	(void)state;
 	static const size_t sizes[] = {0, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 23, 24};
 	struct pair pair = pair_create(usual, 0);
 	struct world_rank *self = pair.self;
@@ -66,9 +64,8 @@ static void a_direct_copy_changes_exactly_its_bytes(void **state)
 	pair_destroy(&pair);
 }
 
-static void a_direct_value_stores_its_low_bytes(void **state)
+TEST(a_direct_value_stores_its_low_bytes)
 {
-	(void)state;
 	static const uint8_t expected[] = {0xEF, 0xCD, 0xAB, 0x89, 0x67, 0x45, 0x23, 0x01};
 	struct pair pair = pair_create(usual, 0);
 	for (size_t to = 0; to < 8; to++) {
@@ -95,9 +92,8 @@ static void add_often(const void *argument)
 		CHECK_OK(anvil_dev_signal(argument, ANVIL_THREAD, 1, anvil_signal_add(0, UINT32_MAX)));
 }
 
-static void adds_are_atomic_and_64_bits_wide(void **state)
+TEST(adds_are_atomic_and_64_bits_wide)
 {
-	(void)state;
 	struct pair pair = pair_create(usual, 0);
 	const struct anvil_dev_context *context = &pair.self->context;
 	CHECK_OK(anvil_dev_signal(context, ANVIL_THREAD, 1, anvil_signal_add(0, 7)));
@@ -109,9 +105,8 @@ static void adds_are_atomic_and_64_bits_wide(void **state)
 	pair_destroy(&pair);
 }
 
-static void callers_spread_over_channels_and_a_signal_covers_all(void **state)
+TEST(callers_spread_over_channels_and_a_signal_covers_all)
 {
-	(void)state;
 	struct pair pair = pair_create((struct world_config){.channels = 4}, 0);
 	struct anvil_dev_context *context = &pair.self->context;
 	struct anvil_peer_view view = anvil_peer_view_of(context, 1);
@@ -159,9 +154,8 @@ static void callers_spread_over_channels_and_a_signal_covers_all(void **state)
 	pair_destroy(&pair);
 }
 
-static void missing_signals_are_reported(void **state)
+TEST(missing_signals_are_reported)
 {
-	(void)state;
 	struct pair pair = pair_create(usual, 0);
 	struct anvil_dev_context *context = &pair.self->context, *bare = &pair.peer->context, zeroed = {0};
 	CHECK(!anvil_context_valid(NULL) && !anvil_context_valid(&zeroed) && anvil_context_valid(context));
@@ -180,9 +174,8 @@ static void missing_signals_are_reported(void **state)
 	pair_destroy(&pair);
 }
 
-static void a_signal_follows_its_data_on_every_path(void **state)
+TEST(a_signal_follows_its_data_on_every_path)
 {
-	(void)state;
 	for (uint64_t i = 0; i < 8; i++) {
 		uint64_t bytes = i & 1 ? 1024 : 32;
 		struct anvil_action action = i & 2 ? anvil_counted(anvil_signal_inc(0), 0) : anvil_signal_inc(0);
@@ -200,9 +193,8 @@ static void a_signal_follows_its_data_on_every_path(void **state)
 	}
 }
 
-static void without_queues_every_put_is_direct(void **state)
+TEST(without_queues_every_put_is_direct)
 {
-	(void)state;
 	struct pair pair = pair_create(usual, 0);
 	pair.self->context.queues = NULL;
 	for (int i = 0; i < 32; i++)
@@ -221,9 +213,8 @@ static void flush_alone(const void *argument)
 	CHECK_OK(anvil_dev_flush(argument, ANVIL_THREAD));
 }
 
-static void a_flush_without_queues_clears_the_mask(void **state)
+TEST(a_flush_without_queues_clears_the_mask)
 {
-	(void)state;
 	CHECK_EQ(anvil_dev_flush(&(struct anvil_dev_context){0}, ANVIL_THREAD), ANVIL_DEV_BAD_CONTEXT);
 	struct pair pair = pair_create(usual, 0);
 	struct anvil_dev_context *context = &pair.self->context;
@@ -234,9 +225,8 @@ static void a_flush_without_queues_clears_the_mask(void **state)
 	pair_destroy(&pair);
 }
 
-static void a_signal_waits_for_descriptors_that_went_before(void **state)
+TEST(a_signal_waits_for_descriptors_that_went_before)
 {
-	(void)state;
 	struct pair pair = pair_create((struct world_config){.threshold = 128, .depth = 4}, 0);
 	const struct anvil_gfd_rings *rings = &pair.self->context.descriptors;
 	world_mappings(pair.self->in_window)[1].base = 0;
@@ -252,9 +242,8 @@ static void a_signal_waits_for_descriptors_that_went_before(void **state)
 	pair_destroy(&pair);
 }
 
-static void a_signals_descriptor_waits_for_queued_puts(void **state)
+TEST(a_signals_descriptor_waits_for_queued_puts)
 {
-	(void)state;
 	struct pair pair = pair_create((struct world_config){.depth = 4}, 0);
 	const struct anvil_gfd_rings *rings = &pair.self->context.descriptors;
 	pair.self->context.peer_signals = NULL;

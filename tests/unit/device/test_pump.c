@@ -47,25 +47,22 @@ static void run_traffic(struct world_config config, struct shape shape, struct t
 	}
 }
 
-static void copy_rings_carry_small_transfers(void **state)
+TEST(copy_rings_carry_small_transfers)
 {
-	(void)state;
 	struct world_config config = {.threshold = 4, .window_bytes = 8 << 10, .first_index = NEAR_WRAP(1024)};
 	run_traffic(config, small, (struct traffic){.threads = 8, .rounds = 12, .burst = 40});
 	run_traffic(config, like_a_gpu, (struct traffic){.threads = 32, .rounds = 3, .burst = 20});
 }
 
-static void copy_rings_carry_large_transfers(void **state)
+TEST(copy_rings_carry_large_transfers)
 {
-	(void)state;
 	struct world_config config = {.threshold = 64, .window_bytes = 256 << 10, .max_copy = 20000};
 	run_traffic(config, small, (struct traffic){.threads = 4, .rounds = 6, .burst = 6});
 	run_traffic(config, like_a_gpu, (struct traffic){.threads = 8, .rounds = 3, .burst = 6});
 }
 
-static void descriptor_rings_carry_small_transfers(void **state)
+TEST(descriptor_rings_carry_small_transfers)
 {
-	(void)state;
 	struct world_config config = {.window_bytes = 8 << 10, .first_index = NEAR_WRAP(20)};
 	for (config.depth = 1; config.depth <= 16; config.depth *= 4)
 		run_traffic(config, small, (struct traffic){.threads = 8, .rounds = 4, .burst = 12});
@@ -73,16 +70,14 @@ static void descriptor_rings_carry_small_transfers(void **state)
 	run_traffic(config, like_a_gpu, (struct traffic){.threads = 32, .rounds = 2, .burst = 12});
 }
 
-static void descriptor_rings_carry_large_transfers(void **state)
+TEST(descriptor_rings_carry_large_transfers)
 {
-	(void)state;
 	struct world_config config = {.window_bytes = 256 << 10, .depth = 8};
 	run_traffic(config, small, (struct traffic){.threads = 4, .rounds = 6, .burst = 6});
 }
 
-static void a_wave_serves_more_rings_than_it_has_lanes(void **state)
+TEST(a_wave_serves_more_rings_than_it_has_lanes)
 {
-	(void)state;
 	struct world_config config = {.nranks = 11, .window_bytes = 4 << 10};
 	struct traffic traffic = {.threads = 6, .rounds = 6, .burst = 4};
 	run_traffic(config, (struct shape){1, 3, 2}, traffic);
@@ -91,9 +86,8 @@ static void a_wave_serves_more_rings_than_it_has_lanes(void **state)
 }
 
 /* The proxy engine's way: the ring's own calls, and no context. */
-static void a_host_thread_feeds_a_ring(void **state)
+TEST(a_host_thread_feeds_a_ring)
 {
-	(void)state;
 	enum {
 		PUTS = 600,
 		BYTES = 24
@@ -120,9 +114,8 @@ static void a_host_thread_feeds_a_ring(void **state)
 }
 
 /* Two jobs at once, of several rounds of chunks each, and with owners in both words of pending_jobs. */
-static void all_waves_share_a_long_copy(void **state)
+TEST(all_waves_share_a_long_copy)
 {
-	(void)state;
 	static const struct {
 		struct shape shape;
 		uint32_t channels, bytes;
@@ -155,9 +148,8 @@ static void all_waves_share_a_long_copy(void **state)
 }
 
 /* As a barrier needs: all of these are in one batch, whose adds would otherwise run at once. */
-static void a_bare_strong_signal_follows_earlier_signals(void **state)
+TEST(a_bare_strong_signal_follows_earlier_signals)
 {
-	(void)state;
 	for (uint64_t seed = 1; seed <= 8 * SEEDS; seed++) {
 		sim_reset(seed, TIMEOUT);
 		struct world *world = world_create((struct world_config){0});
@@ -173,9 +165,8 @@ static void a_bare_strong_signal_follows_earlier_signals(void **state)
 	}
 }
 
-static void a_bad_packet_fails_its_ring_alone(void **state)
+TEST(a_bad_packet_fails_its_ring_alone)
 {
-	(void)state;
 	sim_reset(1, TIMEOUT);
 	struct world *world = world_create((struct world_config){0});
 	struct world_rank *self = &world->rank[0], *target = &world->rank[1];
@@ -256,9 +247,8 @@ static int corrupt(struct world_rank *self, int n, struct anvil_gfd *gfd)
 	return status;
 }
 
-static void a_bad_descriptor_fails_its_context_alone(void **state)
+TEST(a_bad_descriptor_fails_its_context_alone)
 {
-	(void)state;
 	for (int n = 0, status = 1; status; n++) {
 		sim_reset(n, TIMEOUT);
 		struct world *world = world_create((struct world_config){.depth = 8});
@@ -322,15 +312,13 @@ static void fail_in_a_flood(void (*flood)(const void *argument))
 }
 
 /* The consumer's index must not pass a ticket whose holder has yet to see that it has room. */
-static void an_error_strands_no_unchanged_kernel(void **state)
+TEST(an_error_strands_no_unchanged_kernel)
 {
-	(void)state;
 	fail_in_a_flood(flood_like_nccl);
 }
 
-static void an_error_empties_a_ring_whose_producers_gave_up(void **state)
+TEST(an_error_empties_a_ring_whose_producers_gave_up)
 {
-	(void)state;
 	fail_in_a_flood(flood_through_the_library);
 }
 

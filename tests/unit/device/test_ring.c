@@ -124,38 +124,33 @@ static uint64_t run_flood(uint64_t seed, uint32_t rings, struct anvil_cpu_grid g
 	return wraps;
 }
 
-static void the_smallest_ring_takes_10000_wraps_from_64_lanes(void **state)
+TEST(the_smallest_ring_takes_10000_wraps_from_64_lanes)
 {
-	(void)state;
 	uint32_t wraps = TEST_SANITIZED ? 50 : 10000;
 	CHECK(run_flood(1, 1, (struct anvil_cpu_grid){1, 64, 16, true}, 9 * wraps / 5) >= wraps);
 }
 
-static void whole_wavefronts_fit_the_smallest_ring(void **state)
+TEST(whole_wavefronts_fit_the_smallest_ring)
 {
-	(void)state;
 	for (uint64_t seed = 1; seed <= SEEDS; seed++)
 		run_flood(seed, 1, (struct anvil_cpu_grid){1, 128, 64, true}, 16);
 }
 
-static void lanes_of_one_wave_feed_different_rings(void **state)
+TEST(lanes_of_one_wave_feed_different_rings)
 {
-	(void)state;
 	for (uint64_t seed = 1; seed <= SEEDS; seed++)
 		run_flood(seed, 2, (struct anvil_cpu_grid){1, 128, 32, true}, 16);
 }
 
-static void threads_on_their_own_share_doorbells(void **state)
+TEST(threads_on_their_own_share_doorbells)
 {
-	(void)state;
 	for (uint64_t seed = 1; seed <= SEEDS; seed++)
 		run_flood(seed, 2, (struct anvil_cpu_grid){1, 16, 1, false}, 100);
 }
 
 /* A flush on hardware cannot go by rptr. */
-static void marks_tell_when_hardware_is_done(void **state)
+TEST(marks_tell_when_hardware_is_done)
 {
-	(void)state;
 	for (uint64_t seed = 1; seed <= 2 * SEEDS; seed++) {
 		sim_reset(seed, TIMEOUT / 100);
 		struct traffic traffic = {make_world(2, 16 << 10), seed, .threads = 4, .rounds = 30, .burst = 3};

@@ -68,15 +68,13 @@ static void lose_a_peer(struct test_rank *self)
 	party_close(&party);
 }
 
-static void a_silent_peer_is_named_with_the_queues(void **state)
+TEST(a_silent_peer_is_named_with_the_queues)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.nranks = 2, .per_process = 1, .arg = &(bool){false}}, lose_a_peer);
 }
 
-static void a_dead_peer_is_named_with_the_queues(void **state)
+TEST(a_dead_peer_is_named_with_the_queues)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.nranks = 2, .per_process = 1, .arg = &(bool){true}}, lose_a_peer);
 }
 
@@ -110,9 +108,8 @@ static void stall_a_ring(struct test_rank *self)
 	party_close(&party);
 }
 
-static void a_stalled_ring_is_condemned(void **state)
+TEST(a_stalled_ring_is_condemned)
 {
-	(void)state;
 	test_run_ranks((struct test_job){0}, stall_a_ring);
 }
 
@@ -173,9 +170,8 @@ static void send_bad_frames(struct test_rank *self)
 	}
 }
 
-static void a_bad_frame_is_named_and_writes_nothing(void **state)
+TEST(a_bad_frame_is_named_and_writes_nothing)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.nranks = 2}, send_bad_frames);
 }
 
@@ -209,9 +205,8 @@ static void fail_to_start(struct test_rank *self)
 	anvil_comm_destroy(comm);
 }
 
-static void a_failed_start_leaves_nothing(void **state)
+TEST(a_failed_start_leaves_nothing)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.nranks = 3, .per_process = 2, .settings = "FAULT=inbox@1"}, fail_to_connect);
 	test_run_ranks((struct test_job){0}, fail_to_start);
 }
@@ -246,9 +241,8 @@ static void drain_slow_clients(struct test_rank *self)
 	party_close(&party);
 }
 
-static void one_timeout_ends_the_drain_of_every_client(void **state)
+TEST(one_timeout_ends_the_drain_of_every_client)
 {
-	(void)state;
 	test_run_ranks((struct test_job){0}, drain_slow_clients);
 }
 
@@ -279,9 +273,8 @@ static void signal_into_an_odd_window(struct test_rank *self)
 	party_close(&party);
 }
 
-static void a_window_that_misaligns_its_signals_is_named(void **state)
+TEST(a_window_that_misaligns_its_signals_is_named)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.nranks = 2, .per_process = 1}, signal_into_an_odd_window);
 }
 
@@ -310,9 +303,8 @@ static void offer_a_foreign_record(struct test_rank *self)
 	anvil_comm_destroy(comm);
 }
 
-static void a_foreign_description_of_memory_is_named(void **state)
+TEST(a_foreign_description_of_memory_is_named)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.nranks = 2}, offer_a_foreign_record);
 }
 

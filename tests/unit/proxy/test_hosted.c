@@ -144,9 +144,8 @@ static void use_every_call(struct test_rank *self)
 	close_host(&host);
 }
 
-static void every_table_moves_data(void **state)
+TEST(every_table_moves_data)
 {
-	(void)state;
 	static const char *const symbols[] = {"ncclGinPlugin_v13", "ncclRmaPlugin_v13", "ncclRmaPlugin_v14",
 					      "ncclRmaPlugin_v15", LATEST};
 	for (size_t i = 0; i < 5; i++)
@@ -175,9 +174,8 @@ static void post_without_testing(struct test_rank *self)
 	close_host(&host);
 }
 
-static void a_full_queue_refuses_nothing(void **state)
+TEST(a_full_queue_refuses_nothing)
 {
-	(void)state;
 	for (int from_malloc = 0; from_malloc < 2; from_malloc++)
 		test_run_ranks((struct test_job){.nranks = 2,
 						 .settings = "SDMA_RING_SIZE=8k FIRST_INDEX=0xFFFFFFFFFFFF0000",
@@ -246,9 +244,8 @@ static void make_bad_calls(struct test_rank *self)
 	close_host(&other);
 }
 
-static void a_bad_call_is_named_and_writes_nothing(void **state)
+TEST(a_bad_call_is_named_and_writes_nothing)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.nranks = 2, .per_process = 1}, make_bad_calls);
 }
 
@@ -288,9 +285,8 @@ static void run_two_instances(struct test_rank *self)
 	close_host(survivor);
 }
 
-static void two_instances_with_one_id_share_nothing(void **state)
+TEST(two_instances_with_one_id_share_nothing)
 {
-	(void)state;
 	for (int first = 0; first < 2; first++)
 		test_run_ranks((struct test_job){.nranks = 2, .arg = &first}, run_two_instances);
 }
@@ -318,9 +314,8 @@ static void write_late(struct test_rank *self)
 	}
 }
 
-static void a_late_write_harms_nothing(void **state)
+TEST(a_late_write_harms_nothing)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.nranks = 3, .per_process = 1}, write_late);
 }
 
@@ -346,9 +341,8 @@ static void read_late(struct test_rank *self)
 		close_host(&host);
 }
 
-static void a_late_get_fails_by_name(void **state)
+TEST(a_late_get_fails_by_name)
 {
-	(void)state;
 	for (int closes = 0; closes < 2; closes++)
 		test_run_ranks((struct test_job){.nranks = 2, .per_process = 1, .arg = &(bool){closes}}, read_late);
 }
@@ -365,9 +359,8 @@ static void close_with_work_posted(struct test_rank *self)
 	close_host(&host);
 }
 
-static void closing_drains_what_was_posted(void **state)
+TEST(closing_drains_what_was_posted)
 {
-	(void)state;
 	for (int from_malloc = 0; from_malloc < 2; from_malloc++)
 		test_run_ranks((struct test_job){.nranks = 2,
 						 .per_process = 1,
@@ -389,9 +382,8 @@ static void post_after_closing(struct test_rank *self)
 	close_host(&host);
 }
 
-static void a_context_that_outlives_its_connection_refuses_work(void **state)
+TEST(a_context_that_outlives_its_connection_refuses_work)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.nranks = 1}, post_after_closing);
 }
 

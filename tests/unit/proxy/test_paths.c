@@ -184,28 +184,24 @@ static void play(int nranks, const char *settings, uint64_t seed)
 	test_run_ranks(job, play_gets);
 }
 
-static void a_signal_covers_every_path(void **state)
+TEST(a_signal_covers_every_path)
 {
-	(void)state;
 	play(2, "CPU_DELAY=20us FIRST_INDEX=0xFFFFFFFFFFFFF000", 1);
 }
 
-static void a_signal_covers_reordered_work(void **state)
+TEST(a_signal_covers_reordered_work)
 {
-	(void)state;
 	play(2, "SHUFFLE=7 SDMA_RING_SIZE=8k", 2);
 	play(3, "SHUFFLE=8", 3);
 }
 
-static void self_is_a_peer(void **state)
+TEST(self_is_a_peer)
 {
-	(void)state;
 	play(1, "SHUFFLE=9", 4);
 }
 
-static void a_signal_covers_loans_on_the_network(void **state)
+TEST(a_signal_covers_loans_on_the_network)
 {
-	(void)state;
 	if (!HAS_NETWORK) {
 		print_message("needs the headers of libfabric\n");
 		skip();
@@ -239,9 +235,8 @@ static void exchange_much(struct test_rank *self)
 	party_close(&party);
 }
 
-static void full_queues_in_both_directions_do_not_deadlock(void **state)
+TEST(full_queues_in_both_directions_do_not_deadlock)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.nranks = 2}, exchange_much);
 	if (HAS_NETWORK)
 		test_run_ranks((struct test_job){.nranks = 2, .settings = "FORCE_NET=1"}, exchange_much);
@@ -285,9 +280,8 @@ static void outrun_the_target(struct test_rank *self)
 	party_close(&party);
 }
 
-static void a_sender_may_keep_its_window_full(void **state)
+TEST(a_sender_may_keep_its_window_full)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.nranks = 2}, outrun_the_target);
 }
 

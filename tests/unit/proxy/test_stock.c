@@ -96,9 +96,8 @@ static void post_every_op(struct test_rank *self)
 	test_fixture_destroy(&fixture);
 }
 
-static void every_op_of_both_versions_is_carried_out(void **state)
+TEST(every_op_of_both_versions_is_carried_out)
 {
-	(void)state;
 	run_variants(WRAPS_SOON, post_every_op);
 }
 
@@ -148,9 +147,8 @@ static void fill_the_ring(struct test_rank *self)
 	test_fixture_destroy(&fixture);
 }
 
-static void a_signal_follows_a_full_ring(void **state)
+TEST(a_signal_follows_a_full_ring)
 {
-	(void)state;
 	run_variants(WRAPS_SOON " SHUFFLE=3", fill_the_ring);
 }
 
@@ -237,9 +235,8 @@ static void post_bad_descriptors(struct test_rank *self)
 	test_fixture_destroy(&bystander);
 }
 
-static void a_bad_descriptor_stops_only_its_contexts(void **state)
+TEST(a_bad_descriptor_stops_only_its_contexts)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.nranks = 2, .settings = WRAPS_SOON}, post_bad_descriptors);
 }
 
@@ -255,9 +252,8 @@ static void post_after_an_error(struct test_rank *self)
 	test_fixture_destroy(&fixture);
 }
 
-static void nothing_is_signalled_after_a_kernels_error(void **state)
+TEST(nothing_is_signalled_after_a_kernels_error)
 {
-	(void)state;
 	test_run_ranks((struct test_job){0}, post_after_an_error);
 }
 
@@ -279,9 +275,8 @@ static void post_behind_abandoned_tickets(struct test_rank *self)
 	test_fixture_destroy(&fixture);
 }
 
-static void a_flush_gets_past_abandoned_tickets(void **state)
+TEST(a_flush_gets_past_abandoned_tickets)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.settings = WRAPS_SOON}, post_behind_abandoned_tickets);
 }
 
@@ -305,9 +300,8 @@ static void replace_a_window(struct test_rank *self)
 	test_fixture_destroy(&fixture);
 }
 
-static void a_deregistered_window_is_forgotten(void **state)
+TEST(a_deregistered_window_is_forgotten)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.nranks = 2}, replace_a_window);
 }
 

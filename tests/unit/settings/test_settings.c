@@ -23,9 +23,8 @@ static uint64_t parse(const char *name, const char *text)
 	FAIL("%s is no setting", name);
 }
 
-static void values_are_read_as_people_type_them(void **state)
+TEST(values_are_read_as_people_type_them)
 {
-	(void)state;
 	CHECK_EQ(parse("PLATFORM", " \"CPU\"\n"), ANVIL_PLATFORM_CPU);
 	CHECK_EQ(parse("PLATFORM", "auto"), ANVIL_PLATFORM_AUTO);
 	CHECK_EQ(parse("FORCE_NET", "Yes"), 1);
@@ -43,9 +42,8 @@ static void values_are_read_as_people_type_them(void **state)
 	CHECK_EQ(parse("FIRST_INDEX", "18446744073709551614"), UINT64_MAX - 1);
 }
 
-static void what_is_no_value_is_refused(void **state)
+TEST(what_is_no_value_is_refused)
 {
-	(void)state;
 	static const char *const cases[][2] = {
 		{"PLATFORM", "cud"},	    {"PLATFORM", "hip, cuda"},	{"FORCE_NET", "2"},
 		{"TIMEOUT", "0"},	    {"TIMEOUT", "-1"},		{"TIMEOUT", "auto"},
@@ -59,9 +57,8 @@ static void what_is_no_value_is_refused(void **state)
 			FAIL("%s=%s is accepted", cases[i][0], cases[i][1]);
 }
 
-static void every_default_parses_and_prints_as_itself(void **state)
+TEST(every_default_parses_and_prints_as_itself)
 {
-	(void)state;
 	for (size_t i = 0; i < anvil_setting_count; i++) {
 		const struct anvil_setting *setting = &anvil_setting_table[i];
 		if (setting->type == ANVIL_SETTING_TEXT)
@@ -97,9 +94,8 @@ static void read_with_slips(struct test_rank *self)
 	CHECK_EQ(test_warning_count(""), 5);
 }
 
-static void bad_values_and_misspelt_names_are_warned_of(void **state)
+TEST(bad_values_and_misspelt_names_are_warned_of)
 {
-	(void)state;
 	test_run_ranks((struct test_job){.settings = "SDMA_THRESHOLD=256 SDMA_NUM_CHANNELS=0 PLATFORM=rocm TIMOUT=5 "
 						     "CHANNELS=2"},
 		       read_with_slips);
