@@ -8,6 +8,8 @@
 /* The later words hold only their valid flag, so a consumer neither waits for them nor clears them. */
 #define ANVIL_GFD_USED_WORDS 8
 #define ANVIL_GFD_VALID 1u
+/* In the version that our contexts give the device library, and so in its descriptors. Only they may name a barrier. */
+#define ANVIL_GFD_FROM_LIBRARY 8u
 
 enum anvil_gfd_op {
 	ANVIL_GFD_PUT = 0x01,

@@ -124,7 +124,12 @@ ANVIL_INLINE uint32_t anvil_gfd_op(const uint64_t word[ANVIL_GFD_USED_WORDS])
 
 ANVIL_INLINE uint32_t anvil_gfd_version(const uint64_t word[ANVIL_GFD_USED_WORDS])
 {
-	return (uint32_t)ANVIL_BITS(word[0], 1, 4);
+	return (uint32_t)ANVIL_BITS(word[0], 1, 4) & ~ANVIL_GFD_FROM_LIBRARY;
+}
+
+ANVIL_INLINE bool anvil_gfd_from_library(const uint64_t word[ANVIL_GFD_USED_WORDS])
+{
+	return ANVIL_BITS(word[0], 1, 4) & ANVIL_GFD_FROM_LIBRARY;
 }
 
 /* The fields as a put has them, whatever the op. */

@@ -57,7 +57,8 @@ static int create_client(struct anvil_context *context)
 	struct anvil_comm *comm = context->comm;
 	if (comm->hosted)
 		return anvil_proxy_client_create(comm->proxy, NULL, &context->error, &context->client);
-	struct anvil_proxy_rings rings = {.contexts = group->shape.count,
+	struct anvil_proxy_rings rings = {.decoder = &anvil_descriptor_decoder,
+					  .contexts = group->shape.count,
 					  .depth = group->shape.depth,
 					  .first_index = (uint32_t)comm->state.settings.first_index,
 					  .slots = group->slots,
@@ -67,7 +68,7 @@ static int create_client(struct anvil_context *context)
 					  .signal_stride = group->signals.stride,
 					  .counter_offset = group->counters.offset,
 					  .counter_stride = group->counters.stride,
-					  .signal_cells = group->shape.signals + ANVIL_BARRIER_CELLS,
+					  .n_signals = group->shape.signals,
 					  .n_counters = group->shape.counters,
 					  .reports = group->reports,
 					  .halted = &group->halted,

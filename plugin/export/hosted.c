@@ -47,7 +47,7 @@ static ncclResult_t post(struct anvil_context *context, int index, const struct 
 ncclResult_t anvil_slot_put(void *context, int index, uint64_t src_offset, void *src, size_t size, uint64_t dst_offset,
 			    void *dst, uint32_t peer, void **request)
 {
-	struct anvil_proxy_op op = {.verb = ANVIL_PROXY_PUT,
+	struct anvil_proxy_op op = {.verb = ANVIL_VERB_PUT,
 				    .peer = (int)peer,
 				    .local = place_in(src, src_offset),
 				    .remote = place_in(dst, dst_offset),
@@ -59,7 +59,7 @@ ncclResult_t anvil_hosted_put_signal(void *context, int index, uint64_t src_offs
 				     uint64_t dst_offset, void *dst, uint32_t peer, uint64_t signal_offset,
 				     void *signal, uint64_t operand, uint32_t signal_op, bool weak, void **request)
 {
-	struct anvil_proxy_op op = {.verb = ANVIL_PROXY_PUT,
+	struct anvil_proxy_op op = {.verb = ANVIL_VERB_PUT,
 				    .peer = (int)peer,
 				    .local = place_in(src, src_offset),
 				    .remote = place_in(dst, dst_offset),
@@ -86,7 +86,7 @@ ncclResult_t anvil_slot_put_signal(void *context, int index, uint64_t src_offset
 ncclResult_t anvil_slot_get(void *context, int index, uint64_t remote_offset, void *remote, size_t size,
 			    uint64_t local_offset, void *local, uint32_t peer, void **request)
 {
-	struct anvil_proxy_op op = {.verb = ANVIL_PROXY_GET,
+	struct anvil_proxy_op op = {.verb = ANVIL_VERB_GET,
 				    .peer = (int)peer,
 				    .local = place_in(local, local_offset),
 				    .remote = place_in(remote, remote_offset),
@@ -98,7 +98,7 @@ ncclResult_t anvil_slot_get(void *context, int index, uint64_t remote_offset, vo
 ncclResult_t anvil_slot_flush(void *context, int index, void *mhandle, uint32_t peer, void **request)
 {
 	(void)mhandle;
-	return post(context, index, &(struct anvil_proxy_op){.verb = ANVIL_PROXY_FLUSH, .peer = (int)peer}, NULL,
+	return post(context, index, &(struct anvil_proxy_op){.verb = ANVIL_VERB_NONE, .peer = (int)peer}, NULL,
 		    request);
 }
 

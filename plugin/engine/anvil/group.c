@@ -145,7 +145,7 @@ static struct anvil_dev_context describe(const struct anvil_context_group *group
 		.n_signals = shape->signals,
 		.n_counters = shape->counters,
 		.gfx = comm->device->gfx,
-		.gfd_version = shape->gfd_version,
+		.gfd_version = shape->gfd_version | ANVIL_GFD_FROM_LIBRARY,
 		.state = anvil_contexts_part(group, group->states, index),
 		.report = &group->reports[index],
 		.signals = anvil_contexts_part(group, group->signals, index),

@@ -1,5 +1,6 @@
 /* Checks an operation against its windows, whether the host or a kernel has posted it. */
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "devicelib/common/resolve.h"
 #include "plugin/engine/proxy/flow.h"
@@ -42,13 +43,41 @@ static int check_signal(const struct anvil_comm_state *comm, struct anvil_proxy_
 					   : "Align it to 8 bytes.");
 }
 
-int anvil_check_op(const struct anvil_comm_state *comm, const struct anvil_proxy_op *op, bool is_value)
+static int check_data(const struct anvil_comm_state *comm, const struct anvil_proxy_op *op)
 {
+	bool get = op->verb == ANVIL_VERB_GET, is_value = op->verb == ANVIL_VERB_PUT_VALUE;
+	if (is_value && (op->bytes < 1 || op->bytes > sizeof(op->value)))
+		return anvil_fail_quietly(-EINVAL, "a value of %" PRIu64 " bytes. A value has 1 to 8.", op->bytes);
+	if (!op->bytes)
+		return 0;
+	int err = check_range(get ? "source" : "destination", op->remote, op->bytes, op->peer);
+	if (err || is_value)
+		return err;
+	return check_range(get ? "destination" : "source", op->local, op->bytes, comm->rank);
+}
+
+static int reject_index(const char *what, uint64_t index, const struct anvil_proxy_op *op)
+{
+	char put[96] = "";
+	if (op->bytes)
+		snprintf(put, sizeof(put), " for the put to offset %" PRIu64 " of window %" PRIu64, op->remote.offset,
+			 op->remote.window->serial);
+	return anvil_fail_quietly(-EINVAL, "there is no %s %" PRIu64 "%s. Create the context with more %ss.", what,
+				  index, put, what);
+}
+
+int anvil_check_op(const struct anvil_proxy_client *client, const struct anvil_proxy_op *op)
+{
+	const struct anvil_comm_state *comm = client->proxy->comm;
 	if (op->peer < 0 || op->peer >= comm->nranks)
 		return anvil_fail_quietly(-EINVAL, "there is no such peer. Ranks are 0 to %d.", comm->nranks - 1);
-	bool get = op->verb == ANVIL_PROXY_GET;
-	int err = op->bytes ? check_range(get ? "source" : "destination", op->remote, op->bytes, op->peer) : 0;
-	if (!err && op->bytes && !is_value)
-		err = check_range(get ? "destination" : "source", op->local, op->bytes, comm->rank);
-	return err || !op->signal.window ? err : check_signal(comm, op->signal, op->peer);
+	int err = check_data(comm, op);
+	if (err)
+		return err;
+	if (op->counts && op->counter_index >= client->rings.n_counters)
+		return reject_index("counter", op->counter_index, op);
+	uint32_t n_signals = client->rings.n_signals + (op->from_library ? ANVIL_BARRIER_CELLS : 0);
+	if (op->signals_by_index && op->signal_index >= n_signals)
+		return reject_index("signal", op->signal_index, op);
+	return op->signal.window ? check_signal(comm, op->signal, op->peer) : 0;
 }

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "plugin/engine/proxy/flow.h"
+#include "plugin/engine/proxy/decoder.h"
 #include "plugin/util/system.h"
 
 /* NCCL tests every pending request and then calls for progress, but one of its callers only tests. */
@@ -44,7 +44,7 @@ int anvil_proxy_client_create(struct anvil_proxy *proxy, const struct anvil_prox
 static void set_drain_goals(struct anvil_proxy_client *client)
 {
 	for (struct anvil_flow *flow = client->flows; flow < client->flows + client->n_flows; flow++) {
-		flow->drain_goal = flow->accepted + anvil_descriptors_waiting(flow, client->rings.depth);
+		flow->drain_goal = flow->accepted + anvil_flow_waiting(flow, client->rings.depth);
 		if (flow->drain_goal != flow->completed)
 			anvil_flow_list(flow);
 	}
@@ -146,15 +146,14 @@ int anvil_proxy_post(struct anvil_proxy_client *client, const struct anvil_proxy
 	struct anvil_proxy *proxy = client->proxy;
 	if (anvil_client_status(client))
 		return recall_error(client);
-	struct anvil_task task = {.op = *op};
-	int err = anvil_check_op(proxy->comm, &task.op, false);
+	int err = anvil_check_op(client, op);
 	if (err)
 		return anvil_sticky_fail(client->error, err, "rank %d: refused an operation for rank %d: %s",
 					 proxy->comm->rank, op->peer, anvil_error_message());
 
 	struct anvil_flow *flow = &client->flows[op->peer];
 	anvil_proxy_lock(proxy);
-	struct anvil_proxy_request *request = anvil_flow_accept(flow, &task);
+	struct anvil_proxy_request *request = anvil_flow_accept(flow, op);
 	anvil_flow_progress(flow);
 	anvil_proxy_push(proxy);
 	anvil_proxy_unlock(proxy);

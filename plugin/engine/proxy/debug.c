@@ -3,8 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "devicelib/common/op.h"
-#include "flow.h"
+#include "decoder.h"
 #include "plugin/engine/anvil/report.h"
 
 #define MAX_CHECKING_HOLD (500 * ANVIL_US)
@@ -42,36 +41,37 @@ static uint32_t serial_of(struct anvil_proxy_place place)
 	return place.window ? (uint32_t)place.window->serial : 0;
 }
 
-static struct anvil_trace_event describe(const struct anvil_flow *flow, const struct anvil_task *task, uint64_t now)
+static struct anvil_trace_event describe(const struct anvil_flow *flow, const struct anvil_proxy_op *op, uint64_t now)
 {
-	const struct anvil_proxy_rings *rings = &flow->client->rings;
-	const struct anvil_proxy_op *op = &task->op;
 	struct anvil_trace_event event = {.taken = now,
 					  .bytes = op->bytes,
 					  .operand = op->operand,
 					  .context = (uint16_t)flow->context,
 					  .peer = (uint16_t)flow->peer};
 	if (op->bytes) {
-		event.verb = op->verb == ANVIL_PROXY_GET ? ANVIL_VERB_GET
-			     : task->is_value		 ? ANVIL_VERB_PUT_VALUE
-							 : ANVIL_VERB_PUT;
+		event.verb = (uint8_t)op->verb;
 		event.local_window = serial_of(op->local);
 		event.local_offset = op->local.offset;
 		event.remote_window = serial_of(op->remote);
 		event.remote_offset = op->remote.offset;
 	}
-	if (op->signal.window) {
-		bool indexed = op->signal.window == rings->cells;
-		event.flags =
-			ANVIL_ACTION_ADD | (op->weak ? ANVIL_ACTION_WEAK : 0) | (indexed ? 0 : ANVIL_ACTION_AT_ADDRESS);
-		event.signal = indexed ? op->signal.offset % rings->signal_stride / 8 : op->signal.offset;
-		event.signal_window = indexed ? 0 : serial_of(op->signal);
+	if (anvil_op_signals(op)) {
+		event.flags = ANVIL_ACTION_ADD | (op->weak ? ANVIL_ACTION_WEAK : 0) |
+			      (op->signals_by_index ? 0 : ANVIL_ACTION_AT_ADDRESS);
+		event.signal = op->signals_by_index ? op->signal_index : op->signal.offset;
+		event.signal_window = serial_of(op->signal);
 	}
-	if (task->counter.window) {
+	if (op->counts) {
 		event.flags |= ANVIL_ACTION_COUNT;
-		event.counter = (uint32_t)((task->counter.offset - rings->counter_offset) % rings->counter_stride / 8);
+		event.counter = (uint32_t)op->counter_index;
 	}
 	return event;
+}
+
+static void release_entry(struct anvil_flow *flow, const struct anvil_proxy_request *request)
+{
+	if (flow->client->rings.decoder)
+		flow->client->rings.decoder->release(flow, request->number);
 }
 
 static void admit(struct anvil_flow *flow, struct anvil_proxy_request *request, uint64_t now)
@@ -79,8 +79,8 @@ static void admit(struct anvil_flow *flow, struct anvil_proxy_request *request, 
 	struct anvil_proxy *proxy = flow->client->proxy;
 	const struct anvil_settings *settings = &proxy->comm->settings;
 	struct anvil_request_debug *it = &request->debug;
-	struct anvil_proxy_op *op = &request->task.op;
-	*it = (struct anvil_request_debug){.event = describe(flow, &request->task, now)};
+	struct anvil_proxy_op *op = &request->op;
+	*it = (struct anvil_request_debug){.event = describe(flow, op, now)};
 	if (settings->check && it->event.verb == ANVIL_VERB_PUT &&
 	    anvil_checksum_is_due(op->local, now, &proxy->debug.checksums_booked_to)) {
 		it->look = anvil_checksum_of(op->local, op->bytes, request->number);
@@ -90,7 +90,7 @@ static void admit(struct anvil_flow *flow, struct anvil_proxy_request *request, 
 	}
 	if (settings->shuffle) {
 		/* Most of what nothing announces is late, and most announcements are early. */
-		bool late = (roll(proxy, 8) == 0) == (op->signal.window || request->task.counter.window);
+		bool late = (roll(proxy, 8) == 0) == (request->owes_signal || request->owes_count);
 		it->held_briefly = late;
 		it->rounds += late ? 1 + roll(proxy, MAX_RANDOM_ROUNDS) : 0;
 		it->not_before = now + roll(proxy, late ? MAX_RANDOM_DELAY : MAX_RANDOM_DELAY / 8);
@@ -132,7 +132,7 @@ static bool take_first_looks(struct anvil_flow *flow)
 		it->phase = ANVIL_PHASE_HELD;
 		it->held_since = it->held_briefly || it->held_long ? anvil_now() : 0;
 		it->waits = it->held_long ? kernels_waits(flow) : 0;
-		anvil_descriptors_release(flow, request->number);
+		release_entry(flow, request);
 	}
 	flow->debug.unseen = request;
 	return request != start;
@@ -200,7 +200,7 @@ static bool advance(struct anvil_flow *flow, struct anvil_proxy_request *request
 		it->phase++;
 	if (it->phase == ANVIL_PHASE_MOVING && may_move) {
 		moved = anvil_flow_move(flow, request);
-		it->phase += !request->task.op.bytes;
+		it->phase += request->moved == request->op.bytes;
 	}
 	if (it->phase == ANVIL_PHASE_CHECKSUM_AFTER &&
 	    (!checked || !is_long || (anvil_flow_landed(flow, request) && look_again(flow, it))))
@@ -211,11 +211,10 @@ static bool advance(struct anvil_flow *flow, struct anvil_proxy_request *request
 /* A weak signal and a counter follow only their own put. */
 static void overtake(struct anvil_flow *flow, struct anvil_proxy_request *request)
 {
-	struct anvil_task *task = &request->task;
-	if (task->op.weak && task->op.signal.window && anvil_flow_signal(flow, request, &request->goals))
-		task->op.signal.window = NULL;
-	if (task->counter.window && flow->completed >= flow->debug.after_last_chunk && anvil_flow_count(flow, request))
-		task->counter.window = NULL;
+	if (request->op.weak && request->owes_signal && anvil_flow_signal(flow, request, &request->goals))
+		request->owes_signal = false;
+	if (request->owes_count && flow->completed >= flow->debug.after_last_chunk && anvil_flow_count(flow, request))
+		request->owes_count = false;
 }
 
 static bool move_data(struct anvil_flow *flow)
@@ -259,7 +258,7 @@ static bool discard(struct anvil_flow *flow, int status)
 		if (!anvil_checksum_cancel(flow->client->proxy, &request->debug.look))
 			return false;
 	for (; flow->debug.unseen; flow->debug.unseen = flow->debug.unseen->next)
-		anvil_descriptors_release(flow, flow->debug.unseen->number);
+		release_entry(flow, flow->debug.unseen);
 	anvil_flow_stop(flow);
 	for (uint64_t now = anvil_now(); flow->first;)
 		complete_first(flow, status, now);

@@ -1,12 +1,9 @@
-/* The consumer of descriptor rings in host memory. */
+/* The decoder of descriptor rings in host memory: NCCL's proxy format, which the device library writes too. */
 #include <inttypes.h>
-#include <stdio.h>
 
+#include "decoder.h"
 #include "devicelib/common/descriptor.h"
-#include "plugin/engine/proxy/flow.h"
-#include "plugin/util/system.h"
 
-#define DESCRIPTORS_PER_ROUND 256
 /* A stock kernel whose ticket is passed waits for room for ever, so it gets this long to fill its slot. */
 #define HOLE_TIMEOUT (100 * ANVIL_MS)
 
@@ -17,43 +14,13 @@ static struct anvil_gfd *slot_of(const struct anvil_flow *flow, uint64_t number)
 			      rings->first_index + (uint32_t)number);
 }
 
-/* The other slots belong to requests that are not complete, and may still hold their descriptors. */
-static uint32_t open_slots(const struct anvil_flow *flow, uint32_t most)
+static uint32_t waiting(const struct anvil_flow *flow, uint32_t max)
 {
-	return ANVIL_MIN(most, flow->client->rings.depth - (uint32_t)(flow->accepted - flow->completed));
-}
-
-void anvil_descriptors_release(struct anvil_flow *flow, uint64_t number)
-{
-	if (flow->client->rings.slots)
-		anvil_gfd_clear(slot_of(flow, number));
-}
-
-uint32_t anvil_descriptors_waiting(const struct anvil_flow *flow, uint32_t most)
-{
-	most = open_slots(flow, most);
 	uint64_t word[ANVIL_GFD_USED_WORDS];
 	uint32_t count = 0;
-	while (count < most && anvil_gfd_load(slot_of(flow, flow->accepted + count), word))
+	while (count < max && anvil_gfd_load(slot_of(flow, flow->accepted + count), word))
 		count++;
 	return count;
-}
-
-void anvil_descriptors_report(struct anvil_flow *flow)
-{
-	const struct anvil_proxy_rings *rings = &flow->client->rings;
-	/* Discarded work looks complete, so a kernel that had not seen the error might go on to signal it. */
-	if (flow->reported == flow->completed || (anvil_client_status(flow->client) && !*rings->halted))
-		return;
-	flow->reported = flow->completed;
-	anvil_store32(rings->consumed + flow->context * rings->index_stride + flow->peer,
-		      rings->first_index + (uint32_t)flow->reported);
-}
-
-bool anvil_descriptors_failed(const struct anvil_flow *flow)
-{
-	const struct anvil_dev_report *reports = flow->client->rings.reports;
-	return reports && anvil_load32(&reports[flow->context].error);
 }
 
 static int find_window(struct anvil_proxy *proxy, const char *what, const struct anvil_dev_window *handle,
@@ -71,108 +38,71 @@ static int find_window(struct anvil_proxy *proxy, const char *what, const struct
 				  what, offset, (const void *)handle);
 }
 
-static int translate_data(struct anvil_proxy *proxy, const struct anvil_request *request, struct anvil_task *task)
+static int decode_data(struct anvil_proxy *proxy, const struct anvil_request *request, struct anvil_proxy_op *op)
 {
-	task->op.verb = request->verb == ANVIL_VERB_GET ? ANVIL_PROXY_GET : ANVIL_PROXY_PUT;
-	task->op.bytes = request->bytes;
-	task->is_value = request->verb == ANVIL_VERB_PUT_VALUE;
-	task->value = request->value;
-	if (task->is_value && request->bytes - 1 >= 8)
-		return anvil_fail_quietly(-EINVAL, "a value of %" PRIu64 " bytes. A value has 1 to 8.", request->bytes);
-	bool get = request->verb == ANVIL_VERB_GET;
+	op->verb = request->verb;
+	op->bytes = request->bytes;
+	op->value = request->value;
+	if (op->verb == ANVIL_VERB_NONE)
+		return 0;
+	bool get = op->verb == ANVIL_VERB_GET;
 	int err = find_window(proxy, get ? "source" : "destination", request->remote, request->remote_offset,
-			      &task->op.remote);
-	if (err || task->is_value)
+			      &op->remote);
+	if (err || op->verb == ANVIL_VERB_PUT_VALUE)
 		return err;
-	return find_window(proxy, get ? "destination" : "source", request->local, request->local_offset,
-			   &task->op.local);
+	return find_window(proxy, get ? "destination" : "source", request->local, request->local_offset, &op->local);
 }
 
-static int reject_index(const char *what, uint64_t index, const struct anvil_proxy_op *op)
+static int decode_action(struct anvil_proxy *proxy, const struct anvil_action *action, struct anvil_proxy_op *op)
 {
-	char put[96] = "";
-	if (op->bytes)
-		snprintf(put, sizeof(put), " for the put to offset %" PRIu64 " of window %" PRIu64, op->remote.offset,
-			 op->remote.window->serial);
-	return anvil_fail_quietly(-EINVAL, "there is no %s %" PRIu64 "%s. Create the context with more %ss.", what,
-				  index, put, what);
-}
-
-static int translate_action(const struct anvil_flow *flow, const struct anvil_action *action, struct anvil_task *task)
-{
-	const struct anvil_proxy_rings *rings = &flow->client->rings;
-	if (action->flags & ANVIL_ACTION_COUNT) {
-		if (action->counter >= rings->n_counters)
-			return reject_index("counter", action->counter, &task->op);
-		size_t counters = rings->counter_offset + flow->context * rings->counter_stride;
-		task->counter = (struct anvil_proxy_place){rings->cells, counters + 8 * (size_t)action->counter};
-	}
+	op->counts = action->flags & ANVIL_ACTION_COUNT;
+	op->counter_index = action->counter;
 	if (!anvil_signals(action))
 		return 0;
-	task->op.operand = anvil_operand(action);
+	op->operand = anvil_operand(action);
+	/* Never weak, as its own put is an earlier descriptor. */
 	if (action->flags & ANVIL_ACTION_AT_ADDRESS)
-		return find_window(flow->client->proxy, "signal", action->window, action->signal, &task->op.signal);
-	if (action->signal >= rings->signal_cells)
-		return reject_index("signal", action->signal, &task->op);
-	/* Not one by address, whose own put is an earlier descriptor. */
-	task->op.weak = action->flags & ANVIL_ACTION_WEAK && !rings->always_strong;
-	task->op.signal =
-		(struct anvil_proxy_place){rings->cells, flow->context * rings->signal_stride + 8 * action->signal};
+		return find_window(proxy, "signal", action->window, action->signal, &op->signal);
+	op->signals_by_index = true;
+	op->signal_index = action->signal;
+	op->weak = action->flags & ANVIL_ACTION_WEAK;
 	return 0;
 }
 
-/* Fails quietly. */
-static int translate(const struct anvil_flow *flow, const uint64_t word[ANVIL_GFD_USED_WORDS], struct anvil_task *task)
-{
-	struct anvil_proxy *proxy = flow->client->proxy;
-	struct anvil_request request;
-	if (!anvil_gfd_decode(word, &request))
-		return anvil_fail_quietly(
-			-EINVAL,
-			"malformed: version %llu, op 0x%llx. Build the kernel with the headers of the NCCL "
-			"release that it runs on.",
-			ANVIL_BITS(word[0], 1, 4), ANVIL_BITS(word[7], 8, 16));
-	*task = (struct anvil_task){.op.peer = flow->peer};
-	int err = request.verb == ANVIL_VERB_NONE ? 0 : translate_data(proxy, &request, task);
-	err = err ? err : translate_action(flow, &request.action, task);
-	return err ? err : anvil_check_op(proxy->comm, &task->op, task->is_value);
-}
-
-/* Returns false if the descriptor must stay in its slot for now. */
-static bool take(struct anvil_flow *flow, const uint64_t word[ANVIL_GFD_USED_WORDS])
-{
-	struct anvil_proxy_client *client = flow->client;
-	if (anvil_flow_status(flow)) {
-		if (flow->first)
-			return false;
-		flow->completed = ++flow->accepted;
-		return true;
-	}
-	struct anvil_task task;
-	int err = translate(flow, word, &task);
-	if (!err)
-		return anvil_flow_accept(flow, &task);
-	/* What came before a bad descriptor is carried out. */
-	if (!flow->first)
-		anvil_sticky_fail(client->error, err, "rank %d: context %u refuses a descriptor for rank %d: %s",
-				  client->proxy->comm->rank, flow->context, flow->peer, anvil_error_message());
-	return false;
-}
-
-bool anvil_descriptors_take(struct anvil_flow *flow)
+static int decode(struct anvil_flow *flow, struct anvil_proxy_op *op)
 {
 	uint64_t word[ANVIL_GFD_USED_WORDS];
-	unsigned count = 0;
-	for (unsigned most = open_slots(flow, DESCRIPTORS_PER_ROUND); count < most; count++) {
-		struct anvil_gfd *slot = slot_of(flow, flow->accepted);
-		if (!anvil_gfd_load(slot, word) || !take(flow, word))
-			break;
-		bool discarded = !flow->first;
-		if (!flow->client->proxy->inspects || discarded)
-			anvil_gfd_clear(slot);
-	}
-	return count;
+	struct anvil_request request;
+	if (!anvil_gfd_load(slot_of(flow, flow->accepted), word))
+		return -EAGAIN;
+	if (!anvil_gfd_decode(word, &request))
+		return anvil_fail_quietly(-EINVAL,
+					  "malformed: version %u, op 0x%x. Build the kernel with the headers of the "
+					  "NCCL release that it runs on.",
+					  anvil_gfd_version(word), anvil_gfd_op(word));
+	op->from_library = anvil_gfd_from_library(word);
+	int err = decode_data(flow->client->proxy, &request, op);
+	if (err)
+		return err;
+	err = decode_action(flow->client->proxy, &request.action, op);
+	op->weak &= !flow->client->rings.always_strong;
+	return err;
 }
+
+static void release(struct anvil_flow *flow, uint64_t number)
+{
+	anvil_gfd_clear(slot_of(flow, number));
+}
+
+static void report(struct anvil_flow *flow)
+{
+	const struct anvil_proxy_rings *rings = &flow->client->rings;
+	/* Pairs with the kernel's acquire in anvil_gfd_post() and anvil_gfd_drain(): the slots are clear by now. */
+	anvil_store32(rings->consumed + flow->context * rings->index_stride + flow->peer,
+		      rings->first_index + (uint32_t)flow->completed);
+}
+
+const struct anvil_decoder anvil_descriptor_decoder = {waiting, decode, release, report};
 
 void anvil_descriptors_pass_holes(struct anvil_flow *flow, uint32_t produced)
 {
@@ -186,7 +116,7 @@ void anvil_descriptors_pass_holes(struct anvil_flow *flow, uint32_t produced)
 		flow->holes_since = now;
 	} else if (now - flow->holes_since >= HOLE_TIMEOUT) {
 		for (; flow->accepted != flow->holes_end; flow->completed = ++flow->accepted)
-			anvil_gfd_clear(slot_of(flow, flow->accepted));
-		anvil_descriptors_report(flow);
+			release(flow, flow->accepted);
+		anvil_flow_report(flow);
 	}
 }

@@ -51,7 +51,7 @@ void anvil_flow_unlist(struct anvil_flow *flow)
 	flow->listed = false;
 }
 
-struct anvil_proxy_request *anvil_flow_accept(struct anvil_flow *flow, const struct anvil_task *task)
+struct anvil_proxy_request *anvil_flow_accept(struct anvil_flow *flow, const struct anvil_proxy_op *op)
 {
 	struct anvil_proxy_request *request = take_request(flow->client);
 	if (!request) {
@@ -65,11 +65,16 @@ struct anvil_proxy_request *anvil_flow_accept(struct anvil_flow *flow, const str
 	request->number = flow->accepted++;
 	atomic_store_explicit(&request->status, ANVIL_REQUEST_PENDING, memory_order_relaxed);
 	request->tests = 0;
-	request->bare = !task->op.bytes;
+	request->op = *op;
+	request->moved = 0;
+	request->owes_signal = anvil_op_signals(op);
+	request->owes_count = op->counts;
 	request->goals = (struct anvil_goals){{0}};
-	request->task = *task;
 
-	*(flow->first ? &flow->last->next : &flow->first) = request;
+	if (flow->first)
+		flow->last->next = request;
+	else
+		flow->first = request;
 	flow->last = request;
 	flow->to_move = flow->to_move ? flow->to_move : request;
 	flow->to_signal = flow->to_signal ? flow->to_signal : request;
@@ -83,14 +88,31 @@ static struct anvil_producer *producer_of(const struct anvil_flow *flow)
 	return flow->client->proxy->producer_to[flow->peer];
 }
 
-/* Whether the work is complete on every path, but for the ring or the link if what follows takes the same. */
-static bool reached(const struct anvil_flow *flow, const struct anvil_goals *goals, bool but_ring, bool but_link)
+/* What comes next. A ring and a link each keep their own order, so what takes one need not wait for that one. */
+enum next_step {
+	NEXT_BY_CPU,
+	NEXT_BY_RING,
+	NEXT_BY_LINK,
+};
+
+/* Whether the next step, if it is taken now, follows all the work up to `goals`. */
+static bool may_follow(const struct anvil_flow *flow, const struct anvil_goals *goals, enum next_step next)
 {
-	const struct anvil_link *link = flow->client->proxy->links[flow->peer];
-	if (producer_of(flow)->done < goals->on[but_ring ? ANVIL_BY_COPY_OUT : ANVIL_BY_RING])
+	if (producer_of(flow)->done < goals->on[next == NEXT_BY_RING ? ANVIL_BY_COPY_OUT : ANVIL_BY_RING])
 		return false;
-	return !link || ((but_link || link->out.acknowledged >= goals->on[ANVIL_BY_LINK]) &&
-			 link->in.settled.gets >= goals->on[ANVIL_BY_REPLY]);
+	const struct anvil_link *link = flow->client->proxy->links[flow->peer];
+	if (!link)
+		return true;
+	if (link->in.settled.gets < goals->on[ANVIL_BY_REPLY])
+		return false;
+	return next == NEXT_BY_LINK || link->out.acknowledged >= goals->on[ANVIL_BY_LINK];
+}
+
+static enum next_step step_to(struct anvil_memory cell)
+{
+	if (!cell.address)
+		return NEXT_BY_LINK;
+	return cell.reach.cpu ? NEXT_BY_CPU : NEXT_BY_RING;
 }
 
 /* The address is null if the peer must do the work itself. */
@@ -102,33 +124,41 @@ static struct anvil_memory peer_memory(const struct anvil_flow *flow, struct anv
 	return (struct anvil_memory){base ? (char *)(base + place.offset) : NULL, {.engine = true}};
 }
 
+static struct anvil_proxy_place after(struct anvil_proxy_place place, uint64_t bytes)
+{
+	return (struct anvil_proxy_place){place.window, place.offset + bytes};
+}
+
 static uint64_t move_by_link(struct anvil_flow *flow, struct anvil_proxy_request *request)
 {
-	const struct anvil_task *task = &request->task;
-	const struct anvil_proxy_op *op = &task->op;
+	const struct anvil_proxy_op *op = &request->op;
 	struct anvil_link *link = anvil_link_open(flow->client->proxy, flow->peer);
 	if (!link)
 		return 0;
-	if (op->verb == ANVIL_PROXY_GET)
-		return anvil_link_get(link, op->local, op->remote, op->bytes, &request->goals.on[ANVIL_BY_REPLY]);
-	uint64_t *goal = &request->goals.on[ANVIL_BY_LINK];
-	return task->is_value ? anvil_link_put_value(link, op->remote, task->value, op->bytes, goal)
-			      : anvil_link_put(link, op->remote, op->local, op->bytes, goal);
+	struct anvil_proxy_place local = after(op->local, request->moved), remote = after(op->remote, request->moved);
+	uint64_t bytes = op->bytes - request->moved, *goals = request->goals.on;
+	if (op->verb == ANVIL_VERB_GET)
+		return anvil_link_get(link, local, remote, bytes, &goals[ANVIL_BY_REPLY]);
+	if (op->verb == ANVIL_VERB_PUT_VALUE)
+		return anvil_link_put_value(link, remote, op->value, bytes, &goals[ANVIL_BY_LINK]);
+	return anvil_link_put(link, remote, local, bytes, &goals[ANVIL_BY_LINK]);
 }
 
 /* Returns how many bytes are on their way. */
 static uint64_t move_chunk(struct anvil_flow *flow, struct anvil_proxy_request *request)
 {
-	struct anvil_task *task = &request->task;
-	struct anvil_memory there = peer_memory(flow, task->op.remote);
+	struct anvil_proxy_op *op = &request->op;
+	struct anvil_memory there = peer_memory(flow, after(op->remote, request->moved));
 	if (!there.address)
 		return move_by_link(flow, request);
-	struct anvil_memory here = task->is_value ? (struct anvil_memory){(char *)&task->value, {.cpu = true}}
-						  : anvil_own_memory(task->op.local);
-	bool get = task->op.verb == ANVIL_PROXY_GET;
+	struct anvil_memory here = {(char *)&op->value, {.cpu = true}};
+	if (op->verb != ANVIL_VERB_PUT_VALUE)
+		here = anvil_own_memory(after(op->local, request->moved));
+	bool get = op->verb == ANVIL_VERB_GET;
 	struct anvil_memory to = get ? here : there, from = get ? there : here;
 	uint64_t *goals = request->goals.on;
-	uint64_t bytes = anvil_producer_copy(producer_of(flow), to, from, task->op.bytes, &goals[ANVIL_BY_RING]);
+	uint64_t bytes =
+		anvil_producer_copy(producer_of(flow), to, from, op->bytes - request->moved, &goals[ANVIL_BY_RING]);
 	if (!to.reach.engine)
 		goals[ANVIL_BY_COPY_OUT] = goals[ANVIL_BY_RING];
 	return bytes;
@@ -136,31 +166,39 @@ static uint64_t move_chunk(struct anvil_flow *flow, struct anvil_proxy_request *
 
 bool anvil_flow_move(struct anvil_flow *flow, struct anvil_proxy_request *request)
 {
-	struct anvil_proxy_op *op = &request->task.op;
-	uint64_t bytes = op->bytes ? move_chunk(flow, request) : 0;
-	op->local.offset += bytes;
-	op->remote.offset += bytes;
-	op->bytes -= bytes;
+	uint64_t bytes = request->moved < request->op.bytes ? move_chunk(flow, request) : 0;
+	request->moved += bytes;
 	return bytes;
 }
 
 bool anvil_flow_landed(const struct anvil_flow *flow, const struct anvil_proxy_request *request)
 {
-	return reached(flow, &request->goals, false, false);
+	return may_follow(flow, &request->goals, NEXT_BY_CPU);
 }
 
-bool anvil_flow_signal(struct anvil_flow *flow, struct anvil_proxy_request *request, const struct anvil_goals *after)
+static struct anvil_proxy_place signal_of(const struct anvil_flow *flow, const struct anvil_proxy_op *op)
 {
-	const struct anvil_proxy_op *op = &request->task.op;
-	struct anvil_memory cell = peer_memory(flow, op->signal);
-	if (!reached(flow, after, cell.address && !cell.reach.cpu, !cell.address))
+	const struct anvil_proxy_rings *rings = &flow->client->rings;
+	if (!op->signals_by_index)
+		return op->signal;
+	return (struct anvil_proxy_place){rings->cells,
+					  flow->context * rings->signal_stride + op->signal_index * sizeof(uint64_t)};
+}
+
+bool anvil_flow_signal(struct anvil_flow *flow, struct anvil_proxy_request *request, const struct anvil_goals *behind)
+{
+	const struct anvil_proxy_op *op = &request->op;
+	struct anvil_proxy_place place = signal_of(flow, op);
+	struct anvil_memory cell = peer_memory(flow, place);
+	if (!may_follow(flow, behind, step_to(cell)))
 		return false;
+	/* A signal with no data follows earlier signals too, as barriers need. */
+	bool after_signals = !op->bytes;
+	uint64_t *goals = request->goals.on;
 	if (cell.address)
-		return anvil_producer_add(producer_of(flow), cell, op->operand, request->bare,
-					  &request->goals.on[ANVIL_BY_RING]);
+		return anvil_producer_add(producer_of(flow), cell, op->operand, after_signals, &goals[ANVIL_BY_RING]);
 	struct anvil_link *link = anvil_link_open(flow->client->proxy, flow->peer);
-	return link &&
-	       anvil_link_signal(link, op->signal, op->operand, request->bare, &request->goals.on[ANVIL_BY_LINK]);
+	return link && anvil_link_signal(link, place, op->operand, after_signals, &goals[ANVIL_BY_LINK]);
 }
 
 static void keep_signals_behind(struct anvil_flow *flow, const struct anvil_proxy_request *request)
@@ -174,7 +212,7 @@ bool anvil_flow_send_signals(struct anvil_flow *flow)
 	struct anvil_proxy_request *start = flow->to_signal;
 	for (struct anvil_proxy_request *request; (request = flow->to_signal) != flow->to_move;) {
 		keep_signals_behind(flow, request);
-		if (request->task.op.signal.window && !anvil_flow_signal(flow, request, &flow->signal_after))
+		if (request->owes_signal && !anvil_flow_signal(flow, request, &flow->signal_after))
 			break;
 		keep_signals_behind(flow, request);
 		flow->to_signal = request->next;
@@ -188,7 +226,7 @@ static bool move_data(struct anvil_flow *flow)
 	for (struct anvil_proxy_request *request; (request = flow->to_move); moved = true) {
 		bool started = anvil_flow_move(flow, request);
 		/* A chunk a round: a long transfer takes turns with other flows. */
-		if (request->task.op.bytes)
+		if (request->moved < request->op.bytes)
 			return moved || started;
 		flow->to_move = request->next;
 		/* At once, or later data would get in front of this signal. */
@@ -199,15 +237,18 @@ static bool move_data(struct anvil_flow *flow)
 
 bool anvil_flow_count(struct anvil_flow *flow, struct anvil_proxy_request *request)
 {
-	struct anvil_memory cell = anvil_own_memory(request->task.counter);
-	return reached(flow, &request->goals, !cell.reach.cpu, false) &&
+	const struct anvil_proxy_rings *rings = &flow->client->rings;
+	size_t counters = rings->counter_offset + flow->context * rings->counter_stride;
+	struct anvil_memory cell = anvil_own_memory(
+		(struct anvil_proxy_place){rings->cells, counters + request->op.counter_index * sizeof(uint64_t)});
+	return may_follow(flow, &request->goals, step_to(cell)) &&
 	       anvil_producer_add(producer_of(flow), cell, 1, false, &request->goals.on[ANVIL_BY_RING]);
 }
 
 void anvil_flow_add_counts(struct anvil_flow *flow)
 {
 	for (struct anvil_proxy_request *request; (request = flow->to_count) != flow->to_signal;) {
-		if (request->task.counter.window && !anvil_flow_count(flow, request))
+		if (request->owes_count && !anvil_flow_count(flow, request))
 			return;
 		flow->to_count = request->next;
 	}
@@ -217,7 +258,7 @@ static void tally(const struct anvil_flow *flow, const struct anvil_proxy_reques
 {
 	struct anvil_proxy_counts *counts = &flow->client->counts;
 	if (!(request->goals.on[ANVIL_BY_LINK] | request->goals.on[ANVIL_BY_REPLY]))
-		counts->by_copy_ring += !request->bare || request->task.op.signal.window;
+		counts->by_copy_ring += request->op.bytes || anvil_op_signals(&request->op);
 	else if (flow->client->proxy->comm->peers[flow->peer].locality == ANVIL_OTHER_HOST)
 		counts->by_network++;
 	else
@@ -237,11 +278,11 @@ void anvil_flow_complete_first(struct anvil_flow *flow, int status)
 		tally(flow, request);
 	flow->first = request->next;
 	atomic_store_explicit(&flow->completed, request->number + 1, memory_order_relaxed);
-	if (client->rings.slots) {
+	if (client->rings.decoder) {
 		request->next = client->spare;
 		client->spare = request;
 	} else {
-		/* From here on the request is the caller's. */
+		/* Pairs with the load in anvil_proxy_test(): from here on the request is the caller's. */
 		atomic_store_explicit(&request->status, status, memory_order_release);
 	}
 }
@@ -249,7 +290,11 @@ void anvil_flow_complete_first(struct anvil_flow *flow, int status)
 int anvil_flow_status(const struct anvil_flow *flow)
 {
 	int status = anvil_client_status(flow->client);
-	return status || !anvil_descriptors_failed(flow) ? status : -ECANCELED;
+	if (status)
+		return status;
+	/* A kernel may have met an error that the host has yet to put into words. */
+	const struct anvil_dev_report *reports = flow->client->rings.reports;
+	return reports && anvil_load32(&reports[flow->context].error) ? -ECANCELED : 0;
 }
 
 void anvil_flow_stop(struct anvil_flow *flow)
@@ -263,7 +308,7 @@ bool anvil_flow_progress(struct anvil_flow *flow)
 {
 	if (!flow->first)
 		return false;
-	if (flow->client->proxy->inspects)
+	if (flow->client->proxy->debugging)
 		return anvil_debug_progress(flow);
 	int status = anvil_flow_status(flow);
 	if (status) {
@@ -285,9 +330,9 @@ bool anvil_flow_progress(struct anvil_flow *flow)
 bool anvil_flow_uses(const struct anvil_flow *flow, const struct anvil_window_state *window)
 {
 	for (const struct anvil_proxy_request *request = flow->first; request; request = request->next) {
-		const struct anvil_task *task = &request->task;
-		if (task->op.local.window == window || task->op.remote.window == window ||
-		    task->op.signal.window == window || task->counter.window == window)
+		const struct anvil_proxy_op *op = &request->op;
+		if (op->local.window == window || op->remote.window == window || op->signal.window == window ||
+		    flow->client->rings.cells == window)
 			return true;
 	}
 	return false;

@@ -20,14 +20,6 @@ struct anvil_goals {
 	uint64_t on[ANVIL_PROXY_PATHS];
 };
 
-/* A checked operation, with what only descriptors can ask for. */
-struct anvil_task {
-	struct anvil_proxy_op op; /* its data part shrinks as it is moved */
-	bool is_value;
-	uint64_t value;
-	struct anvil_proxy_place counter; /* here; no window, no counter */
-};
-
 #define ANVIL_REQUEST_PENDING 1
 
 struct anvil_proxy_request {
@@ -36,9 +28,10 @@ struct anvil_proxy_request {
 	uint64_t number; /* in its flow */
 	_Atomic int status;
 	unsigned tests; /* the caller's */
-	bool bare;	/* it never had data */
+	struct anvil_proxy_op op;
+	uint64_t moved; /* bytes that are on their way */
+	bool owes_signal, owes_count;
 	struct anvil_goals goals;
-	struct anvil_task task;
 	struct anvil_request_debug debug;
 };
 
@@ -61,7 +54,7 @@ struct anvil_flow {
 struct anvil_proxy_client {
 	struct anvil_proxy *proxy;
 	struct anvil_sticky_error *error;
-	struct anvil_proxy_rings rings; /* without slots in hosted mode */
+	struct anvil_proxy_rings rings; /* without a decoder in hosted mode */
 	struct anvil_proxy_counts counts;
 	struct anvil_request_block *blocks;
 	struct anvil_proxy_request *spare;
@@ -80,8 +73,8 @@ static inline int anvil_client_status(const struct anvil_proxy_client *client)
 
 /* flow.c */
 
-/* Queues a task. Without memory, fails the client and returns null. */
-struct anvil_proxy_request *anvil_flow_accept(struct anvil_flow *flow, const struct anvil_task *task);
+/* Queues a checked op. Without memory, fails the client and returns null. */
+struct anvil_proxy_request *anvil_flow_accept(struct anvil_flow *flow, const struct anvil_proxy_op *op);
 void anvil_flow_list(struct anvil_flow *flow);
 void anvil_flow_unlist(struct anvil_flow *flow);
 /* Returns whether anything happened. */
@@ -89,7 +82,7 @@ bool anvil_flow_progress(struct anvil_flow *flow);
 bool anvil_flow_uses(const struct anvil_flow *flow, const struct anvil_window_state *window);
 void anvil_client_free_requests(struct anvil_proxy_client *client);
 
-/* The parts of a flow's progress, which inspection.c puts together in another way. */
+/* The parts of a flow's progress, which debug.c puts together in another way. */
 
 /* Why its work must be discarded, or 0. */
 int anvil_flow_status(const struct anvil_flow *flow);
@@ -99,8 +92,8 @@ void anvil_flow_stop(struct anvil_flow *flow);
 bool anvil_flow_move(struct anvil_flow *flow, struct anvil_proxy_request *request);
 /* Whether all that the request has started is complete. */
 bool anvil_flow_landed(const struct anvil_flow *flow, const struct anvil_proxy_request *request);
-/* These two return false if they must wait. The signal follows the work up to `after`. */
-bool anvil_flow_signal(struct anvil_flow *flow, struct anvil_proxy_request *request, const struct anvil_goals *after);
+/* These two return false if they must wait. The signal follows the work up to `behind`. */
+bool anvil_flow_signal(struct anvil_flow *flow, struct anvil_proxy_request *request, const struct anvil_goals *behind);
 bool anvil_flow_count(struct anvil_flow *flow, struct anvil_proxy_request *request);
 /* The steps in order. Returns whether anything happened. */
 bool anvil_flow_send_signals(struct anvil_flow *flow);
@@ -112,21 +105,6 @@ void anvil_flow_complete_first(struct anvil_flow *flow, int status);
 
 /* These fail quietly, with what is wrong and the remedy. */
 int anvil_reject_retired(const char *what, uint64_t serial, uint64_t offset);
-int anvil_check_op(const struct anvil_comm_state *comm, const struct anvil_proxy_op *op, bool is_value);
-
-/* descriptors.c */
-
-/* Accepts what kernels have posted to a flow's ring. Returns whether there was anything. */
-bool anvil_descriptors_take(struct anvil_flow *flow);
-/* How many are there to take, up to `most`. */
-uint32_t anvil_descriptors_waiting(const struct anvil_flow *flow, uint32_t most);
-/* Under inspection, a descriptor stays in its slot until this. Does nothing in hosted mode. */
-void anvil_descriptors_release(struct anvil_flow *flow, uint64_t number);
-/* Tells the kernels how many are complete. */
-void anvil_descriptors_report(struct anvil_flow *flow);
-/* After an error: passes the empty slots that have had room for a while, up to the producers' index. */
-void anvil_descriptors_pass_holes(struct anvil_flow *flow, uint32_t produced);
-/* Whether a kernel has met an error on the flow's context. */
-bool anvil_descriptors_failed(const struct anvil_flow *flow);
+int anvil_check_op(const struct anvil_proxy_client *client, const struct anvil_proxy_op *op);
 
 #endif

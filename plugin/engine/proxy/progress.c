@@ -1,7 +1,7 @@
 /* A round of the engine, and who runs it: a caller that tests or waits, else the proxy's thread. */
 #include <sched.h>
 
-#include "plugin/engine/proxy/flow.h"
+#include "plugin/engine/proxy/decoder.h"
 #include "plugin/engine/proxy/link.h"
 
 /* A ring that has had work is polled every round for this long; the others take turns, so that they cost little. */
@@ -61,7 +61,7 @@ static void scan_rings(struct anvil_proxy_client *client, size_t count)
 		struct anvil_flow *flow = &client->flows[client->next_to_scan];
 		if (++client->next_to_scan == client->n_flows)
 			client->next_to_scan = 0;
-		if (!flow->listed && anvil_descriptors_waiting(flow, 1))
+		if (!flow->listed && anvil_flow_waiting(flow, 1))
 			anvil_flow_list(flow);
 	}
 }
@@ -72,11 +72,11 @@ static bool serve_flows(struct anvil_proxy *proxy)
 	ROTATE(&proxy->busy_flows);
 	for (struct anvil_flow *flow = TAILQ_FIRST(&proxy->busy_flows), *next; flow; flow = next) {
 		next = TAILQ_NEXT(flow, busy);
-		bool has_ring = flow->client->rings.slots;
-		happened |= has_ring && anvil_descriptors_take(flow);
+		bool has_ring = flow->client->rings.decoder;
+		happened |= has_ring && anvil_flow_take(flow);
 		happened |= anvil_flow_progress(flow);
 		if (has_ring)
-			anvil_descriptors_report(flow);
+			anvil_flow_report(flow);
 		if (has_ring ? flow->reported == flow->accepted && ++flow->idle_rounds > WARM_ROUNDS : !flow->first)
 			anvil_flow_unlist(flow);
 	}
@@ -124,7 +124,7 @@ static bool run_round(struct anvil_proxy *proxy, size_t cold_rings)
 	for (struct anvil_producer *producer = proxy->producers; producer; producer = producer->next)
 		happened |= anvil_producer_reap(producer);
 	for (struct anvil_proxy_client *client = proxy->clients; client; client = client->next)
-		if (client->rings.slots)
+		if (client->rings.decoder)
 			scan_rings(client, cold_rings);
 	happened |= serve_flows(proxy);
 	return anvil_proxy_push(proxy) || happened;

@@ -51,7 +51,7 @@ int anvil_proxy_create(struct anvil_comm_state *comm, struct anvil_proxy **out)
 	}
 	proxy->comm = comm;
 	proxy->links = links;
-	proxy->inspects = anvil_debug_start(&proxy->debug, comm);
+	proxy->debugging = anvil_debug_start(&proxy->debug, comm);
 	pthread_mutex_init(&proxy->lock, NULL);
 	TAILQ_INIT(&proxy->busy_flows);
 	TAILQ_INIT(&proxy->busy_links);

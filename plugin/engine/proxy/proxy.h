@@ -5,6 +5,7 @@
 #ifndef ANVIL_ENGINE_PROXY_PROXY_H
 #define ANVIL_ENGINE_PROXY_PROXY_H
 
+#include "devicelib/common/op.h"
 #include "plugin/engine/comm_state.h"
 
 struct anvil_proxy;
@@ -22,21 +23,28 @@ void anvil_proxy_drain(struct anvil_proxy *proxy);
  * dropped. */
 void anvil_proxy_forget_window(struct anvil_proxy *proxy, const struct anvil_window_state *window);
 
-/* The descriptor rings of a set of contexts. */
+struct anvil_decoder;
+extern const struct anvil_decoder anvil_descriptor_decoder;
+
+/* The queues that a group's kernels post to, one per context and peer, and the cells that their entries name. */
 struct anvil_proxy_rings {
+	const struct anvil_decoder *decoder;
 	unsigned contexts;
 	uint32_t depth;
 	uint32_t first_index;
+
+	/* For anvil_descriptor_decoder. */
 	struct anvil_gfd *slots; /* host memory: [context][peer][depth] */
 	uint32_t *consumed;	 /* host memory: context c's indices start at c * index_stride */
 	size_t index_stride;
+	bool always_strong; /* its kernels call signals weak whose order they rely on */
+
 	/* Context c's signals start at byte c * signal_stride; its counters, here only, at counter_offset + c * ... */
 	const struct anvil_window_state *cells;
 	size_t signal_stride, counter_offset, counter_stride;
-	uint32_t signal_cells, n_counters;	/* per context; signal_cells includes the barriers' */
+	uint32_t n_signals, n_counters;		/* per context; the barriers' cells follow the signals */
 	const struct anvil_dev_report *reports; /* [context], host memory: after a kernel's error, never signal */
 	const atomic_bool *halted; /* set once the kernels can see that the client or the communicator has failed */
-	bool always_strong;	   /* its kernels call signals weak whose order they rely on */
 };
 
 /* A client is one set of contexts. `rings` is null in hosted mode. Its faults go to `error`, which outlives it. */
@@ -56,26 +64,33 @@ struct anvil_proxy_counts {
 };
 struct anvil_proxy_counts anvil_proxy_client_counts(struct anvil_proxy_client *client);
 
-enum anvil_proxy_verb {
-	ANVIL_PROXY_PUT, /* of 0 bytes, the windows may be null */
-	ANVIL_PROXY_GET,
-	ANVIL_PROXY_FLUSH, /* always of 0 bytes */
-};
-
 struct anvil_proxy_place {
 	const struct anvil_window_state *window;
 	uint64_t offset;
 };
 
+/* An operation as it was asked for: move the data, then signal, then count. With none of the three, it is a flush. */
 struct anvil_proxy_op {
-	enum anvil_proxy_verb verb;
+	enum anvil_verb verb;
 	int peer;
-	struct anvil_proxy_place local, remote;
+	struct anvil_proxy_place local, remote; /* unused if `bytes` is 0 */
 	uint64_t bytes;
-	struct anvil_proxy_place signal; /* at the peer; no window, no signal */
+	uint64_t value; /* of ANVIL_VERB_PUT_VALUE, in place of `local` */
+
+	struct anvil_proxy_place signal; /* at the peer, if it has a window */
 	uint64_t operand;
 	bool weak; /* shuffling may let the signal pass earlier puts */
+
+	/* Only kernels can ask for these, as they name the cells of a context. */
+	bool signals_by_index, counts;
+	bool from_library; /* whose barriers use the cells that follow the signals */
+	uint64_t signal_index, counter_index;
 };
+
+static inline bool anvil_op_signals(const struct anvil_proxy_op *op)
+{
+	return op->signal.window || op->signals_by_index;
+}
 
 /* Data path, any thread. Validates, then queues: it never refuses for lack of room. */
 int anvil_proxy_post(struct anvil_proxy_client *client, const struct anvil_proxy_op *op,

@@ -13,53 +13,48 @@ static uint64_t count_from(const struct anvil_flow *flow, const struct anvil_pro
 	return request ? flow->accepted - request->number : 0;
 }
 
-static void add_place(struct anvil_text *text, const struct anvil_flow *flow, struct anvil_proxy_place place)
+static void add_place(struct anvil_text *text, struct anvil_proxy_place place)
 {
-	const struct anvil_proxy_rings *rings = &flow->client->rings;
-	struct anvil_window_name name = {.serial = place.window->serial};
-	if (place.window == rings->cells) {
-		name.signal_stride = rings->signal_stride;
-		name.counter_offset = rings->counter_offset;
-		name.counter_stride = rings->counter_stride;
-		name.signals = rings->signal_cells - ANVIL_BARRIER_CELLS;
-	}
-	anvil_words_for_place(text, &name, place.offset);
+	anvil_words_for_place(text, &(struct anvil_window_name){.serial = place.window->serial}, place.offset);
 }
 
-/* A task keeps only the part of its data that has not been started. */
-static void add_data(struct anvil_text *text, const struct anvil_flow *flow, const struct anvil_task *task)
+static void add_data(struct anvil_text *text, const struct anvil_proxy_request *request)
 {
-	const struct anvil_proxy_op *op = &task->op;
-	bool get = op->verb == ANVIL_PROXY_GET;
-	anvil_text_add(text, "a %s", task->is_value ? "value" : get ? "get" : "put");
-	if (op->bytes)
-		anvil_text_add(text, " with %" PRIu64 " byte%s to start, at ", op->bytes, anvil_plural(op->bytes));
+	const struct anvil_proxy_op *op = &request->op;
+	bool get = op->verb == ANVIL_VERB_GET;
+	uint64_t left = op->bytes - request->moved;
+	anvil_text_add(text, "a %s", op->verb == ANVIL_VERB_PUT_VALUE ? "value" : get ? "get" : "put");
+	if (left)
+		anvil_text_add(text, " with %" PRIu64 " byte%s to start, at ", left, anvil_plural(left));
 	else
 		anvil_text_add(text, " whose data is under way, and ends at ");
-	add_place(text, flow, get ? op->local : op->remote);
+	struct anvil_proxy_place to = get ? op->local : op->remote;
+	to.offset += request->moved;
+	add_place(text, to);
 }
 
 static void write_oldest(const struct anvil_hang *hang, const struct anvil_flow *flow)
 {
-	const struct anvil_task *task = &flow->first->task;
+	const struct anvil_proxy_op *op = &flow->first->op;
 	struct anvil_text text = {0};
-	if (!flow->first->bare)
-		add_data(&text, flow, task);
-	if (task->op.signal.window) {
-		anvil_text_add(&text, "%sadd %" PRIu64 " to ", text.length ? ", then " : "", task->op.operand);
-		add_place(&text, flow, task->op.signal);
-	}
-	if (task->counter.window) {
-		anvil_text_add(&text, "%sadd 1 to ", text.length ? ", then " : "");
-		add_place(&text, flow, task->counter);
-	}
+	if (op->bytes)
+		add_data(&text, flow->first);
+	if (anvil_op_signals(op))
+		anvil_text_add(&text, "%sadd %" PRIu64 " to ", text.length ? ", then " : "", op->operand);
+	if (op->signal.window)
+		add_place(&text, op->signal);
+	if (op->signals_by_index)
+		anvil_text_add(&text, "signal %" PRIu64 " of context %u", op->signal_index, flow->context);
+	if (op->counts)
+		anvil_text_add(&text, "%sadd 1 to counter %" PRIu64 " of context %u", text.length ? ", then " : "",
+			       op->counter_index, flow->context);
 	anvil_hang_line(hang, "  oldest: %s", text.length ? text.chars : "a flush");
 }
 
 static void write_flow(struct anvil_hang *hang, const struct anvil_flow *flow)
 {
 	/* A descriptor ring's own line has these counts. */
-	bool finished = !flow->first && flow->accepted && !hang->brief && !flow->client->rings.slots;
+	bool finished = !flow->first && flow->accepted && !hang->brief && !flow->client->rings.decoder;
 	if (finished && anvil_hang_admit(hang, ANVIL_HANG_FINISHED))
 		anvil_hang_line(hang, "queue to rank %d, context %u: %" PRIu64 " posted, %" PRIu64 " complete",
 				flow->peer, flow->context, flow->accepted, (uint64_t)flow->completed);

@@ -39,7 +39,7 @@ struct anvil_proxy {
 	/* Spare the data path the communicator's lock. */
 	const struct anvil_window_state *by_serial[ANVIL_CACHED_WINDOWS], *by_handle[ANVIL_CACHED_WINDOWS];
 
-	bool inspects; /* a debugging mode is on */
+	bool debugging; /* a debugging mode is on */
 	struct anvil_proxy_debug debug;
 };
 

@@ -30,7 +30,7 @@ static bool is_held(struct anvil_proxy *proxy, const struct anvil_proxy_request 
 
 static struct anvil_proxy_op put_and_signal(const struct test_window *window, int peer, size_t bytes)
 {
-	return (struct anvil_proxy_op){.verb = ANVIL_PROXY_PUT,
+	return (struct anvil_proxy_op){.verb = ANVIL_VERB_PUT,
 				       .peer = peer,
 				       .local = party_place(window, SOURCE),
 				       .remote = party_place(window, TARGET),

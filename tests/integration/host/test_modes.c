@@ -48,7 +48,7 @@ static void check_view(const struct rig_stock_kernel *kernel, uint32_t index, co
 	const struct anvil_proxy_view *view = rig_view(kernel, index);
 	CHECK(view->signals == anvil_dev_signal_pointer(dev, 0));
 	CHECK(view->counters == anvil_dev_counter_pointer(dev, 0));
-	CHECK_EQ(dev->gfd_version, kernel->gfd_version);
+	CHECK_EQ(dev->gfd_version, kernel->gfd_version | ANVIL_GFD_FROM_LIBRARY);
 	CHECK_EQ(view->signals[3], 1);
 	CHECK_OK(anvil_dev_signal_reset(dev, 3));
 	CHECK_EQ(anvil_dev_signal_read(dev, 3), 0);

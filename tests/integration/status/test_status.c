@@ -69,7 +69,7 @@ static void the_hosts_operations_are_shown_body(struct test_rank *self)
 	struct anvil_sticky_error error = {0};
 	struct anvil_proxy_request *request;
 	const struct anvil_window_state *registered = &scene.window.host->state;
-	struct anvil_proxy_op op = {.verb = ANVIL_PROXY_PUT, .signal = {registered, 16}, .operand = 1};
+	struct anvil_proxy_op op = {.verb = ANVIL_VERB_PUT, .signal = {registered, 16}, .operand = 1};
 	CHECK_OK(anvil_proxy_client_create(scene.comm->proxy, NULL, &error, &client));
 	CHECK_OK(anvil_proxy_post(client, &op, &request));
 	bool done = false;

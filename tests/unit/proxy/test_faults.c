@@ -20,14 +20,9 @@ static void shorten_timeout(struct party *party)
 
 static struct anvil_proxy_op put_and_signal(int peer, const struct test_window *data, const struct test_window *signals)
 {
-	return (struct anvil_proxy_op){ANVIL_PROXY_PUT,
-				       peer,
-				       party_place(data, 0),
-				       party_place(data, 8),
-				       100,
-				       party_place(signals, 0),
-				       1,
-				       false};
+	return (struct anvil_proxy_op){ANVIL_VERB_PUT,	     peer, party_place(data, 0),
+				       party_place(data, 8), 100,  .signal = party_place(signals, 0),
+				       .operand = 1};
 }
 
 static void lose_a_peer(struct test_rank *self)

@@ -72,15 +72,15 @@ static void close_player(struct player *player, struct test_rank *self)
 	free(player);
 }
 
-static void post_plan(struct player *player, enum anvil_proxy_verb verb, struct anvil_proxy_request *requests[STEPS])
+static void post_plan(struct player *player, enum anvil_verb verb, struct anvil_proxy_request *requests[STEPS])
 {
 	for (int i = 0; i < STEPS; i++) {
 		const struct step *step = &player->plan[i];
 		struct anvil_proxy_place from = party_place(&player->sources[step->from], step->offset);
 		struct anvil_proxy_place to = party_place(&player->targets[step->to], step->offset);
-		bool get = verb == ANVIL_PROXY_GET;
-		struct anvil_proxy_op op = {verb, player->next, get ? to : from, get ? from : to, step->bytes, {0},
-					    1,	  false};
+		bool get = verb == ANVIL_VERB_GET;
+		struct anvil_proxy_op op = {verb,	 player->next, get ? to : from, get ? from : to,
+					    step->bytes, .operand = 1};
 		if (step->signal != NO_SIGNAL)
 			op.signal = party_place(&player->signals[step->signal], 0);
 		requests[i] = party_post(&player->party, op);
@@ -141,7 +141,7 @@ static void play_puts(struct test_rank *self)
 {
 	struct player *player = open_player(self);
 	struct anvil_proxy_request *requests[STEPS];
-	post_plan(player, ANVIL_PROXY_PUT, requests);
+	post_plan(player, ANVIL_VERB_PUT, requests);
 	follow_signals(player, check_arrival);
 	for (int i = 0; i < STEPS; i++) {
 		CHECK_API(party_finish(requests[i]));
@@ -165,7 +165,7 @@ static void play_gets(struct test_rank *self)
 {
 	struct player *player = open_player(self);
 	struct anvil_proxy_request *requests[STEPS];
-	post_plan(player, ANVIL_PROXY_GET, requests);
+	post_plan(player, ANVIL_VERB_GET, requests);
 	follow_signals(player, corrupt_source);
 	for (int i = 0; i < STEPS; i++) {
 		CHECK_API(party_finish(requests[i]));
@@ -222,11 +222,11 @@ static void exchange_much(struct test_rank *self)
 	int peer = !self->rank;
 	party_post(&party,
 		   (struct anvil_proxy_op){
-			   .verb = ANVIL_PROXY_GET, peer, party_place(&target, 0), party_place(&source, 0), bytes});
+			   .verb = ANVIL_VERB_GET, peer, party_place(&target, 0), party_place(&source, 0), bytes});
 	party_post(&party,
 		   (struct anvil_proxy_op){
-			   .verb = ANVIL_PROXY_PUT, peer, party_place(&source, 0), party_place(&target, bytes), bytes});
-	CHECK_API(party_finish(party_post(&party, (struct anvil_proxy_op){.verb = ANVIL_PROXY_FLUSH, .peer = peer})));
+			   .verb = ANVIL_VERB_PUT, peer, party_place(&source, 0), party_place(&target, bytes), bytes});
+	CHECK_API(party_finish(party_post(&party, (struct anvil_proxy_op){.verb = ANVIL_VERB_NONE, .peer = peer})));
 	test_barrier(self);
 	test_fill(source.bytes, bytes, (uint64_t)peer);
 	CHECK(!memcmp(target.bytes, source.bytes, bytes) && !memcmp(target.bytes + bytes, source.bytes, bytes));
@@ -251,14 +251,13 @@ static void outrun_the_target(struct test_rank *self)
 	struct test_window source = party_window(&party, 8, PLAIN_HOST);
 	struct test_window target = party_window(&party, 8, PRIVATE_DEVICE);
 	struct test_window signals = party_window(&party, 8, PLAIN_HOST);
-	struct anvil_proxy_op pair = {ANVIL_PROXY_PUT,
+	struct anvil_proxy_op pair = {ANVIL_VERB_PUT,
 				      1,
 				      party_place(&source, 0),
 				      party_place(&target, 0),
 				      8,
-				      party_place(&signals, 0),
-				      1,
-				      false};
+				      .signal = party_place(&signals, 0),
+				      .operand = 1};
 	struct anvil_proxy_request *last = NULL;
 
 	/* The target stands still at first, so that more than a window is queued for it. */

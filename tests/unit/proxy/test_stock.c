@@ -178,8 +178,7 @@ static const char *corrupt(const struct test_fixture *fixture, int which, struct
 		request.local_offset = BYTES, message = "the source, 8 bytes at offset 65536";
 		break;
 	case 6:
-		request.action.signal = SIGNALS + ANVIL_BARRIER_CELLS,
-		message = "no signal 68 for the put to offset 32776 of window";
+		request.action.signal = SIGNALS, message = "no signal 4 for the put to offset 32776 of window";
 		break;
 	case 7:
 		op |= ANVIL_GFD_COUNTER, request.action.counter = COUNTERS, message = "no counter 2";
