@@ -26,6 +26,9 @@
 #define CHECK_FILLED(actual, byte, size) test_check_filled(__FILE__, __LINE__, #actual, actual, byte, size)
 #define CHECK_CONTAINS(text, part) test_check_contains(__FILE__, __LINE__, text, part)
 
+/* An output that a failed call must leave alone. */
+#define UNTOUCHED ((void *)0x5EED)
+
 /* Long enough for a sanitizer on a loaded machine: only a hang reaches it. */
 #define TEST_TIMEOUT_SECONDS 60
 

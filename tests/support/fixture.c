@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "include/anvil/coll.h"
+
 struct anvil_comm *test_comm_create(struct test_rank *self)
 {
 	const struct anvil_comm_config config = {.size = sizeof(config),
@@ -40,15 +42,20 @@ void test_window_destroy(struct anvil_comm *comm, struct test_window *window)
 
 struct test_fixture test_fixture_create(struct test_rank *self, struct test_fixture_config config)
 {
-	struct test_fixture fixture = {.self = self, .comm = test_comm_create(self)};
-	fixture.window = test_window_create(fixture.comm, config.window_bytes, config.from_malloc);
+	struct test_fixture fixture = {self, self->rank, self->nranks, .comm = test_comm_create(self)};
+	if (config.window_bytes)
+		fixture.window = test_window_create(fixture.comm, config.window_bytes, config.from_malloc);
 	const struct anvil_context_config counts = {.size = sizeof(counts),
 						    .contexts = config.contexts,
 						    .signals = config.signals,
 						    .counters = config.counters,
 						    .queue_depth = config.queue_depth};
-	CHECK_API(anvil_context_create(fixture.comm, &counts, &fixture.context));
-	fixture.dev = anvil_context_device(fixture.context, 0);
+	if (!config.no_context) {
+		CHECK_API(anvil_context_create(fixture.comm, &counts, &fixture.context));
+		fixture.dev = anvil_context_device(fixture.context, 0);
+	}
+	if (config.stream)
+		CHECK_API(anvil_stream_create(fixture.comm, &fixture.stream));
 	/* Ranks that are threads touch each other's memory: let ThreadSanitizer see that it was made first. */
 	test_barrier(self);
 	return fixture;
@@ -56,8 +63,11 @@ struct test_fixture test_fixture_create(struct test_rank *self, struct test_fixt
 
 void test_fixture_destroy(struct test_fixture *fixture)
 {
+	if (fixture->stream)
+		anvil_stream_destroy(fixture->comm, fixture->stream);
 	test_barrier(fixture->self);
 	anvil_context_destroy(fixture->context);
-	test_window_destroy(fixture->comm, &fixture->window);
+	if (fixture->window.host)
+		test_window_destroy(fixture->comm, &fixture->window);
 	anvil_comm_destroy(fixture->comm);
 }

@@ -1,4 +1,4 @@
-/* One rank's communicator, window and context, through the public API. Link the library or internals_dep. */
+/* One rank's communicator, window, context and stream, through the public API. Link the library or internals_dep. */
 #ifndef ANVIL_TESTS_SUPPORT_FIXTURE_H
 #define ANVIL_TESTS_SUPPORT_FIXTURE_H
 
@@ -7,6 +7,20 @@
 
 /* Says why a call of the public API failed. */
 #define CHECK_API(call) ((call) ? FAIL("%s failed: %s", #call, anvil_last_error()) : (void)0)
+
+/* The call must return that code, and leave `part` in its message. */
+#define CHECK_REFUSED(call, code, part)                   \
+	do {                                              \
+		CHECK_EQ(call, code);                     \
+		CHECK_CONTAINS(anvil_last_error(), part); \
+	} while (0)
+
+/* A cmocka test that runs the function `name##_body` as ranks. */
+#define JOB_TEST(name, ...)                                                  \
+	TEST(name)                                                           \
+	{                                                                    \
+		test_run_ranks((struct test_job){__VA_ARGS__}, name##_body); \
+	}
 
 struct test_window {
 	uint8_t *bytes; /* zeroed at first */
@@ -17,17 +31,21 @@ struct test_window {
 };
 
 struct test_fixture_config {
-	size_t window_bytes;
-	bool from_malloc; /* memory that another process cannot map */
+	size_t window_bytes; /* 0: no window */
+	bool from_malloc;    /* memory that another process cannot map */
 	int contexts, signals, counters, queue_depth;
+	bool no_context;
+	bool stream;
 };
 
 struct test_fixture {
 	struct test_rank *self;
+	int rank, nranks;
 	struct anvil_comm *comm;
 	struct test_window window;
 	struct anvil_context *context;
 	const struct anvil_dev_context *dev; /* context 0 */
+	void *stream;
 };
 
 /* These three are collective. */

@@ -1,8 +1,11 @@
 #include "tests/support/host.h"
 
 #include <dlfcn.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "include/anvil/anvil.h"
 
 void *test_plugin_symbol(const char *name)
 {
@@ -91,4 +94,51 @@ bool test_host_has_error(const struct test_host *host, const struct test_host_co
 	bool has_error = false;
 	CHECK_OK(host->table.queryLastError(context->context, &has_error));
 	return has_error;
+}
+
+const char *host_table;
+
+void host_run(int nranks, const char *settings, void (*body)(struct test_rank *self))
+{
+	char all[256];
+	snprintf(all, sizeof(all), "NCCL_GIN_TYPE=%d %s", ANVIL_TYPE, settings ? settings : "");
+	for (int version = 13; version <= 14; version++) {
+		host_table = version == 13 ? GIN_V13 : GIN_V14;
+		test_run_ranks((struct test_job){nranks, 1, .settings = all}, body);
+	}
+}
+
+struct host_memory host_memory_alloc(size_t size)
+{
+	const struct anvil_comm_config alone = {.size = sizeof(alone), .nranks = 1};
+	struct host_memory memory;
+	CHECK_OK(TEST_PLUGIN_FUNCTION(anvil_comm_create)(&alone, &memory.owner));
+	CHECK_OK(TEST_PLUGIN_FUNCTION(anvil_mem_alloc)(memory.owner, size, (void **)&memory.bytes));
+	return memory;
+}
+
+void host_memory_free(struct host_memory *memory)
+{
+	TEST_PLUGIN_FUNCTION(anvil_comm_destroy)(memory->owner);
+}
+
+struct nccl_gin_config_v14 host_config(int signals, int counters)
+{
+	return (struct nccl_gin_config_v14){.v13 = {.nSignals = signals, .nCounters = counters}};
+}
+
+struct test_host_context host_context(const struct test_host *host, int signals, int counters)
+{
+	struct test_host_context context = {0};
+	CHECK_OK(test_host_create_context(host, host_config(signals, counters), &context));
+	CHECK(context.context && context.device);
+	return context;
+}
+
+struct test_host_window host_window(const struct test_host *host, void *data, size_t size)
+{
+	struct test_host_window window = {0};
+	CHECK_OK(test_host_register(host, data, size, &window));
+	CHECK(window.mhandle && window.gin_handle);
+	return window;
 }

@@ -2,7 +2,8 @@
 mock_nccl = shared_library('nccl', 'release.c', include_directories: includes, soversion: 2)
 mock_rccl = shared_library('rccl', 'release.c', include_directories: includes, soversion: 1)
 
-test_support = static_library('test-support', 'check.c', 'fixture.c', 'host.c', 'leaks.c', 'log.c', 'ranks.c',
+test_support = static_library('test-support', 'check.c', 'fixture.c', 'host.c', 'host_checks.c', 'host_rma.c',
+  'leaks.c', 'log.c', 'ranks.c',
   c_args: ['-DMOCK_NCCL_PATH="@0@"'.format(mock_nccl.full_path()), '-DMOCK_RCCL_PATH="@0@"'.format(mock_rccl.full_path())],
   include_directories: includes, dependencies: [cmocka, system_deps])
 test_support_dep = declare_dependency(link_with: test_support, include_directories: includes,

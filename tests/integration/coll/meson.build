@@ -1,8 +1,8 @@
-coll_harness = static_library('coll-harness', 'harness.c', dependencies: [test_support_dep, internals_dep])
+coll_streams = static_library('coll-streams', 'streams.c', dependencies: [test_support_dep, internals_dep])
 coll_wraps = {'properties': '-Wl,--wrap=malloc,--wrap=calloc', 'blocks': '-Wl,--wrap=gethostname'}
 foreach name : ['pieces', 'properties', 'errors', 'blocks']
   test('coll-' + name,
-    executable('test-' + name, 'test_' + name + '.c', link_with: coll_harness,
+    executable('test-' + name, 'test_' + name + '.c', link_with: coll_streams,
       link_args: coll_wraps.get(name, []),
       dependencies: [test_support_dep, internals_dep]),
     env: test_env, depends: test_depends, timeout: 300, priority: early)

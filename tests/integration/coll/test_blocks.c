@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "plugin/coll/coll.h"
-#include "tests/unit/bootstrap/party.h"
+#include "tests/support/handshake.h"
 
 #define RANKS 8
 
@@ -25,8 +25,11 @@ static void count_blocks(struct test_rank *self)
 	struct anvil_peer peers[RANKS];
 	for (int peer = 0; peer < RANKS; peer++)
 		peers[peer] = (struct anvil_peer){.device = device.id};
-	struct anvil_comm_state state = {
-		.rank = self->rank, .nranks = RANKS, .device = &device, .bootstrap = party_join(self), .peers = peers};
+	struct anvil_comm_state state = {.rank = self->rank,
+					 .nranks = RANKS,
+					 .device = &device,
+					 .bootstrap = test_bootstrap(self),
+					 .peers = peers};
 	struct anvil_coll coll = {.state = &state, .kernels = anvil_cpu_platform.kernels};
 	CHECK_OK(anvil_coll_load_kernels(&coll, true));
 	CHECK_EQ(coll.modules[true].max_blocks, 64 / per_machine);

@@ -1,8 +1,8 @@
 /* Calls that are refused, and collectives that cannot finish. */
 #include <stdio.h>
 
-#include "harness.h"
 #include "plugin/util/system.h"
+#include "streams.h"
 
 #define SIZE 4096
 #define SHORT_TIMEOUT (500 * ANVIL_MS)
@@ -21,18 +21,18 @@ static void on_every_path(int nranks, void (*body)(struct test_rank *self))
 
 static void make_bad_calls(struct test_rank *self)
 {
-	struct member m = member_create(self, self->rank ? SIZE / 2 : SIZE, false);
-	uint8_t *window = m.window.bytes, elsewhere[64] = {0};
-	struct anvil_comm *comm = m.comm;
+	struct test_fixture f = coll_fixture(self, self->rank ? SIZE / 2 : SIZE, false);
+	uint8_t *window = f.window.bytes, elsewhere[64] = {0};
+	struct anvil_comm *comm = f.comm;
 	struct recording recording;
 	CHECK_API(anvil_coll_init(comm));
-	record_begin(&m, false, &recording);
+	record_begin(&f, false, &recording);
 
 	CHECK_REFUSED(anvil_all_gather(elsewhere, window, 8, ANVIL_UINT8, comm, NULL), -EINVAL, "send buffer");
 	CHECK_CONTAINS(anvil_last_error(), "is not registered");
 	CHECK_REFUSED(anvil_all_to_all(window, elsewhere, 8, ANVIL_UINT8, comm, NULL), -EINVAL, "receive buffer");
 	CHECK_REFUSED(anvil_scatter(window, NULL, 8, ANVIL_UINT8, 0, comm, NULL), -EINVAL, "is not registered");
-	CHECK_REFUSED(anvil_all_gather(window, window + m.window.size - 15, 8, ANVIL_UINT8, comm, NULL), -ERANGE,
+	CHECK_REFUSED(anvil_all_gather(window, window + f.window.size - 15, 8, ANVIL_UINT8, comm, NULL), -ERANGE,
 		      "ends past its window");
 	CHECK_REFUSED(anvil_all_gather(window, window + 64, SIZE_MAX / 2, ANVIL_FLOAT32, comm, NULL), -ERANGE,
 		      "past any window");
@@ -59,18 +59,18 @@ static void make_bad_calls(struct test_rank *self)
 	CHECK_REFUSED(V(counts, offsets, huge, NULL), -ERANGE, "receive block of rank 0");
 	CHECK_REFUSED(V(counts, offsets, offsets, far), -EINVAL, "must equal its own");
 	CHECK_REFUSED(V(counts, offsets, offsets, astray), -ERANGE, self->rank ? "rank 0's window" : "rank 1's window");
-	if (!m.coll->use_kernels)
+	if (!coll_of(&f)->use_kernels)
 		CHECK_REFUSED(V(counts, offsets, offsets, NULL), -ENOTSUP, "Pass peer_offsets");
 
 	CHECK_API(anvil_all_gather(NULL, NULL, 0, ANVIL_UINT8, comm, NULL));
-	record_end(&m);
+	record_end(&f);
 	CHECK_EQ(recording.steps, 0);
 
 	window[0] = (uint8_t)(7 + self->rank);
-	CHECK_API(anvil_all_gather(window, window + 64, 1, ANVIL_UINT8, comm, m.stream));
-	member_drain(&m);
+	CHECK_API(anvil_all_gather(window, window + 64, 1, ANVIL_UINT8, comm, f.stream));
+	drain_stream(&f);
 	CHECK_BYTES(window + 64, "\7\10", 2);
-	member_destroy(&m);
+	test_fixture_destroy(&f);
 }
 
 TEST(bad_calls_queue_nothing)
@@ -78,19 +78,19 @@ TEST(bad_calls_queue_nothing)
 	on_every_path(2, make_bad_calls);
 }
 
-static int gather(struct member *m, size_t recv_at)
+static int gather(struct test_fixture *f, size_t recv_at)
 {
-	return anvil_all_gather(m->window.bytes, m->window.bytes + recv_at, 128, ANVIL_UINT8, m->comm, m->stream);
+	return anvil_all_gather(f->window.bytes, f->window.bytes + recv_at, 128, ANVIL_UINT8, f->comm, f->stream);
 }
 
 static void call_with_unmapped_memory(struct test_rank *self)
 {
-	struct member m = member_create(self, SIZE, self->rank == 1);
-	CHECK_REFUSED(gather(&m, 1024), -ENOTSUP,
+	struct test_fixture f = coll_fixture(self, SIZE, self->rank == 1);
+	CHECK_REFUSED(gather(&f, 1024), -ENOTSUP,
 		      self->rank ? "not all of the 2 ranks" : "the buffer of rank 1 is not mapped");
 	CHECK_CONTAINS(anvil_last_error(), "NCCL_GIN_ANVIL_COLL_COMPUTE_UNITS=1");
-	CHECK(!m.coll->last.word);
-	member_destroy(&m);
+	CHECK(!coll_of(&f)->last.word);
+	test_fixture_destroy(&f);
 }
 
 TEST(unmapped_peer_needs_compute_units)
@@ -101,22 +101,22 @@ TEST(unmapped_peer_needs_compute_units)
 
 static void capture_without_support(struct test_rank *self)
 {
-	struct member m = member_create(self, SIZE, false);
+	struct test_fixture f = coll_fixture(self, SIZE, false);
 	struct recording recording;
-	CHECK_API(anvil_coll_init(m.comm));
-	record_begin(&m, true, &recording);
-	struct anvil_stream_ops limited = *m.coll->streams;
+	CHECK_API(anvil_coll_init(f.comm));
+	record_begin(&f, true, &recording);
+	struct anvil_stream_ops limited = *coll_of(&f)->streams;
 	limited.capturable = false;
-	m.coll->streams = &limited;
-	if (m.coll->use_kernels)
-		CHECK_API(gather(&m, 1024));
+	coll_of(&f)->streams = &limited;
+	if (coll_of(&f)->use_kernels)
+		CHECK_API(gather(&f, 1024));
 	else
-		CHECK_REFUSED(gather(&m, 1024), -ENOTSUP, "outside the graph");
-	record_end(&m);
-	CHECK_EQ(recording.launches, m.coll->use_kernels);
+		CHECK_REFUSED(gather(&f, 1024), -ENOTSUP, "outside the graph");
+	record_end(&f);
+	CHECK_EQ(recording.launches, coll_of(&f)->use_kernels);
 	CHECK_EQ(recording.steps, recording.launches);
 	recording_free(&recording);
-	member_destroy(&m);
+	test_fixture_destroy(&f);
 }
 
 TEST(capture_takes_the_kernel_where_it_must)
@@ -126,43 +126,43 @@ TEST(capture_takes_the_kernel_where_it_must)
 }
 
 /* Set-up runs under the usual timeout, which a loaded machine needs. */
-static struct member join_impatiently(struct test_rank *self)
+static struct test_fixture join_impatiently(struct test_rank *self)
 {
-	struct member m = member_create(self, SIZE, false);
-	CHECK_API(anvil_coll_init(m.comm));
-	CHECK_API(gather(&m, 1024));
-	member_drain(&m);
-	m.coll->timeout = SHORT_TIMEOUT;
+	struct test_fixture f = coll_fixture(self, SIZE, false);
+	CHECK_API(anvil_coll_init(f.comm));
+	CHECK_API(gather(&f, 1024));
+	drain_stream(&f);
+	coll_of(&f)->timeout = SHORT_TIMEOUT;
 	test_barrier(self);
-	return m;
+	return f;
 }
 
-static void check_failure(struct member *m, const char *part)
+static void check_failure(struct test_fixture *f, const char *part)
 {
-	int err = anvil_stream_synchronize(m->comm, m->stream);
+	int err = anvil_stream_synchronize(f->comm, f->stream);
 	CHECK(err);
 	CHECK_CONTAINS(anvil_last_error(), part);
-	CHECK_REFUSED(gather(m, 1024), err, part);
+	CHECK_REFUSED(gather(f, 1024), err, part);
 }
 
 /* Rank 2 comes when the others have given up, and must not take their leavings for a collective. */
 static void stay_away(struct test_rank *self)
 {
-	struct member m = join_impatiently(self);
+	struct test_fixture f = join_impatiently(self);
 	_Atomic bool gate = false;
-	queue_gate(&m, &gate);
+	queue_gate(&f, &gate);
 	for (int i = 0; i < 3 && self->rank != 2; i++)
-		CHECK_API(gather(&m, 1024));
+		CHECK_API(gather(&f, 1024));
 	test_barrier(self);
 	gate = true;
 	if (self->rank != 2)
-		check_failure(&m, "rank 2 has not joined a collective");
+		check_failure(&f, "rank 2 has not joined a collective");
 	test_barrier(self);
 	if (self->rank == 2) {
-		CHECK_API(gather(&m, 1024));
-		CHECK(anvil_stream_synchronize(m.comm, m.stream));
+		CHECK_API(gather(&f, 1024));
+		CHECK(anvil_stream_synchronize(f.comm, f.stream));
 	}
-	member_destroy(&m);
+	test_fixture_destroy(&f);
 }
 
 TEST(absent_rank_is_named)
@@ -172,19 +172,19 @@ TEST(absent_rank_is_named)
 
 static void skip_a_replay(struct test_rank *self)
 {
-	struct member m = member_create(self, SIZE, false);
+	struct test_fixture f = coll_fixture(self, SIZE, false);
 	struct recording graph;
-	CHECK_API(anvil_coll_init(m.comm));
-	record_begin(&m, true, &graph);
-	m.coll->timeout = SHORT_TIMEOUT;
-	CHECK_API(gather(&m, 1024));
-	record_end(&m);
+	CHECK_API(anvil_coll_init(f.comm));
+	record_begin(&f, true, &graph);
+	coll_of(&f)->timeout = SHORT_TIMEOUT;
+	CHECK_API(gather(&f, 1024));
+	record_end(&f);
 	for (int i = 0; i < 2 && !self->rank; i++)
-		recording_replay(&m, &graph);
+		recording_replay(&f, &graph);
 	if (!self->rank)
-		check_failure(&m, "rank 1 has not joined a collective");
+		check_failure(&f, "rank 1 has not joined a collective");
 	recording_free(&graph);
-	member_destroy(&m);
+	test_fixture_destroy(&f);
 }
 
 TEST(absent_rank_is_named_in_a_graph)
@@ -195,11 +195,11 @@ TEST(absent_rank_is_named_in_a_graph)
 /* The timeout counts from when the stream reaches the collective, not from the call. */
 static void compute_first(struct test_rank *self)
 {
-	struct member m = join_impatiently(self);
-	queue_pause(&m, 2 * SHORT_TIMEOUT / ANVIL_US);
-	CHECK_API(gather(&m, 1024));
-	member_drain(&m);
-	member_destroy(&m);
+	struct test_fixture f = join_impatiently(self);
+	queue_pause(&f, 2 * SHORT_TIMEOUT / ANVIL_US);
+	CHECK_API(gather(&f, 1024));
+	drain_stream(&f);
+	test_fixture_destroy(&f);
 }
 
 TEST(long_work_before_a_collective_is_no_timeout)
@@ -209,14 +209,14 @@ TEST(long_work_before_a_collective_is_no_timeout)
 
 static void pass_other_offsets(struct test_rank *self)
 {
-	struct member m = member_create(self, SIZE, false);
-	CHECK_API(gather(&m, 1024 + 16 * (size_t)self->rank));
-	CHECK(anvil_stream_synchronize(m.comm, m.stream));
+	struct test_fixture f = coll_fixture(self, SIZE, false);
+	CHECK_API(gather(&f, 1024 + 16 * (size_t)self->rank));
+	CHECK(anvil_stream_synchronize(f.comm, f.stream));
 	/* The first to notice may make the other give up. */
 	bool noticed = strstr(anvil_last_error(), "with other arguments"), both[2];
 	CHECK_OK(test_allgather(self, &noticed, both, sizeof(noticed)));
 	CHECK(both[0] || both[1]);
-	member_destroy(&m);
+	test_fixture_destroy(&f);
 }
 
 TEST(asymmetric_buffers_are_caught)
@@ -226,20 +226,20 @@ TEST(asymmetric_buffers_are_caught)
 
 static void expect_another_count(struct test_rank *self)
 {
-	struct member m = member_create(self, SIZE, false);
+	struct test_fixture f = coll_fixture(self, SIZE, false);
 	const size_t sent[] = {8, 8}, expected[] = {self->rank ? 4 : 8, 8}, offsets[] = {0, 8};
-	memset(m.window.bytes, 0xAB, 16);
-	CHECK_API(anvil_all_to_all_v(m.window.bytes, sent, offsets, m.window.bytes + 64, expected, offsets, NULL,
-				     ANVIL_UINT8, m.comm, m.stream));
+	memset(f.window.bytes, 0xAB, 16);
+	CHECK_API(anvil_all_to_all_v(f.window.bytes, sent, offsets, f.window.bytes + 64, expected, offsets, NULL,
+				     ANVIL_UINT8, f.comm, f.stream));
 	if (!self->rank)
-		check_failure(&m, "send_counts[1] differs from rank 1's recv_counts[0]");
+		check_failure(&f, "send_counts[1] differs from rank 1's recv_counts[0]");
 	test_barrier(self);
 	if (self->rank) {
-		CHECK_FILLED(m.window.bytes + 64, 0, 8);
-		anvil_comm_abort(m.comm);
-		check_failure(&m, "aborted");
+		CHECK_FILLED(f.window.bytes + 64, 0, 8);
+		anvil_comm_abort(f.comm);
+		check_failure(&f, "aborted");
 	}
-	member_destroy(&m);
+	test_fixture_destroy(&f);
 }
 
 TEST(wrong_count_moves_no_byte)
@@ -250,15 +250,15 @@ TEST(wrong_count_moves_no_byte)
 
 static void lose_a_peer(struct test_rank *self)
 {
-	struct member m = member_create(self, SIZE, false);
-	CHECK_API(anvil_coll_init(m.comm));
+	struct test_fixture f = coll_fixture(self, SIZE, false);
+	CHECK_API(anvil_coll_init(f.comm));
 	if (!self->rank)
-		CHECK_API(gather(&m, 1024));
+		CHECK_API(gather(&f, 1024));
 	test_barrier(self);
 	if (self->rank)
 		test_die(self);
-	check_failure(&m, "rank 1");
-	member_destroy(&m);
+	check_failure(&f, "rank 1");
+	test_fixture_destroy(&f);
 }
 
 TEST(dead_peer_ends_the_wait)
@@ -268,12 +268,12 @@ TEST(dead_peer_ends_the_wait)
 
 static void fail_between_the_syncs(struct test_rank *self)
 {
-	struct member m = member_create(self, SIZE, false);
-	CHECK_API(anvil_coll_init(m.comm));
-	m.coll->faults = self->rank ? 0 : ANVIL_COLL_FAULT_LAUNCH;
-	CHECK_EQ(gather(&m, 1024), self->rank ? 0 : -EIO);
-	check_failure(&m, self->rank ? "rank 0 has given up" : "queued only in part");
-	member_destroy(&m);
+	struct test_fixture f = coll_fixture(self, SIZE, false);
+	CHECK_API(anvil_coll_init(f.comm));
+	coll_of(&f)->faults = self->rank ? 0 : ANVIL_COLL_FAULT_LAUNCH;
+	CHECK_EQ(gather(&f, 1024), self->rank ? 0 : -EIO);
+	check_failure(&f, self->rank ? "rank 0 has given up" : "queued only in part");
+	test_fixture_destroy(&f);
 }
 
 TEST(half_queued_collective_fails_every_rank)
@@ -285,25 +285,25 @@ TEST(half_queued_collective_fails_every_rank)
 /* Rank 0's second replay leaves in rank 1's slots just what a valid first one would. */
 static void replay_late(struct test_rank *self)
 {
-	struct member m = member_create(self, SIZE, false);
+	struct test_fixture f = coll_fixture(self, SIZE, false);
 	struct recording graph;
-	CHECK_API(anvil_coll_init(m.comm));
-	record_begin(&m, true, &graph);
-	CHECK_API(gather(&m, 1024));
-	record_end(&m);
+	CHECK_API(anvil_coll_init(f.comm));
+	record_begin(&f, true, &graph);
+	CHECK_API(gather(&f, 1024));
+	record_end(&f);
 	if (!self->rank) {
-		m.coll->timeout = SHORT_TIMEOUT;
+		coll_of(&f)->timeout = SHORT_TIMEOUT;
 		for (int i = 0; i < 2; i++)
-			recording_replay(&m, &graph);
-		check_failure(&m, "rank 1 has not joined a collective");
+			recording_replay(&f, &graph);
+		check_failure(&f, "rank 1 has not joined a collective");
 	}
 	test_barrier(self);
 	for (int i = 0; i < *(int *)self->arg && self->rank; i++)
-		recording_replay(&m, &graph);
+		recording_replay(&f, &graph);
 	if (self->rank)
-		check_failure(&m, "rank 0 has given up");
+		check_failure(&f, "rank 0 has given up");
 	recording_free(&graph);
-	member_destroy(&m);
+	test_fixture_destroy(&f);
 }
 
 TEST(late_replay_learns_that_a_peer_gave_up)
@@ -317,17 +317,17 @@ TEST(late_replay_learns_that_a_peer_gave_up)
 
 static void overwrite_a_result(struct test_rank *self)
 {
-	struct member m = join_impatiently(self);
+	struct test_fixture f = join_impatiently(self);
 	if (!self->rank) {
-		CHECK_API(gather(&m, 1024));
-		check_failure(&m, "rank 1 has not joined a collective");
+		CHECK_API(gather(&f, 1024));
+		check_failure(&f, "rank 1 has not joined a collective");
 	}
 	test_barrier(self);
 	if (self->rank) {
-		CHECK_API(anvil_coll_finalize(m.comm));
-		CHECK_REFUSED(anvil_comm_error(m.comm), -ECANCELED, "rank 0 has given up");
+		CHECK_API(anvil_coll_finalize(f.comm));
+		CHECK_REFUSED(anvil_comm_error(f.comm), -ECANCELED, "rank 0 has given up");
 	}
-	member_destroy(&m);
+	test_fixture_destroy(&f);
 }
 
 TEST(overwritten_result_is_an_error_even_after_finalize)
@@ -338,24 +338,24 @@ TEST(overwritten_result_is_an_error_even_after_finalize)
 /* Rank 0 finalizes and rank 1 destroys, each with a call behind work that outlasts all timeout. */
 static void leave_a_call_queued(struct test_rank *self)
 {
-	struct member m = join_impatiently(self);
-	struct anvil_device *device = m.comm->state.device;
+	struct test_fixture f = join_impatiently(self);
+	struct anvil_device *device = f.comm->state.device;
 	_Atomic bool gate = false;
-	queue_gate(&m, &gate);
-	CHECK_API(gather(&m, 1024));
+	queue_gate(&f, &gate);
+	CHECK_API(gather(&f, 1024));
 	if (self->rank)
-		anvil_comm_destroy(m.comm);
+		anvil_comm_destroy(f.comm);
 	else
-		CHECK_REFUSED(anvil_coll_finalize(m.comm), -ETIMEDOUT, "still queued");
+		CHECK_REFUSED(anvil_coll_finalize(f.comm), -ETIMEDOUT, "still queued");
 	/* One after the other, so that the first needs its watchdog. */
 	for (int turn = 0; turn < 2; turn++) {
 		test_barrier(self);
 		if (turn != self->rank)
 			continue;
 		gate = true;
-		CHECK_API(device->platform->kernels->stream_wait(device, m.stream));
+		CHECK_API(device->platform->kernels->stream_wait(device, f.stream));
 	}
-	member_destroy(&m);
+	test_fixture_destroy(&f);
 }
 
 TEST(queued_call_keeps_its_memory)
@@ -366,23 +366,23 @@ TEST(queued_call_keeps_its_memory)
 /* What rank 0 receives fits in the small window, and what rank 1 receives does not. */
 static void receive_in_nested_windows(struct test_rank *self)
 {
-	struct member m = member_create(self, SIZE, false);
+	struct test_fixture f = coll_fixture(self, SIZE, false);
 	const size_t sizes[] = {64, SIZE, 32}, sent[] = {8, 100}, sent_at[] = {0, 8}, rank = (size_t)self->rank;
 	const size_t expected[] = {sent[rank], sent[rank]}, expected_at[] = {0, sent[rank]};
 	const size_t peer_at[] = {rank * sent[0], rank * sent[1]};
 	uint8_t *recv;
 	struct anvil_window *window;
-	CHECK_API(anvil_mem_alloc(m.comm, SIZE, (void **)&recv));
+	CHECK_API(anvil_mem_alloc(f.comm, SIZE, (void **)&recv));
 	test_ordered_by_peers(recv, SIZE);
 	for (size_t i = 0; i < ANVIL_COUNT_OF(sizes); i++)
-		CHECK_API(anvil_window_register(m.comm, recv, sizes[i], 0, &window));
-	memset(m.window.bytes, 1 + self->rank, SIZE);
-	CHECK_API(anvil_all_to_all_v(m.window.bytes, sent, sent_at, recv, expected, expected_at, peer_at, ANVIL_UINT8,
-				     m.comm, m.stream));
-	member_drain(&m);
+		CHECK_API(anvil_window_register(f.comm, recv, sizes[i], 0, &window));
+	memset(f.window.bytes, 1 + self->rank, SIZE);
+	CHECK_API(anvil_all_to_all_v(f.window.bytes, sent, sent_at, recv, expected, expected_at, peer_at, ANVIL_UINT8,
+				     f.comm, f.stream));
+	drain_stream(&f);
 	for (int peer = 0; peer < 2; peer++)
 		CHECK_FILLED(recv + expected_at[peer], 1 + peer, expected[peer]);
-	member_destroy(&m);
+	test_fixture_destroy(&f);
 }
 
 TEST(uneven_sizes_pick_one_of_nested_windows)

@@ -1,6 +1,6 @@
 /* The state, the syncs, the batches and the fault points, each by itself: the CE rows of tests/conformance.tsv. */
-#include "harness.h"
 #include "plugin/export/slots.h"
+#include "streams.h"
 
 #define RANKS 3
 #define MAX_FLOATS 256
@@ -10,51 +10,51 @@
 static const struct anvil_coll_sync ready_sync = {ANVIL_COLL_EAGER, ANVIL_COLL_READY, 0};
 
 /* Rank r sends r + 1 in every element. */
-static void gather_pattern(struct member *m, size_t count)
+static void gather_pattern(struct test_fixture *f, size_t count)
 {
-	float *send = (float *)m->window.bytes, *recv = send + MAX_FLOATS;
-	memset(recv, 0, count * m->nranks * sizeof(float));
+	float *send = (float *)f->window.bytes, *recv = send + MAX_FLOATS;
+	memset(recv, 0, count * f->nranks * sizeof(float));
 	for (size_t i = 0; i < count; i++)
-		send[i] = (float)m->rank + 1;
-	CHECK_API(anvil_all_gather(send, recv, count, ANVIL_FLOAT32, m->comm, m->stream));
-	member_drain(m);
-	for (size_t i = 0; i < count * m->nranks; i++) {
+		send[i] = (float)f->rank + 1;
+	CHECK_API(anvil_all_gather(send, recv, count, ANVIL_FLOAT32, f->comm, f->stream));
+	drain_stream(f);
+	for (size_t i = 0; i < count * f->nranks; i++) {
 		size_t sender = i / count;
 		CHECK(recv[i] == (float)sender + 1);
 	}
 }
 
-static struct member join(struct test_rank *self)
+static struct test_fixture join(struct test_rank *self)
 {
-	return member_create(self, (1 + RANKS) * MAX_FLOATS * sizeof(float), false);
+	return coll_fixture(self, (1 + RANKS) * MAX_FLOATS * sizeof(float), false);
 }
 
 struct row {
-	void (*check)(struct member *m);
+	void (*check)(struct test_fixture *f);
 };
 
 static void with_fixture(struct test_rank *self)
 {
-	struct member m = join(self);
-	gather_pattern(&m, 4);
-	((struct row *)self->arg)->check(&m);
-	member_destroy(&m);
+	struct test_fixture f = join(self);
+	gather_pattern(&f, 4);
+	((struct row *)self->arg)->check(&f);
+	test_fixture_destroy(&f);
 }
 
-static void run_row(int nranks, void (*check)(struct member *m))
+static void run_row(int nranks, void (*check)(struct test_fixture *f))
 {
 	test_run_ranks((struct test_job){.nranks = nranks, .settings = BY_STREAMS, .arg = &(struct row){check}},
 		       with_fixture);
 }
 
 /* Defines a test, and opens the body that each of its ranks runs after one all-gather. */
-#define ROW(name)                                  \
-	static void name##_body(struct member *m); \
-	TEST(name)                                 \
-	{                                          \
-		run_row(RANKS, name##_body);       \
-	}                                          \
-	static void name##_body(struct member *m)
+#define ROW(name)                                        \
+	static void name##_body(struct test_fixture *f); \
+	TEST(name)                                       \
+	{                                                \
+		run_row(RANKS, name##_body);             \
+	}                                                \
+	static void name##_body(struct test_fixture *f)
 
 static void check_finalized(const struct anvil_coll *coll)
 {
@@ -63,7 +63,7 @@ static void check_finalized(const struct anvil_coll *coll)
 
 ROW(coll_state_has_two_arrays_and_a_window)
 {
-	const struct anvil_coll *coll = m->coll;
+	const struct anvil_coll *coll = coll_of(f);
 	CHECK(coll->ready && coll->complete && coll->window);
 	CHECK(coll->ready + RANKS <= coll->complete || coll->complete + RANKS <= coll->ready);
 	const struct anvil_window_state *window = &coll->window->state;
@@ -73,55 +73,55 @@ ROW(coll_state_has_two_arrays_and_a_window)
 
 ROW(coll_finalize_clears_the_state)
 {
-	CHECK_RESULT(anvil_coll_finalize(m->comm), ncclSuccess);
-	check_finalized(m->coll);
+	CHECK_RESULT(anvil_coll_finalize(f->comm), ncclSuccess);
+	check_finalized(coll_of(f));
 }
 
 ROW(coll_finalize_twice)
 {
 	for (int i = 0; i < 2; i++) {
-		CHECK_RESULT(anvil_coll_finalize(m->comm), ncclSuccess);
-		check_finalized(m->coll);
+		CHECK_RESULT(anvil_coll_finalize(f->comm), ncclSuccess);
+		check_finalized(coll_of(f));
 	}
 }
 
 ROW(coll_communicators_are_independent)
 {
-	struct member second = join(m->self);
+	struct test_fixture second = join(f->self);
 	void *own_stream = second.stream;
-	second.stream = m->stream;
+	second.stream = f->stream;
 	gather_pattern(&second, 4);
-	CHECK(second.coll->ready != m->coll->ready && second.coll->window != m->coll->window);
-	uint32_t sequence = m->coll->sequence, second_sequence = second.coll->sequence;
+	CHECK(coll_of(&second)->ready != coll_of(f)->ready && coll_of(&second)->window != coll_of(f)->window);
+	uint32_t sequence = coll_of(f)->sequence, second_sequence = coll_of(&second)->sequence;
 	for (int i = 0; i < 3; i++)
 		gather_pattern(&second, 4);
-	CHECK_EQ(m->coll->sequence, sequence);
-	CHECK_EQ(second.coll->sequence, second_sequence + 6);
-	gather_pattern(m, 4);
+	CHECK_EQ(coll_of(f)->sequence, sequence);
+	CHECK_EQ(coll_of(&second)->sequence, second_sequence + 6);
+	gather_pattern(f, 4);
 	second.stream = own_stream;
-	member_destroy(&second);
+	test_fixture_destroy(&second);
 }
 
 ROW(coll_finalize_when_idle_or_unused)
 {
-	CHECK_RESULT(anvil_coll_finalize(m->comm), ncclSuccess);
-	check_finalized(m->coll);
-	struct member unused = join(m->self);
+	CHECK_RESULT(anvil_coll_finalize(f->comm), ncclSuccess);
+	check_finalized(coll_of(f));
+	struct test_fixture unused = join(f->self);
 	CHECK_RESULT(anvil_coll_finalize(unused.comm), ncclSuccess);
-	check_finalized(unused.coll);
+	check_finalized(coll_of(&unused));
 	CHECK_API(anvil_coll_init(unused.comm));
 	CHECK_RESULT(anvil_coll_finalize(unused.comm), ncclSuccess);
-	check_finalized(unused.coll);
-	member_destroy(&unused);
+	check_finalized(coll_of(&unused));
+	test_fixture_destroy(&unused);
 }
 
 ROW(coll_each_sync_takes_a_number)
 {
-	uint32_t start = m->coll->sequence;
+	uint32_t start = coll_of(f)->sequence;
 	for (uint32_t n = 1; n <= 10; n++) {
 		struct anvil_coll_ops ops = {0};
-		CHECK_RESULT(anvil_coll_sync_prepare(m->coll, ready_sync, &ops), ncclSuccess);
-		CHECK_EQ(m->coll->sequence, start + n);
+		CHECK_RESULT(anvil_coll_sync_prepare(coll_of(f), ready_sync, &ops), ncclSuccess);
+		CHECK_EQ(coll_of(f)->sequence, start + n);
 	}
 }
 
@@ -134,23 +134,23 @@ static size_t count_ops(const struct anvil_coll_ops *ops, enum anvil_stream_verb
 }
 
 /* Ranks are threads, so each sees the others' arrays at their own addresses. */
-static void learn_arrays(struct member *m, uint32_t *arrays[RANKS])
+static void learn_arrays(struct test_fixture *f, uint32_t *arrays[RANKS])
 {
-	CHECK_OK(test_allgather(m->self, (const void *)&m->coll->ready, (void *)arrays, sizeof(*arrays)));
+	CHECK_OK(test_allgather(f->self, (const void *)&coll_of(f)->ready, (void *)arrays, sizeof(*arrays)));
 }
 
-static void check_sync_ops(struct member *m)
+static void check_sync_ops(struct test_fixture *f)
 {
 	struct anvil_coll_ops ops = {0};
 	uint32_t *arrays[RANKS];
-	learn_arrays(m, arrays);
-	CHECK_RESULT(anvil_coll_sync_prepare(m->coll, ready_sync, &ops), ncclSuccess);
-	CHECK_EQ(ops.count, 2 * (m->nranks - 1));
+	learn_arrays(f, arrays);
+	CHECK_RESULT(anvil_coll_sync_prepare(coll_of(f), ready_sync, &ops), ncclSuccess);
+	CHECK_EQ(ops.count, 2 * (f->nranks - 1));
 	for (size_t i = 0; i < ops.count; i++)
-		CHECK_EQ(ops.op[i].value, m->coll->sequence);
-	for (int peer = 0; peer < m->nranks; peer++) {
-		CHECK_EQ(count_ops(&ops, ANVIL_STREAM_WRITE, arrays[peer] + m->rank), peer != m->rank);
-		CHECK_EQ(count_ops(&ops, ANVIL_STREAM_WAIT, m->coll->ready + peer), peer != m->rank);
+		CHECK_EQ(ops.op[i].value, coll_of(f)->sequence);
+	for (int peer = 0; peer < f->nranks; peer++) {
+		CHECK_EQ(count_ops(&ops, ANVIL_STREAM_WRITE, arrays[peer] + f->rank), peer != f->rank);
+		CHECK_EQ(count_ops(&ops, ANVIL_STREAM_WAIT, coll_of(f)->ready + peer), peer != f->rank);
 	}
 }
 
@@ -164,46 +164,46 @@ ROW(coll_sync_never_writes_its_own_slot)
 {
 	struct anvil_coll_ops ops = {0};
 	uint32_t *arrays[RANKS];
-	learn_arrays(m, arrays);
-	CHECK_API(anvil_coll_sync_prepare(m->coll, ready_sync, &ops));
+	learn_arrays(f, arrays);
+	CHECK_API(anvil_coll_sync_prepare(coll_of(f), ready_sync, &ops));
 	for (int peer = 0; peer < RANKS; peer++)
 		for (int slot = 0; slot < RANKS; slot++)
 			CHECK_EQ(count_ops(&ops, ANVIL_STREAM_WRITE, arrays[peer] + slot),
-				 peer != m->rank && slot == m->rank);
+				 peer != f->rank && slot == f->rank);
 }
 
 ROW(coll_sequence_wraps_through_zero)
 {
 	struct anvil_coll_ops ops = {0};
-	m->coll->sequence = 0xFFFFFFFE;
-	CHECK_RESULT(anvil_coll_sync_prepare(m->coll, ready_sync, &ops), ncclSuccess);
-	CHECK_EQ(m->coll->sequence, 0xFFFFFFFF);
-	CHECK_RESULT(anvil_coll_sync_prepare(m->coll, ready_sync, &ops), ncclSuccess);
-	CHECK_EQ(m->coll->sequence, 0);
+	coll_of(f)->sequence = 0xFFFFFFFE;
+	CHECK_RESULT(anvil_coll_sync_prepare(coll_of(f), ready_sync, &ops), ncclSuccess);
+	CHECK_EQ(coll_of(f)->sequence, 0xFFFFFFFF);
+	CHECK_RESULT(anvil_coll_sync_prepare(coll_of(f), ready_sync, &ops), ncclSuccess);
+	CHECK_EQ(coll_of(f)->sequence, 0);
 	CHECK_EQ(ops.op[ops.count - 1].value, 0);
 }
 
 /* The late rank clears its result after the others have queued, so a wait that passed early would lose their data. */
 ROW(coll_all_gather_across_the_wrap)
 {
-	m->coll->sequence = 0xFFFFFFFE;
+	coll_of(f)->sequence = 0xFFFFFFFE;
 	for (int late = 0; late < 2; late++) {
-		if (m->rank == late)
+		if (f->rank == late)
 			test_sleep_us(50000);
-		gather_pattern(m, MAX_FLOATS);
+		gather_pattern(f, MAX_FLOATS);
 	}
-	CHECK_EQ(m->coll->sequence, 2);
+	CHECK_EQ(coll_of(f)->sequence, 2);
 }
 
 ROW(coll_empty_batch_queues_nothing)
 {
 	const struct anvil_coll_batch empty = {0};
-	CHECK_RESULT(anvil_coll_batch_launch(m->coll, &empty, m->stream), ncclSuccess);
-	member_drain(m);
+	CHECK_RESULT(anvil_coll_batch_launch(coll_of(f), &empty, f->stream), ncclSuccess);
+	drain_stream(f);
 	struct recording recording;
-	record_begin(m, false, &recording);
-	CHECK_RESULT(anvil_coll_batch_launch(m->coll, &empty, m->stream), ncclSuccess);
-	record_end(m);
+	record_begin(f, false, &recording);
+	CHECK_RESULT(anvil_coll_batch_launch(coll_of(f), &empty, f->stream), ncclSuccess);
+	record_end(f);
 	CHECK_EQ(recording.steps, 0);
 }
 
@@ -211,35 +211,35 @@ ROW(coll_per_thread_stream_waits_for_the_last_call)
 {
 	struct recording calls[2];
 	for (int i = 0; i < 2; i++) {
-		record_begin(m, false, &calls[i]);
-		CHECK_API(anvil_all_gather(m->window.bytes + m->rank, m->window.bytes, 1, ANVIL_UINT8, m->comm,
+		record_begin(f, false, &calls[i]);
+		CHECK_API(anvil_all_gather(f->window.bytes + f->rank, f->window.bytes, 1, ANVIL_UINT8, f->comm,
 					   ANVIL_STREAM_PER_THREAD));
-		record_end(m);
+		record_end(f);
 	}
 	/* The first follows a call on another stream. */
 	CHECK_EQ(calls[1].steps, calls[0].steps);
 	for (int i = 0; i < 2; i++) {
-		recording_replay(m, &calls[i]);
+		recording_replay(f, &calls[i]);
 		recording_free(&calls[i]);
 	}
-	member_drain(m);
+	drain_stream(f);
 }
 
-static void check_batch(struct member *m, void *stream)
+static void check_batch(struct test_fixture *f, void *stream)
 {
 	float *sources[4], *destinations[4];
 	struct anvil_coll_batch batch;
 	CHECK_API(anvil_coll_batch_create(4, &batch));
 	for (int i = 0; i < 4; i++) {
-		CHECK_API(anvil_mem_alloc(m->comm, 16, (void **)&sources[i]));
-		CHECK_API(anvil_mem_alloc(m->comm, 16, (void **)&destinations[i]));
+		CHECK_API(anvil_mem_alloc(f->comm, 16, (void **)&sources[i]));
+		CHECK_API(anvil_mem_alloc(f->comm, 16, (void **)&destinations[i]));
 		memset(destinations[i], 0x5A, 16);
 		sources[i][0] = (float)i + 1;
 		CHECK_API(anvil_coll_batch_add(&batch, destinations[i], sources[i], 4));
 	}
 	CHECK_REFUSED(anvil_coll_batch_add(&batch, destinations[0], sources[0], 4), -ENOSPC, "is full");
-	CHECK_RESULT(anvil_coll_batch_launch(m->coll, &batch, stream), ncclSuccess);
-	CHECK_API(anvil_stream_synchronize(m->comm, stream));
+	CHECK_RESULT(anvil_coll_batch_launch(coll_of(f), &batch, stream), ncclSuccess);
+	CHECK_API(anvil_stream_synchronize(f->comm, stream));
 	for (int i = 0; i < 4; i++) {
 		CHECK(destinations[i][0] == (float)i + 1);
 		CHECK_FILLED(destinations[i] + 1, 0x5A, 12);
@@ -249,12 +249,12 @@ static void check_batch(struct member *m, void *stream)
 
 ROW(coll_batch_on_a_stream)
 {
-	check_batch(m, m->stream);
+	check_batch(f, f->stream);
 }
 
 ROW(coll_batch_on_the_null_stream)
 {
-	check_batch(m, NULL);
+	check_batch(f, NULL);
 }
 
 TEST(coll_reductions_are_not_supported)
@@ -267,17 +267,17 @@ TEST(coll_reductions_are_not_supported)
 
 static void run_what_is_supported(struct test_rank *self)
 {
-	struct member m = member_create(self, case_window_bytes(RANKS, 64), false);
+	struct test_fixture f = coll_fixture(self, case_window_bytes(RANKS, 64), false);
 	for (enum anvil_collective collective = 0; collective <= ANVIL_GATHER; collective++) {
 		CHECK_EQ(anvil_coll_supported("cpu", collective), 1);
 		struct coll_case c = case_from_seed(collective, RANKS, 64);
 		c.count = 64 / c.element;
 		c.placed = true;
 		CHECK_EQ(c.collective, collective);
-		queue_case(&m, &c);
+		queue_case(&f, &c);
 	}
-	member_drain(&m);
-	member_destroy(&m);
+	drain_stream(&f);
+	test_fixture_destroy(&f);
 }
 
 static void ask_without_a_device(struct test_rank *self)
@@ -297,13 +297,13 @@ TEST(coll_supported_collectives_deliver)
 ROW(coll_sync_fault_changes_nothing)
 {
 	struct anvil_coll_ops ops = {0};
-	uint32_t sequence = m->coll->sequence;
-	m->coll->faults = ANVIL_COLL_FAULT_SYNC;
-	CHECK_RESULT(anvil_coll_sync_prepare(m->coll, ready_sync, &ops), ncclSystemError);
-	CHECK_EQ(m->coll->sequence, sequence);
+	uint32_t sequence = coll_of(f)->sequence;
+	coll_of(f)->faults = ANVIL_COLL_FAULT_SYNC;
+	CHECK_RESULT(anvil_coll_sync_prepare(coll_of(f), ready_sync, &ops), ncclSystemError);
+	CHECK_EQ(coll_of(f)->sequence, sequence);
 	CHECK_EQ(ops.count, 0);
-	m->coll->faults = 0;
-	CHECK_RESULT(anvil_coll_sync_prepare(m->coll, ready_sync, &ops), ncclSuccess);
+	coll_of(f)->faults = 0;
+	CHECK_RESULT(anvil_coll_sync_prepare(coll_of(f), ready_sync, &ops), ncclSuccess);
 	CHECK_EQ(ops.count, 2 * (RANKS - 1));
 }
 
@@ -314,43 +314,43 @@ ROW(coll_launch_fault_copies_nothing)
 	CHECK_API(anvil_coll_batch_create(2, &batch));
 	for (int i = 0; i < 2; i++)
 		CHECK_API(anvil_coll_batch_add(&batch, &destination, &source, 4));
-	m->coll->faults = ANVIL_COLL_FAULT_LAUNCH;
-	CHECK_RESULT(anvil_coll_batch_launch(m->coll, &batch, m->stream), ncclSystemError);
-	member_drain(m);
+	coll_of(f)->faults = ANVIL_COLL_FAULT_LAUNCH;
+	CHECK_RESULT(anvil_coll_batch_launch(coll_of(f), &batch, f->stream), ncclSystemError);
+	drain_stream(f);
 	CHECK_EQ(destination, 0);
-	m->coll->faults = 0;
-	CHECK_RESULT(anvil_coll_batch_launch(m->coll, &batch, m->stream), ncclSuccess);
-	member_drain(m);
+	coll_of(f)->faults = 0;
+	CHECK_RESULT(anvil_coll_batch_launch(coll_of(f), &batch, f->stream), ncclSuccess);
+	drain_stream(f);
 	CHECK_EQ(destination, source);
 	anvil_coll_batch_destroy(&batch);
 }
 
 ROW(coll_init_fault_then_retry)
 {
-	CHECK_API(anvil_coll_finalize(m->comm));
+	CHECK_API(anvil_coll_finalize(f->comm));
 	/* On every rank, and then on one, which fails them all. */
 	for (int faulty = RANKS; faulty; faulty -= faulty == RANKS ? RANKS - 1 : 1) {
-		m->coll->faults = m->rank < faulty ? ANVIL_COLL_FAULT_INIT : 0;
-		CHECK_RESULT(anvil_coll_init(m->comm), ncclSystemError);
-		check_finalized(m->coll);
+		coll_of(f)->faults = f->rank < faulty ? ANVIL_COLL_FAULT_INIT : 0;
+		CHECK_RESULT(anvil_coll_init(f->comm), ncclSystemError);
+		check_finalized(coll_of(f));
 	}
-	m->coll->faults = 0;
-	CHECK_RESULT(anvil_coll_init(m->comm), ncclSuccess);
-	CHECK(m->coll->ready);
-	gather_pattern(m, 4);
+	coll_of(f)->faults = 0;
+	CHECK_RESULT(anvil_coll_init(f->comm), ncclSuccess);
+	CHECK(coll_of(f)->ready);
+	gather_pattern(f, 4);
 }
 
 ROW(coll_faults_combine_and_come_first)
 {
 	struct anvil_coll_ops ops = {0};
 	const struct anvil_coll_batch hollow = {.copies.count = 1};
-	m->coll->faults = ANVIL_COLL_FAULT_SYNC | ANVIL_COLL_FAULT_LAUNCH;
-	CHECK_RESULT(anvil_coll_sync_prepare(m->coll, ready_sync, &ops), ncclSystemError);
-	CHECK_RESULT(anvil_coll_batch_launch(m->coll, &hollow, m->stream), ncclSystemError);
-	CHECK_EQ(m->coll->faults, ANVIL_COLL_FAULT_SYNC | ANVIL_COLL_FAULT_LAUNCH);
-	m->coll->faults = 0;
-	CHECK_RESULT(anvil_coll_sync_prepare(m->coll, ready_sync, &ops), ncclSuccess);
-	CHECK_RESULT(anvil_coll_batch_launch(m->coll, &hollow, m->stream), ncclInvalidArgument);
+	coll_of(f)->faults = ANVIL_COLL_FAULT_SYNC | ANVIL_COLL_FAULT_LAUNCH;
+	CHECK_RESULT(anvil_coll_sync_prepare(coll_of(f), ready_sync, &ops), ncclSystemError);
+	CHECK_RESULT(anvil_coll_batch_launch(coll_of(f), &hollow, f->stream), ncclSystemError);
+	CHECK_EQ(coll_of(f)->faults, ANVIL_COLL_FAULT_SYNC | ANVIL_COLL_FAULT_LAUNCH);
+	coll_of(f)->faults = 0;
+	CHECK_RESULT(anvil_coll_sync_prepare(coll_of(f), ready_sync, &ops), ncclSuccess);
+	CHECK_RESULT(anvil_coll_batch_launch(coll_of(f), &hollow, f->stream), ncclInvalidArgument);
 }
 
 TEST_MAIN(cmocka_unit_test(coll_state_has_two_arrays_and_a_window), cmocka_unit_test(coll_finalize_clears_the_state),

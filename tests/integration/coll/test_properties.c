@@ -5,8 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "harness.h"
 #include "plugin/util/system.h"
+#include "streams.h"
 
 #define REPLAYS 1000
 
@@ -17,43 +17,43 @@ struct workload {
 	unsigned blocks, threads; /* a GPU-like grid for the kernels; 0 leaves the platform's */
 };
 
-static struct member join(struct test_rank *self, const struct workload *work)
+static struct test_fixture join(struct test_rank *self, const struct workload *work)
 {
-	return member_create(self, case_window_bytes(self->nranks, work->max_bytes), work->from_malloc);
+	return coll_fixture(self, case_window_bytes(self->nranks, work->max_bytes), work->from_malloc);
 }
 
-static struct coll_case next_case(const struct member *m, const struct workload *work, uint64_t index)
+static struct coll_case next_case(const struct test_fixture *f, const struct workload *work, uint64_t index)
 {
-	struct coll_case c = case_from_seed(100000 * (uint64_t)m->nranks + index, m->nranks, work->max_bytes);
-	c.placed |= !m->comm->state.settings.coll_compute_units;
+	struct coll_case c = case_from_seed(100000 * (uint64_t)f->nranks + index, f->nranks, work->max_bytes);
+	c.placed |= !f->comm->state.settings.coll_compute_units;
 	return c;
 }
 
-static void skew(struct member *m, uint64_t *random, unsigned one_in)
+static void skew(struct test_fixture *f, uint64_t *random, unsigned one_in)
 {
 	if (!test_random_below(random, one_in))
-		queue_pause(m, (unsigned)test_random_below(random, 1000));
+		queue_pause(f, (unsigned)test_random_below(random, 1000));
 }
 
 static void run_cases(struct test_rank *self)
 {
 	const struct workload *work = self->arg;
-	struct member m = join(self, work);
+	struct test_fixture f = join(self, work);
 	uint64_t random = (uint64_t)self->rank;
 	if (work->blocks) {
-		CHECK_API(anvil_coll_init(m.comm));
+		CHECK_API(anvil_coll_init(f.comm));
 		for (int routed = 0; routed < 2; routed++) {
-			m.coll->modules[routed].max_blocks = work->blocks;
-			m.coll->modules[routed].threads = work->threads;
+			coll_of(&f)->modules[routed].max_blocks = work->blocks;
+			coll_of(&f)->modules[routed].threads = work->threads;
 		}
 	}
 	for (unsigned i = 0; i < work->calls; i++) {
-		struct coll_case c = next_case(&m, work, i);
-		skew(&m, &random, 8 * (unsigned)self->nranks);
-		queue_case(&m, &c);
+		struct coll_case c = next_case(&f, work, i);
+		skew(&f, &random, 8 * (unsigned)self->nranks);
+		queue_case(&f, &c);
 	}
-	member_drain(&m);
-	member_destroy(&m);
+	drain_stream(&f);
+	test_fixture_destroy(&f);
 }
 
 static void run(int nranks, int per_process, const char *settings, struct workload work)
@@ -120,15 +120,15 @@ TEST(across_the_network)
 static void start_late(struct test_rank *self)
 {
 	const struct workload work = {.max_bytes = 1024};
-	struct member m = join(self, &work);
-	struct coll_case c = next_case(&m, &work, 0);
+	struct test_fixture f = join(self, &work);
+	struct coll_case c = next_case(&f, &work, 0);
 	c.count = work.max_bytes / c.element;
 	if (self->rank == 1)
 		test_sleep_us(500000);
-	CHECK(!m.coll->ready);
-	queue_case(&m, &c);
-	member_drain(&m);
-	member_destroy(&m);
+	CHECK(!coll_of(&f)->ready);
+	queue_case(&f, &c);
+	drain_stream(&f);
+	test_fixture_destroy(&f);
 }
 
 TEST(first_collective_with_a_late_rank)
@@ -141,37 +141,37 @@ TEST(first_collective_with_a_late_rank)
 static void replay_graphs(struct test_rank *self)
 {
 	const struct workload *work = self->arg;
-	struct member m = join(self, work);
+	struct test_fixture f = join(self, work);
 	struct coll_case captured[ANVIL_GATHER + 1];
 	struct recording graphs[ANVIL_COUNT_OF(captured)];
-	CHECK_API(anvil_coll_init(m.comm));
+	CHECK_API(anvil_coll_init(f.comm));
 	for (size_t i = 0; i < ANVIL_COUNT_OF(graphs); i++) {
-		captured[i] = next_case(&m, work, i);
+		captured[i] = next_case(&f, work, i);
 		captured[i].count = (work->max_bytes >> i) / captured[i].element;
-		record_begin(&m, true, &graphs[i]);
-		CHECK_API(case_call(&captured[i], m.rank, m.window.bytes, m.comm, m.stream));
-		record_end(&m);
-		struct coll_case eager = next_case(&m, work, 100 + i);
-		queue_case(&m, &eager);
+		record_begin(&f, true, &graphs[i]);
+		CHECK_API(case_call(&captured[i], f.rank, f.window.bytes, f.comm, f.stream));
+		record_end(&f);
+		struct coll_case eager = next_case(&f, work, 100 + i);
+		queue_case(&f, &eager);
 	}
 
 	uint64_t common = 1, own = (uint64_t)self->rank;
 	for (unsigned i = 0; i < work->calls; i++) {
 		size_t pick = test_random_below(&common, ANVIL_COUNT_OF(graphs));
-		struct coll_case c = captured[pick], eager = next_case(&m, work, i);
+		struct coll_case c = captured[pick], eager = next_case(&f, work, i);
 		/* New data, except where the seed also decides the counts that were captured. */
 		c.seed += c.collective == ANVIL_ALL_TO_ALL_V ? 0 : i;
-		skew(&m, &own, 50);
-		queue_fill(&m, &c);
-		recording_replay(&m, &graphs[pick]);
-		queue_check(&m, &c);
+		skew(&f, &own, 50);
+		queue_fill(&f, &c);
+		recording_replay(&f, &graphs[pick]);
+		queue_check(&f, &c);
 		if (!test_random_below(&common, 4))
-			queue_case(&m, &eager);
+			queue_case(&f, &eager);
 	}
-	member_drain(&m);
+	drain_stream(&f);
 	for (size_t i = 0; i < ANVIL_COUNT_OF(graphs); i++)
 		recording_free(&graphs[i]);
-	member_destroy(&m);
+	test_fixture_destroy(&f);
 }
 
 TEST(graphs_replay_among_eager_calls)
@@ -185,23 +185,23 @@ TEST(graphs_replay_among_eager_calls)
 /* The first stream is held back, so the second's collective would overtake it, and meet the peer's first. */
 static void change_streams(struct test_rank *self)
 {
-	struct member m = member_create(self, 64, false);
-	uint8_t *bytes = m.window.bytes;
+	struct test_fixture f = coll_fixture(self, 64, false);
+	uint8_t *bytes = f.window.bytes;
 	void *second;
 	_Atomic bool gate = false;
-	CHECK_API(anvil_stream_create(m.comm, &second));
-	CHECK_API(anvil_coll_init(m.comm));
+	CHECK_API(anvil_stream_create(f.comm, &second));
+	CHECK_API(anvil_coll_init(f.comm));
 	bytes[0] = (uint8_t)(1 + self->rank);
 	if (!self->rank)
-		queue_gate(&m, &gate);
-	CHECK_API(anvil_all_gather(bytes, bytes + 8, 1, ANVIL_UINT8, m.comm, m.stream));
-	CHECK_API(anvil_all_gather(bytes + 8, bytes + 16, 2, ANVIL_UINT8, m.comm, second));
+		queue_gate(&f, &gate);
+	CHECK_API(anvil_all_gather(bytes, bytes + 8, 1, ANVIL_UINT8, f.comm, f.stream));
+	CHECK_API(anvil_all_gather(bytes + 8, bytes + 16, 2, ANVIL_UINT8, f.comm, second));
 	test_sleep_us(20000);
 	gate = true;
-	CHECK_API(anvil_stream_synchronize(m.comm, second));
+	CHECK_API(anvil_stream_synchronize(f.comm, second));
 	CHECK_BYTES(bytes + 16, "\1\2\1\2", 4);
-	anvil_stream_destroy(m.comm, second);
-	member_destroy(&m);
+	anvil_stream_destroy(f.comm, second);
+	test_fixture_destroy(&f);
 }
 
 TEST(calls_are_asynchronous_and_ordered_across_streams)
@@ -213,15 +213,15 @@ TEST(calls_are_asynchronous_and_ordered_across_streams)
 static void finalize_early(struct test_rank *self)
 {
 	const struct workload work = {.max_bytes = 256};
-	struct member m = join(self, &work);
-	struct coll_case c = next_case(&m, &work, 0);
+	struct test_fixture f = join(self, &work);
+	struct coll_case c = next_case(&f, &work, 0);
 	c.count = work.max_bytes / c.element;
-	CHECK_API(anvil_coll_init(m.comm));
-	queue_pause(&m, 30000 * (unsigned)self->rank);
-	queue_case(&m, &c);
-	CHECK_API(anvil_coll_finalize(m.comm));
-	member_drain(&m);
-	member_destroy(&m);
+	CHECK_API(anvil_coll_init(f.comm));
+	queue_pause(&f, 30000 * (unsigned)self->rank);
+	queue_case(&f, &c);
+	CHECK_API(anvil_coll_finalize(f.comm));
+	drain_stream(&f);
+	test_fixture_destroy(&f);
 }
 
 TEST(finalize_waits_for_what_is_queued)
@@ -250,40 +250,40 @@ void *__wrap_calloc(size_t count, size_t size)
 static void count_costs(struct test_rank *self)
 {
 	const struct workload work = {.max_bytes = 256};
-	struct member m = join(self, &work);
-	CHECK_API(anvil_coll_init(m.comm));
+	struct test_fixture f = join(self, &work);
+	CHECK_API(anvil_coll_init(f.comm));
 	_Atomic bool gate = false;
-	queue_gate(&m, &gate);
+	queue_gate(&f, &gate);
 	for (int i = 0; i < 8; i++)
-		queue_pause(&m, 0);
+		queue_pause(&f, 0);
 	gate = true;
-	member_drain(&m);
+	drain_stream(&f);
 	CHECK(allocations);
 
 	for (unsigned i = 0; i < 40; i++) {
-		struct coll_case c = next_case(&m, &work, i);
+		struct coll_case c = next_case(&f, &work, i);
 		allocations = 0;
-		CHECK_API(case_call(&c, m.rank, m.window.bytes, m.comm, m.stream));
+		CHECK_API(case_call(&c, f.rank, f.window.bytes, f.comm, f.stream));
 		CHECK_EQ(allocations, 0);
-		member_drain(&m);
+		drain_stream(&f);
 	}
 
 	struct recording small, large;
-	record_begin(&m, true, &small);
-	CHECK_API(anvil_all_to_all(m.window.bytes, m.window.bytes + m.window.size / 2, 16, ANVIL_UINT8, m.comm,
-				   m.stream));
-	record_begin(&m, true, &large);
-	CHECK_API(anvil_all_to_all(m.window.bytes, m.window.bytes + m.window.size / 2, 17, ANVIL_UINT8, m.comm,
-				   m.stream));
-	record_end(&m);
-	CHECK_EQ(small.launches, m.comm->state.settings.coll_compute_units);
+	record_begin(&f, true, &small);
+	CHECK_API(anvil_all_to_all(f.window.bytes, f.window.bytes + f.window.size / 2, 16, ANVIL_UINT8, f.comm,
+				   f.stream));
+	record_begin(&f, true, &large);
+	CHECK_API(anvil_all_to_all(f.window.bytes, f.window.bytes + f.window.size / 2, 17, ANVIL_UINT8, f.comm,
+				   f.stream));
+	record_end(&f);
+	CHECK_EQ(small.launches, f.comm->state.settings.coll_compute_units);
 	CHECK_EQ(small.steps, small.launches ? 1 : 3);
 	CHECK_EQ(large.launches, 0);
-	CHECK_EQ(large.copies, m.nranks);
-	CHECK_EQ(large.ops, 6 * (m.nranks - 1) + 4);
+	CHECK_EQ(large.copies, f.nranks);
+	CHECK_EQ(large.ops, 6 * (f.nranks - 1) + 4);
 	recording_free(&small);
 	recording_free(&large);
-	member_destroy(&m);
+	test_fixture_destroy(&f);
 }
 
 TEST(calls_allocate_nothing_and_choose_by_size)
@@ -296,13 +296,13 @@ static void disagree_on_settings(struct test_rank *self)
 {
 	if (self->rank)
 		test_set("COLL_COMPUTE_UNITS", "0");
-	struct member m = member_create(self, case_window_bytes(2, 64), false);
+	struct test_fixture f = coll_fixture(self, case_window_bytes(2, 64), false);
 	struct coll_case c = case_from_seed(0, 2, 64);
 	c.count = 1;
-	queue_case(&m, &c);
-	member_drain(&m);
-	CHECK_EQ(m.coll->ticket, 0);
-	member_destroy(&m);
+	queue_case(&f, &c);
+	drain_stream(&f);
+	CHECK_EQ(coll_of(&f)->ticket, 0);
+	test_fixture_destroy(&f);
 }
 
 TEST(one_rank_forbids_kernels_for_all)

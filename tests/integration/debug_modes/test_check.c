@@ -3,9 +3,10 @@
 
 #include "include/anvil/device.h"
 #include "plugin/engine/proxy/flow.h"
+#include "tests/support/fixture.h"
 #include "tests/support/random.h"
+#include "tests/support/stock.h"
 #include "tests/unit/proxy/party.h"
-#include "tests/unit/proxy/stock.h"
 
 #define HOUR (3600 * ANVIL_SECOND)
 #define SOURCE 40
@@ -201,7 +202,7 @@ static void use_a_stale_window(struct test_rank *self)
 		CHECK_EQ(anvil_proxy_post(party.client, &op, &refused), -EINVAL);
 		CHECK_WARNED("rank 1: refused an operation for rank 0: the destination is at offset 24 of window 2, "
 			     "which was deregistered");
-		post(anvil_context_device(context, 0), 0, build(2, request));
+		stock_post(&anvil_context_device(context, 0)->descriptors, 0, stock_descriptor(2, request));
 		CHECK_EVENTUALLY(anvil_context_error(context));
 		CHECK_WARNED(
 			"rank 1: context 0 refuses a descriptor for rank 0: the source is at offset 32 of window 2, "

@@ -3,7 +3,8 @@
 
 #include "plugin/core/core.h"
 #include "plugin/engine/proxy/flow.h"
-#include "tests/unit/proxy/stock.h"
+#include "tests/support/fixture.h"
+#include "tests/support/stock.h"
 
 #define SOURCE 0
 #define TARGET 8
@@ -38,13 +39,13 @@ static const uint64_t *announce(const struct test_fixture *fixture, enum news ne
 		request.action = anvil_weak(anvil_signal_at(fixture->window.dev, CELL, 1));
 		word = word_at(fixture, CELL);
 	} else if (news == LATER_COUNTER || news == LATER_DATA) {
-		request = transfer(fixture, ANVIL_VERB_PUT_VALUE, 0, CELL, 8, anvil_no_action());
+		request = stock_request(fixture->window.dev, ANVIL_VERB_PUT_VALUE, 0, CELL, 8, anvil_no_action());
 		request.value = round;
 		if (news == LATER_COUNTER)
 			request.action = anvil_counted(request.action, 0);
 		word = news == LATER_COUNTER ? fixture->dev->counters : word_at(fixture, CELL);
 	}
-	post(fixture->dev, 0, build(2, request));
+	stock_post(&fixture->dev->descriptors, 0, stock_descriptor(2, request));
 	return word;
 }
 
@@ -61,12 +62,14 @@ static uint64_t peek(const struct test_fixture *fixture, const uint64_t *word)
 static bool news_comes_first(const struct test_fixture *fixture, enum news news, uint64_t round)
 {
 	*word_at(fixture, SOURCE) = round;
-	post(fixture->dev, 0, build(2, transfer(fixture, ANVIL_VERB_PUT, SOURCE, TARGET, 8, anvil_no_action())));
+	stock_post(&fixture->dev->descriptors, 0,
+		   stock_descriptor(2, stock_request(fixture->window.dev, ANVIL_VERB_PUT, SOURCE, TARGET, 8,
+						     anvil_no_action())));
 	const uint64_t *word = announce(fixture, news, round);
 	for (double since = test_seconds(); peek(fixture, word) != round;)
 		CHECK(test_seconds() - since < TEST_TIMEOUT_SECONDS);
 	bool early = peek(fixture, word_at(fixture, TARGET)) != round;
-	flush(fixture->dev, 0);
+	stock_flush(&fixture->dev->descriptors, 0);
 	CHECK_EQ(*word_at(fixture, TARGET), round);
 	return early;
 }
@@ -104,13 +107,14 @@ static bool is_late(const struct test_fixture *fixture, enum anvil_verb verb)
 	const struct anvil_gfd *slot = anvil_gfd_slot(rings->slots, rings->depth, 0, *rings->produced);
 	bool get = verb == ANVIL_VERB_GET;
 	*word_at(fixture, SOURCE) = 1;
-	post(fixture->dev, 0,
-	     build(2, transfer(fixture, verb, get ? TARGET : SOURCE, get ? SOURCE : TARGET, 8, anvil_no_action())));
+	stock_post(&fixture->dev->descriptors, 0,
+		   stock_descriptor(2, stock_request(fixture->window.dev, verb, get ? TARGET : SOURCE,
+						     get ? SOURCE : TARGET, 8, anvil_no_action())));
 	CHECK_EVENTUALLY(!anvil_load64(slot->word));
 	anvil_proxy_lock(proxy);
 	*word_at(fixture, SOURCE) = 2;
 	anvil_proxy_unlock(proxy);
-	flush(fixture->dev, 0);
+	stock_flush(&fixture->dev->descriptors, 0);
 	return *word_at(fixture, TARGET) == 2;
 }
 

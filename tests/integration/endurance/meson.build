@@ -1,5 +1,5 @@
 foreach name : sanitized ? ['dying'] : ['dying', 'limits']
-  test(name, executable('test-' + name, 'test_@0@.c'.format(name), dependencies: [rig_dep, plugin_dep]),
+  test(name, executable('test-' + name, 'test_@0@.c'.format(name), dependencies: [host_test_dep, plugin_dep]),
     env: test_env, depends: test_depends, timeout: 600, priority: early)
 endforeach
 if sanitized

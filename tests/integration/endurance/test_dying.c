@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "tests/integration/host/rig.h"
+#include "tests/support/host.h"
 #include "tests/support/random.h"
 
 #define TRIO 3
@@ -51,7 +51,7 @@ struct life {
 
 	struct test_host host;
 	struct test_host_context context;
-	struct rig_memory mapped;
+	struct host_memory mapped;
 	uint64_t unmapped[TRIO];
 	struct test_host_window windows[2];
 };
@@ -102,7 +102,7 @@ static void *strike(void *argument)
 /* Whatever has happened to a sender, each of its signals stands for a value that has arrived. */
 static void check_arrivals(struct life *life, int peer)
 {
-	uint64_t signals = anvil_dev_signal_read(rig_dev(&life->context, 0), (uint32_t)peer);
+	uint64_t signals = anvil_dev_signal_read(host_dev(&life->context, 0), (uint32_t)peer);
 	CHECK(__atomic_load_n(&life->unmapped[peer], __ATOMIC_RELAXED) >= signals);
 	CHECK(__atomic_load_n((uint64_t *)life->mapped.bytes + peer, __ATOMIC_RELAXED) >= signals);
 }
@@ -111,7 +111,7 @@ static void check_arrivals(struct life *life, int peer)
 static void send_until_the_end(const void *argument)
 {
 	struct life *life = (struct life *)argument;
-	const struct anvil_dev_context *dev = rig_dev(&life->context, 0);
+	const struct anvil_dev_context *dev = host_dev(&life->context, 0);
 	int peer = (life->rank + 1 + (int)anvil_dev_block_index()) % TRIO, status = 0;
 	if (peer == life->rank)
 		status = anvil_dev_signal_wait(dev, ANVIL_THREAD, NEVER_SENT, 1);
@@ -132,7 +132,7 @@ static void send_until_the_end(const void *argument)
 
 static bool send_to_both(struct life *life)
 {
-	anvil_dev_watch_abort(rig_dev(&life->context, 0), &life->abort_flag);
+	anvil_dev_watch_abort(host_dev(&life->context, 0), &life->abort_flag);
 	bool also_waits = life->fatal_stage != CLOSING && life->fate != STOPPED;
 	struct anvil_cpu_grid grid = {.blocks = TRIO - 1 + also_waits, .threads = 1};
 	life->stage = SENDING;
@@ -157,7 +157,7 @@ static bool live(struct life *life, void *listener, void *handles[TRIO])
 	    test_host_register(host, life->unmapped, sizeof(life->unmapped), &life->windows[1]))
 		return false;
 	life->stage = CREATING;
-	return !test_host_create_context(host, rig_config(TRIO + 1, 0), &life->context) && send_to_both(life);
+	return !test_host_create_context(host, host_config(TRIO + 1, 0), &life->context) && send_to_both(life);
 }
 
 static bool has_named(int victim)
@@ -209,7 +209,7 @@ static void play(struct test_rank *self)
 {
 	struct life life = {.self = self, .stage = -1, .host = test_host_load(GIN_V14)};
 	cast(&life, self->arg);
-	life.mapped = rig_memory_alloc(sizeof(life.unmapped));
+	life.mapped = host_memory_alloc(sizeof(life.unmapped));
 	test_ordered_by_peers(life.mapped.bytes, sizeof(life.unmapped));
 	test_ordered_by_peers(life.unmapped, sizeof(life.unmapped));
 	struct {
@@ -231,7 +231,7 @@ static void play(struct test_rank *self)
 	test_host_close(&life.host);
 	if (struck)
 		CHECK_OK(pthread_join(striker, NULL));
-	rig_memory_free(&life.mapped);
+	host_memory_free(&life.mapped);
 
 	judge(&life, (struct verdict){failed, has_named(life.victim)});
 	if (life.fate == STOPPED && life.rank == (life.victim + 1) % TRIO)

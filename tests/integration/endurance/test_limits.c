@@ -5,8 +5,8 @@
 #include <sys/resource.h>
 #include <time.h>
 
-#include "tests/integration/host/rig.h"
 #include "tests/support/fixture.h"
+#include "tests/support/host.h"
 
 #define GIB (1ULL << 30)
 
@@ -18,7 +18,7 @@ static double thread_seconds(void)
 }
 
 /* Within a second of the caller's CPU time. The time that passes depends on the machine's load, and is only printed. */
-#define CHECK_REFUSED(call, error, words)                                                   \
+#define CHECK_REFUSED_QUICKLY(call, error, words)                                           \
 	do {                                                                                \
 		double start = test_seconds(), used = thread_seconds();                     \
 		CHECK_EQ(call, -(error));                                                   \
@@ -53,7 +53,7 @@ static void ask_for_ranks(struct test_rank *self)
 	CHECK_OK(host.table.listen(host.instance, 0, handle, &listener));
 	for (int i = 0; i < 2; i++) {
 		int nranks = i ? INT_MAX : 4097;
-		CHECK_REFUSED(create_comm(self, nranks), EINVAL, "ranks: the limit is 1 to 4096");
+		CHECK_REFUSED_QUICKLY(create_comm(self, nranks), EINVAL, "ranks: the limit is 1 to 4096");
 		CHECK_EQ(host.table.connect(host.instance, handles, nranks, 0, listener, &host.comm),
 			 ncclInvalidArgument);
 	}
@@ -69,8 +69,8 @@ TEST(too_many_ranks_are_refused_within_a_gibibyte)
 static void map_all(struct test_rank *self)
 {
 	test_barrier(self);
-	CHECK_REFUSED(create_comm(self, self->nranks), EINVAL,
-		      "129 ranks are mapped on this host, and the limit is 128");
+	CHECK_REFUSED_QUICKLY(create_comm(self, self->nranks), EINVAL,
+			      "129 ranks are mapped on this host, and the limit is 128");
 }
 
 TEST(too_many_mapped_ranks_are_refused_within_a_gibibyte)
@@ -99,11 +99,11 @@ static void ask_for_contexts(struct test_rank *self)
 	for (size_t i = 0; i < sizeof(cases) / sizeof(*cases); i++) {
 		struct anvil_context_config config = {sizeof(config), cases[i].contexts, cases[i].signals,
 						      cases[i].counters, 0};
-		CHECK_REFUSED(anvil_context_create(comm, &config, &context), EINVAL, cases[i].words);
+		CHECK_REFUSED_QUICKLY(anvil_context_create(comm, &config, &context), EINVAL, cases[i].words);
 	}
 	/* Within every limit, but 16 GiB. */
 	struct anvil_context_config config = {sizeof(config), 1024, CELLS, CELLS, 0};
-	CHECK_REFUSED(anvil_context_create(comm, &config, &context), ENOMEM, "bytes");
+	CHECK_REFUSED_QUICKLY(anvil_context_create(comm, &config, &context), ENOMEM, "bytes");
 	config.contexts = 1;
 	CHECK_API(anvil_context_create(comm, &config, &context));
 	anvil_comm_destroy(comm);
@@ -121,7 +121,8 @@ static void ask_for_windows(struct test_rank *self)
 	char byte;
 	for (int i = 0; i < 65536; i++)
 		CHECK_API(anvil_window_register(comm, &byte, 1, 0, &window));
-	CHECK_REFUSED(anvil_window_register(comm, &byte, 1, 0, &window), ENOSPC, "windows is full: it holds 65536");
+	CHECK_REFUSED_QUICKLY(anvil_window_register(comm, &byte, 1, 0, &window), ENOSPC,
+			      "windows is full: it holds 65536");
 	anvil_comm_destroy(comm);
 }
 

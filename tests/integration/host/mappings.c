@@ -4,11 +4,12 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "rig.h"
+#include "mappings.h"
+#include "tests/support/check.h"
 
 static _Atomic long mapped;
 
-long rig_mapped_bytes(void)
+long test_mapped_bytes(void)
 {
 	return mapped;
 }

@@ -1,6 +1,6 @@
 # mappings.c stands in for the C library's calls, so the programs export their symbols.
-rig = static_library('test-rig', 'rig.c', 'mappings.c', dependencies: test_support_dep)
-rig_dep = declare_dependency(link_whole: rig, dependencies: [test_support_dep, cpu_archive_dep])
+mappings = static_library('test-mappings', 'mappings.c', dependencies: test_support_dep)
+host_test_dep = declare_dependency(link_whole: mappings, dependencies: [test_support_dep, cpu_archive_dep])
 
 # The first few reach the library through dlopen() alone.
 host_tests = {'connection': [], 'contexts': [], 'modes': [], 'views': [], 'windows': [],
@@ -8,7 +8,7 @@ host_tests = {'connection': [], 'contexts': [], 'modes': [], 'views': [], 'windo
 host_programs = {}
 host_args = ['-DANVIL_VERSION="@0@"'.format(meson.project_version()), '-DHAVE_LIBFABRIC=@0@'.format(libfabric.found().to_int())]
 foreach name, library : host_tests
-  host_programs += {name: executable('test-' + name, 'test_@0@.c'.format(name), dependencies: [rig_dep, library],
+  host_programs += {name: executable('test-' + name, 'test_@0@.c'.format(name), dependencies: [host_test_dep, library],
     c_args: host_args, export_dynamic: true)}
   test('host-' + name, host_programs[name], env: test_env, depends: test_depends, timeout: 600)
 endforeach
@@ -20,7 +20,7 @@ failing_plugin = shared_library('anvil-failing', 'failing_calls.c', link_whole: 
   dependencies: system_deps, gnu_symbol_visibility: 'hidden', link_args: '-Wl,--wrap=' + ',--wrap='.join(wrapped),
   override_options: ['b_lundef=false'])
 test('host-failing-calls', executable('test-failing-calls', 'test_faults.c', c_args: [host_args, '-DFAILING_CALLS'],
-    dependencies: rig_dep, link_with: failing_plugin, export_dynamic: true),
+    dependencies: host_test_dep, link_with: failing_plugin, export_dynamic: true),
   env: {'ANVIL_TEST_PLUGIN': failing_plugin.full_path()}, depends: test_depends, timeout: 900)
 
 test('host-library', find_program('check-library.sh'),

@@ -6,22 +6,6 @@
 #include "include/anvil/device.h"
 #include "tests/support/fixture.h"
 
-#define UNTOUCHED ((void *)0x5EED)
-
-/* The call must fail with that errno, and with `part` in its message. */
-#define CHECK_REFUSED(call, error, part)                  \
-	do {                                              \
-		CHECK_EQ(call, -(error));                 \
-		CHECK_CONTAINS(anvil_last_error(), part); \
-	} while (0)
-
-/* A cmocka test that runs the function `name##_body` as ranks. */
-#define JOB_TEST(name, ...)                                                  \
-	TEST(name)                                                           \
-	{                                                                    \
-		test_run_ranks((struct test_job){__VA_ARGS__}, name##_body); \
-	}
-
 static void queries_describe_the_job_body(struct test_rank *self)
 {
 	CHECK(!strcmp(anvil_version(), ANVIL_VERSION));
@@ -64,16 +48,16 @@ static void memory_is_zeroed_copied_and_freed_body(struct test_rank *self)
 	struct anvil_window *window;
 	CHECK_API(anvil_window_register(comm, memory + 8, 16, 0, &window));
 	CHECK(anvil_dev_local_pointer(anvil_window_device(window), 2) == memory + 10);
-	CHECK_REFUSED(anvil_mem_free(comm, memory), EBUSY, "Deregister");
+	CHECK_REFUSED(anvil_mem_free(comm, memory), -EBUSY, "Deregister");
 	anvil_window_deregister(window);
-	CHECK_REFUSED(anvil_mem_free(comm, memory + 1), EINVAL, "not from");
+	CHECK_REFUSED(anvil_mem_free(comm, memory + 1), -EINVAL, "not from");
 	CHECK_API(anvil_mem_free(comm, memory));
-	CHECK_REFUSED(anvil_mem_free(comm, memory), EINVAL, "not from");
+	CHECK_REFUSED(anvil_mem_free(comm, memory), -EINVAL, "not from");
 
 	void *out = UNTOUCHED;
-	CHECK_REFUSED(anvil_mem_alloc(comm, 0, &out), EINVAL, "0 bytes");
-	CHECK_REFUSED(anvil_mem_alloc(comm, SIZE_MAX, &out), EINVAL, "18446744073709551615 bytes");
-	CHECK_REFUSED(anvil_mem_alloc(comm, (size_t)1 << 62, &out), ENOMEM, "4611686018427387904 bytes");
+	CHECK_REFUSED(anvil_mem_alloc(comm, 0, &out), -EINVAL, "0 bytes");
+	CHECK_REFUSED(anvil_mem_alloc(comm, SIZE_MAX, &out), -EINVAL, "18446744073709551615 bytes");
+	CHECK_REFUSED(anvil_mem_alloc(comm, (size_t)1 << 62, &out), -ENOMEM, "4611686018427387904 bytes");
 	CHECK(out == UNTOUCHED);
 	anvil_comm_destroy(comm);
 }
@@ -89,26 +73,26 @@ static void null_arguments_are_named_or_accepted_body(struct test_rank *self)
 	struct anvil_context *context;
 	struct anvil_window *window;
 	void *memory;
-	CHECK_REFUSED(anvil_comm_create(NULL, &other), EINVAL, "anvil_comm_config is null");
-	CHECK_REFUSED(anvil_comm_create(&alone, NULL), EINVAL, "output is null");
-	CHECK_REFUSED(anvil_comm_error(NULL), EINVAL, "communicator is null");
-	CHECK_REFUSED(anvil_comm_exchange(NULL, NULL, NULL, 0), EINVAL, "communicator is null");
-	CHECK_REFUSED(anvil_comm_exchange(comm, NULL, &info, 1), EINVAL, "buffer is null");
-	CHECK_REFUSED(anvil_comm_query(NULL, &info), EINVAL, "communicator is null");
-	CHECK_REFUSED(anvil_comm_query(comm, NULL), EINVAL, "anvil_comm_info is null");
-	CHECK_REFUSED(anvil_comm_query_peer(NULL, 0, &peer), EINVAL, "communicator is null");
-	CHECK_REFUSED(anvil_comm_query_peer(comm, 0, NULL), EINVAL, "anvil_peer_info is null");
-	CHECK_REFUSED(anvil_mem_alloc(NULL, 8, &memory), EINVAL, "communicator is null");
-	CHECK_REFUSED(anvil_mem_alloc(comm, 8, NULL), EINVAL, "output is null");
-	CHECK_REFUSED(anvil_mem_copy(NULL, &info, &peer, 1), EINVAL, "communicator is null");
-	CHECK_REFUSED(anvil_mem_copy(comm, NULL, &peer, 1), EINVAL, "address is null");
-	CHECK_REFUSED(anvil_window_register(NULL, &info, 8, 0, &window), EINVAL, "communicator is null");
-	CHECK_REFUSED(anvil_window_register(comm, NULL, 8, 0, &window), EINVAL, "address is null");
-	CHECK_REFUSED(anvil_window_register(comm, &info, 8, 0, NULL), EINVAL, "output is null");
-	CHECK_REFUSED(anvil_context_create(NULL, &config, &context), EINVAL, "communicator is null");
-	CHECK_REFUSED(anvil_context_create(comm, NULL, &context), EINVAL, "anvil_context_config is null");
-	CHECK_REFUSED(anvil_context_create(comm, &config, NULL), EINVAL, "output is null");
-	CHECK_REFUSED(anvil_context_error(NULL), EINVAL, "context is null");
+	CHECK_REFUSED(anvil_comm_create(NULL, &other), -EINVAL, "anvil_comm_config is null");
+	CHECK_REFUSED(anvil_comm_create(&alone, NULL), -EINVAL, "output is null");
+	CHECK_REFUSED(anvil_comm_error(NULL), -EINVAL, "communicator is null");
+	CHECK_REFUSED(anvil_comm_exchange(NULL, NULL, NULL, 0), -EINVAL, "communicator is null");
+	CHECK_REFUSED(anvil_comm_exchange(comm, NULL, &info, 1), -EINVAL, "buffer is null");
+	CHECK_REFUSED(anvil_comm_query(NULL, &info), -EINVAL, "communicator is null");
+	CHECK_REFUSED(anvil_comm_query(comm, NULL), -EINVAL, "anvil_comm_info is null");
+	CHECK_REFUSED(anvil_comm_query_peer(NULL, 0, &peer), -EINVAL, "communicator is null");
+	CHECK_REFUSED(anvil_comm_query_peer(comm, 0, NULL), -EINVAL, "anvil_peer_info is null");
+	CHECK_REFUSED(anvil_mem_alloc(NULL, 8, &memory), -EINVAL, "communicator is null");
+	CHECK_REFUSED(anvil_mem_alloc(comm, 8, NULL), -EINVAL, "output is null");
+	CHECK_REFUSED(anvil_mem_copy(NULL, &info, &peer, 1), -EINVAL, "communicator is null");
+	CHECK_REFUSED(anvil_mem_copy(comm, NULL, &peer, 1), -EINVAL, "address is null");
+	CHECK_REFUSED(anvil_window_register(NULL, &info, 8, 0, &window), -EINVAL, "communicator is null");
+	CHECK_REFUSED(anvil_window_register(comm, NULL, 8, 0, &window), -EINVAL, "address is null");
+	CHECK_REFUSED(anvil_window_register(comm, &info, 8, 0, NULL), -EINVAL, "output is null");
+	CHECK_REFUSED(anvil_context_create(NULL, &config, &context), -EINVAL, "communicator is null");
+	CHECK_REFUSED(anvil_context_create(comm, NULL, &context), -EINVAL, "anvil_context_config is null");
+	CHECK_REFUSED(anvil_context_create(comm, &config, NULL), -EINVAL, "output is null");
+	CHECK_REFUSED(anvil_context_error(NULL), -EINVAL, "context is null");
 
 	CHECK_API(anvil_mem_free(comm, NULL));
 	CHECK(!anvil_window_device(NULL) && !anvil_context_device(NULL, 0));
@@ -138,13 +122,13 @@ static int create(struct anvil_comm_config config)
 
 static void a_bad_communicator_is_refused_by_name_body(struct test_rank *self)
 {
-	CHECK_REFUSED(create((struct anvil_comm_config){.nranks = 0}), EINVAL, "0 ranks");
-	CHECK_REFUSED(create((struct anvil_comm_config){.nranks = 4097, .allgather = broken_allgather}), EINVAL,
+	CHECK_REFUSED(create((struct anvil_comm_config){.nranks = 0}), -EINVAL, "0 ranks");
+	CHECK_REFUSED(create((struct anvil_comm_config){.nranks = 4097, .allgather = broken_allgather}), -EINVAL,
 		      "4096");
-	CHECK_REFUSED(create((struct anvil_comm_config){.rank = 1, .nranks = 1}), EINVAL, "no rank 1");
-	CHECK_REFUSED(create((struct anvil_comm_config){.rank = -1, .nranks = 1}), EINVAL, "no rank -1");
-	CHECK_REFUSED(create((struct anvil_comm_config){.nranks = 2}), EINVAL, "allgather");
-	CHECK_REFUSED(create((struct anvil_comm_config){.nranks = 2, .allgather = broken_allgather}), EIO,
+	CHECK_REFUSED(create((struct anvil_comm_config){.rank = 1, .nranks = 1}), -EINVAL, "no rank 1");
+	CHECK_REFUSED(create((struct anvil_comm_config){.rank = -1, .nranks = 1}), -EINVAL, "no rank -1");
+	CHECK_REFUSED(create((struct anvil_comm_config){.nranks = 2}), -EINVAL, "allgather");
+	CHECK_REFUSED(create((struct anvil_comm_config){.nranks = 2, .allgather = broken_allgather}), -EIO,
 		      "callback returned 42");
 
 	/* One rank's mistake ends the call on all. */
@@ -175,16 +159,16 @@ static void one_ranks_bad_argument_fails_a_collective_on_all_body(struct test_ra
 	struct anvil_window *window = UNTOUCHED;
 	struct anvil_context *context = UNTOUCHED;
 	struct anvil_context_config config = {.size = sizeof(config), .counters = wrong};
-	CHECK_REFUSED(anvil_window_register(comm, words, 8, wrong ? 0x40 : 0, &window), EINVAL, "flags 0x40");
-	CHECK_REFUSED(anvil_window_register(comm, words, 8, 0, wrong ? NULL : &window), EINVAL, "rank 1");
-	CHECK_REFUSED(anvil_context_create(comm, &config, &context), EINVAL, "same counts");
-	CHECK_REFUSED(anvil_context_create(comm, wrong ? NULL : &config, &context), EINVAL, "null");
-	CHECK_REFUSED(anvil_comm_exchange(comm, wrong ? NULL : words, words + 1, 8), EINVAL, "null");
+	CHECK_REFUSED(anvil_window_register(comm, words, 8, wrong ? 0x40 : 0, &window), -EINVAL, "flags 0x40");
+	CHECK_REFUSED(anvil_window_register(comm, words, 8, 0, wrong ? NULL : &window), -EINVAL, "rank 1");
+	CHECK_REFUSED(anvil_context_create(comm, &config, &context), -EINVAL, "same counts");
+	CHECK_REFUSED(anvil_context_create(comm, wrong ? NULL : &config, &context), -EINVAL, "null");
+	CHECK_REFUSED(anvil_comm_exchange(comm, wrong ? NULL : words, words + 1, 8), -EINVAL, "null");
 	CHECK(window == UNTOUCHED && context == UNTOUCHED);
 
 	struct anvil_peer_info peer = {.size = sizeof(peer)};
-	CHECK_REFUSED(anvil_comm_query_peer(comm, 3, &peer), EINVAL, "no peer 3");
-	CHECK_REFUSED(anvil_comm_query_peer(comm, -1, &peer), EINVAL, "no peer -1");
+	CHECK_REFUSED(anvil_comm_query_peer(comm, 3, &peer), -EINVAL, "no peer 3");
+	CHECK_REFUSED(anvil_comm_query_peer(comm, -1, &peer), -EINVAL, "no peer -1");
 
 	/* The communicator is as good as before, and a rank may have no part in a window. */
 	CHECK_API(anvil_window_register(comm, wrong ? NULL : words, wrong ? 0 : 8, 0, &window));
@@ -220,7 +204,7 @@ static void structs_of_a_later_release_are_understood_body(struct test_rank *sel
 		uint64_t later;
 	} config = {{.size = sizeof(config), .nranks = 1}, 1};
 	struct anvil_comm *comm;
-	CHECK_REFUSED(anvil_comm_create(&config.known, &comm), EINVAL, "Upgrade");
+	CHECK_REFUSED(anvil_comm_create(&config.known, &comm), -EINVAL, "Upgrade");
 	config.later = 0;
 	CHECK_API(anvil_comm_create(&config.known, &comm));
 
@@ -229,7 +213,7 @@ static void structs_of_a_later_release_are_understood_body(struct test_rank *sel
 		uint64_t later;
 	} counts = {{.size = sizeof(counts), .contexts = 2}, 1};
 	struct anvil_context *context;
-	CHECK_REFUSED(anvil_context_create(comm, &counts.known, &context), EINVAL, "Upgrade");
+	CHECK_REFUSED(anvil_context_create(comm, &counts.known, &context), -EINVAL, "Upgrade");
 	counts.later = 0;
 	CHECK_API(anvil_context_create(comm, &counts.known, &context));
 	CHECK(anvil_context_device(context, 1));
@@ -255,11 +239,11 @@ static void a_struct_without_its_size_is_refused_body(struct test_rank *self)
 		struct anvil_comm_info info = {sizes[i], .rank = 9};
 		struct anvil_peer_info peer = {.size = sizes[i]};
 		struct anvil_context *context;
-		CHECK_REFUSED(anvil_comm_create(&config, &other), EINVAL, "sizeof(struct anvil_comm_config)");
-		CHECK_REFUSED(anvil_context_create(comm, &counts, &context), EINVAL,
+		CHECK_REFUSED(anvil_comm_create(&config, &other), -EINVAL, "sizeof(struct anvil_comm_config)");
+		CHECK_REFUSED(anvil_context_create(comm, &counts, &context), -EINVAL,
 			      "sizeof(struct anvil_context_config)");
-		CHECK_REFUSED(anvil_comm_query(comm, &info), EINVAL, "sizeof(struct anvil_comm_info)");
-		CHECK_REFUSED(anvil_comm_query_peer(comm, 0, &peer), EINVAL, "sizeof(struct anvil_peer_info)");
+		CHECK_REFUSED(anvil_comm_query(comm, &info), -EINVAL, "sizeof(struct anvil_comm_info)");
+		CHECK_REFUSED(anvil_comm_query_peer(comm, 0, &peer), -EINVAL, "sizeof(struct anvil_peer_info)");
 		CHECK(info.rank == 9 && !peer.reason);
 	}
 	anvil_comm_destroy(comm);
@@ -279,13 +263,13 @@ static void context_limits_are_reached_and_named_body(struct test_rank *self)
 	};
 	struct anvil_comm *comm = test_comm_create(self);
 	struct anvil_context *context;
-	CHECK_REFUSED(create_context(comm, (struct anvil_context_config){.contexts = 1025}, &context), EINVAL,
+	CHECK_REFUSED(create_context(comm, (struct anvil_context_config){.contexts = 1025}, &context), -EINVAL,
 		      "1025 contexts: the limit is 0 to 1024");
-	CHECK_REFUSED(create_context(comm, (struct anvil_context_config){.signals = CELLS + 1}, &context), EINVAL,
+	CHECK_REFUSED(create_context(comm, (struct anvil_context_config){.signals = CELLS + 1}, &context), -EINVAL,
 		      "signals in a context: the limit is 0 to 1048576");
-	CHECK_REFUSED(create_context(comm, (struct anvil_context_config){.counters = CELLS + 1}, &context), EINVAL,
+	CHECK_REFUSED(create_context(comm, (struct anvil_context_config){.counters = CELLS + 1}, &context), -EINVAL,
 		      "counters in a context: the limit is 0 to 1048576");
-	CHECK_REFUSED(create_context(comm, (struct anvil_context_config){.queue_depth = -1}, &context), EINVAL,
+	CHECK_REFUSED(create_context(comm, (struct anvil_context_config){.queue_depth = -1}, &context), -EINVAL,
 		      "depth");
 
 	const struct anvil_context_config at_limit[] = {{.contexts = 1024, .signals = 1, .counters = 1},
@@ -315,7 +299,7 @@ static void the_window_limit_is_reached_and_named_body(struct test_rank *self)
 	for (int i = 0; i < LIMIT; i++)
 		CHECK_API(anvil_window_register(comm, bytes + i, 1, 0, &window));
 	struct anvil_window *last = window;
-	CHECK_REFUSED(anvil_window_register(comm, bytes, 1, 0, &window), ENOSPC, "65536");
+	CHECK_REFUSED(anvil_window_register(comm, bytes, 1, 0, &window), -ENOSPC, "65536");
 	CHECK(window == last);
 	anvil_window_deregister(last);
 	CHECK_API(anvil_window_register(comm, bytes + 5, 1, 0, &window));
@@ -328,7 +312,7 @@ JOB_TEST(the_window_limit_is_reached_and_named, .nranks = 1)
 static void too_many_mapped_ranks_are_refused_by_name_body(struct test_rank *self)
 {
 	struct anvil_comm_config config = {.rank = self->rank, self->nranks, test_allgather, self};
-	CHECK_REFUSED(create(config), EINVAL, "the limit is 128");
+	CHECK_REFUSED(create(config), -EINVAL, "the limit is 128");
 }
 JOB_TEST(too_many_mapped_ranks_are_refused_by_name, .nranks = 129, .per_process = 43)
 

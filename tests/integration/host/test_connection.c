@@ -7,12 +7,13 @@
 #include <unistd.h>
 
 #include "abi/nccl_rma.h"
-#include "rig.h"
+#include "mappings.h"
+#include "tests/support/host.h"
 #include "tests/support/leaks.h"
 
 static void check_init_refused(void)
 {
-	struct test_host host = test_host_load(rig_table);
+	struct test_host host = test_host_load(host_table);
 	CHECK_EQ(host.table.init(&host.instance, 0, NULL), ncclInternalError);
 	CHECK(!host.instance);
 	CHECK_EQ(host.table.init(&host.instance, 0, test_logger), ncclInternalError);
@@ -28,7 +29,7 @@ static void init_refuses_another_type_body(struct test_rank *self)
 	CHECK_WARNED("3");
 	CHECK_WARNED("5");
 }
-RIG_TEST(init_refuses_another_type, 1, "NCCL_GIN_TYPE=4")
+HOST_TEST(init_refuses_another_type, 1, "NCCL_GIN_TYPE=4")
 
 static void init_fails_without_a_copy_engine_body(struct test_rank *self)
 {
@@ -36,12 +37,12 @@ static void init_fails_without_a_copy_engine_body(struct test_rank *self)
 	check_init_refused();
 	CHECK_EQ(test_warning_count("no usable copy engine"), 1);
 }
-RIG_TEST(init_fails_without_a_copy_engine, 1, "FAULT=probe")
+HOST_TEST(init_fails_without_a_copy_engine, 1, "FAULT=probe")
 
 static void auto_never_picks_the_cpu_body(struct test_rank *self)
 {
 	(void)self;
-	struct test_host host = test_host_load(rig_table);
+	struct test_host host = test_host_load(host_table);
 	if (host.table.init(&host.instance, 0, test_logger) != ncclSuccess) {
 		CHECK_WARNED("NCCL_GIN_ANVIL_PLATFORM=cpu");
 		return;
@@ -53,7 +54,7 @@ static void auto_never_picks_the_cpu_body(struct test_rank *self)
 
 TEST(auto_never_picks_the_cpu)
 {
-	rig_table = GIN_V13;
+	host_table = GIN_V13;
 	/* A GPU's driver keeps threads and descriptors. */
 	test_run_ranks((struct test_job){.may_leak = true, .settings = "PLATFORM=auto"}, auto_never_picks_the_cpu_body);
 }
@@ -61,7 +62,7 @@ TEST(auto_never_picks_the_cpu)
 static void the_device_is_listed_before_init_body(struct test_rank *self)
 {
 	(void)self;
-	struct test_host host = test_host_load(rig_table);
+	struct test_host host = test_host_load(host_table);
 	int count = 0;
 	CHECK_OK(host.table.devices(&count));
 	CHECK_EQ(count, 1);
@@ -80,11 +81,11 @@ static void the_device_is_listed_before_init_body(struct test_rank *self)
 		CHECK(gin.supportsStrongSignals && gin.supportsVASignals);
 	}
 }
-RIG_TEST(the_device_is_listed_before_init, 1, NULL)
+HOST_TEST(the_device_is_listed_before_init, 1, NULL)
 
 static void a_foreign_device_index_is_refused_body(struct test_rank *self)
 {
-	struct test_host host = test_host_load(rig_table);
+	struct test_host host = test_host_load(host_table);
 	CHECK_OK(host.table.init(&host.instance, 0, test_logger));
 	char handle[NCCL_LISTEN_HANDLE_BYTES] = {0};
 	void *listener = UNTOUCHED;
@@ -99,25 +100,25 @@ static void a_foreign_device_index_is_refused_body(struct test_rank *self)
 	CHECK_OK(test_host_connect(&host, self));
 	test_host_close(&host);
 }
-RIG_TEST(a_foreign_device_index_is_refused, 1, NULL)
+HOST_TEST(a_foreign_device_index_is_refused, 1, NULL)
 
 /* The fault is the last rank's. */
 static void check_connect_fails(struct test_rank *self, const char *fault)
 {
-	struct test_host host = test_host_load(rig_table);
+	struct test_host host = test_host_load(host_table);
 	CHECK_OK(host.table.init(&host.instance, 0, NULL));
 	struct test_resources before = test_resources();
-	long mapped = rig_mapped_bytes();
+	long mapped = test_mapped_bytes();
 	if (self->rank == self->nranks - 1)
 		test_set("FAULT", "%s", fault);
 	CHECK_EQ(test_host_connect(&host, self), ncclSystemError);
 	CHECK(!host.comm);
 	CHECK_NO_LEAKS(before);
-	CHECK_EQ(rig_mapped_bytes(), mapped);
+	CHECK_EQ(test_mapped_bytes(), mapped);
 
 	test_set("FAULT", NULL);
 	CHECK_OK(test_host_connect(&host, self));
-	rig_check_connection(self, &host);
+	host_check_connection(self, &host);
 	test_host_close(&host);
 }
 
@@ -128,8 +129,8 @@ static void fail_the_exchange(struct test_rank *self)
 
 TEST(connect_fails_with_its_exchange)
 {
-	rig_run(1, NULL, fail_the_exchange);
-	rig_run(3, NULL, fail_the_exchange);
+	host_run(1, NULL, fail_the_exchange);
+	host_run(3, NULL, fail_the_exchange);
 }
 
 static void fail_a_queue(struct test_rank *self)
@@ -143,26 +144,26 @@ static void fail_a_queue(struct test_rank *self)
 
 TEST(connect_fails_with_a_queue)
 {
-	rig_run(1, "SDMA_NUM_CHANNELS=4", fail_a_queue);
-	rig_run(3, "SDMA_NUM_CHANNELS=4", fail_a_queue);
+	host_run(1, "SDMA_NUM_CHANNELS=4", fail_a_queue);
+	host_run(3, "SDMA_NUM_CHANNELS=4", fail_a_queue);
 }
 
 static void connect_and_close(struct test_rank *self)
 {
-	struct test_host host = test_host_open(self, rig_table, NULL);
+	struct test_host host = test_host_open(self, host_table, NULL);
 	test_host_close(&host);
 }
 
 TEST(a_connection_opens_and_closes)
 {
-	rig_run(1, NULL, connect_and_close);
-	rig_run(3, NULL, connect_and_close);
+	host_run(1, NULL, connect_and_close);
+	host_run(3, NULL, connect_and_close);
 }
 
 static void connect_refuses_bad_ranks_body(struct test_rank *self)
 {
 	(void)self;
-	struct test_host host = test_host_load(rig_table);
+	struct test_host host = test_host_load(host_table);
 	CHECK_OK(host.table.init(&host.instance, 0, test_logger));
 	char handle[NCCL_LISTEN_HANDLE_BYTES];
 	void *listener, *handles[] = {handle}, *comm = UNTOUCHED;
@@ -178,11 +179,11 @@ static void connect_refuses_bad_ranks_body(struct test_rank *self)
 	CHECK_OK(host.table.closeListen(listener));
 	test_host_close(&host);
 }
-RIG_TEST(connect_refuses_bad_ranks, 1, NULL)
+HOST_TEST(connect_refuses_bad_ranks, 1, NULL)
 
 static void null_objects_are_accepted_body(struct test_rank *self)
 {
-	struct test_host host = test_host_load(rig_table);
+	struct test_host host = test_host_load(host_table);
 	bool has_error = true;
 	CHECK_OK(host.table.deregMrSym(NULL, NULL));
 	CHECK_OK(host.table.destroyContext(NULL));
@@ -191,10 +192,10 @@ static void null_objects_are_accepted_body(struct test_rank *self)
 	CHECK(!has_error);
 
 	/* On a live context the flag shows a real fault, of that context alone, and the log names it once. */
-	host = test_host_open(self, rig_table, test_logger);
-	struct test_host_context valid = rig_context(&host, 1, 0), failed = rig_context(&host, 1, 0);
+	host = test_host_open(self, host_table, test_logger);
+	struct test_host_context valid = host_context(&host, 1, 0), failed = host_context(&host, 1, 0);
 	CHECK(!test_host_has_error(&host, &failed));
-	CHECK_EQ(anvil_dev_signal(rig_dev(&failed, 0), ANVIL_THREAD, 0, anvil_signal_inc(77)), ANVIL_DEV_BAD_SIGNAL);
+	CHECK_EQ(anvil_dev_signal(host_dev(&failed, 0), ANVIL_THREAD, 0, anvil_signal_inc(77)), ANVIL_DEV_BAD_SIGNAL);
 	CHECK(test_host_has_error(&host, &failed));
 	CHECK(test_host_has_error(&host, &failed));
 	CHECK(!test_host_has_error(&host, &valid));
@@ -203,39 +204,39 @@ static void null_objects_are_accepted_body(struct test_rank *self)
 	test_host_close(&host);
 	CHECK_EQ(test_warning_count("77"), 1);
 }
-RIG_TEST(null_objects_are_accepted, 1, NULL)
+HOST_TEST(null_objects_are_accepted, 1, NULL)
 
 static void zero_channels_mean_one_body(struct test_rank *self)
 {
 	for (int logged = 0; logged <= 1; logged++) {
-		struct test_host host = test_host_open(self, rig_table, logged ? test_logger : NULL);
-		struct test_host_context context = rig_context(&host, 0, 0);
-		CHECK_EQ(rig_dev(&context, 0)->channels, 1);
+		struct test_host host = test_host_open(self, host_table, logged ? test_logger : NULL);
+		struct test_host_context context = host_context(&host, 0, 0);
+		CHECK_EQ(host_dev(&context, 0)->channels, 1);
 		CHECK_OK(host.table.destroyContext(context.context));
 		test_host_close(&host);
 	}
 	CHECK_EQ(test_warning_count("NCCL_GIN_ANVIL_SDMA_NUM_CHANNELS=0 is ignored"), 1);
 }
-RIG_TEST(zero_channels_mean_one, 1, "SDMA_NUM_CHANNELS=0")
+HOST_TEST(zero_channels_mean_one, 1, "SDMA_NUM_CHANNELS=0")
 
 static void leave_nothing(struct test_rank *self)
 {
 	struct test_resources before = test_resources();
-	long mapped = rig_mapped_bytes();
-	struct test_host host = test_host_open(self, rig_table, NULL);
-	struct test_host_context context = rig_context(&host, 1, 0);
+	long mapped = test_mapped_bytes();
+	struct test_host host = test_host_open(self, host_table, NULL);
+	struct test_host_context context = host_context(&host, 1, 0);
 	CHECK(test_resources().shared_mappings > before.shared_mappings);
-	CHECK(TEST_SANITIZED || rig_mapped_bytes() > mapped);
+	CHECK(TEST_SANITIZED || test_mapped_bytes() > mapped);
 	CHECK_OK(host.table.destroyContext(context.context));
 	test_host_close(&host);
 	CHECK_NO_LEAKS(before);
-	CHECK_EQ(rig_mapped_bytes(), mapped);
+	CHECK_EQ(test_mapped_bytes(), mapped);
 }
 
 TEST(teardown_leaves_nothing)
 {
-	rig_run(1, NULL, leave_nothing);
-	rig_run(3, "SDMA_NUM_CHANNELS=2", leave_nothing);
+	host_run(1, NULL, leave_nothing);
+	host_run(3, "SDMA_NUM_CHANNELS=2", leave_nothing);
 }
 
 /* NCCL closes the library with its last communicator, even with no finalize after a failure, and may open it again. */
@@ -249,13 +250,13 @@ static void the_library_can_be_closed_and_opened_body(struct test_rank *self)
 		CHECK_OK(test_host_connect(&host, self));
 		if (life == 1)
 			CHECK_OK(dlclose(library));
-		rig_check_connection(self, &host);
+		host_check_connection(self, &host);
 		test_host_close(&host);
 		if (life != 1)
 			CHECK_OK(dlclose(library));
 	}
 }
-RIG_TEST(the_library_can_be_closed_and_opened, 2, NULL)
+HOST_TEST(the_library_can_be_closed_and_opened, 2, NULL)
 
 struct instance {
 	struct test_host host;
@@ -279,17 +280,17 @@ static void *make_progress(void *argument)
 
 static void start_instance(struct test_rank *self, struct instance *instance)
 {
-	instance->host = test_host_open(self, rig_table, test_logger);
-	instance->window = rig_window(&instance->host, instance->bytes, sizeof(instance->bytes));
-	instance->context = rig_context(&instance->host, 1, 0);
+	instance->host = test_host_open(self, host_table, test_logger);
+	instance->window = host_window(&instance->host, instance->bytes, sizeof(instance->bytes));
+	instance->context = host_context(&instance->host, 1, 0);
 	CHECK_OK(pthread_create(&instance->progress, NULL, make_progress, instance));
 }
 
 static void use_instance(struct test_rank *self, struct instance *instance, uint64_t puts_so_far)
 {
-	const struct anvil_dev_context *dev = rig_dev(&instance->context, 0);
+	const struct anvil_dev_context *dev = host_dev(&instance->context, 0);
 	CHECK_EQ(anvil_dev_signal_read(dev, 0), puts_so_far);
-	rig_check_put(self, dev, &instance->window, instance->bytes, sizeof(instance->bytes));
+	host_check_put(self, dev, &instance->window, instance->bytes, sizeof(instance->bytes));
 }
 
 static void stop_instance(struct instance *instance)
@@ -314,11 +315,11 @@ static void instances_with_one_id_share_nothing_body(struct test_rank *self)
 		stop_instance(&instances[!first]);
 	}
 }
-RIG_TEST(instances_with_one_id_share_nothing, 2, "SDMA_THRESHOLD=0")
+HOST_TEST(instances_with_one_id_share_nothing, 2, "SDMA_THRESHOLD=0")
 
 static void connect_without_an_output_fails_on_all_body(struct test_rank *self)
 {
-	struct test_host host = test_host_load(rig_table);
+	struct test_host host = test_host_load(host_table);
 	CHECK_OK(host.table.init(&host.instance, 0, test_logger));
 	char mine[NCCL_LISTEN_HANDLE_BYTES], all[2][NCCL_LISTEN_HANDLE_BYTES];
 	void *listener, *handles[] = {all[0], all[1]}, *comm = UNTOUCHED;
@@ -332,7 +333,7 @@ static void connect_without_an_output_fails_on_all_body(struct test_rank *self)
 	CHECK_OK(host.table.closeListen(listener));
 	test_host_close(&host);
 }
-RIG_TEST(connect_without_an_output_fails_on_all, 2, NULL)
+HOST_TEST(connect_without_an_output_fails_on_all, 2, NULL)
 
 static void check_output_missed(ncclResult_t result, const char *slot)
 {
@@ -343,7 +344,7 @@ static void check_output_missed(ncclResult_t result, const char *slot)
 static void a_null_output_is_named_body(struct test_rank *self)
 {
 	(void)self;
-	struct test_host host = test_host_load(rig_table);
+	struct test_host host = test_host_load(host_table);
 	const struct nccl_rma_v16 *rma = test_plugin_symbol("ncclRmaPlugin_v16");
 	check_output_missed(host.table.init(NULL, 0, test_logger), "init");
 	CHECK_OK(host.table.init(&host.instance, 0, test_logger));
@@ -355,7 +356,7 @@ static void a_null_output_is_named_body(struct test_rank *self)
 		check_output_missed(host.v14->getGinProperties(NULL), "getGinProperties");
 	test_host_close(&host);
 }
-RIG_TEST(a_null_output_is_named, 1, NULL)
+HOST_TEST(a_null_output_is_named, 1, NULL)
 
 TEST_MAIN(cmocka_unit_test(init_refuses_another_type), cmocka_unit_test(init_fails_without_a_copy_engine),
 	  cmocka_unit_test(auto_never_picks_the_cpu), cmocka_unit_test(the_device_is_listed_before_init),

@@ -1,7 +1,8 @@
 /* createContext and destroyContext. */
 #include <string.h>
 
-#include "rig.h"
+#include "mappings.h"
+#include "tests/support/host.h"
 #include "tests/support/leaks.h"
 
 static void destroy(const struct test_host *host, const struct test_host_context *context)
@@ -22,24 +23,24 @@ static struct anvil_dev_context copy_back(const struct test_host_context *contex
 static void a_context_needs_queue_handles_body(struct test_rank *self)
 {
 	test_set("FAULT", "queue_handles");
-	struct test_host host = test_host_open(self, rig_table, NULL);
-	rig_check_context_refused(&host, rig_config(0, 0), ncclSystemError);
+	struct test_host host = test_host_open(self, host_table, NULL);
+	host_check_context_refused(&host, host_config(0, 0), ncclSystemError);
 	test_host_close(&host);
 
 	test_set("FAULT", NULL);
-	host = test_host_open(self, rig_table, NULL);
-	struct test_host_context context = rig_context(&host, 0, 0);
+	host = test_host_open(self, host_table, NULL);
+	struct test_host_context context = host_context(&host, 0, 0);
 	destroy(&host, &context);
 	test_host_close(&host);
 }
-RIG_TEST(a_context_needs_queue_handles, 1, NULL)
+HOST_TEST(a_context_needs_queue_handles, 1, NULL)
 
 static void settings_reach_the_device_context_body(struct test_rank *self)
 {
-	struct rig_memory memory = rig_memory_alloc(1024);
-	struct test_host host = test_host_open(self, rig_table, NULL);
-	struct test_host_window window = rig_window(&host, memory.bytes, 1024);
-	struct test_host_context context = rig_context(&host, 2, 1);
+	struct host_memory memory = host_memory_alloc(1024);
+	struct test_host host = test_host_open(self, host_table, NULL);
+	struct test_host_window window = host_window(&host, memory.bytes, 1024);
+	struct test_host_context context = host_context(&host, 2, 1);
 	CHECK_EQ(context.device->netDeviceType, ANVIL_TYPE);
 	struct anvil_dev_context copy = copy_back(&context);
 	CHECK_EQ(copy.magic, ANVIL_CONTEXT_MAGIC);
@@ -49,7 +50,7 @@ static void settings_reach_the_device_context_body(struct test_rank *self)
 	CHECK(copy.counters);
 	CHECK_EQ(copy.counters[0], 0);
 
-	const struct anvil_dev_context *dev = rig_dev(&context, 0);
+	const struct anvil_dev_context *dev = host_dev(&context, 0);
 	const uint64_t *wptr = copy.queues[0].wptr, idle = *wptr;
 	memset(memory.bytes, 0x11, 512);
 	for (uint64_t bytes = 256; bytes <= 257; bytes++) {
@@ -63,9 +64,9 @@ static void settings_reach_the_device_context_body(struct test_rank *self)
 	destroy(&host, &context);
 	CHECK_OK(host.table.deregMrSym(host.comm, window.mhandle));
 	test_host_close(&host);
-	rig_memory_free(&memory);
+	host_memory_free(&memory);
 }
-RIG_TEST(settings_reach_the_device_context, 1, "SDMA_THRESHOLD=256 SDMA_FUSED_SIGNAL=1")
+HOST_TEST(settings_reach_the_device_context, 1, "SDMA_THRESHOLD=256 SDMA_FUSED_SIGNAL=1")
 
 static ncclResult_t create_raw(const struct test_host *host, void *comm, struct nccl_gin_config_v14 *config,
 			       void **context, struct nccl_device_handle **device)
@@ -77,10 +78,10 @@ static ncclResult_t create_raw(const struct test_host *host, void *comm, struct 
 
 static void bad_arguments_create_no_context_body(struct test_rank *self)
 {
-	struct test_host host = test_host_open(self, rig_table, NULL);
+	struct test_host host = test_host_open(self, host_table, NULL);
 	struct test_resources before = test_resources();
-	long mapped = rig_mapped_bytes();
-	struct nccl_gin_config_v14 config = rig_config(1, 1);
+	long mapped = test_mapped_bytes();
+	struct nccl_gin_config_v14 config = host_config(1, 1);
 	struct test_host_context out = {UNTOUCHED, UNTOUCHED};
 	CHECK_EQ(create_raw(&host, NULL, &config, &out.context, &out.device), ncclInvalidArgument);
 	CHECK_EQ(create_raw(&host, host.comm, NULL, &out.context, &out.device), ncclInvalidArgument);
@@ -88,39 +89,39 @@ static void bad_arguments_create_no_context_body(struct test_rank *self)
 	CHECK_EQ(create_raw(&host, host.comm, &config, &out.context, NULL), ncclInvalidArgument);
 	CHECK(out.context == UNTOUCHED && out.device == UNTOUCHED);
 	config.v13.nContexts = -1;
-	rig_check_context_refused(&host, config, ncclInvalidArgument);
-	rig_check_context_refused(&host, rig_config(-1, 0), ncclInvalidArgument);
-	rig_check_context_refused(&host, rig_config(0, -1), ncclInvalidArgument);
+	host_check_context_refused(&host, config, ncclInvalidArgument);
+	host_check_context_refused(&host, host_config(-1, 0), ncclInvalidArgument);
+	host_check_context_refused(&host, host_config(0, -1), ncclInvalidArgument);
 	CHECK_NO_LEAKS(before);
-	CHECK_EQ(rig_mapped_bytes(), mapped);
+	CHECK_EQ(test_mapped_bytes(), mapped);
 	test_host_close(&host);
 }
-RIG_TEST(bad_arguments_create_no_context, 1, NULL)
+HOST_TEST(bad_arguments_create_no_context, 1, NULL)
 
 static void a_bad_configuration_on_one_rank_fails_on_all_body(struct test_rank *self)
 {
-	struct test_host host = test_host_open(self, rig_table, test_logger);
-	rig_check_context_refused(&host, rig_config(self->rank == 1 ? -1 : 1, 0), ncclInvalidArgument);
+	struct test_host host = test_host_open(self, host_table, test_logger);
+	host_check_context_refused(&host, host_config(self->rank == 1 ? -1 : 1, 0), ncclInvalidArgument);
 	CHECK_WARNED("rank 1");
 	/* Counts that differ would put a peer's signals at another place than its kernels expect. */
-	rig_check_context_refused(&host, rig_config(self->rank == 2 ? 500 : 1, 0), ncclInvalidArgument);
+	host_check_context_refused(&host, host_config(self->rank == 2 ? 500 : 1, 0), ncclInvalidArgument);
 
-	struct nccl_gin_config_v14 config = rig_config(1, 0);
+	struct nccl_gin_config_v14 config = host_config(1, 0);
 	struct test_host_context out = {UNTOUCHED, UNTOUCHED};
 	CHECK_EQ(create_raw(&host, host.comm, self->rank ? &config : NULL, &out.context, &out.device),
 		 ncclInvalidArgument);
-	rig_check_connection(self, &host);
+	host_check_connection(self, &host);
 	test_host_close(&host);
 }
-RIG_TEST(a_bad_configuration_on_one_rank_fails_on_all, 3, NULL)
+HOST_TEST(a_bad_configuration_on_one_rank_fails_on_all, 3, NULL)
 
 static void too_many_signals_harm_no_other_context_body(struct test_rank *self)
 {
-	struct test_host host = test_host_open(self, rig_table, NULL);
-	struct test_host_context first = rig_context(&host, 1, 0), second = rig_context(&host, 1, 0);
-	rig_check_context_refused(&host, rig_config((1 << 24) + 1, 0), ncclInvalidArgument);
+	struct test_host host = test_host_open(self, host_table, NULL);
+	struct test_host_context first = host_context(&host, 1, 0), second = host_context(&host, 1, 0);
+	host_check_context_refused(&host, host_config((1 << 24) + 1, 0), ncclInvalidArgument);
 
-	const struct anvil_dev_context *one = rig_dev(&first, 0), *other = rig_dev(&second, 0);
+	const struct anvil_dev_context *one = host_dev(&first, 0), *other = host_dev(&second, 0);
 	CHECK(anvil_dev_signal_pointer(one, 0) != anvil_dev_signal_pointer(other, 0));
 	CHECK_OK(anvil_dev_signal(one, ANVIL_THREAD, 0, anvil_signal_add(0, 3)));
 	CHECK_OK(anvil_dev_signal(other, ANVIL_THREAD, 0, anvil_signal_add(0, 40)));
@@ -132,20 +133,20 @@ static void too_many_signals_harm_no_other_context_body(struct test_rank *self)
 	destroy(&host, &second);
 	test_host_close(&host);
 }
-RIG_TEST(too_many_signals_harm_no_other_context, 1, NULL)
+HOST_TEST(too_many_signals_harm_no_other_context, 1, NULL)
 
 static void signals_are_ready_with_the_context_body(struct test_rank *self)
 {
-	struct test_host host = test_host_open(self, rig_table, NULL);
-	struct test_host_context context = rig_context(&host, 2, 0);
+	struct test_host host = test_host_open(self, host_table, NULL);
+	struct test_host_context context = host_context(&host, 2, 0);
 	const uint64_t *signals = copy_back(&context).signals;
 	CHECK(signals);
 	CHECK_FILLED(signals, 0, 2 * sizeof(*signals));
 	test_barrier(self);
 	if (self->rank) {
-		CHECK_OK(anvil_dev_signal(rig_dev(&context, 0), ANVIL_THREAD, 0, anvil_signal_inc(1)));
+		CHECK_OK(anvil_dev_signal(host_dev(&context, 0), ANVIL_THREAD, 0, anvil_signal_inc(1)));
 	} else {
-		CHECK_OK(anvil_dev_signal_wait(rig_dev(&context, 0), ANVIL_THREAD, 1, 1));
+		CHECK_OK(anvil_dev_signal_wait(host_dev(&context, 0), ANVIL_THREAD, 1, 1));
 	}
 	test_barrier(self);
 	CHECK_EQ(signals[0], 0);
@@ -153,44 +154,44 @@ static void signals_are_ready_with_the_context_body(struct test_rank *self)
 	destroy(&host, &context);
 	test_host_close(&host);
 }
-RIG_TEST(signals_are_ready_with_the_context, 2, NULL)
+HOST_TEST(signals_are_ready_with_the_context, 2, NULL)
 
 static void fail_to_share_signals(struct test_rank *self)
 {
-	struct test_host host = test_host_open(self, rig_table, NULL);
+	struct test_host host = test_host_open(self, host_table, NULL);
 	static const char *const faults[] = {"export", "map"};
 	for (int i = 0; i < 2; i++) {
 		struct test_resources before = test_resources();
-		long mapped = rig_mapped_bytes();
+		long mapped = test_mapped_bytes();
 		if (self->rank == self->nranks - 1)
 			test_set("FAULT", "%s", faults[i]);
-		rig_check_context_refused(&host, rig_config(1, 0), ncclSystemError);
+		host_check_context_refused(&host, host_config(1, 0), ncclSystemError);
 		test_set("FAULT", NULL);
 		CHECK_NO_LEAKS(before);
-		CHECK_EQ(rig_mapped_bytes(), mapped);
+		CHECK_EQ(test_mapped_bytes(), mapped);
 	}
-	rig_check_connection(self, &host);
+	host_check_connection(self, &host);
 	test_host_close(&host);
 }
 
 TEST(signals_that_cannot_be_shared_fail_the_context)
 {
-	rig_run(1, NULL, fail_to_share_signals);
-	rig_run(3, NULL, fail_to_share_signals);
+	host_run(1, NULL, fail_to_share_signals);
+	host_run(3, NULL, fail_to_share_signals);
 }
 
 /* NCCL does so when a communicator is aborted. */
 static void close_coll_takes_live_objects_with_it_body(struct test_rank *self)
 {
 	uint8_t bytes[512];
-	struct test_host host = test_host_open(self, rig_table, NULL);
-	struct test_host_window window = rig_window(&host, bytes, sizeof(bytes));
-	struct test_host_context context = rig_context(&host, 1, 1);
-	rig_context(&host, 2, 0);
-	rig_check_put(self, rig_dev(&context, 0), &window, bytes, sizeof(bytes));
+	struct test_host host = test_host_open(self, host_table, NULL);
+	struct test_host_window window = host_window(&host, bytes, sizeof(bytes));
+	struct test_host_context context = host_context(&host, 1, 1);
+	host_context(&host, 2, 0);
+	host_check_put(self, host_dev(&context, 0), &window, bytes, sizeof(bytes));
 	test_host_close(&host);
 }
-RIG_TEST(close_coll_takes_live_objects_with_it, 2, NULL)
+HOST_TEST(close_coll_takes_live_objects_with_it, 2, NULL)
 
 TEST_MAIN(cmocka_unit_test(a_context_needs_queue_handles), cmocka_unit_test(settings_reach_the_device_context),
 	  cmocka_unit_test(bad_arguments_create_no_context),

@@ -6,8 +6,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "rig.h"
 #include "tests/support/fixture.h"
+#include "tests/support/host.h"
 
 #define HALF 4096
 /* Far beyond the job's own deadline, so that a test fails if anything waits for the timeout. */

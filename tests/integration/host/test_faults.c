@@ -7,8 +7,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "rig.h"
+#include "mappings.h"
 #include "tests/support/fixture.h"
+#include "tests/support/host.h"
 #include "tests/support/leaks.h"
 
 #define RANKS 3
@@ -178,7 +179,7 @@ static bool live_in_hosted_mode(struct test_rank *self)
 	struct test_host_context context;
 	bool whole = all_succeed(self, host.table.init(&host.instance, 0, test_logger)) && connect_table(self, &host) &&
 		     agreed(self, test_host_register(&host, words, sizeof(words), &window)) &&
-		     agreed(self, test_host_create_context(&host, rig_config(0, 0), &context));
+		     agreed(self, test_host_create_context(&host, host_config(0, 0), &context));
 	if (whole) {
 		whole = put_to_next_as_host(self, &host, &context, window.mhandle, words);
 		CHECK_OK(host.table.destroyContext(context.context));
@@ -199,7 +200,7 @@ static void sweep_point(struct test_rank *self)
 	struct test_host logging = test_host_load(GIN_V13);
 	CHECK_OK(logging.table.init(&logging.instance, 0, test_logger));
 	struct test_resources before = test_resources();
-	long mapped = rig_mapped_bytes();
+	long mapped = test_mapped_bytes();
 	int passage = 1;
 	for (;; passage++) {
 		test_log_clear();
@@ -207,7 +208,7 @@ static void sweep_point(struct test_rank *self)
 			test_set("FAULT", "%s@%d:%d", sweep->point->name, self->rank, passage);
 		bool whole = sweep->life(self);
 		CHECK_NO_LEAKS(before);
-		CHECK_EQ(rig_mapped_bytes(), mapped);
+		CHECK_EQ(test_mapped_bytes(), mapped);
 		if (!count_ranks(self, test_warning_count("failing on purpose"))) {
 			CHECK(whole);
 			break;

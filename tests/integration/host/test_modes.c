@@ -2,7 +2,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "rig.h"
+#include "tests/support/host.h"
+#include "tests/support/stock.h"
 
 #define CONTEXTS 3
 #define PART_BYTES 200
@@ -43,9 +44,9 @@ static struct nccl_gin_config_v14 config_of(const struct mode *mode)
 }
 
 /* A stock kernel and a recompiled one must see the same cells, and agree on what a reset does. */
-static void check_view(const struct rig_stock_kernel *kernel, uint32_t index, const struct anvil_dev_context *dev)
+static void check_view(const struct stock_kernel *kernel, uint32_t index, const struct anvil_dev_context *dev)
 {
-	const struct anvil_proxy_view *view = rig_view(kernel, index);
+	const struct anvil_proxy_view *view = stock_view(kernel, index);
 	CHECK(view->signals == anvil_dev_signal_pointer(dev, 0));
 	CHECK(view->counters == anvil_dev_counter_pointer(dev, 0));
 	CHECK_EQ(dev->gfd_version, kernel->gfd_version | ANVIL_GFD_FROM_LIBRARY);
@@ -67,19 +68,18 @@ static void check_view(const struct rig_stock_kernel *kernel, uint32_t index, co
 static void run_stock_kernel(struct test_rank *self, const struct mode *mode, const struct test_host_context *context,
 			     const struct test_host_window *window, uint8_t *bytes)
 {
-	const struct rig_stock_kernel kernel = {context->device->handle, mode->view_bytes,
-						mode->view_bytes == 48 ? 1 : 2};
+	const struct stock_kernel kernel = {context->device->handle, mode->view_bytes, mode->view_bytes == 48 ? 1 : 2};
 	CHECK_EQ(context->device->netDeviceType, NCCL_GIN_PROXY);
 	CHECK_EQ(context->device->netDeviceVersion, NCCL_GIN_PROXY_DEVICE_VERSION);
 	memset(bytes, 0x30 + self->rank, PART_BYTES);
 	for (uint32_t index = 0; index < CONTEXTS; index++) {
 		size_t offset = (1 + index) * PART_BYTES;
-		rig_stock_put(&kernel, index, !self->rank, window->gin_handle, offset, 0, PART_BYTES, 3);
-		CHECK_EVENTUALLY(__atomic_load_n(&rig_view(&kernel, index)->signals[3], __ATOMIC_ACQUIRE));
+		stock_put(&kernel, index, !self->rank, window->gin_handle, offset, 0, PART_BYTES, 3);
+		CHECK_EVENTUALLY(__atomic_load_n(&stock_view(&kernel, index)->signals[3], __ATOMIC_ACQUIRE));
 		CHECK_FILLED(bytes + offset, 0x30 + !self->rank, PART_BYTES);
-		check_view(&kernel, index, rig_dev(context, index));
-		CHECK_OK(anvil_dev_flush(rig_dev(context, index), ANVIL_THREAD));
-		const struct anvil_gfd_rings *rings = &rig_view(&kernel, index)->rings;
+		check_view(&kernel, index, host_dev(context, index));
+		CHECK_OK(anvil_dev_flush(host_dev(context, index), ANVIL_THREAD));
+		const struct anvil_gfd_rings *rings = &stock_view(&kernel, index)->rings;
 		CHECK_EVENTUALLY(__atomic_load_n(&rings->consumed[!self->rank], __ATOMIC_ACQUIRE) ==
 				 rings->produced[!self->rank]);
 	}
@@ -88,8 +88,8 @@ static void run_stock_kernel(struct test_rank *self, const struct mode *mode, co
 
 static void use_anvil_engine(struct test_rank *self, const struct mode *mode, const struct test_host *host)
 {
-	struct rig_memory memory = rig_memory_alloc((1 + CONTEXTS) * PART_BYTES);
-	struct test_host_window window = rig_window(host, memory.bytes, (1 + CONTEXTS) * PART_BYTES);
+	struct host_memory memory = host_memory_alloc((1 + CONTEXTS) * PART_BYTES);
+	struct test_host_window window = host_window(host, memory.bytes, (1 + CONTEXTS) * PART_BYTES);
 	struct test_host_context context;
 	CHECK_OK(test_host_create_context(host, config_of(mode), &context));
 	CHECK(!anvil_dev_context_of(context.device->handle, CONTEXTS));
@@ -98,24 +98,24 @@ static void use_anvil_engine(struct test_rank *self, const struct mode *mode, co
 	} else {
 		CHECK_EQ(context.device->netDeviceType, ANVIL_TYPE);
 		CHECK_EQ(context.device->netDeviceVersion, NCCL_GIN_ANVIL_DEVICE_VERSION);
-		CHECK(context.device->handle == rig_dev(&context, 0));
+		CHECK(context.device->handle == host_dev(&context, 0));
 	}
-	rig_check_put(self, rig_dev(&context, CONTEXTS - 1), &window, memory.bytes, (1 + CONTEXTS) * PART_BYTES);
+	host_check_put(self, host_dev(&context, CONTEXTS - 1), &window, memory.bytes, (1 + CONTEXTS) * PART_BYTES);
 	CHECK(!test_host_has_error(host, &context));
 	CHECK_OK(host->table.destroyContext(context.context));
 	CHECK_OK(host->table.deregMrSym(host->comm, window.mhandle));
-	rig_memory_free(&memory);
+	host_memory_free(&memory);
 }
 
 static void use_proxy_engine(struct test_rank *self, const struct mode *mode, const struct test_host *host)
 {
 	uint64_t words[3] = {0, 1 + self->rank, 0};
-	struct test_host_window window = rig_window(host, words, sizeof(words));
+	struct test_host_window window = host_window(host, words, sizeof(words));
 	struct nccl_gin_config_v14 config = config_of(mode);
 	void *context;
 	/* NCCL 2.30.4 asks for no device handle. */
 	CHECK_OK(host->table.createContext(host->comm, &config.v13, &context, NULL));
-	rig_check_hosted_put(self, host, context, window.mhandle, words);
+	host_check_hosted_put(self, host, context, window.mhandle, words);
 	CHECK_OK(host->table.destroyContext(context));
 	CHECK_OK(host->table.deregMrSym(host->comm, window.mhandle));
 }
@@ -123,7 +123,7 @@ static void use_proxy_engine(struct test_rank *self, const struct mode *mode, co
 static void check_mode(struct test_rank *self)
 {
 	const struct mode *mode = self->arg;
-	struct test_host host = test_host_load(rig_table);
+	struct test_host host = test_host_load(host_table);
 	ncclResult_t result = host.table.init(&host.instance, 0, logger_of(mode));
 	if (mode->outcome == REFUSED) {
 		CHECK_EQ(result, ncclInternalError);
@@ -151,7 +151,7 @@ static void check_mode(struct test_rank *self)
 static void check_mode_of_table(const char *table, struct mode mode)
 {
 	printf("%s, vendor %d, release %d, %s\n", table, mode.vendor, mode.release, mode.settings);
-	rig_table = table;
+	host_table = table;
 	test_run_ranks((struct test_job){2, 1, .settings = mode.settings, .arg = &mode}, check_mode);
 }
 
@@ -190,7 +190,7 @@ static void refuse_backend_versions(struct test_rank *self)
 	for (int version = 0; version <= 3; version += 3) {
 		struct nccl_gin_config_v14 config = {.v13.nSignals = 1, .backendVersion = version};
 		test_log_clear();
-		rig_check_context_refused(&host, config, ncclInvalidArgument);
+		host_check_context_refused(&host, config, ncclInvalidArgument);
 		CHECK_WARNED("NCCL_RMA_PLUGIN=anvil");
 	}
 	test_host_close(&host);

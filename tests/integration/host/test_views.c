@@ -1,7 +1,8 @@
 /* The device handle as stock kernels use it, and the counts that show a user which path did the work. */
 #include <string.h>
 
-#include "rig.h"
+#include "tests/support/host.h"
+#include "tests/support/stock.h"
 
 #define MANY_CONTEXTS 129
 #define DEPTH 1024
@@ -14,23 +15,23 @@ static const struct release {
 
 struct session {
 	struct test_host host;
-	struct rig_memory memory;
+	struct host_memory memory;
 	struct test_host_window window;
 	struct test_host_context context;
-	struct rig_stock_kernel kernel;
+	struct stock_kernel kernel;
 };
 
 static struct session session_open(struct test_rank *self, size_t bytes, struct nccl_gin_config_v13 counts)
 {
 	const struct release *release = self->arg;
-	struct session session = {.memory = rig_memory_alloc(bytes)};
+	struct session session = {.memory = host_memory_alloc(bytes)};
 	session.host = test_host_open(self, release->version < 23005 ? GIN_V13 : GIN_V14,
 				      test_logger_of_release(TEST_NCCL, release->version));
-	session.window = rig_window(&session.host, session.memory.bytes, bytes);
+	session.window = host_window(&session.host, session.memory.bytes, bytes);
 	struct nccl_gin_config_v14 config = {counts, release->backend_version, 1};
 	CHECK_OK(test_host_create_context(&session.host, config, &session.context));
 	session.kernel =
-		(struct rig_stock_kernel){session.context.device->handle, release->view_bytes, release->gfd_version};
+		(struct stock_kernel){session.context.device->handle, release->view_bytes, release->gfd_version};
 	return session;
 }
 
@@ -41,7 +42,7 @@ static void session_close(struct test_rank *self, struct session *session)
 	CHECK_OK(session->host.table.destroyContext(session->context.context));
 	CHECK_OK(session->host.table.deregMrSym(session->host.comm, session->window.mhandle));
 	test_host_close(&session->host);
-	rig_memory_free(&session->memory);
+	host_memory_free(&session->memory);
 }
 
 static void run_under_each_release(const char *settings, void (*body)(struct test_rank *self))
@@ -55,8 +56,8 @@ static void read_signals_at_byte_40(struct test_rank *self)
 	struct session session = session_open(self, 16, (struct nccl_gin_config_v13){.nSignals = 3, .nContexts = 4});
 	const uint64_t *signals;
 	memcpy((void *)&signals, (const char *)session.context.device->handle + 40, sizeof(signals));
-	CHECK_OK(anvil_dev_signal(rig_dev(&session.context, 0), ANVIL_THREAD, !self->rank, anvil_signal_add(2, 70)));
-	rig_stock_put(&session.kernel, 0, !self->rank, session.window.gin_handle, 8, 0, 8, 2);
+	CHECK_OK(anvil_dev_signal(host_dev(&session.context, 0), ANVIL_THREAD, !self->rank, anvil_signal_add(2, 70)));
+	stock_put(&session.kernel, 0, !self->rank, session.window.gin_handle, 8, 0, 8, 2);
 	CHECK_EVENTUALLY(__atomic_load_n(&signals[2], __ATOMIC_ACQUIRE) == 71);
 	CHECK_FILLED(signals, 0, 2 * sizeof(*signals));
 	session_close(self, &session);
@@ -78,15 +79,15 @@ static void use_many_contexts(struct test_rank *self)
 	uint64_t *sent = (uint64_t *)session.memory.bytes, *received = sent + WORDS;
 	for (uint32_t word = 0; word < WORDS; word++) {
 		sent[word] = 2 * word + self->rank + 1;
-		rig_stock_put(&session.kernel, word < MANY_CONTEXTS ? word : MANY_CONTEXTS - 1, !self->rank,
-			      session.window.gin_handle, 8 * (WORDS + word), 8 * word, 8, 0);
+		stock_put(&session.kernel, word < MANY_CONTEXTS ? word : MANY_CONTEXTS - 1, !self->rank,
+			  session.window.gin_handle, 8 * (WORDS + word), 8 * word, 8, 0);
 	}
 	for (uint32_t index = 0; index < MANY_CONTEXTS; index++) {
-		const struct anvil_proxy_view *view = rig_view(&session.kernel, index);
+		const struct anvil_proxy_view *view = stock_view(&session.kernel, index);
 		uint64_t puts = index < MANY_CONTEXTS - 1 ? 1 : 1 + 2 * DEPTH;
 		CHECK_EQ(view->rings.depth, DEPTH);
 		CHECK_EVENTUALLY(__atomic_load_n(view->signals, __ATOMIC_ACQUIRE) == puts);
-		CHECK_EQ(anvil_dev_signal_read(rig_dev(&session.context, index), 0), puts);
+		CHECK_EQ(anvil_dev_signal_read(host_dev(&session.context, index), 0), puts);
 	}
 	for (uint32_t word = 0; word < WORDS; word++)
 		CHECK_EQ(received[word], 2 * word + !self->rank + 1);
@@ -101,15 +102,15 @@ TEST(all_of_129_deep_contexts_are_served)
 static void put_on_each_path(struct test_rank *self)
 {
 	struct session session = session_open(self, 4096, (struct nccl_gin_config_v13){.nSignals = 1, .nContexts = 3});
-	const struct anvil_dev_context *last = rig_dev(&session.context, 2);
+	const struct anvil_dev_context *last = host_dev(&session.context, 2);
 	const void *window = session.window.gin_handle;
 	for (uint64_t i = 0; i < 5 && !self->rank; i++)
 		CHECK_OK(anvil_dev_put(last, ANVIL_THREAD, 1, window, 256 * i, window, 0, i < 3 ? 128 : 129,
 				       anvil_no_action()));
 	for (uint64_t i = 0; i < 4 && !self->rank; i++)
-		rig_stock_put(&session.kernel, 0, 1, window, 2048 + 8 * i, 0, 8, 0);
+		stock_put(&session.kernel, 0, 1, window, 2048 + 8 * i, 0, 8, 0);
 	if (self->rank)
-		CHECK_OK(anvil_dev_signal_wait(rig_dev(&session.context, 0), ANVIL_THREAD, 0, 4));
+		CHECK_OK(anvil_dev_signal_wait(host_dev(&session.context, 0), ANVIL_THREAD, 0, 4));
 	session_close(self, &session);
 }
 

@@ -1,5 +1,5 @@
 /* regMrSym, regMrSymDmaBuf and deregMrSym. */
-#include "rig.h"
+#include "tests/support/host.h"
 #include "tests/support/leaks.h"
 
 #define WINDOW_BYTES 4096
@@ -7,7 +7,7 @@
 
 struct bench {
 	struct test_rank *self;
-	struct rig_memory memory;
+	struct host_memory memory;
 	struct test_host host;
 	struct test_host_context context;
 	const struct anvil_dev_context *dev;
@@ -16,10 +16,10 @@ struct bench {
 
 static struct bench bench_open(struct test_rank *self, size_t bytes)
 {
-	struct bench bench = {self, rig_memory_alloc(bytes), .next = (self->rank + 1) % self->nranks};
-	bench.host = test_host_open(self, rig_table, NULL);
-	bench.context = rig_context(&bench.host, 1, 0);
-	bench.dev = rig_dev(&bench.context, 0);
+	struct bench bench = {self, host_memory_alloc(bytes), .next = (self->rank + 1) % self->nranks};
+	bench.host = test_host_open(self, host_table, NULL);
+	bench.context = host_context(&bench.host, 1, 0);
+	bench.dev = host_dev(&bench.context, 0);
 	return bench;
 }
 
@@ -28,7 +28,7 @@ static void bench_close(struct bench *bench)
 	CHECK(!test_host_has_error(&bench->host, &bench->context));
 	CHECK_OK(bench->host.table.destroyContext(bench->context.context));
 	test_host_close(&bench->host);
-	rig_memory_free(&bench->memory);
+	host_memory_free(&bench->memory);
 }
 
 static void deregister(const struct bench *bench, const struct test_host_window *window)
@@ -57,29 +57,29 @@ static void fail_to_share(struct test_rank *self)
 		CHECK(!resolves(&bench, bench.memory.bytes));
 		CHECK_NO_LEAKS(before);
 	}
-	struct test_host_window window = rig_window(&bench.host, bench.memory.bytes, WINDOW_BYTES);
+	struct test_host_window window = host_window(&bench.host, bench.memory.bytes, WINDOW_BYTES);
 	CHECK(resolves(&bench, bench.memory.bytes));
-	rig_check_put(self, bench.dev, &window, bench.memory.bytes, WINDOW_BYTES);
+	host_check_put(self, bench.dev, &window, bench.memory.bytes, WINDOW_BYTES);
 	deregister(&bench, &window);
 	bench_close(&bench);
 }
 
 TEST(a_window_that_cannot_be_shared_fails_on_all_ranks)
 {
-	rig_run(1, NULL, fail_to_share);
-	rig_run(3, NULL, fail_to_share);
+	host_run(1, NULL, fail_to_share);
+	host_run(3, NULL, fail_to_share);
 }
 
 static void register_twice(struct test_rank *self)
 {
 	struct bench bench = bench_open(self, WINDOW_BYTES);
 	struct test_resources before = test_resources();
-	struct test_host_window first = rig_window(&bench.host, bench.memory.bytes, WINDOW_BYTES);
-	struct test_host_window second = rig_window(&bench.host, bench.memory.bytes, WINDOW_BYTES);
+	struct test_host_window first = host_window(&bench.host, bench.memory.bytes, WINDOW_BYTES);
+	struct test_host_window second = host_window(&bench.host, bench.memory.bytes, WINDOW_BYTES);
 	CHECK(first.mhandle != second.mhandle);
 	deregister(&bench, &first);
 	CHECK(resolves(&bench, bench.memory.bytes));
-	rig_check_put(self, bench.dev, &second, bench.memory.bytes, WINDOW_BYTES);
+	host_check_put(self, bench.dev, &second, bench.memory.bytes, WINDOW_BYTES);
 	CHECK(self->nranks == 1 || test_resources().shared_mappings > before.shared_mappings);
 	deregister(&bench, &second);
 	CHECK(!resolves(&bench, bench.memory.bytes));
@@ -89,8 +89,8 @@ static void register_twice(struct test_rank *self)
 
 TEST(the_same_memory_can_be_registered_twice)
 {
-	rig_run(1, NULL, register_twice);
-	rig_run(2, "SDMA_THRESHOLD=128", register_twice);
+	host_run(1, NULL, register_twice);
+	host_run(2, "SDMA_THRESHOLD=128", register_twice);
 }
 
 static void register_without_descriptor(struct test_rank *self)
@@ -100,15 +100,15 @@ static void register_without_descriptor(struct test_rank *self)
 	CHECK_OK(bench.host.table.regMrSymDmaBuf(bench.host.comm, bench.memory.bytes, 1024, 0, 0, -1, 0,
 						 &window.mhandle, &window.gin_handle));
 	CHECK(window.mhandle && window.gin_handle);
-	rig_check_put(self, bench.dev, &window, bench.memory.bytes, 1024);
+	host_check_put(self, bench.dev, &window, bench.memory.bytes, 1024);
 	deregister(&bench, &window);
 	bench_close(&bench);
 }
 
 TEST(dma_buf_registration_needs_no_descriptor)
 {
-	rig_run(1, NULL, register_without_descriptor);
-	rig_run(2, NULL, register_without_descriptor);
+	host_run(1, NULL, register_without_descriptor);
+	host_run(2, NULL, register_without_descriptor);
 }
 
 static void a_bad_range_on_one_rank_fails_on_all_body(struct test_rank *self)
@@ -125,32 +125,32 @@ static void a_bad_range_on_one_rank_fails_on_all_body(struct test_rank *self)
 			 ncclInvalidArgument);
 		CHECK(window.mhandle == UNTOUCHED && window.gin_handle == UNTOUCHED);
 	}
-	rig_check_connection(self, &bench.host);
+	host_check_connection(self, &bench.host);
 	bench_close(&bench);
 }
-RIG_TEST(a_bad_range_on_one_rank_fails_on_all, 3, NULL)
+HOST_TEST(a_bad_range_on_one_rank_fails_on_all, 3, NULL)
 
 static void fill_the_table(struct test_rank *self)
 {
 	struct bench bench = bench_open(self, MANY_WINDOWS * WINDOW_BYTES);
 	struct test_host_window windows[MANY_WINDOWS];
 	for (int i = 0; i < MANY_WINDOWS; i++)
-		windows[i] = rig_window(&bench.host, bench.memory.bytes + i * WINDOW_BYTES, WINDOW_BYTES);
-	rig_check_put(self, bench.dev, &windows[16], bench.memory.bytes + 16 * WINDOW_BYTES, WINDOW_BYTES);
+		windows[i] = host_window(&bench.host, bench.memory.bytes + i * WINDOW_BYTES, WINDOW_BYTES);
+	host_check_put(self, bench.dev, &windows[16], bench.memory.bytes + 16 * WINDOW_BYTES, WINDOW_BYTES);
 
 	if (!self->rank)
 		test_set("FAULT", "table");
-	rig_check_context_refused(&bench.host, rig_config(1, 0), ncclSystemError);
+	host_check_context_refused(&bench.host, host_config(1, 0), ncclSystemError);
 	test_set("FAULT", NULL);
 	for (int i = 0; i < MANY_WINDOWS; i++)
 		CHECK(resolves(&bench, bench.memory.bytes + i * WINDOW_BYTES));
 
 	deregister(&bench, &windows[0]);
-	struct test_host_context retried = rig_context(&bench.host, 1, 0);
+	struct test_host_context retried = host_context(&bench.host, 1, 0);
 	for (int i = 1; i < MANY_WINDOWS; i++) {
 		if (i % 33 == 0)
-			rig_check_put(self, rig_dev(&retried, 0), &windows[i], bench.memory.bytes + i * WINDOW_BYTES,
-				      WINDOW_BYTES);
+			host_check_put(self, host_dev(&retried, 0), &windows[i], bench.memory.bytes + i * WINDOW_BYTES,
+				       WINDOW_BYTES);
 		deregister(&bench, &windows[i]);
 	}
 	CHECK_OK(bench.host.table.destroyContext(retried.context));
@@ -159,8 +159,8 @@ static void fill_the_table(struct test_rank *self)
 
 TEST(a_full_table_refuses_a_context)
 {
-	rig_run(1, NULL, fill_the_table);
-	rig_run(2, NULL, fill_the_table);
+	host_run(1, NULL, fill_the_table);
+	host_run(2, NULL, fill_the_table);
 }
 
 TEST_MAIN(cmocka_unit_test(a_window_that_cannot_be_shared_fails_on_all_ranks),

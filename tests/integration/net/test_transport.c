@@ -8,9 +8,9 @@
 #include "plugin/bootstrap/interface.h"
 #include "plugin/transport/transport.h"
 #include "plugin/util/system.h"
+#include "tests/support/handshake.h"
 #include "tests/support/log.h"
 #include "tests/support/random.h"
-#include "tests/unit/bootstrap/party.h"
 #include "unruly_provider.h"
 
 #define FRAMES 200
@@ -29,7 +29,7 @@ struct node {
 
 static int node_open(struct node *node, struct test_rank *self, const char *platform)
 {
-	*node = (struct node){.self = self, .bootstrap = party_join(self)};
+	*node = (struct node){.self = self, .bootstrap = test_bootstrap(self)};
 	anvil_settings_read(&node->settings);
 	const struct anvil_transport_config config = {self->rank,      self->nranks, &node->settings,
 						      node->bootstrap, platform,     UNRULY_DEVICE};
@@ -236,7 +236,7 @@ static void send_with_another_secret(struct test_rank *self)
 {
 	struct node stranger = {.self = self};
 	_Atomic int *arrived = self->arg;
-	stranger.bootstrap = party_join(self);
+	stranger.bootstrap = test_bootstrap(self);
 	*(unsigned char *)anvil_bootstrap_secret(stranger.bootstrap) ^= self->rank;
 	anvil_settings_read(&stranger.settings);
 	const struct anvil_transport_config config = {self->rank, 2, &stranger.settings, stranger.bootstrap, NULL, 0};

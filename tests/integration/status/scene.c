@@ -50,7 +50,8 @@ int count_of(const char *text, const char *part)
 struct test_fixture scene_create(struct test_rank *self, int contexts, bool from_malloc)
 {
 	anvil_log_to(test_logger);
-	return test_fixture_create(self, (struct test_fixture_config){WINDOW_BYTES, from_malloc, contexts, 16, 2, 4});
+	return test_fixture_create(
+		self, (struct test_fixture_config){WINDOW_BYTES, from_malloc, contexts, 16, 2, .queue_depth = 4});
 }
 
 void shorten_timeout(struct anvil_comm *comm)

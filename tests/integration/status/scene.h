@@ -41,10 +41,4 @@ void waiter_start(struct waiter *waiter);
 /* Returns what its wait did. */
 int waiter_join(struct waiter *waiter);
 
-#define JOB_TEST(name, ...)                                                  \
-	TEST(name)                                                           \
-	{                                                                    \
-		test_run_ranks((struct test_job){__VA_ARGS__}, name##_body); \
-	}
-
 #endif

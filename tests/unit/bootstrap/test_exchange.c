@@ -5,7 +5,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "party.h"
+#include "tests/support/handshake.h"
 #include "tests/support/leaks.h"
 #include "tests/support/random.h"
 
@@ -29,7 +29,7 @@ static void check_allgather(struct test_rank *self, struct anvil_bootstrap *boot
 
 struct taken {
 	size_t nfds;
-	int from[PARTY_MAX_RANKS];
+	int from[HANDSHAKE_MAX_RANKS];
 };
 
 static int take_offer(void *arg, int peer, const void *data, size_t bytes, const int *fds, size_t nfds)
@@ -81,10 +81,10 @@ static void exchange_everything(struct test_rank *self)
 		snprintf(host, sizeof(host), "host%d", self->rank / shape->per_host);
 		setenv("NCCL_HOSTID", host, true);
 	}
-	struct anvil_bootstrap *bootstrap = party_join(self);
+	struct anvil_bootstrap *bootstrap = test_bootstrap(self);
 	check_localities(self, bootstrap, shape);
 
-	unsigned char secrets[PARTY_MAX_RANKS][ANVIL_SECRET_BYTES];
+	unsigned char secrets[HANDSHAKE_MAX_RANKS][ANVIL_SECRET_BYTES];
 	test_allgather(self, anvil_bootstrap_secret(bootstrap), secrets, ANVIL_SECRET_BYTES);
 	CHECK_BYTES(secrets[self->rank], secrets[0], ANVIL_SECRET_BYTES);
 
@@ -139,7 +139,7 @@ static void count_connections(struct test_rank *self)
 {
 	int before = self->rank ? 0 : test_resources().descriptors;
 	test_barrier(self);
-	struct anvil_bootstrap *bootstrap = party_join(self);
+	struct anvil_bootstrap *bootstrap = test_bootstrap(self);
 	test_barrier(self);
 	/* Both ends of a tree's edges, and nothing that listens. */
 	if (!self->rank)

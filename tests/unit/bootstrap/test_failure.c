@@ -5,8 +5,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "party.h"
 #include "plugin/bootstrap/listener.h"
+#include "tests/support/handshake.h"
 
 #define CHECK_FAILS(call, err, part) (CHECK_EQ(call, err), CHECK_CONTAINS(anvil_error_message(), part))
 
@@ -30,26 +30,26 @@ static void miss_a_call(struct test_rank *self)
 		JOB = 3
 	};
 	const int job = self->rank / JOB, rank = self->rank % JOB, absent = job % JOB;
-	struct party party;
-	party_listen(&party, self);
+	struct handshake handshake;
+	handshake_listen(&handshake, self);
 	void *handles[JOB];
 	for (int peer = 0; peer < JOB; peer++)
-		handles[peer] = &party.handles[job * JOB + peer];
+		handles[peer] = &handshake.handles[job * JOB + peer];
 
 	int err = 0;
 	if (job >= JOB || rank != absent)
-		err = anvil_bootstrap_connect(party.listener, handles, JOB, rank, &party.bootstrap);
+		err = anvil_bootstrap_connect(handshake.listener, handles, JOB, rank, &handshake.bootstrap);
 	if (job >= JOB && rank != absent) {
 		CHECK_OK(err);
-		err = anvil_bootstrap_agree(party.bootstrap, "regMrSym", 0);
+		err = anvil_bootstrap_agree(handshake.bootstrap, "regMrSym", 0);
 	}
 	if (rank != absent) {
 		CHECK_FAILS(err, -ETIMEDOUT, job < JOB ? "did not join connect" : "did not join regMrSym");
 		check_blamed(absent);
 	}
 	test_barrier(self);
-	anvil_bootstrap_close(party.bootstrap);
-	anvil_listener_close(party.listener);
+	anvil_bootstrap_close(handshake.bootstrap);
+	anvil_listener_close(handshake.listener);
 }
 
 TEST(a_rank_that_never_joins_is_named)
@@ -60,7 +60,7 @@ TEST(a_rank_that_never_joins_is_named)
 static void die_before_a_call(struct test_rank *self)
 {
 	const int victim = *(int *)self->arg;
-	struct anvil_bootstrap *bootstrap = party_join(self);
+	struct anvil_bootstrap *bootstrap = test_bootstrap(self);
 	test_barrier(self);
 	if (self->rank == victim)
 		test_die(self);
@@ -79,7 +79,7 @@ TEST(a_death_fails_the_next_exchange)
 static void die_and_leave_a_child(struct test_rank *self)
 {
 	const int victim = *(int *)self->arg;
-	struct anvil_bootstrap *bootstrap = party_join(self);
+	struct anvil_bootstrap *bootstrap = test_bootstrap(self);
 	test_barrier(self);
 	if (self->rank == victim) {
 		/* As a data loader would, it inherits every descriptor. */
@@ -107,7 +107,7 @@ TEST(news_of_a_death_reaches_all_despite_a_forked_child)
 
 static void leave_early(struct test_rank *self)
 {
-	struct anvil_bootstrap *bootstrap = party_join(self);
+	struct anvil_bootstrap *bootstrap = test_bootstrap(self);
 	if (self->rank != 1) {
 		CHECK_FAILS(anvil_bootstrap_agree(bootstrap, "regMrSym", 0), -ECONNRESET, "closed its communicator");
 		check_blamed(1);
@@ -123,7 +123,7 @@ TEST(closing_is_no_death)
 
 static void disagree(struct test_rank *self)
 {
-	struct anvil_bootstrap *bootstrap = party_join(self);
+	struct anvil_bootstrap *bootstrap = test_bootstrap(self);
 	const bool odd = self->rank == 9;
 	int status = odd ? anvil_fail_quietly(-ENOSPC, "no room") : 0;
 	CHECK_FAILS(anvil_bootstrap_agree(bootstrap, "a", status), -ENOSPC,
@@ -142,16 +142,16 @@ TEST(one_ranks_error_or_other_call_fails_all_and_passes)
 
 static void connect_with_a_bad_handle(struct test_rank *self)
 {
-	struct party party;
-	party_listen(&party, self);
-	party.handles[1].version = 99;
-	CHECK_FAILS(party_connect(&party), -EPROTO, "rank 1 speaks wire version 99");
-	party_listen(&party, self);
-	party.handles[1].port ^= 1;
-	CHECK_FAILS(party_connect(&party), -EINVAL, "the handle of rank 1 is malformed");
-	party_listen(&party, self);
-	party.handles[self->rank] = party.handles[!self->rank];
-	CHECK_FAILS(party_connect(&party), -EINVAL, "rank order");
+	struct handshake handshake;
+	handshake_listen(&handshake, self);
+	handshake.handles[1].version = 99;
+	CHECK_FAILS(handshake_connect(&handshake), -EPROTO, "rank 1 speaks wire version 99");
+	handshake_listen(&handshake, self);
+	handshake.handles[1].port ^= 1;
+	CHECK_FAILS(handshake_connect(&handshake), -EINVAL, "the handle of rank 1 is malformed");
+	handshake_listen(&handshake, self);
+	handshake.handles[self->rank] = handshake.handles[!self->rank];
+	CHECK_FAILS(handshake_connect(&handshake), -EINVAL, "rank order");
 }
 
 TEST(another_version_or_a_damaged_handle_is_refused_by_name)
@@ -159,9 +159,9 @@ TEST(another_version_or_a_damaged_handle_is_refused_by_name)
 	test_run_ranks((struct test_job){.nranks = 2}, connect_with_a_bad_handle);
 }
 
-static int call_rank_zero(const struct party *party)
+static int call_rank_zero(const struct handshake *handshake)
 {
-	int fd = anvil_listener_dial(party->listener, &party->handles[0], party->handles[0].socket_name, 1);
+	int fd = anvil_listener_dial(handshake->listener, &handshake->handles[0], handshake->handles[0].socket_name, 1);
 	CHECK(fd >= 0);
 	CHECK_EQ(poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, TEST_TIMEOUT_SECONDS * 1000), 1);
 	return fd;
@@ -170,31 +170,31 @@ static int call_rank_zero(const struct party *party)
 /* If the first caller were let in, it would take the place of rank 1, whose own call would then be refused. */
 static void connect_behind_strangers(struct test_rank *self)
 {
-	struct party party;
-	party_listen(&party, self);
+	struct handshake handshake;
+	handshake_listen(&handshake, self);
 	int strangers[ANVIL_MAX_CALLERS + 4];
 	const size_t count = self->rank == 1 ? sizeof(strangers) / sizeof(int) : 0;
 	struct {
 		struct anvil_mesh_frame_header header;
 		struct anvil_hello hello;
 	} greeting = {{.type = ANVIL_FRAME_HELLO, .bytes = sizeof(struct anvil_hello)},
-		      {.job = anvil_hash(ANVIL_HASH_SEED, party.handles, 2 * sizeof(struct anvil_handle)),
+		      {.job = anvil_hash(ANVIL_HASH_SEED, handshake.handles, 2 * sizeof(struct anvil_handle)),
 		       .rank = 1,
 		       .version = ANVIL_WIRE_VERSION}};
-	memcpy(greeting.hello.secret, party.handles[0].secret, ANVIL_SECRET_BYTES);
+	memcpy(greeting.hello.secret, handshake.handles[0].secret, ANVIL_SECRET_BYTES);
 	greeting.hello.secret[ANVIL_SECRET_BYTES - 1] ^= 1;
 	for (size_t i = 0; i < count; i++) {
 		const size_t said = i ? i % 2 * 10 : sizeof(greeting); /* the others stop halfway, or say nothing */
-		strangers[i] = call_rank_zero(&party);
+		strangers[i] = call_rank_zero(&handshake);
 		CHECK_EQ(write(strangers[i], &greeting, said), said);
 	}
-	CHECK_OK(party_connect(&party));
-	CHECK_OK(anvil_bootstrap_agree(party.bootstrap, "after", 0));
+	CHECK_OK(handshake_connect(&handshake));
+	CHECK_OK(anvil_bootstrap_agree(handshake.bootstrap, "after", 0));
 	for (size_t i = 0; i < count; i++) {
 		CHECK_EVENTUALLY(was_hung_up_on(strangers[i]));
 		close(strangers[i]);
 	}
-	anvil_bootstrap_close(party.bootstrap);
+	anvil_bootstrap_close(handshake.bootstrap);
 }
 
 TEST(callers_without_the_secret_are_dropped_at_no_cost)
@@ -204,14 +204,14 @@ TEST(callers_without_the_secret_are_dropped_at_no_cost)
 
 static void connect_with_a_fault(struct test_rank *self)
 {
-	struct party party;
-	party_listen(&party, self);
+	struct handshake handshake;
+	handshake_listen(&handshake, self);
 	test_set("FAULT", "%s", (const char *)self->arg);
-	CHECK(party_connect(&party) < 0);
-	CHECK(!party.bootstrap);
+	CHECK(handshake_connect(&handshake) < 0);
+	CHECK(!handshake.bootstrap);
 	CHECK_CONTAINS(anvil_error_message(), strstr(self->arg, "socket") ? "cannot open a connection" : "exchange");
 	test_set("FAULT", NULL);
-	anvil_bootstrap_close(party_join(self));
+	anvil_bootstrap_close(test_bootstrap(self));
 }
 
 TEST(a_fault_in_connect_fails_all_and_leaves_nothing)

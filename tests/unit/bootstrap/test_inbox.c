@@ -1,8 +1,8 @@
 /* The set-up of the shared-memory transport, whose ranks of one process share each other's inboxes. */
 #include <stdatomic.h>
 
-#include "party.h"
 #include "plugin/transport/transport.h"
+#include "tests/support/handshake.h"
 
 static _Thread_local struct test_rank *this_rank;
 static _Thread_local anvil_offer_fn real_take;
@@ -50,7 +50,8 @@ static void take_a_stale_offer(struct test_rank *self)
 	struct anvil_transport *transport;
 	anvil_settings_read(&settings);
 	this_rank = self;
-	const struct anvil_transport_config config = {self->rank, self->nranks, &settings, party_join(self), NULL, 0};
+	const struct anvil_transport_config config = {self->rank,	    self->nranks, &settings,
+						      test_bootstrap(self), NULL,	  0};
 	CHECK_EQ(anvil_shm_transport_create(&config, &transport), -ECONNRESET);
 	first_has_failed = true;
 	CHECK_EQ(frees, 1);

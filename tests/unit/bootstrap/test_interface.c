@@ -2,9 +2,9 @@
 #include <arpa/inet.h>
 #include <stdio.h>
 
-#include "party.h"
 #include "plugin/bootstrap/interface.h"
 #include "plugin/util/system.h"
+#include "tests/support/handshake.h"
 
 static const struct {
 	char *name, *address;
@@ -56,11 +56,11 @@ TEST(names_follow_nccls_syntax)
 
 static void connect_over_ipv6(struct test_rank *self)
 {
-	struct party party;
-	party_listen(&party, self);
-	CHECK_EQ(party.handles[0].ip_version, 6);
-	CHECK_OK(party_connect(&party));
-	anvil_bootstrap_close(party.bootstrap);
+	struct handshake handshake;
+	handshake_listen(&handshake, self);
+	CHECK_EQ(handshake.handles[0].ip_version, 6);
+	CHECK_OK(handshake_connect(&handshake));
+	anvil_bootstrap_close(handshake.bootstrap);
 }
 
 TEST(hosts_connect_over_ipv6)
@@ -78,12 +78,12 @@ TEST(hosts_connect_over_ipv6)
 
 static void connect_without_an_interface(struct test_rank *self)
 {
-	struct party party;
-	party_listen(&party, self);
-	CHECK_EQ(party_connect(&party), self->arg ? -ENETUNREACH : 0);
+	struct handshake handshake;
+	handshake_listen(&handshake, self);
+	CHECK_EQ(handshake_connect(&handshake), self->arg ? -ENETUNREACH : 0);
 	if (self->arg)
 		CHECK_CONTAINS(anvil_error_message(), "NCCL_SOCKET_IFNAME");
-	anvil_bootstrap_close(party.bootstrap);
+	anvil_bootstrap_close(handshake.bootstrap);
 }
 
 static void only_a_job_that_spans_hosts_needs_an_interface(void **state)

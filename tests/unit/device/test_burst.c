@@ -1,7 +1,7 @@
 /* The pump's bursts: backlogs of word puts, and whatever may lie among them. */
 #include "pump_host.h"
 
-#include "stock.h"
+#include "tests/support/stock.h"
 
 #define TIMEOUT SIM_TICKS(100 * 1000 * 1000)
 #define WINDOW 4096
@@ -59,9 +59,9 @@ static void run_backlog(enum oddity oddity, uint64_t place)
 	memset(self->in, 0x5A, WINDOW);
 	for (uint64_t i = 0; i < DEPTH; i++) {
 		struct anvil_request put = i == place ? odd_put(self, i, oddity) : word_put(self, i);
-		post_like_nccl(&self->context.descriptors, 1,
-			       i == place && oddity == UNKNOWN_VERSION ? anvil_gfd_build(3, ANVIL_GFD_PUT, &put)
-								       : descriptor_of(put));
+		stock_post(&self->context.descriptors, 1,
+			   i == place && oddity == UNKNOWN_VERSION ? anvil_gfd_build(3, ANVIL_GFD_PUT, &put)
+								   : stock_descriptor(2, put));
 		if (i < place || oddity < FIRST_REFUSED)
 			memcpy((put.remote == self->in_window ? in : out) + put.remote_offset,
 			       (put.local == self->in_window ? self->in : self->out) + put.local_offset, put.bytes);
@@ -91,7 +91,7 @@ static void flood(const void *argument)
 {
 	const struct world_rank *self = argument;
 	for (uint64_t i = anvil_thread_index(); i < WINDOW / 16; i += anvil_block_size())
-		post_like_nccl(&self->context.descriptors, 1, descriptor_of(word_put(self, i)));
+		stock_post(&self->context.descriptors, 1, stock_descriptor(2, word_put(self, i)));
 }
 
 /* Tickets are taken before their slots are written, so a backlog has holes. */

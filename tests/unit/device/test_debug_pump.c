@@ -2,7 +2,7 @@
 #include "pump_host.h"
 
 #include "devicelib/pump/journal.h"
-#include "stock.h"
+#include "tests/support/stock.h"
 #include "traffic.h"
 
 #define SEEDS (TEST_SANITIZED ? 1 : 4)
@@ -68,7 +68,7 @@ static int put(const struct scene *scene, uint64_t offset, uint64_t bytes, struc
 
 static void post(const struct scene *scene, struct anvil_request request)
 {
-	post_like_nccl(&scene->self->context.descriptors, 1, descriptor_of(request));
+	stock_post(&scene->self->context.descriptors, 1, stock_descriptor(2, request));
 }
 
 static struct anvil_request put_request(const struct scene *scene, uint64_t offset, uint64_t bytes,

@@ -2,7 +2,7 @@
 #include "pump_host.h"
 
 #include "devicelib/kernel/ring.h"
-#include "stock.h"
+#include "tests/support/stock.h"
 #include "traffic.h"
 
 #define SEEDS (TEST_SANITIZED ? 1 : 8)
@@ -243,7 +243,7 @@ static int corrupt(struct world_rank *self, int n, struct anvil_gfd *gfd)
 	default:
 		return 0;
 	}
-	*gfd = descriptor_of(request);
+	*gfd = stock_descriptor(2, request);
 	return status;
 }
 
@@ -254,13 +254,13 @@ TEST(a_bad_descriptor_fails_its_context_alone)
 		struct world *world = world_create((struct world_config){.depth = 8});
 		struct world_rank *self = &world->rank[0], *other = &world->rank[1];
 		struct pump_host *pump = pump_create(world, 1, 2, 4);
-		struct anvil_gfd bad = descriptor_of(valid_put(self, 16));
+		struct anvil_gfd bad = stock_descriptor(2, valid_put(self, 16));
 		status = corrupt(self, n, &bad);
-		post_like_nccl(&self->context.descriptors, 1, descriptor_of(valid_put(self, 0)));
-		post_like_nccl(&self->context.descriptors, 1, bad);
+		stock_post(&self->context.descriptors, 1, stock_descriptor(2, valid_put(self, 0)));
+		stock_post(&self->context.descriptors, 1, bad);
 		for (uint64_t offset = 32; offset < 112; offset += 16)
-			post_like_nccl(&self->context.descriptors, 1, descriptor_of(valid_put(self, offset)));
-		post_like_nccl(&other->context.descriptors, 0, descriptor_of(valid_put(other, 0)));
+			stock_post(&self->context.descriptors, 1, stock_descriptor(2, valid_put(self, offset)));
+		stock_post(&other->context.descriptors, 0, stock_descriptor(2, valid_put(other, 0)));
 		pump_add_rank(pump, self);
 		pump_add_rank(pump, other);
 		pump_watch(pump, NULL);
@@ -282,7 +282,7 @@ static void flood_like_nccl(const void *argument)
 {
 	const struct world_rank *self = argument;
 	for (int i = 0; i < 20; i++)
-		post_like_nccl(&self->context.descriptors, 1, descriptor_of(valid_put(self, 0)));
+		stock_post(&self->context.descriptors, 1, stock_descriptor(2, valid_put(self, 0)));
 }
 
 static void flood_through_the_library(const void *argument)

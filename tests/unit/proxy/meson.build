@@ -1,5 +1,5 @@
 proxy_tests = {
-  'hosted': [files('rma_host.c'), []],
+  'hosted': [[], []],
   'stock': [[], [internals_dep]],
   'paths': [files('party.c'), [internals_dep]],
   'faults': [files('party.c'), [internals_dep]],

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "include/anvil/anvil.h"
-#include "rma_host.h"
+#include "tests/support/host.h"
 #include "tests/support/random.h"
 
 #define LATEST "ncclRmaPlugin_v16"

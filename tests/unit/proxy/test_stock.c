@@ -4,9 +4,10 @@
 
 #include "plugin/core/core.h"
 #include "plugin/util/system.h"
-#include "stock.h"
+#include "tests/support/fixture.h"
 #include "tests/support/log.h"
 #include "tests/support/random.h"
+#include "tests/support/stock.h"
 
 #define BYTES ((size_t)1 << 16)
 #define HALF (BYTES / 2)
@@ -24,8 +25,9 @@ struct variant {
 static struct test_fixture open_fixture(struct test_rank *self, bool from_malloc, int contexts)
 {
 	anvil_log_to(test_logger);
-	struct test_fixture fixture = test_fixture_create(
-		self, (struct test_fixture_config){BYTES, from_malloc, contexts, SIGNALS, COUNTERS, DEPTH});
+	struct test_fixture fixture =
+		test_fixture_create(self, (struct test_fixture_config){BYTES, from_malloc, contexts, SIGNALS, COUNTERS,
+								       .queue_depth = DEPTH});
 	test_fill(fixture.window.bytes, HALF, (uint64_t)self->rank);
 	test_barrier(self);
 	return fixture;
@@ -58,18 +60,21 @@ static void post_every_op(struct test_rank *self)
 	const uint64_t value = 0x0123456789ABCDEF;
 	int peer = !self->rank;
 
-	post(context, peer,
-	     build(variant.version, transfer(&fixture, ANVIL_VERB_PUT, 1, HALF + 1003, 9999,
-					     anvil_counted(anvil_weak(anvil_signal_inc(0)), 1))));
+	stock_post(&context->descriptors, peer,
+		   stock_descriptor(variant.version,
+				    stock_request(fixture.window.dev, ANVIL_VERB_PUT, 1, HALF + 1003, 9999,
+						  anvil_counted(anvil_weak(anvil_signal_inc(0)), 1))));
 	for (uint64_t size = 1; size <= 8; size++) {
-		struct anvil_request request =
-			transfer(&fixture, ANVIL_VERB_PUT_VALUE, 0, HALF + 16 * size, size, anvil_no_action());
+		struct anvil_request request = stock_request(fixture.window.dev, ANVIL_VERB_PUT_VALUE, 0,
+							     HALF + 16 * size, size, anvil_no_action());
 		request.value = value;
-		post(context, peer, build(variant.version, request));
+		stock_post(&context->descriptors, peer, stock_descriptor(variant.version, request));
 	}
-	post(context, peer,
-	     build(variant.version, anvil_bare_request(anvil_signal_at(fixture.window.dev, HALF, value))));
-	post(context, peer, build(variant.version, anvil_bare_request(anvil_signal_add(SIGNALS - 1, value))));
+	stock_post(&context->descriptors, peer,
+		   stock_descriptor(variant.version,
+				    anvil_bare_request(anvil_signal_at(fixture.window.dev, HALF, value))));
+	stock_post(&context->descriptors, peer,
+		   stock_descriptor(variant.version, anvil_bare_request(anvil_signal_add(SIGNALS - 1, value))));
 	CHECK_EVENTUALLY(anvil_load64(&context->signals[SIGNALS - 1]) == value);
 	CHECK_EQ(anvil_load64(&context->signals[0]), 1);
 	CHECK_EQ(anvil_load64((const uint64_t *)landed), value);
@@ -79,17 +84,18 @@ static void post_every_op(struct test_rank *self)
 		CHECK_FILLED(landed + 17 * size, 0, 16 - size);
 	}
 
-	post(context, peer,
-	     build(variant.version, transfer(&fixture, ANVIL_VERB_GET, HALF + 20001, 7, 5000, anvil_no_action())));
-	flush(context, peer);
+	stock_post(&context->descriptors, peer,
+		   stock_descriptor(variant.version, stock_request(fixture.window.dev, ANVIL_VERB_GET, HALF + 20001, 7,
+								   5000, anvil_no_action())));
+	stock_flush(&context->descriptors, peer);
 	CHECK_EQ(anvil_load64(&context->counters[1]), 1);
 	/* NCCL sets only the version, the op and the flags of a flush, which it posts to its own rank. */
 	struct anvil_gfd after_get;
 	memset(&after_get, 0xFF, sizeof(after_get));
 	after_get.word[0] = variant.version << 1 | ANVIL_GFD_VALID;
 	after_get.word[7] = ANVIL_GFD_FLUSH << 8 | ANVIL_GFD_VALID;
-	post(context, self->rank, after_get);
-	flush(context, self->rank);
+	stock_post(&context->descriptors, self->rank, after_get);
+	stock_flush(&context->descriptors, self->rank);
 	check_pattern(landed + 20001, 7, 5000, peer);
 	CHECK_FILLED(fixture.dev->signals, 0, 8 * SIGNALS);
 	CHECK_API(anvil_context_error(fixture.context));
@@ -111,9 +117,9 @@ static void *post_words(void *argument)
 {
 	const struct poster *poster = argument;
 	for (uint64_t at = 8 * poster->first; at < 8 * (poster->first + poster->count); at += 8)
-		post(poster->fixture->dev, !poster->fixture->self->rank,
-		     build(poster->version,
-			   transfer(poster->fixture, ANVIL_VERB_PUT, at, HALF + at, 8, anvil_no_action())));
+		stock_post(&poster->fixture->dev->descriptors, !poster->fixture->self->rank,
+			   stock_descriptor(poster->version, stock_request(poster->fixture->window.dev, ANVIL_VERB_PUT,
+									   at, HALF + at, 8, anvil_no_action())));
 	return NULL;
 }
 
@@ -136,9 +142,10 @@ static void fill_the_ring(struct test_rank *self)
 			}
 			for (int thread = 0; thread < threads; thread++)
 				CHECK_OK(pthread_join(ids[thread], NULL));
-			post(fixture.dev, !self->rank,
-			     build(variant.version, transfer(&fixture, ANVIL_VERB_PUT, 8 * words, HALF + 8 * words, 8,
-							     anvil_signal_inc(0))));
+			stock_post(&fixture.dev->descriptors, !self->rank,
+				   stock_descriptor(variant.version,
+						    stock_request(fixture.window.dev, ANVIL_VERB_PUT, 8 * words,
+								  HALF + 8 * words, 8, anvil_signal_inc(0))));
 			words++;
 			signals++;
 			CHECK_EVENTUALLY(anvil_load64(fixture.dev->signals) >= signals);
@@ -155,7 +162,8 @@ TEST(a_signal_follows_a_full_ring)
 /* Returns null after the last. */
 static const char *corrupt(const struct test_fixture *fixture, int which, struct anvil_gfd *gfd)
 {
-	struct anvil_request request = transfer(fixture, ANVIL_VERB_PUT, 0, HALF + 8, 8, anvil_signal_inc(1));
+	struct anvil_request request =
+		stock_request(fixture->window.dev, ANVIL_VERB_PUT, 0, HALF + 8, 8, anvil_signal_inc(1));
 	uint32_t version = 2, op = ANVIL_GFD_PUT | ANVIL_GFD_SIGNAL_INC;
 	const char *message = NULL;
 	switch (which) {
@@ -201,7 +209,9 @@ static void post_bad_descriptors(struct test_rank *self)
 {
 	struct test_fixture bystander = open_fixture(self, false, 1);
 	struct test_fixture fixture = open_fixture(self, true, 1);
-	struct anvil_gfd good = build(2, transfer(&fixture, ANVIL_VERB_PUT, 0, HALF, 8, anvil_signal_inc(0))), bad;
+	struct anvil_gfd good = stock_descriptor(
+				 2, stock_request(fixture.window.dev, ANVIL_VERB_PUT, 0, HALF, 8, anvil_signal_inc(0))),
+			 bad;
 	const char *message;
 	for (int which = 0; (message = corrupt(&fixture, which, &bad)); which++) {
 		const struct anvil_context_config config = {sizeof(config), 1, SIGNALS, COUNTERS, DEPTH};
@@ -210,17 +220,18 @@ static void post_bad_descriptors(struct test_rank *self)
 		const struct anvil_dev_context *dev = anvil_context_device(context, 0);
 		test_barrier(self);
 		if (!self->rank) {
-			post(dev, 1, good);
-			post(dev, 1, bad);
+			stock_post(&dev->descriptors, 1, good);
+			stock_post(&dev->descriptors, 1, bad);
 			for (int i = 0; i < 2 * DEPTH; i++)
-				post(dev, 1, good);
-			flush(dev, 1);
+				stock_post(&dev->descriptors, 1, good);
+			stock_flush(&dev->descriptors, 1);
 			/* A kernel that finds its work gone must find the error too. */
 			CHECK(anvil_context_status(dev));
 			CHECK_EQ(anvil_context_error(context), -EINVAL);
 			CHECK_CONTAINS(anvil_last_error(), message);
-			post(bystander.dev, 1, build(2, anvil_bare_request(anvil_signal_inc(0))));
-			flush(bystander.dev, 1);
+			stock_post(&bystander.dev->descriptors, 1,
+				   stock_descriptor(2, anvil_bare_request(anvil_signal_inc(0))));
+			stock_flush(&bystander.dev->descriptors, 1);
 		}
 		test_barrier(self);
 		CHECK_EQ(anvil_load64(&dev->signals[0]), self->rank);
@@ -244,8 +255,10 @@ static void post_after_an_error(struct test_rank *self)
 	struct test_fixture fixture = open_fixture(self, false, 1);
 	anvil_raise_index(fixture.dev, ANVIL_DEV_BAD_SIGNAL, 9, SIGNALS);
 	for (int i = 0; i < 2 * DEPTH; i++)
-		post(fixture.dev, 0, build(2, transfer(&fixture, ANVIL_VERB_PUT, 0, HALF, 8, anvil_signal_inc(0))));
-	flush(fixture.dev, 0);
+		stock_post(&fixture.dev->descriptors, 0,
+			   stock_descriptor(2, stock_request(fixture.window.dev, ANVIL_VERB_PUT, 0, HALF, 8,
+							     anvil_signal_inc(0))));
+	stock_flush(&fixture.dev->descriptors, 0);
 	CHECK_EQ(anvil_load64(fixture.dev->signals), 0);
 	CHECK_FILLED(fixture.window.bytes + HALF, 0, 8);
 	test_fixture_destroy(&fixture);
@@ -261,14 +274,15 @@ static void post_behind_abandoned_tickets(struct test_rank *self)
 {
 	struct test_fixture fixture = open_fixture(self, false, 2);
 	const struct anvil_dev_context *context = anvil_context_device(fixture.context, 1);
-	struct anvil_gfd put = build(2, transfer(&fixture, ANVIL_VERB_PUT, 0, HALF, 8, anvil_signal_inc(0)));
+	struct anvil_gfd put =
+		stock_descriptor(2, stock_request(fixture.window.dev, ANVIL_VERB_PUT, 0, HALF, 8, anvil_signal_inc(0)));
 	anvil_fetch_add32(context->descriptors.produced, DEPTH);
 	anvil_raise_index(context, ANVIL_DEV_BAD_SIGNAL, 9, SIGNALS);
 	struct anvil_wait wait = anvil_wait_begin(context, ANVIL_FOREVER);
 	CHECK_EQ(anvil_gfd_post(&context->descriptors, 0, &put, &wait), ANVIL_DEV_BAD_SIGNAL);
-	flush(context, 0);
-	post(context, 0, put);
-	flush(context, 0);
+	stock_flush(&context->descriptors, 0);
+	stock_post(&context->descriptors, 0, put);
+	stock_flush(&context->descriptors, 0);
 	CHECK_EQ(anvil_load32(context->descriptors.consumed), anvil_load32(context->descriptors.produced));
 	CHECK_EQ(anvil_load64(context->signals), 0);
 	test_fixture_destroy(&fixture);
@@ -283,17 +297,17 @@ TEST(a_flush_gets_past_abandoned_tickets)
 static void replace_a_window(struct test_rank *self)
 {
 	struct test_fixture fixture = open_fixture(self, true, 1);
-	struct anvil_request request = transfer(&fixture, ANVIL_VERB_PUT, 0, 0, 64, anvil_signal_inc(0));
+	struct anvil_request request = stock_request(fixture.window.dev, ANVIL_VERB_PUT, 0, 0, 64, anvil_signal_inc(0));
 	for (uint64_t round = 1; round <= 3; round++) {
 		struct test_window window = test_window_create(fixture.comm, 64, true);
 		request.remote = window.dev;
 		test_barrier(self);
-		post(fixture.dev, !self->rank, build(2, request));
+		stock_post(&fixture.dev->descriptors, !self->rank, stock_descriptor(2, request));
 		CHECK_EVENTUALLY(anvil_load64(fixture.dev->signals) == round);
 		check_pattern(window.bytes, 0, 64, !self->rank);
 		test_window_destroy(fixture.comm, &window);
 	}
-	post(fixture.dev, !self->rank, build(2, request));
+	stock_post(&fixture.dev->descriptors, !self->rank, stock_descriptor(2, request));
 	CHECK_EVENTUALLY(anvil_context_error(fixture.context));
 	CHECK_CONTAINS(anvil_last_error(), "is not the handle");
 	test_fixture_destroy(&fixture);

@@ -1,30 +1,27 @@
-#include "harness.h"
+#include "streams.h"
 
 #include <stdlib.h>
 
 #include "plugin/platform/cpu/cpu.h"
 
-struct member member_create(struct test_rank *self, size_t window_bytes, bool from_malloc)
+struct test_fixture coll_fixture(struct test_rank *self, size_t window_bytes, bool from_malloc)
 {
-	struct member member = {self, self->rank, self->nranks, .comm = test_comm_create(self)};
-	member.window = test_window_create(member.comm, window_bytes, from_malloc);
-	CHECK_API(anvil_stream_create(member.comm, &member.stream));
-	CHECK_API(anvil_coll_state(member.comm, &member.coll));
-	test_barrier(self);
-	return member;
+	struct test_fixture fixture = test_fixture_create(
+		self, (struct test_fixture_config){window_bytes, from_malloc, .no_context = true, .stream = true});
+	coll_of(&fixture); /* allocated now, so that no test counts it */
+	return fixture;
 }
 
-void member_destroy(struct member *member)
+struct anvil_coll *coll_of(const struct test_fixture *fixture)
 {
-	anvil_stream_destroy(member->comm, member->stream);
-	test_barrier(member->self);
-	test_window_destroy(member->comm, &member->window);
-	anvil_comm_destroy(member->comm);
+	struct anvil_coll *coll;
+	CHECK_API(anvil_coll_state(fixture->comm, &coll));
+	return coll;
 }
 
-void member_drain(struct member *member)
+void drain_stream(struct test_fixture *fixture)
 {
-	CHECK_API(anvil_stream_synchronize(member->comm, member->stream));
+	CHECK_API(anvil_stream_synchronize(fixture->comm, fixture->stream));
 }
 
 struct task {
@@ -36,11 +33,11 @@ struct task {
 };
 ANVIL_STATIC_ASSERT(sizeof(struct task) <= ANVIL_CPU_TASK_BYTES);
 
-static void queue(struct member *member, int (*run)(const void *), struct task task)
+static void queue(struct test_fixture *fixture, int (*run)(const void *), struct task task)
 {
-	task.rank = member->rank;
-	task.window = member->window;
-	CHECK_API(anvil_cpu_stream_enqueue(member->comm->state.device, member->stream, run, &task, sizeof(task)));
+	task.rank = fixture->rank;
+	task.window = fixture->window;
+	CHECK_API(anvil_cpu_stream_enqueue(fixture->comm->state.device, fixture->stream, run, &task, sizeof(task)));
 }
 
 static int run_pause(const void *argument)
@@ -74,31 +71,31 @@ static int run_check(const void *argument)
 	return 0;
 }
 
-void queue_pause(struct member *member, unsigned microseconds)
+void queue_pause(struct test_fixture *fixture, unsigned microseconds)
 {
-	queue(member, run_pause, (struct task){.microseconds = microseconds});
+	queue(fixture, run_pause, (struct task){.microseconds = microseconds});
 }
 
-void queue_gate(struct member *member, const _Atomic bool *gate)
+void queue_gate(struct test_fixture *fixture, const _Atomic bool *gate)
 {
-	queue(member, run_pause, (struct task){.gate = gate});
+	queue(fixture, run_pause, (struct task){.gate = gate});
 }
 
-void queue_fill(struct member *member, const struct coll_case *c)
+void queue_fill(struct test_fixture *fixture, const struct coll_case *c)
 {
-	queue(member, run_fill, (struct task){.c = *c});
+	queue(fixture, run_fill, (struct task){.c = *c});
 }
 
-void queue_check(struct member *member, const struct coll_case *c)
+void queue_check(struct test_fixture *fixture, const struct coll_case *c)
 {
-	queue(member, run_check, (struct task){.c = *c});
+	queue(fixture, run_check, (struct task){.c = *c});
 }
 
-void queue_case(struct member *member, const struct coll_case *c)
+void queue_case(struct test_fixture *fixture, const struct coll_case *c)
 {
-	queue_fill(member, c);
-	CHECK_API(case_call(c, member->rank, member->window.bytes, member->comm, member->stream));
-	queue_check(member, c);
+	queue_fill(fixture, c);
+	CHECK_API(case_call(c, fixture->rank, fixture->window.bytes, fixture->comm, fixture->stream));
+	queue_check(fixture, c);
 }
 
 /* As a graph does, a step keeps its own copy of every argument. */
@@ -161,31 +158,31 @@ static int record_launch(struct anvil_device *device, void *stream, const struct
 	return 0;
 }
 
-void record_begin(struct member *member, bool as_capture, struct recording *recording)
+void record_begin(struct test_fixture *fixture, bool as_capture, struct recording *recording)
 {
 	static const struct anvil_stream_ops streams = {true, say_capturing, record_ops, record_copies};
 	static const struct anvil_kernel_ops kernels = {.launch = record_launch};
 	*recording = (struct recording){.last = &recording->first};
 	recorded = recording;
 	poses_as_capture = as_capture;
-	member->coll->streams = &streams;
-	member->coll->kernels = &kernels;
+	coll_of(fixture)->streams = &streams;
+	coll_of(fixture)->kernels = &kernels;
 }
 
-void record_end(struct member *member)
+void record_end(struct test_fixture *fixture)
 {
-	member->coll->streams = &anvil_cpu_stream_ops;
-	member->coll->kernels = &anvil_cpu_kernel_ops;
+	coll_of(fixture)->streams = &anvil_cpu_stream_ops;
+	coll_of(fixture)->kernels = &anvil_cpu_kernel_ops;
 }
 
-void recording_replay(struct member *member, const struct recording *recording)
+void recording_replay(struct test_fixture *fixture, const struct recording *recording)
 {
-	struct anvil_device *device = member->comm->state.device;
+	struct anvil_device *device = fixture->comm->state.device;
 	for (const struct step *step = recording->first; step; step = step->next) {
-		CHECK_API(anvil_cpu_stream_ops.operate(device, member->stream, step->ops, step->n_ops));
-		CHECK_API(anvil_cpu_stream_ops.copy(device, member->stream, &step->batch.copies));
+		CHECK_API(anvil_cpu_stream_ops.operate(device, fixture->stream, step->ops, step->n_ops));
+		CHECK_API(anvil_cpu_stream_ops.copy(device, fixture->stream, &step->batch.copies));
 		if (step->launch.kernel)
-			CHECK_API(anvil_cpu_kernel_ops.launch(device, member->stream, &step->launch));
+			CHECK_API(anvil_cpu_kernel_ops.launch(device, fixture->stream, &step->launch));
 	}
 }
 

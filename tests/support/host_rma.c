@@ -1,4 +1,5 @@
-#include "rma_host.h"
+/* Gives every table with data calls the form of version 13, so that one mock host drives them all. */
+#include "tests/support/host.h"
 
 #include <string.h>
 
