@@ -46,6 +46,7 @@ struct test_fixture {
 	struct anvil_context *context;
 	const struct anvil_dev_context *dev; /* context 0 */
 	void *stream;
+	struct test_client *client; /* only from client_fixture() */
 };
 
 /* These three are collective. */

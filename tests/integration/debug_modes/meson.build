@@ -1,4 +1,4 @@
-modes_tests = {'check': [files('../../unit/proxy/party.c'), [cpu_archive_dep]], 'shuffle': [[], []]}
+modes_tests = {'check': [files('../../unit/proxy/client.c'), [cpu_archive_dep]], 'shuffle': [[], []]}
 jq = find_program('jq', required: false)
 if jq.found()
   modes_tests += {'trace': [[], [cpu_archive_dep]]}

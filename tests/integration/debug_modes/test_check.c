@@ -6,7 +6,7 @@
 #include "tests/support/fixture.h"
 #include "tests/support/random.h"
 #include "tests/support/stock.h"
-#include "tests/unit/proxy/party.h"
+#include "tests/unit/proxy/client.h"
 
 #define HOUR (3600 * ANVIL_SECOND)
 #define SOURCE 40
@@ -33,51 +33,49 @@ static struct anvil_proxy_op put_and_signal(const struct test_window *window, in
 {
 	return (struct anvil_proxy_op){.verb = ANVIL_VERB_PUT,
 				       .peer = peer,
-				       .local = party_place(window, SOURCE),
-				       .remote = party_place(window, TARGET),
+				       .local = client_place(window, SOURCE),
+				       .remote = client_place(window, TARGET),
 				       .bytes = bytes,
-				       .signal = party_place(window, 0),
+				       .signal = client_place(window, 0),
 				       .operand = 1};
 }
 
 /* Flips one bit, counted from the source's start, while a put of a client of its own is held. Returns its result. */
-static int put_and_flip(struct party *party, const struct test_window *window, size_t bytes, ptrdiff_t flipped)
+static int put_and_flip(struct test_fixture *fixture, const struct test_window *window, size_t bytes, ptrdiff_t flipped)
 {
-	struct anvil_proxy *proxy = party->comm->proxy;
-	struct party own = {.comm = party->comm};
-	CHECK_API(anvil_proxy_client_create(proxy, NULL, &own.error, &own.client));
+	struct anvil_proxy *proxy = fixture->comm->proxy;
+	struct test_client *own = client_create(fixture->comm);
 	set_timeout(proxy, &proxy->debug.short_holds, HOUR);
-	struct anvil_proxy_request *request = party_post(&own, put_and_signal(window, 1, bytes));
+	struct anvil_proxy_request *request = client_post(own, put_and_signal(window, 1, bytes));
 	CHECK_EVENTUALLY(is_held(proxy, request));
 	window->bytes[SOURCE + flipped] ^= 0x80;
 	set_timeout(proxy, &proxy->debug.short_holds, 0);
-	int err = party_finish(request);
-	anvil_proxy_client_destroy(own.client);
+	int err = client_finish(request);
+	client_destroy(own);
 	return err;
 }
 
 static void change_sources(struct test_rank *self)
 {
 	static const size_t sizes[] = {1, 77, ANVIL_SAMPLE_BYTES, ANVIL_SAMPLE_BYTES + 1, LONG_BYTES - 1};
-	struct party party;
-	party_open(&party, self);
+	struct test_fixture fixture = client_fixture(self);
 	for (enum memory_kind kind = 0; kind < MEMORY_KINDS; kind++) {
-		struct test_window window = party_window(&party, WINDOW_BYTES, kind);
+		struct test_window window = client_window(fixture.comm, WINDOW_BYTES, kind);
 		test_barrier(self);
 		for (size_t i = 0; i < ANVIL_COUNT_OF(sizes) && !self->rank; i++) {
 			ptrdiff_t size = (ptrdiff_t)sizes[i];
 			char words[128];
 			snprintf(words, sizeof(words), "%td bytes at offset %d of window %d", size, SOURCE, kind + 1);
-			CHECK_EQ(put_and_flip(&party, &window, sizes[i], i % 2 ? 0 : size - 1), -EINVAL);
+			CHECK_EQ(put_and_flip(&fixture, &window, sizes[i], i % 2 ? 0 : size - 1), -EINVAL);
 			CHECK_CONTAINS(anvil_last_error(), "rank 0, context 0, peer 1");
 			CHECK_CONTAINS(anvil_last_error(), words);
-			CHECK_OK(put_and_flip(&party, &window, sizes[i], i % 2 ? -1 : size));
+			CHECK_OK(put_and_flip(&fixture, &window, sizes[i], i % 2 ? -1 : size));
 		}
 		test_barrier(self);
-		CHECK_EQ(party_cell(&window, 0), self->rank ? ANVIL_COUNT_OF(sizes) : 0);
-		test_window_destroy(party.comm, &window);
+		CHECK_EQ(client_cell(&window, 0), self->rank ? ANVIL_COUNT_OF(sizes) : 0);
+		test_window_destroy(fixture.comm, &window);
 	}
-	party_close(&party);
+	client_fixture_close(&fixture);
 }
 
 TEST(a_changed_source_is_named_and_its_neighbours_may_change)
@@ -123,26 +121,25 @@ TEST(only_looks_through_the_ring_are_rationed)
 /* Neither rank tests its put before it writes the source again: the peer's answer is its leave. */
 static void reuse_after_answers(struct test_rank *self)
 {
-	struct party party;
-	party_open(&party, self);
+	struct test_fixture fixture = client_fixture(self);
 	for (enum memory_kind kind = 0; kind < MEMORY_KINDS; kind++) {
-		struct test_window window = party_window(&party, WINDOW_BYTES, kind);
+		struct test_window window = client_window(fixture.comm, WINDOW_BYTES, kind);
 		struct anvil_proxy_request *last = NULL;
 		test_barrier(self);
 		for (uint64_t turn = 1; turn <= 6; turn++) {
 			size_t bytes = turn % 3 ? 100 : LONG_BYTES;
-			CHECK_EVENTUALLY(party_cell(&window, 0) == turn - !self->rank);
+			CHECK_EVENTUALLY(client_cell(&window, 0) == turn - !self->rank);
 			memset(window.bytes + SOURCE, (int)turn, bytes);
 			if (last)
-				CHECK_API(party_finish(last));
-			last = party_post(&party, put_and_signal(&window, !self->rank, bytes));
+				CHECK_API(client_finish(last));
+			last = client_post(fixture.client, put_and_signal(&window, !self->rank, bytes));
 		}
-		CHECK_API(party_finish(last));
+		CHECK_API(client_finish(last));
 		test_barrier(self);
 		CHECK_FILLED(window.bytes + TARGET, 6, LONG_BYTES);
-		test_window_destroy(party.comm, &window);
+		test_window_destroy(fixture.comm, &window);
 	}
-	party_close(&party);
+	client_fixture_close(&fixture);
 }
 
 TEST(a_source_may_be_reused_once_the_peer_has_answered)
@@ -183,23 +180,22 @@ TEST(a_kernels_put_is_held_until_it_waits)
 
 static void use_a_stale_window(struct test_rank *self)
 {
-	struct party party;
-	party_open(&party, self);
-	struct test_window window = party_window(&party, WINDOW_BYTES, SHARED_DEVICE);
-	struct test_window stale = party_window(&party, 4096, PLAIN_HOST);
+	struct test_fixture fixture = client_fixture(self);
+	struct test_window window = client_window(fixture.comm, WINDOW_BYTES, SHARED_DEVICE);
+	struct test_window stale = client_window(fixture.comm, 4096, PLAIN_HOST);
 	struct anvil_context *context;
 	CHECK_API(anvil_context_create(
-		party.comm, &(struct anvil_context_config){.size = sizeof(struct anvil_context_config)}, &context));
+		fixture.comm, &(struct anvil_context_config){.size = sizeof(struct anvil_context_config)}, &context));
 	struct anvil_proxy_op op = put_and_signal(&window, !self->rank, 8);
-	op.remote = party_place(&stale, 24);
+	op.remote = client_place(&stale, 24);
 	struct anvil_request request = {ANVIL_VERB_PUT, stale.dev, window.dev, 32, 0, 8, 0, anvil_no_action()};
 	if (self->rank)
-		test_window_destroy(party.comm, &stale);
+		test_window_destroy(fixture.comm, &stale);
 	test_barrier(self);
 
 	if (self->rank) {
 		struct anvil_proxy_request *refused;
-		CHECK_EQ(anvil_proxy_post(party.client, &op, &refused), -EINVAL);
+		CHECK_EQ(anvil_proxy_post(fixture.client->proxy, &op, &refused), -EINVAL);
 		CHECK_WARNED("rank 1: refused an operation for rank 0: the destination is at offset 24 of window 2, "
 			     "which was deregistered");
 		stock_post(&anvil_context_device(context, 0)->descriptors, 0, stock_descriptor(2, request));
@@ -208,13 +204,13 @@ static void use_a_stale_window(struct test_rank *self)
 			"rank 1: context 0 refuses a descriptor for rank 0: the source is at offset 32 of window 2, "
 			"which was deregistered");
 	} else {
-		CHECK_API(party_finish(party_post(&party, op)));
+		CHECK_API(client_finish(client_post(fixture.client, op)));
 		CHECK_WARNED("rank 1: dropped a put from rank 0 to offset 24 of window 2, which was deregistered here");
-		test_window_destroy(party.comm, &stale);
+		test_window_destroy(fixture.comm, &stale);
 	}
 	test_barrier(self);
-	test_window_destroy(party.comm, &window);
-	party_close(&party);
+	test_window_destroy(fixture.comm, &window);
+	client_fixture_close(&fixture);
 }
 
 TEST(a_deregistered_window_is_named_to_the_host_to_stock_kernels_and_at_the_target)

@@ -10,7 +10,7 @@
 #include "devicelib/kernel/ring.h"
 #include "plugin/engine/hang/dump.h"
 #include "plugin/engine/proxy/state.h"
-#include "scene.h"
+#include "stalls.h"
 
 static const char packets_in_words[] =
 	"communicator 1, rank 0: copy ring to rank 1, channel 0\n"
@@ -66,8 +66,8 @@ static void post_three(const struct anvil_dev_context *dev, const struct anvil_d
 
 static void a_copy_ring_is_dumped_across_its_wrap_body(struct test_rank *self)
 {
-	struct test_fixture scene = scene_create(self, 2, false);
-	const struct anvil_dev_context *dev = anvil_context_device(scene.context, 1);
+	struct test_fixture fixture = status_fixture(self, 2, false);
+	const struct anvil_dev_context *dev = anvil_context_device(fixture.context, 1);
 	if (!self->rank) {
 		/* The engine delays only copies. */
 		struct anvil_op add = anvil_empty_op();
@@ -76,7 +76,7 @@ static void a_copy_ring_is_dumped_across_its_wrap_body(struct test_rank *self)
 		uint64_t end;
 		CHECK(anvil_ring_post(&dev->queues[1], add, false, &end));
 		status_showing("copy ring to rank 1, channel 0: 1 packet posted, 1 done\n");
-		post_three(dev, scene.window.dev);
+		post_three(dev, fixture.window.dev);
 		CHECK_CONTAINS(tool(0, "status --deadline 60 --dump %s/new %d", folder, getpid()), "wrote 1 ring to");
 		check_text(tool(0, "decode %s/new/%d-comm1-rank0-to1-channel0.ring", folder, getpid()),
 			   packets_in_words);
@@ -84,30 +84,30 @@ static void a_copy_ring_is_dumped_across_its_wrap_body(struct test_rank *self)
 			       "cannot make the folder");
 	}
 	test_barrier(self);
-	shorten_timeout(scene.comm);
-	anvil_comm_destroy(scene.comm);
+	shorten_timeout(fixture.comm);
+	anvil_comm_destroy(fixture.comm);
 }
 JOB_TEST(a_copy_ring_is_dumped_across_its_wrap, 2, 1, .settings = STALLED_ENGINE "FIRST_INDEX=0xffffffffffffffa0")
 
 static void a_descriptor_ring_is_dumped_across_its_wrap_body(struct test_rank *self)
 {
-	struct test_fixture scene = scene_create(self, 2, true);
-	const struct anvil_dev_context *dev = anvil_context_device(scene.context, 1);
+	struct test_fixture fixture = status_fixture(self, 2, true);
+	const struct anvil_dev_context *dev = anvil_context_device(fixture.context, 1);
 	if (!self->rank) {
-		CHECK_OK(anvil_dev_put_value(dev, ANVIL_THREAD, 1, scene.window.dev, 32, 1, 8, anvil_no_action()));
+		CHECK_OK(anvil_dev_put_value(dev, ANVIL_THREAD, 1, fixture.window.dev, 32, 1, 8, anvil_no_action()));
 		CHECK_OK(anvil_dev_flush(dev, ANVIL_THREAD));
-		anvil_proxy_lock(scene.comm->proxy);
-		post_three(dev, scene.window.dev);
-		CHECK_OK(anvil_dev_signal(dev, ANVIL_THREAD, 1, anvil_signal_at(scene.window.dev, 24, 2)));
+		anvil_proxy_lock(fixture.comm->proxy);
+		post_three(dev, fixture.window.dev);
+		CHECK_OK(anvil_dev_signal(dev, ANVIL_THREAD, 1, anvil_signal_at(fixture.window.dev, 24, 2)));
 		CHECK_CONTAINS(
 			tool(0, "status --deadline 60 --dump %s %d", folder, getpid()),
 			"descriptor ring to rank 1, context 1: 5 posted, 1 complete\nrank 0:   oldest: put 100 bytes from");
-		anvil_proxy_unlock(scene.comm->proxy);
+		anvil_proxy_unlock(fixture.comm->proxy);
 		check_text(tool(0, "decode %s/%d-comm1-rank0-to1-set1-context1.ring", folder, getpid()),
 			   descriptors_in_words);
 		CHECK_OK(anvil_dev_flush(dev, ANVIL_THREAD));
 	}
-	test_fixture_destroy(&scene);
+	test_fixture_destroy(&fixture);
 }
 JOB_TEST(a_descriptor_ring_is_dumped_across_its_wrap, 2, 1, .settings = PATIENT "FIRST_INDEX=0xfffffffe")
 

@@ -4,7 +4,7 @@
 #include "plugin/engine/anvil/watch.h"
 #include "plugin/engine/proxy/state.h"
 #include "plugin/util/system.h"
-#include "scene.h"
+#include "stalls.h"
 
 #define HEADLINE "hang report: a kernel has made no progress"
 
@@ -15,18 +15,18 @@ static void add(const struct anvil_dev_context *dev, uint32_t signal, uint64_t o
 
 static void a_long_wait_is_reported_and_is_no_error_body(struct test_rank *self)
 {
-	struct test_fixture scene = scene_create(self, 3, false);
-	const struct anvil_dev_context *dev = anvil_context_device(scene.context, 2);
+	struct test_fixture fixture = status_fixture(self, 3, false);
+	const struct anvil_dev_context *dev = anvil_context_device(fixture.context, 2);
 	struct waiter waiters[] = {{FOR_SIGNAL, dev, 5, .goal = 3},
 				   {FOR_COUNTER, dev, 1, .goal = 1},
-				   {FOR_WORD, dev, 64, 9, .window = scene.window.dev}};
+				   {FOR_WORD, dev, 64, 9, .window = fixture.window.dev}};
 	add(dev, 5, 2);
-	add(scene.dev, 4, 1);
-	CHECK_OK(anvil_dev_signal(dev, ANVIL_THREAD, 0, anvil_signal_at(scene.window.dev, 64, 7)));
+	add(fixture.dev, 4, 1);
+	CHECK_OK(anvil_dev_signal(dev, ANVIL_THREAD, 0, anvil_signal_at(fixture.window.dev, 64, 7)));
 	for (int i = 0; i < 3; i++)
 		waiter_start(&waiters[i]);
-	CHECK_EVENTUALLY(recorded_waits(scene.context, 2) == 3);
-	shorten_timeout(scene.comm);
+	CHECK_EVENTUALLY(recorded_waits(fixture.context, 2) == 3);
+	shorten_timeout(fixture.comm);
 	CHECK_EVENTUALLY(test_warning_count("rank 0: context 0: signal 4 is 1"));
 	CHECK_WARNED("rank 0: context 2 waits for signal 5 to reach 3; it is 2 (no change for 0.");
 	CHECK_WARNED("context 2 waits for counter 1 to reach 1; it is 0");
@@ -35,60 +35,60 @@ static void a_long_wait_is_reported_and_is_no_error_body(struct test_rank *self)
 	CHECK_EQ(test_warning_count(HEADLINE " for 0.1 s"), 1);
 
 	CHECK_OK(anvil_dev_signal(dev, ANVIL_THREAD, 0, anvil_counted(anvil_signal_inc(5), 1)));
-	CHECK_OK(anvil_dev_signal(dev, ANVIL_THREAD, 0, anvil_signal_at(scene.window.dev, 64, 2)));
+	CHECK_OK(anvil_dev_signal(dev, ANVIL_THREAD, 0, anvil_signal_at(fixture.window.dev, 64, 2)));
 	for (int i = 0; i < 3; i++)
 		CHECK_OK(waiter_join(&waiters[i]));
-	CHECK_EQ(recorded_waits(scene.context, 2), 0);
-	CHECK_API(anvil_comm_error(scene.comm));
-	test_fixture_destroy(&scene);
+	CHECK_EQ(recorded_waits(fixture.context, 2), 0);
+	CHECK_API(anvil_comm_error(fixture.comm));
+	test_fixture_destroy(&fixture);
 }
 JOB_TEST(a_long_wait_is_reported_and_is_no_error, .settings = PATIENT)
 
 /* Looks as the monitor does, with 40 of the timeout's 60 minutes before each. Returns how many ask for a report. */
-static int reports_in(const struct test_fixture *scene, int looks)
+static int reports_in(const struct test_fixture *fixture, int looks)
 {
 	int reports = 0;
-	pthread_mutex_lock(&scene->comm->lock);
+	pthread_mutex_lock(&fixture->comm->lock);
 	while (looks--)
-		reports += anvil_contexts_watch(&scene->context->group, 2400 * ANVIL_SECOND);
-	pthread_mutex_unlock(&scene->comm->lock);
+		reports += anvil_contexts_watch(&fixture->context->group, 2400 * ANVIL_SECOND);
+	pthread_mutex_unlock(&fixture->comm->lock);
 	return reports;
 }
 
-static void start_recorded(const struct test_fixture *scene, struct waiter *waiter)
+static void start_recorded(const struct test_fixture *fixture, struct waiter *waiter)
 {
 	waiter_start(waiter);
-	CHECK_EVENTUALLY(recorded_waits(scene->context, 0) == 1);
+	CHECK_EVENTUALLY(recorded_waits(fixture->context, 0) == 1);
 }
 
 static void each_stall_is_reported_once_and_progress_never_body(struct test_rank *self)
 {
-	struct test_fixture scene = scene_create(self, 1, false);
+	struct test_fixture fixture = status_fixture(self, 1, false);
 	/* These all look alike: the same signal, the same goal and the same value. */
-	struct waiter waiter = {FOR_SIGNAL, scene.dev, 0, .goal = 1};
+	struct waiter waiter = {FOR_SIGNAL, fixture.dev, 0, .goal = 1};
 	for (int i = 0; i < 4; i++) {
-		start_recorded(&scene, &waiter);
-		CHECK_EQ(reports_in(&scene, 1), 0);
-		add(scene.dev, 0, 1);
+		start_recorded(&fixture, &waiter);
+		CHECK_EQ(reports_in(&fixture, 1), 0);
+		add(fixture.dev, 0, 1);
 		CHECK_OK(waiter_join(&waiter));
-		CHECK_OK(anvil_dev_signal_reset(scene.dev, 0));
+		CHECK_OK(anvil_dev_signal_reset(fixture.dev, 0));
 	}
 	waiter.goal = 100;
-	start_recorded(&scene, &waiter);
+	start_recorded(&fixture, &waiter);
 	for (int i = 0; i < 4; i++) {
-		add(scene.dev, 0, 1);
-		CHECK_EQ(reports_in(&scene, 1), 0);
+		add(fixture.dev, 0, 1);
+		CHECK_EQ(reports_in(&fixture, 1), 0);
 	}
-	CHECK_EQ(reports_in(&scene, 10), 1);
-	add(scene.dev, 0, 1);
-	CHECK_EQ(reports_in(&scene, 10), 1);
-	add(scene.dev, 0, 95);
+	CHECK_EQ(reports_in(&fixture, 10), 1);
+	add(fixture.dev, 0, 1);
+	CHECK_EQ(reports_in(&fixture, 10), 1);
+	add(fixture.dev, 0, 95);
 	CHECK_OK(waiter_join(&waiter));
 
-	CHECK_EQ(anvil_dev_signal_wait_for(scene.dev, ANVIL_THREAD, 1, 1, ANVIL_MS), ANVIL_DEV_TIMED_OUT);
-	CHECK_EQ(recorded_waits(scene.context, 0), 0);
-	CHECK_EQ(reports_in(&scene, 10), 0);
-	test_fixture_destroy(&scene);
+	CHECK_EQ(anvil_dev_signal_wait_for(fixture.dev, ANVIL_THREAD, 1, 1, ANVIL_MS), ANVIL_DEV_TIMED_OUT);
+	CHECK_EQ(recorded_waits(fixture.context, 0), 0);
+	CHECK_EQ(reports_in(&fixture, 10), 0);
+	test_fixture_destroy(&fixture);
 }
 JOB_TEST(each_stall_is_reported_once_and_progress_never, .settings = PATIENT)
 
@@ -101,76 +101,76 @@ static void leave_record(const struct anvil_dev_context *dev, uint64_t cell, uin
 
 static void lanes_that_are_done_make_room_for_one_that_waits_body(struct test_rank *self)
 {
-	struct test_fixture scene = scene_create(self, 1, false);
+	struct test_fixture fixture = status_fixture(self, 1, false);
 	for (uint32_t i = 0; i < ANVIL_WAIT_RECORDS; i++)
-		leave_record(scene.dev, (uint64_t)&scene.dev->signals[i], 1);
-	struct waiter waiter = {FOR_SIGNAL, scene.dev, 15, .goal = 1};
+		leave_record(fixture.dev, (uint64_t)&fixture.dev->signals[i], 1);
+	struct waiter waiter = {FOR_SIGNAL, fixture.dev, 15, .goal = 1};
 	waiter_start(&waiter);
 	CHECK_EQ(count_of(status_showing("context 0 may wait for more"), " waits for "), ANVIL_WAIT_RECORDS);
 	for (uint32_t i = 0; i < ANVIL_WAIT_RECORDS; i++)
-		add(scene.dev, i, 1);
-	reports_in(&scene, 1);
+		add(fixture.dev, i, 1);
+	reports_in(&fixture, 1);
 	CHECK_EQ(count_of(status_showing("waits for signal 15 to reach 1; it is 0"), " waits for "), 1);
-	add(scene.dev, 15, 1);
+	add(fixture.dev, 15, 1);
 	CHECK_OK(waiter_join(&waiter));
-	test_fixture_destroy(&scene);
+	test_fixture_destroy(&fixture);
 }
 JOB_TEST(lanes_that_are_done_make_room_for_one_that_waits, .settings = PATIENT)
 
 static void a_crowd_of_waiters_leaves_no_record_body(struct test_rank *self)
 {
-	struct test_fixture scene = scene_create(self, 1, false);
+	struct test_fixture fixture = status_fixture(self, 1, false);
 	struct waiter crowd[24];
 	for (uint32_t i = 0; i < ANVIL_COUNT_OF(crowd); i++) {
-		crowd[i] = (struct waiter){FOR_SIGNAL, scene.dev, i % 12, .goal = 1 + i / 12};
+		crowd[i] = (struct waiter){FOR_SIGNAL, fixture.dev, i % 12, .goal = 1 + i / 12};
 		waiter_start(&crowd[i]);
 	}
-	CHECK_EVENTUALLY(recorded_waits(scene.context, 0) == ANVIL_WAIT_RECORDS);
+	CHECK_EVENTUALLY(recorded_waits(fixture.context, 0) == ANVIL_WAIT_RECORDS);
 	for (uint32_t i = 0; i < ANVIL_COUNT_OF(crowd); i++) {
 		/* It shared a record with one that has gone, or had none. */
 		if (i + 1 == ANVIL_COUNT_OF(crowd))
 			CHECK_EQ(count_of(status_showing("waits for signal 11 to reach 2; it is 1"), " waits for "), 1);
-		add(scene.dev, i % 12, 1);
+		add(fixture.dev, i % 12, 1);
 		CHECK_OK(waiter_join(&crowd[i]));
 	}
-	CHECK_EQ(recorded_waits(scene.context, 0), 0);
-	test_fixture_destroy(&scene);
+	CHECK_EQ(recorded_waits(fixture.context, 0), 0);
+	test_fixture_destroy(&fixture);
 }
 JOB_TEST(a_crowd_of_waiters_leaves_no_record, .settings = PATIENT)
 
 static void a_thousand_contexts_make_a_short_report_body(struct test_rank *self)
 {
-	struct test_fixture scene = scene_create(self, ANVIL_MAX_CONTEXTS, false);
+	struct test_fixture fixture = status_fixture(self, ANVIL_MAX_CONTEXTS, false);
 	for (int i = 0; i < ANVIL_MAX_CONTEXTS; i++) {
-		const struct anvil_dev_context *dev = anvil_context_device(scene.context, i);
+		const struct anvil_dev_context *dev = anvil_context_device(fixture.context, i);
 		for (uint32_t signal = 0; signal < 16; signal++)
 			add(dev, signal, 1);
 		/* No memory is at the first of these addresses. */
 		if (i >= 900)
 			leave_record(dev, i == 900 ? 8 : (uint64_t)dev->signals, 2);
 	}
-	shorten_timeout(scene.comm);
+	shorten_timeout(fixture.comm);
 	CHECK_EVENTUALLY(test_warning_count("not shown: 1016 of 1024 contexts with signals or counters"));
 	CHECK_WARNED("not shown: 116 of 124 waits");
 	CHECK_WARNED("context 900 waits for the word at 0x8 to reach 2; it is in no window");
 	CHECK_WARNED("context 901: signal 0 is 1, signal 1 is 1");
 	CHECK_WARNED("signal 7 is 1, 8 more signals are not zero");
 	CHECK_EQ(test_warning_count(""), 1 + 8 + 8 + 2);
-	test_fixture_destroy(&scene);
+	test_fixture_destroy(&fixture);
 }
 JOB_TEST(a_thousand_contexts_make_a_short_report, .settings = PATIENT)
 
 static void a_stalled_ring_is_shown_with_its_oldest_packet_body(struct test_rank *self)
 {
-	struct test_fixture scene = scene_create(self, 3, false);
-	struct waiter waiter = {.kind = IN_FLUSH, .dev = anvil_context_device(scene.context, 1)};
-	CHECK_OK(anvil_dev_put(waiter.dev, ANVIL_THREAD, 0, scene.window.dev, 512, scene.window.dev, 8, 100,
+	struct test_fixture fixture = status_fixture(self, 3, false);
+	struct waiter waiter = {.kind = IN_FLUSH, .dev = anvil_context_device(fixture.context, 1)};
+	CHECK_OK(anvil_dev_put(waiter.dev, ANVIL_THREAD, 0, fixture.window.dev, 512, fixture.window.dev, 8, 100,
 			       anvil_signal_inc(3)));
 	waiter_start(&waiter);
-	CHECK_EVENTUALLY(recorded_waits(scene.context, 1));
-	shorten_timeout(scene.comm);
+	CHECK_EVENTUALLY(recorded_waits(fixture.context, 1));
+	shorten_timeout(fixture.comm);
 	CHECK(waiter_join(&waiter));
-	CHECK_EQ(anvil_comm_error(scene.comm), -ETIMEDOUT);
+	CHECK_EQ(anvil_comm_error(fixture.comm), -ETIMEDOUT);
 	CHECK_EQ(test_warning_count("context 1 waits in a flush for its work to rank 0"), 1);
 	CHECK_EQ(test_warning_count(
 			 "copy ring to rank 0, channel 0: 2 packets posted, 0 done; unfinished work of context 1"),
@@ -178,24 +178,24 @@ static void a_stalled_ring_is_shown_with_its_oldest_packet_body(struct test_rank
 	CHECK_WARNED("oldest: copy 100 bytes from offset 8 of window 1 to offset 512 of window 1");
 	CHECK_EQ(test_warning_count(HEADLINE), 0);
 	CHECK_CONTAINS(status_showing("process"), "the communicator has failed: rank 0: the copy ring to rank 0");
-	anvil_comm_destroy(scene.comm);
+	anvil_comm_destroy(fixture.comm);
 }
 JOB_TEST(a_stalled_ring_is_shown_with_its_oldest_packet, .settings = STALLED_ENGINE)
 
 static void a_silent_peer_is_shown_with_the_oldest_operation_body(struct test_rank *self)
 {
-	struct test_fixture scene = scene_create(self, 2, true);
-	struct waiter waiter = {FOR_COUNTER, anvil_context_device(scene.context, 1), 1, .goal = 1};
+	struct test_fixture fixture = status_fixture(self, 2, true);
+	struct waiter waiter = {FOR_COUNTER, anvil_context_device(fixture.context, 1), 1, .goal = 1};
 	if (self->rank)
-		anvil_proxy_lock(scene.comm->proxy);
+		anvil_proxy_lock(fixture.comm->proxy);
 	test_barrier(self);
 	if (!self->rank) {
-		CHECK_OK(anvil_dev_put(waiter.dev, ANVIL_THREAD, 1, scene.window.dev, 512, scene.window.dev, 8, 100,
+		CHECK_OK(anvil_dev_put(waiter.dev, ANVIL_THREAD, 1, fixture.window.dev, 512, fixture.window.dev, 8, 100,
 				       anvil_counted(anvil_signal_add(3, 5), 1)));
 		waiter_start(&waiter);
 		status_showing("context 1 waits for counter 1");
 		status_showing("stream to rank 1");
-		shorten_timeout(scene.comm);
+		shorten_timeout(fixture.comm);
 		CHECK_EQ(waiter_join(&waiter), ANVIL_DEV_ABORTED);
 		CHECK_WARNED("context 1 waits for counter 1 to reach 1; it is 0");
 		CHECK_WARNED("descriptor ring to rank 1, context 1: 1 posted, 0 complete");
@@ -204,52 +204,52 @@ static void a_silent_peer_is_shown_with_the_oldest_operation_body(struct test_ra
 	}
 	test_barrier(self);
 	if (self->rank)
-		anvil_proxy_unlock(scene.comm->proxy);
+		anvil_proxy_unlock(fixture.comm->proxy);
 	test_barrier(self);
-	anvil_context_destroy(scene.context);
-	test_window_destroy(scene.comm, &scene.window);
-	anvil_comm_destroy(scene.comm);
+	anvil_context_destroy(fixture.context);
+	test_window_destroy(fixture.comm, &fixture.window);
+	anvil_comm_destroy(fixture.comm);
 }
 JOB_TEST(a_silent_peer_is_shown_with_the_oldest_operation, 2, 1, .settings = PATIENT)
 
 static void a_ticket_without_its_descriptor_is_reported_body(struct test_rank *self)
 {
-	struct test_fixture scene = scene_create(self, 1, false);
-	__atomic_fetch_add(scene.dev->descriptors.produced, 1, __ATOMIC_RELAXED);
-	shorten_timeout(scene.comm);
+	struct test_fixture fixture = status_fixture(self, 1, false);
+	__atomic_fetch_add(fixture.dev->descriptors.produced, 1, __ATOMIC_RELAXED);
+	shorten_timeout(fixture.comm);
 	CHECK_EVENTUALLY(test_warning_count("descriptor ring to rank 0, context 0: 1 posted, 0 complete"));
 	CHECK_EQ(test_warning_count(HEADLINE), 1);
-	CHECK_API(anvil_comm_error(scene.comm));
-	test_fixture_destroy(&scene);
+	CHECK_API(anvil_comm_error(fixture.comm));
+	test_fixture_destroy(&fixture);
 }
 JOB_TEST(a_ticket_without_its_descriptor_is_reported, .settings = PATIENT)
 
 /* The set passes for one whose rings the device drains, and the proxy engine is kept from them. */
 static void a_descriptor_that_the_device_leaves_fails_its_set_body(struct test_rank *self)
 {
-	struct test_fixture scene = scene_create(self, 1, false);
-	const struct anvil_dev_window *window = scene.window.dev;
+	struct test_fixture fixture = status_fixture(self, 1, false);
+	const struct anvil_dev_window *window = fixture.window.dev;
 	struct anvil_request put = {ANVIL_VERB_PUT, window, window, 8, 512, 100, 0, anvil_signal_inc(3)};
 	struct anvil_gfd descriptor = anvil_gfd_build(2, ANVIL_GFD_PUT | ANVIL_GFD_SIGNAL_INC, &put);
-	struct anvil_wait wait = anvil_wait_begin(scene.dev, ANVIL_FOREVER);
-	struct anvil_context_group *group = &scene.context->group;
-	pthread_mutex_lock(&scene.comm->lock);
-	anvil_proxy_lock(scene.comm->proxy);
+	struct anvil_wait wait = anvil_wait_begin(fixture.dev, ANVIL_FOREVER);
+	struct anvil_context_group *group = &fixture.context->group;
+	pthread_mutex_lock(&fixture.comm->lock);
+	anvil_proxy_lock(fixture.comm->proxy);
 	group->drain = &(struct anvil_drain){0};
-	CHECK_OK(anvil_gfd_post(&scene.dev->descriptors, 0, &descriptor, &wait));
+	CHECK_OK(anvil_gfd_post(&fixture.dev->descriptors, 0, &descriptor, &wait));
 	for (int i = 0; i < 3; i++) {
 		CHECK_EQ(test_warning_count(""), 0);
 		CHECK(!anvil_contexts_watch(group, 2400 * ANVIL_SECOND));
 	}
 	group->drain = NULL;
-	anvil_proxy_unlock(scene.comm->proxy);
-	pthread_mutex_unlock(&scene.comm->lock);
-	CHECK_EQ(anvil_context_error(scene.context), -ETIMEDOUT);
+	anvil_proxy_unlock(fixture.comm->proxy);
+	pthread_mutex_unlock(&fixture.comm->lock);
+	CHECK_EQ(anvil_context_error(fixture.context), -ETIMEDOUT);
 	CHECK(test_last_warning_has("context 0: the descriptor ring to rank 0 made no progress for 3600 s"));
 	CHECK_EQ(test_warning_count("descriptor ring to rank 0, context 0: 1 posted, 0 complete"), 1);
 	CHECK_WARNED(
 		"oldest: put 100 bytes from offset 8 of window 1 to offset 512 of window 1, then add 1 to signal 3");
-	anvil_comm_destroy(scene.comm);
+	anvil_comm_destroy(fixture.comm);
 }
 JOB_TEST(a_descriptor_that_the_device_leaves_fails_its_set, .settings = PATIENT)
 

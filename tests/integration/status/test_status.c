@@ -12,7 +12,7 @@
 #include "plugin/core/status.h"
 #include "plugin/engine/proxy/state.h"
 #include "plugin/util/system.h"
-#include "scene.h"
+#include "stalls.h"
 #include "tools/gin-anvil/debug/process.h"
 
 #define NOBODY 65534
@@ -22,9 +22,9 @@ static const struct anvil_status_question question = {ANVIL_STATUS_VERSION, 32, 
 
 static void every_rank_of_a_process_is_shown_body(struct test_rank *self)
 {
-	struct test_fixture scene = scene_create(self, 1, false);
-	CHECK_OK(anvil_dev_barrier(scene.dev, ANVIL_THREAD, 4));
-	CHECK_OK(anvil_dev_barrier(scene.dev, ANVIL_THREAD, 4));
+	struct test_fixture fixture = status_fixture(self, 1, false);
+	CHECK_OK(anvil_dev_barrier(fixture.dev, ANVIL_THREAD, 4));
+	CHECK_OK(anvil_dev_barrier(fixture.dev, ANVIL_THREAD, 4));
 	if (!self->rank) {
 		const char *text =
 			status_showing("rank 1: context 0 waits in barrier 4, which 1 of 2 ranks have reached");
@@ -34,8 +34,8 @@ static void every_rank_of_a_process_is_shown_body(struct test_rank *self)
 		CHECK_EQ(count_of(text, ": window "), 2);
 		CHECK_EQ(count_of(text, ": window 1: 4096 bytes at 0x"), 2);
 	}
-	CHECK_OK(anvil_dev_barrier(scene.dev, ANVIL_THREAD, 4));
-	test_fixture_destroy(&scene);
+	CHECK_OK(anvil_dev_barrier(fixture.dev, ANVIL_THREAD, 4));
+	test_fixture_destroy(&fixture);
 }
 JOB_TEST(every_rank_of_a_process_is_shown, 2, .settings = PATIENT)
 
@@ -64,37 +64,37 @@ JOB_TEST(signals_are_shown_as_kernels_read_them, .settings = PATIENT)
 
 static void the_hosts_operations_are_shown_body(struct test_rank *self)
 {
-	struct test_fixture scene = scene_create(self, 1, false);
+	struct test_fixture fixture = status_fixture(self, 1, false);
 	struct anvil_proxy_client *client;
 	struct anvil_sticky_error error = {0};
 	struct anvil_proxy_request *request;
-	const struct anvil_window_state *registered = &scene.window.host->state;
+	const struct anvil_window_state *registered = &fixture.window.host->state;
 	struct anvil_proxy_op op = {.verb = ANVIL_VERB_PUT, .signal = {registered, 16}, .operand = 1};
-	CHECK_OK(anvil_proxy_client_create(scene.comm->proxy, NULL, &error, &client));
+	CHECK_OK(anvil_proxy_client_create(fixture.comm->proxy, NULL, &error, &client));
 	CHECK_OK(anvil_proxy_post(client, &op, &request));
 	bool done = false;
 	CHECK_EVENTUALLY(anvil_proxy_test(request, &done) || done);
 	status_showing("queue to rank 0, context 0: 1 posted, 1 complete\n");
 	anvil_proxy_client_destroy(client);
-	test_fixture_destroy(&scene);
+	test_fixture_destroy(&fixture);
 }
 JOB_TEST(the_hosts_operations_are_shown, .settings = PATIENT)
 
 static void locks_that_stuck_threads_hold_do_not_stop_it_body(struct test_rank *self)
 {
-	struct test_fixture scene = scene_create(self, 40, false);
+	struct test_fixture fixture = status_fixture(self, 40, false);
 	for (int i = 0; i < 40; i++)
 		CHECK_OK(
-			anvil_dev_signal(anvil_context_device(scene.context, i), ANVIL_THREAD, 0, anvil_signal_inc(7)));
+			anvil_dev_signal(anvil_context_device(fixture.context, i), ANVIL_THREAD, 0, anvil_signal_inc(7)));
 	CHECK_CONTAINS(tool(0, ASK "--lines 3 %d", getpid()), "not shown: 37 of 40 contexts with signals");
-	pthread_mutex_lock(&scene.comm->lock);
-	anvil_proxy_lock(scene.comm->proxy);
+	pthread_mutex_lock(&fixture.comm->lock);
+	anvil_proxy_lock(fixture.comm->proxy);
 	const char *text = tool(0, ASK "%d --lines 40", getpid());
 	CHECK_EQ(count_of(text, "signal 7 is 1"), 40);
 	CHECK_CONTAINS(text, "the proxy engine is not shown");
-	anvil_proxy_unlock(scene.comm->proxy);
-	pthread_mutex_unlock(&scene.comm->lock);
-	test_fixture_destroy(&scene);
+	anvil_proxy_unlock(fixture.comm->proxy);
+	pthread_mutex_unlock(&fixture.comm->lock);
+	test_fixture_destroy(&fixture);
 }
 JOB_TEST(locks_that_stuck_threads_hold_do_not_stop_it, .settings = PATIENT)
 
@@ -148,19 +148,19 @@ static void report_with_a_slow_driver(struct anvil_comm *comm)
 /* In checking mode, the put goes through the proxy engine's copy ring, and so that is dumped. */
 static void a_slow_driver_does_not_stop_the_proxy_engine_body(struct test_rank *self)
 {
-	struct test_fixture scene = scene_create(self, 1, false);
+	struct test_fixture fixture = status_fixture(self, 1, false);
 	if (!self->rank) {
-		struct waiter waiter = {FOR_WORD, scene.dev, 64, 1, .window = scene.window.dev};
-		CHECK_OK(anvil_dev_put(scene.dev, ANVIL_THREAD, 1, scene.window.dev, 512, scene.window.dev, 128, 100,
+		struct waiter waiter = {FOR_WORD, fixture.dev, 64, 1, .window = fixture.window.dev};
+		CHECK_OK(anvil_dev_put(fixture.dev, ANVIL_THREAD, 1, fixture.window.dev, 512, fixture.window.dev, 128, 100,
 				       anvil_no_action()));
-		CHECK_OK(anvil_dev_flush(scene.dev, ANVIL_THREAD));
+		CHECK_OK(anvil_dev_flush(fixture.dev, ANVIL_THREAD));
 		waiter_start(&waiter);
-		CHECK_EVENTUALLY(recorded_waits(scene.context, 0));
-		report_with_a_slow_driver(scene.comm);
-		CHECK_OK(anvil_dev_signal(scene.dev, ANVIL_THREAD, 0, anvil_signal_at(scene.window.dev, 64, 1)));
+		CHECK_EVENTUALLY(recorded_waits(fixture.context, 0));
+		report_with_a_slow_driver(fixture.comm);
+		CHECK_OK(anvil_dev_signal(fixture.dev, ANVIL_THREAD, 0, anvil_signal_at(fixture.window.dev, 64, 1)));
 		CHECK_OK(waiter_join(&waiter));
 	}
-	test_fixture_destroy(&scene);
+	test_fixture_destroy(&fixture);
 }
 JOB_TEST(a_slow_driver_does_not_stop_the_proxy_engine, 2, 1, .settings = PATIENT "CHECK=1 SDMA_THRESHOLD=0")
 

@@ -1,8 +1,8 @@
 proxy_tests = {
   'hosted': [[], []],
   'stock': [[], [internals_dep]],
-  'paths': [files('party.c'), [internals_dep]],
-  'faults': [files('party.c'), [internals_dep]],
+  'paths': [files('client.c'), [internals_dep]],
+  'faults': [files('client.c'), [internals_dep]],
 }
 foreach name, parts : proxy_tests
   test('proxy-' + name,

@@ -1,7 +1,7 @@
 /* Stalls, dead peers, failed set-up, and what a faulty peer might send. */
 #include <string.h>
 
-#include "party.h"
+#include "client.h"
 #include "plugin/core/monitor.h"
 #include "plugin/engine/proxy/link.h"
 #include "tests/support/leaks.h"
@@ -9,58 +9,57 @@
 #define BYTES 4096
 
 /* After set-up, which a loaded machine could not do in so short a time. */
-static void shorten_timeout(struct party *party)
+static void shorten_timeout(struct test_fixture *fixture)
 {
-	anvil_monitor_remove(party->comm);
-	anvil_proxy_lock(party->comm->proxy);
-	party->comm->state.settings.timeout = 200 * ANVIL_MS;
-	anvil_proxy_unlock(party->comm->proxy);
-	CHECK_API(anvil_monitor_add(party->comm));
+	anvil_monitor_remove(fixture->comm);
+	anvil_proxy_lock(fixture->comm->proxy);
+	fixture->comm->state.settings.timeout = 200 * ANVIL_MS;
+	anvil_proxy_unlock(fixture->comm->proxy);
+	CHECK_API(anvil_monitor_add(fixture->comm));
 }
 
 static struct anvil_proxy_op put_and_signal(int peer, const struct test_window *data, const struct test_window *signals)
 {
-	return (struct anvil_proxy_op){ANVIL_VERB_PUT,	     peer, party_place(data, 0),
-				       party_place(data, 8), 100,  .signal = party_place(signals, 0),
+	return (struct anvil_proxy_op){ANVIL_VERB_PUT,	     peer, client_place(data, 0),
+				       client_place(data, 8), 100,  .signal = client_place(signals, 0),
 				       .operand = 1};
 }
 
 static void lose_a_peer(struct test_rank *self)
 {
 	bool dies = *(bool *)self->arg;
-	struct party party;
-	party_open(&party, self);
-	struct test_window data = party_window(&party, BYTES, PLAIN_HOST);
-	struct test_window signals = party_window(&party, BYTES, SHARED_DEVICE);
+	struct test_fixture fixture = client_fixture(self);
+	struct test_window data = client_window(fixture.comm, BYTES, PLAIN_HOST);
+	struct test_window signals = client_window(fixture.comm, BYTES, SHARED_DEVICE);
 	if (!self->rank) {
 		test_barrier(self);
 		if (!dies)
-			shorten_timeout(&party);
-		struct anvil_proxy_request *first = party_post(&party, put_and_signal(1, &data, &signals));
+			shorten_timeout(&fixture);
+		struct anvil_proxy_request *first = client_post(fixture.client, put_and_signal(1, &data, &signals));
 		test_barrier(self);
-		CHECK_EQ(party_finish(first), dies ? -ECONNRESET : -ETIMEDOUT);
+		CHECK_EQ(client_finish(first), dies ? -ECONNRESET : -ETIMEDOUT);
 		CHECK_CONTAINS(anvil_last_error(), "rank 1");
-		CHECK(anvil_comm_error(party.comm));
+		CHECK(anvil_comm_error(fixture.comm));
 		CHECK_WARNED("queue to rank 1, context 0: 1 posted, 0 complete; 0 have data to start, 1 are short");
 		CHECK_WARNED("stream to rank 1: queued 136, sent 136, acknowledged 0");
 		CHECK_EQ(*(uint64_t *)signals.host->state.peers[1].base, 0);
 		test_barrier(self);
 	} else {
 		/* Without its lock, this rank's engine answers nothing. */
-		anvil_proxy_lock(party.comm->proxy);
+		anvil_proxy_lock(fixture.comm->proxy);
 		test_barrier(self);
 		test_barrier(self);
 		if (dies)
 			test_die(self);
 		test_barrier(self);
-		anvil_proxy_unlock(party.comm->proxy);
-		CHECK_EVENTUALLY(anvil_comm_error(party.comm));
+		anvil_proxy_unlock(fixture.comm->proxy);
+		CHECK_EVENTUALLY(anvil_comm_error(fixture.comm));
 		CHECK_CONTAINS(anvil_last_error(), "rank 0 has failed");
-		CHECK_EQ(party_cell(&signals, 0), 0);
+		CHECK_EQ(client_cell(&signals, 0), 0);
 	}
 	test_barrier(self);
-	test_window_destroy(party.comm, &data);
-	party_close(&party);
+	test_window_destroy(fixture.comm, &data);
+	client_fixture_close(&fixture);
 }
 
 TEST(a_silent_peer_is_named_with_the_queues)
@@ -75,14 +74,13 @@ TEST(a_dead_peer_is_named_with_the_queues)
 
 static void stall_a_ring(struct test_rank *self)
 {
-	struct party party;
-	party_open(&party, self);
-	struct test_window data = party_window(&party, BYTES, SHARED_DEVICE);
-	struct test_window signals = party_window(&party, BYTES, PLAIN_HOST);
-	shorten_timeout(&party);
+	struct test_fixture fixture = client_fixture(self);
+	struct test_window data = client_window(fixture.comm, BYTES, SHARED_DEVICE);
+	struct test_window signals = client_window(fixture.comm, BYTES, PLAIN_HOST);
+	shorten_timeout(&fixture);
 
 	/* The same ring, with a doorbell that its engine does not hear. */
-	struct anvil_proxy *proxy = party.comm->proxy;
+	struct anvil_proxy *proxy = fixture.comm->proxy;
 	struct anvil_queue *queue = proxy->own_producer->queue;
 	uint64_t doorbell;
 	struct anvil_queue deaf = {.device = queue->device, .ring = queue->ring};
@@ -91,16 +89,16 @@ static void stall_a_ring(struct test_rank *self)
 	proxy->own_producer->queue = &deaf;
 	anvil_proxy_unlock(proxy);
 
-	CHECK_EQ(party_finish(party_post(&party, put_and_signal(0, &data, &signals))), -ETIMEDOUT);
+	CHECK_EQ(client_finish(client_post(fixture.client, put_and_signal(0, &data, &signals))), -ETIMEDOUT);
 	CHECK_WARNED("the copy ring has completed nothing");
 	CHECK_WARNED("copy ring: 1 packets posted, 1 submitted, 0 done");
-	CHECK_EQ(party_cell(&signals, 0), 0);
+	CHECK_EQ(client_cell(&signals, 0), 0);
 	anvil_proxy_lock(proxy);
 	CHECK(deaf.failed);
 	proxy->own_producer->queue = queue;
 	anvil_proxy_unlock(proxy);
-	test_window_destroy(party.comm, &signals);
-	party_close(&party);
+	test_window_destroy(fixture.comm, &signals);
+	client_fixture_close(&fixture);
 }
 
 TEST(a_stalled_ring_is_condemned)
@@ -142,26 +140,25 @@ static const struct bad_frame {
 static void send_bad_frames(struct test_rank *self)
 {
 	for (const struct bad_frame *bad = bad_frames; bad < bad_frames + ANVIL_COUNT_OF(bad_frames); bad++) {
-		struct party party;
-		party_open(&party, self);
-		struct test_window window = party_window(&party, BYTES, PLAIN_HOST);
+		struct test_fixture fixture = client_fixture(self);
+		struct test_window window = client_window(fixture.comm, BYTES, PLAIN_HOST);
 		CHECK_EQ(window.host->state.serial, 1);
 		if (self->rank) {
-			struct anvil_transport *shm = party.comm->proxy->shm;
+			struct anvil_transport *shm = fixture.comm->proxy->shm;
 			void *frame;
-			anvil_proxy_lock(party.comm->proxy);
+			anvil_proxy_lock(fixture.comm->proxy);
 			CHECK_OK(shm->ops->reserve(shm, 0, &frame));
 			memcpy(frame, &bad->frame, bad->bytes);
 			shm->ops->send(shm, 0, frame, bad->bytes);
-			anvil_proxy_unlock(party.comm->proxy);
+			anvil_proxy_unlock(fixture.comm->proxy);
 		} else {
-			CHECK_EVENTUALLY(anvil_comm_error(party.comm) == -EPROTO);
+			CHECK_EVENTUALLY(anvil_comm_error(fixture.comm) == -EPROTO);
 			CHECK_CONTAINS(anvil_last_error(), bad->message);
 			CHECK_FILLED(window.bytes, 0, BYTES);
 		}
 		test_barrier(self);
-		test_window_destroy(party.comm, &window);
-		party_close(&party);
+		test_window_destroy(fixture.comm, &window);
+		client_fixture_close(&fixture);
 	}
 }
 
@@ -208,15 +205,11 @@ TEST(a_failed_start_leaves_nothing)
 
 static void drain_slow_clients(struct test_rank *self)
 {
-	struct party party;
-	party_open(&party, self);
-	struct anvil_proxy *proxy = party.comm->proxy;
-	struct party others[2] = {{.comm = party.comm}, {.comm = party.comm}};
-	struct party *all[] = {&party, &others[0], &others[1]};
-	for (size_t i = 0; i < ANVIL_COUNT_OF(others); i++)
-		CHECK_API(anvil_proxy_client_create(proxy, NULL, &others[i].error, &others[i].client));
-	struct test_window data = party_window(&party, BYTES, SHARED_DEVICE);
-	shorten_timeout(&party);
+	struct test_fixture fixture = client_fixture(self);
+	struct anvil_proxy *proxy = fixture.comm->proxy;
+	struct test_client *all[] = {fixture.client, client_create(fixture.comm), client_create(fixture.comm)};
+	struct test_window data = client_window(fixture.comm, BYTES, SHARED_DEVICE);
+	shorten_timeout(&fixture);
 
 	/* The watch passes this producer over, as it does one that is slow but moves, so the communicator does not
 	 * fail. */
@@ -224,16 +217,16 @@ static void drain_slow_clients(struct test_rank *self)
 	proxy->own_producer->failed = true;
 	anvil_proxy_unlock(proxy);
 	for (size_t i = 0; i < ANVIL_COUNT_OF(all); i++)
-		party_post(all[i], put_and_signal(0, &data, &data));
+		client_post(all[i], put_and_signal(0, &data, &data));
 	anvil_proxy_drain(proxy);
 	for (size_t i = 0; i < ANVIL_COUNT_OF(all); i++)
 		CHECK_EQ(all[i]->error.code, -ETIMEDOUT);
 	CHECK_EQ(test_warning_count("queue to rank 0, context 0: 1 posted, 0 complete"), ANVIL_COUNT_OF(all));
 	CHECK(test_last_warning_has("were not complete after"));
 
-	for (size_t i = 0; i < ANVIL_COUNT_OF(others); i++)
-		anvil_proxy_client_destroy(others[i].client);
-	party_close(&party);
+	for (size_t i = 1; i < ANVIL_COUNT_OF(all); i++)
+client_destroy(all[i]);
+	client_fixture_close(&fixture);
 }
 
 TEST(one_timeout_ends_the_drain_of_every_client)
@@ -243,29 +236,28 @@ TEST(one_timeout_ends_the_drain_of_every_client)
 
 static void signal_into_an_odd_window(struct test_rank *self)
 {
-	struct party party;
-	party_open(&party, self);
+	struct test_fixture fixture = client_fixture(self);
 	uint64_t words[4] = {0};
 	struct test_window odd = {0};
-	CHECK_API(anvil_window_register(party.comm, (char *)words + 1, 24, 0, &odd.host));
-	struct anvil_proxy_op signal = {.peer = 1, .signal = party_place(&odd, 8), .operand = 1};
+	CHECK_API(anvil_window_register(fixture.comm, (char *)words + 1, 24, 0, &odd.host));
+	struct anvil_proxy_op signal = {.peer = 1, .signal = client_place(&odd, 8), .operand = 1};
 	if (self->rank) {
 		struct anvil_proxy_request *request;
-		CHECK_EQ(anvil_proxy_post(party.client, &signal, &request), -EINVAL);
+		CHECK_EQ(anvil_proxy_post(fixture.client->proxy, &signal, &request), -EINVAL);
 		CHECK_CONTAINS(anvil_last_error(), "offset 8 of window 1 is misaligned. Start a window");
 	}
 	test_barrier(self);
 	if (self->rank) {
-		CHECK_EVENTUALLY(anvil_comm_error(party.comm));
-		CHECK_EQ(anvil_comm_error(party.comm), -EINVAL);
+		CHECK_EVENTUALLY(anvil_comm_error(fixture.comm));
+		CHECK_EQ(anvil_comm_error(fixture.comm), -EINVAL);
 		CHECK_CONTAINS(anvil_last_error(), "rank 0's signal at offset 8 of window 1 is misaligned");
 		CHECK_CONTAINS(anvil_last_error(), "at a multiple of 8 bytes");
 	} else {
-		CHECK_EQ(party_finish(party_post(&party, signal)), -ECONNABORTED);
+		CHECK_EQ(client_finish(client_post(fixture.client, signal)), -ECONNABORTED);
 	}
 	test_barrier(self);
 	CHECK_FILLED(words, 0, sizeof(words));
-	party_close(&party);
+	client_fixture_close(&fixture);
 }
 
 TEST(a_window_that_misaligns_its_signals_is_named)

@@ -2,7 +2,7 @@
 #include <sched.h>
 #include <stdlib.h>
 
-#include "party.h"
+#include "client.h"
 #include "plugin/engine/proxy/link.h"
 #include "tests/support/random.h"
 
@@ -17,7 +17,7 @@ struct step {
 };
 
 struct player {
-	struct party party;
+	struct test_fixture fixture;
 	struct step plan[STEPS];
 	struct test_window sources[MEMORY_KINDS], targets[MEMORY_KINDS], signals[MEMORY_KINDS];
 	int next, previous;
@@ -44,14 +44,14 @@ static void make_plan(struct step plan[STEPS], uint64_t seed)
 static struct player *open_player(struct test_rank *self)
 {
 	struct player *player = calloc(1, sizeof(*player));
-	party_open(&player->party, self);
+	player->fixture = client_fixture(self);
 	make_plan(player->plan, *(uint64_t *)self->arg);
 	player->next = (self->rank + 1) % self->nranks;
 	player->previous = (self->rank + self->nranks - 1) % self->nranks;
 	for (enum memory_kind kind = 0; kind < MEMORY_KINDS; kind++) {
-		player->sources[kind] = party_window(&player->party, WINDOW_BYTES, kind);
-		player->targets[kind] = party_window(&player->party, WINDOW_BYTES, kind);
-		player->signals[kind] = party_window(&player->party, 8, kind);
+		player->sources[kind] = client_window(player->fixture.comm, WINDOW_BYTES, kind);
+		player->targets[kind] = client_window(player->fixture.comm, WINDOW_BYTES, kind);
+		player->signals[kind] = client_window(player->fixture.comm, 8, kind);
 	}
 	for (const struct step *step = player->plan; step < player->plan + STEPS; step++)
 		test_fill(player->sources[step->from].bytes + step->offset, step->bytes,
@@ -64,11 +64,11 @@ static void close_player(struct player *player, struct test_rank *self)
 {
 	test_barrier(self);
 	for (int kind = 0; kind < MEMORY_KINDS; kind++) {
-		test_window_destroy(player->party.comm, &player->sources[kind]);
-		test_window_destroy(player->party.comm, &player->targets[kind]);
-		test_window_destroy(player->party.comm, &player->signals[kind]);
+		test_window_destroy(player->fixture.comm, &player->sources[kind]);
+		test_window_destroy(player->fixture.comm, &player->targets[kind]);
+		test_window_destroy(player->fixture.comm, &player->signals[kind]);
 	}
-	party_close(&player->party);
+	client_fixture_close(&player->fixture);
 	free(player);
 }
 
@@ -76,14 +76,14 @@ static void post_plan(struct player *player, enum anvil_verb verb, struct anvil_
 {
 	for (int i = 0; i < STEPS; i++) {
 		const struct step *step = &player->plan[i];
-		struct anvil_proxy_place from = party_place(&player->sources[step->from], step->offset);
-		struct anvil_proxy_place to = party_place(&player->targets[step->to], step->offset);
+		struct anvil_proxy_place from = client_place(&player->sources[step->from], step->offset);
+		struct anvil_proxy_place to = client_place(&player->targets[step->to], step->offset);
 		bool get = verb == ANVIL_VERB_GET;
 		struct anvil_proxy_op op = {verb,	 player->next, get ? to : from, get ? from : to,
 					    step->bytes, .operand = 1};
 		if (step->signal != NO_SIGNAL)
-			op.signal = party_place(&player->signals[step->signal], 0);
-		requests[i] = party_post(&player->party, op);
+			op.signal = client_place(&player->signals[step->signal], 0);
+		requests[i] = client_post(player->fixture.client, op);
 	}
 }
 
@@ -104,7 +104,7 @@ static void follow_signals(struct player *player, void (*visit)(struct player *p
 		enum memory_kind kind = player->plan[i].signal;
 		if (kind == NO_SIGNAL)
 			continue;
-		for (counts[kind]++; party_cell(&player->signals[kind], 0) < counts[kind]; sched_yield())
+		for (counts[kind]++; client_cell(&player->signals[kind], 0) < counts[kind]; sched_yield())
 			CHECK(test_seconds() - since < TEST_TIMEOUT_SECONDS);
 		for (int covered = i; covered >= visited; covered--)
 			visit(player, &player->plan[covered]);
@@ -131,7 +131,7 @@ static void check_nothing_else_changed(struct player *player)
 	}
 	static const uint8_t zeros[1 << 16];
 	for (int kind = 0; kind < MEMORY_KINDS; kind++) {
-		CHECK_EQ(party_cell(&player->signals[kind], 0), signals[kind]);
+		CHECK_EQ(client_cell(&player->signals[kind], 0), signals[kind]);
 		for (size_t at = 0; at < WINDOW_BYTES; at += sizeof(zeros))
 			CHECK(!memcmp(player->targets[kind].bytes + at, zeros, sizeof(zeros)));
 	}
@@ -144,7 +144,7 @@ static void play_puts(struct test_rank *self)
 	post_plan(player, ANVIL_VERB_PUT, requests);
 	follow_signals(player, check_arrival);
 	for (int i = 0; i < STEPS; i++) {
-		CHECK_API(party_finish(requests[i]));
+		CHECK_API(client_finish(requests[i]));
 		corrupt_source(player, &player->plan[i]);
 	}
 	test_barrier(self);
@@ -152,8 +152,8 @@ static void play_puts(struct test_rank *self)
 		check_arrival(player, &player->plan[i]);
 	check_nothing_else_changed(player);
 
-	struct anvil_proxy_counts counts = anvil_proxy_client_counts(player->party.client);
-	bool network = player->party.comm->state.settings.force_net;
+	struct anvil_proxy_counts counts = anvil_proxy_client_counts(player->fixture.client->proxy);
+	bool network = player->fixture.comm->state.settings.force_net;
 	CHECK_EQ(counts.by_network > 0, network);
 	CHECK_EQ(counts.by_shared_memory > 0, !network && self->nranks > 1);
 	CHECK_EQ(counts.by_copy_ring > 0, !network);
@@ -168,7 +168,7 @@ static void play_gets(struct test_rank *self)
 	post_plan(player, ANVIL_VERB_GET, requests);
 	follow_signals(player, corrupt_source);
 	for (int i = 0; i < STEPS; i++) {
-		CHECK_API(party_finish(requests[i]));
+		CHECK_API(client_finish(requests[i]));
 		check_step(player, &player->plan[i], player->next);
 	}
 	test_barrier(self);
@@ -213,26 +213,25 @@ TEST(a_signal_covers_loans_on_the_network)
 static void exchange_much(struct test_rank *self)
 {
 	const size_t bytes = 2 * ANVIL_STAGING_BYTES + 3;
-	struct party party;
-	party_open(&party, self);
-	struct test_window source = party_window(&party, bytes, PRIVATE_DEVICE);
-	struct test_window target = party_window(&party, 2 * bytes, PRIVATE_DEVICE);
+	struct test_fixture fixture = client_fixture(self);
+	struct test_window source = client_window(fixture.comm, bytes, PRIVATE_DEVICE);
+	struct test_window target = client_window(fixture.comm, 2 * bytes, PRIVATE_DEVICE);
 	test_fill(source.bytes, bytes, (uint64_t)self->rank);
 	test_barrier(self);
 	int peer = !self->rank;
-	party_post(&party,
+	client_post(fixture.client,
 		   (struct anvil_proxy_op){
-			   .verb = ANVIL_VERB_GET, peer, party_place(&target, 0), party_place(&source, 0), bytes});
-	party_post(&party,
+			   .verb = ANVIL_VERB_GET, peer, client_place(&target, 0), client_place(&source, 0), bytes});
+	client_post(fixture.client,
 		   (struct anvil_proxy_op){
-			   .verb = ANVIL_VERB_PUT, peer, party_place(&source, 0), party_place(&target, bytes), bytes});
-	CHECK_API(party_finish(party_post(&party, (struct anvil_proxy_op){.verb = ANVIL_VERB_NONE, .peer = peer})));
+			   .verb = ANVIL_VERB_PUT, peer, client_place(&source, 0), client_place(&target, bytes), bytes});
+	CHECK_API(client_finish(client_post(fixture.client, (struct anvil_proxy_op){.verb = ANVIL_VERB_NONE, .peer = peer})));
 	test_barrier(self);
 	test_fill(source.bytes, bytes, (uint64_t)peer);
 	CHECK(!memcmp(target.bytes, source.bytes, bytes) && !memcmp(target.bytes + bytes, source.bytes, bytes));
-	test_window_destroy(party.comm, &source);
-	test_window_destroy(party.comm, &target);
-	party_close(&party);
+	test_window_destroy(fixture.comm, &source);
+	test_window_destroy(fixture.comm, &target);
+	client_fixture_close(&fixture);
 }
 
 TEST(full_queues_in_both_directions_do_not_deadlock)
@@ -246,37 +245,36 @@ TEST(full_queues_in_both_directions_do_not_deadlock)
 static void outrun_the_target(struct test_rank *self)
 {
 	const uint64_t pairs = 3 * ANVIL_STREAM_WINDOW / (2 * sizeof(struct anvil_record) + 8) / 2;
-	struct party party;
-	party_open(&party, self);
-	struct test_window source = party_window(&party, 8, PLAIN_HOST);
-	struct test_window target = party_window(&party, 8, PRIVATE_DEVICE);
-	struct test_window signals = party_window(&party, 8, PLAIN_HOST);
+	struct test_fixture fixture = client_fixture(self);
+	struct test_window source = client_window(fixture.comm, 8, PLAIN_HOST);
+	struct test_window target = client_window(fixture.comm, 8, PRIVATE_DEVICE);
+	struct test_window signals = client_window(fixture.comm, 8, PLAIN_HOST);
 	struct anvil_proxy_op pair = {ANVIL_VERB_PUT,
 				      1,
-				      party_place(&source, 0),
-				      party_place(&target, 0),
+				      client_place(&source, 0),
+				      client_place(&target, 0),
 				      8,
-				      .signal = party_place(&signals, 0),
+				      .signal = client_place(&signals, 0),
 				      .operand = 1};
 	struct anvil_proxy_request *last = NULL;
 
 	/* The target stands still at first, so that more than a window is queued for it. */
 	if (self->rank)
-		anvil_proxy_lock(party.comm->proxy);
+		anvil_proxy_lock(fixture.comm->proxy);
 	test_barrier(self);
 	for (uint64_t i = 0; i < pairs && !self->rank; i++)
-		last = party_post(&party, pair);
+		last = client_post(fixture.client, pair);
 	test_barrier(self);
 	if (self->rank)
-		anvil_proxy_unlock(party.comm->proxy);
+		anvil_proxy_unlock(fixture.comm->proxy);
 	else
-		CHECK_API(party_finish(last));
+		CHECK_API(client_finish(last));
 	test_barrier(self);
-	CHECK_EQ(party_cell(&signals, 0), self->rank ? pairs : 0);
-	test_window_destroy(party.comm, &source);
-	test_window_destroy(party.comm, &target);
-	test_window_destroy(party.comm, &signals);
-	party_close(&party);
+	CHECK_EQ(client_cell(&signals, 0), self->rank ? pairs : 0);
+	test_window_destroy(fixture.comm, &source);
+	test_window_destroy(fixture.comm, &target);
+	test_window_destroy(fixture.comm, &signals);
+	client_fixture_close(&fixture);
 }
 
 TEST(a_sender_may_keep_its_window_full)

@@ -1,4 +1,4 @@
-#include "scene.h"
+#include "stalls.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -47,7 +47,7 @@ int count_of(const char *text, const char *part)
 	return count;
 }
 
-struct test_fixture scene_create(struct test_rank *self, int contexts, bool from_malloc)
+struct test_fixture status_fixture(struct test_rank *self, int contexts, bool from_malloc)
 {
 	anvil_log_to(test_logger);
 	return test_fixture_create(

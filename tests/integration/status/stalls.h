@@ -1,6 +1,6 @@
 /* What these tests share: the command's output, and threads that stand in for kernels that wait. */
-#ifndef ANVIL_TESTS_STATUS_SCENE_H
-#define ANVIL_TESTS_STATUS_SCENE_H
+#ifndef ANVIL_TESTS_STATUS_STALLS_H
+#define ANVIL_TESTS_STATUS_STALLS_H
 
 #include "plugin/core/core.h"
 #include "tests/support/fixture.h"
@@ -18,7 +18,7 @@ const char *status_showing(const char *part);
 int count_of(const char *text, const char *part);
 
 /* Collective: 16 signals, 2 counters and descriptor rings of 4 slots. Messages go to test_logger(). */
-struct test_fixture scene_create(struct test_rank *self, int contexts, bool from_malloc);
+struct test_fixture status_fixture(struct test_rank *self, int contexts, bool from_malloc);
 void shorten_timeout(struct anvil_comm *comm);
 unsigned recorded_waits(struct anvil_context *context, uint32_t index);
 
