@@ -84,8 +84,8 @@ static void locks_that_stuck_threads_hold_do_not_stop_it_body(struct test_rank *
 {
 	struct test_fixture fixture = status_fixture(self, 40, false);
 	for (int i = 0; i < 40; i++)
-		CHECK_OK(
-			anvil_dev_signal(anvil_context_device(fixture.context, i), ANVIL_THREAD, 0, anvil_signal_inc(7)));
+		CHECK_OK(anvil_dev_signal(anvil_context_device(fixture.context, i), ANVIL_THREAD, 0,
+					  anvil_signal_inc(7)));
 	CHECK_CONTAINS(tool(0, ASK "--lines 3 %d", getpid()), "not shown: 37 of 40 contexts with signals");
 	pthread_mutex_lock(&fixture.comm->lock);
 	anvil_proxy_lock(fixture.comm->proxy);
@@ -151,8 +151,8 @@ static void a_slow_driver_does_not_stop_the_proxy_engine_body(struct test_rank *
 	struct test_fixture fixture = status_fixture(self, 1, false);
 	if (!self->rank) {
 		struct waiter waiter = {FOR_WORD, fixture.dev, 64, 1, .window = fixture.window.dev};
-		CHECK_OK(anvil_dev_put(fixture.dev, ANVIL_THREAD, 1, fixture.window.dev, 512, fixture.window.dev, 128, 100,
-				       anvil_no_action()));
+		CHECK_OK(anvil_dev_put(fixture.dev, ANVIL_THREAD, 1, fixture.window.dev, 512, fixture.window.dev, 128,
+				       100, anvil_no_action()));
 		CHECK_OK(anvil_dev_flush(fixture.dev, ANVIL_THREAD));
 		waiter_start(&waiter);
 		CHECK_EVENTUALLY(recorded_waits(fixture.context, 0));

@@ -20,7 +20,7 @@ static void shorten_timeout(struct test_fixture *fixture)
 
 static struct anvil_proxy_op put_and_signal(int peer, const struct test_window *data, const struct test_window *signals)
 {
-	return (struct anvil_proxy_op){ANVIL_VERB_PUT,	     peer, client_place(data, 0),
+	return (struct anvil_proxy_op){ANVIL_VERB_PUT,	      peer, client_place(data, 0),
 				       client_place(data, 8), 100,  .signal = client_place(signals, 0),
 				       .operand = 1};
 }
@@ -225,7 +225,7 @@ static void drain_slow_clients(struct test_rank *self)
 	CHECK(test_last_warning_has("were not complete after"));
 
 	for (size_t i = 1; i < ANVIL_COUNT_OF(all); i++)
-client_destroy(all[i]);
+		client_destroy(all[i]);
 	client_fixture_close(&fixture);
 }
 

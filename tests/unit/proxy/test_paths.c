@@ -220,12 +220,14 @@ static void exchange_much(struct test_rank *self)
 	test_barrier(self);
 	int peer = !self->rank;
 	client_post(fixture.client,
-		   (struct anvil_proxy_op){
-			   .verb = ANVIL_VERB_GET, peer, client_place(&target, 0), client_place(&source, 0), bytes});
-	client_post(fixture.client,
-		   (struct anvil_proxy_op){
-			   .verb = ANVIL_VERB_PUT, peer, client_place(&source, 0), client_place(&target, bytes), bytes});
-	CHECK_API(client_finish(client_post(fixture.client, (struct anvil_proxy_op){.verb = ANVIL_VERB_NONE, .peer = peer})));
+		    (struct anvil_proxy_op){
+			    .verb = ANVIL_VERB_GET, peer, client_place(&target, 0), client_place(&source, 0), bytes});
+	client_post(
+		fixture.client,
+		(struct anvil_proxy_op){
+			.verb = ANVIL_VERB_PUT, peer, client_place(&source, 0), client_place(&target, bytes), bytes});
+	CHECK_API(client_finish(
+		client_post(fixture.client, (struct anvil_proxy_op){.verb = ANVIL_VERB_NONE, .peer = peer})));
 	test_barrier(self);
 	test_fill(source.bytes, bytes, (uint64_t)peer);
 	CHECK(!memcmp(target.bytes, source.bytes, bytes) && !memcmp(target.bytes + bytes, source.bytes, bytes));
