@@ -1,6 +1,7 @@
 #include "plugin/bootstrap/interface.h"
 
 #include <arpa/inet.h>
+#include <netdb.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,8 +11,7 @@
 #include "plugin/util/settings.h"
 #include "plugin/util/system.h"
 
-/* `names` is a list of prefixes. A leading ^ turns it round, and a leading = (after any ^) asks for whole names. */
-static bool name_matches(const char *name, const char *names)
+bool anvil_name_matches(const char *name, const char *names)
 {
 	bool excluded = *names == '^';
 	names += excluded;
@@ -45,7 +45,7 @@ static const struct ifaddrs *first_match(const struct ifaddrs *all, const char *
 {
 	const struct ifaddrs *last_resort = NULL;
 	for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
-		if (!usable(entry, family) || !name_matches(entry->ifa_name, names))
+		if (!usable(entry, family) || !anvil_name_matches(entry->ifa_name, names))
 			continue;
 		if (!link_local(entry))
 			return entry;
@@ -55,12 +55,32 @@ static const struct ifaddrs *first_match(const struct ifaddrs *all, const char *
 	return last_resort;
 }
 
-const struct ifaddrs *anvil_interface_pick(const struct ifaddrs *all, const char *names, int family)
+static bool in_subnet(const struct ifaddrs *entry, const union anvil_address *address)
 {
-	static const char *const preferences[] = {"ib", "^docker,lo,virbr", "docker", "lo", "virbr"};
+	const bool v4 = address->any.sa_family == AF_INET;
+	const size_t start = v4 ? offsetof(struct sockaddr_in, sin_addr) : offsetof(struct sockaddr_in6, sin6_addr);
+	const size_t end = start + (v4 ? sizeof(struct in_addr) : sizeof(struct in6_addr));
+	const unsigned char *ours = (const void *)entry->ifa_addr, *mask = (const void *)entry->ifa_netmask;
+	const unsigned char *theirs = (const void *)address;
+	if (!mask || !usable(entry, address->any.sa_family))
+		return false;
+	for (size_t i = start; i < end; i++)
+		if ((ours[i] ^ theirs[i]) & mask[i])
+			return false;
+	return v4 || ((const struct sockaddr_in6 *)entry->ifa_addr)->sin6_scope_id == address->v6.sin6_scope_id;
+}
+
+/* In the order of NCCL's own sockets for data. */
+const struct ifaddrs *anvil_interface_pick(const struct ifaddrs *all, const char *names, int family,
+					   const union anvil_address *root)
+{
+	static const char *const preferences[] = {"^docker,lo,virbr", "docker", "lo", "virbr"};
 	if (*names)
 		return first_match(all, names, family);
-	const struct ifaddrs *found = NULL;
+	const struct ifaddrs *found = first_match(all, "ib", family);
+	for (const struct ifaddrs *entry = all; root && !found && entry; entry = entry->ifa_next)
+		if (in_subnet(entry, root))
+			found = entry;
 	for (size_t i = 0; !found && i < ANVIL_COUNT_OF(preferences); i++)
 		found = first_match(all, preferences[i], family);
 	return found;
@@ -71,6 +91,23 @@ static void read_variable(const char *name, char *out, size_t size)
 	const char *text = getenv(name);
 	if (!text || !anvil_trim(text, out, size))
 		snprintf(out, size, "%s", text ? text : "");
+}
+
+/* NCCL_COMM_ID is HOST:PORT or [IPV6]:PORT. */
+static bool read_root(int family, union anvil_address *out)
+{
+	char text[NI_MAXHOST], *host = text;
+	read_variable("NCCL_COMM_ID", text, sizeof(text));
+	const bool bracketed = *host == '[';
+	host += bracketed;
+	host[strcspn(host, bracketed ? "]" : ":")] = '\0';
+	struct addrinfo *found;
+	if (!*host ||
+	    getaddrinfo(host, NULL, &(struct addrinfo){.ai_family = family, .ai_socktype = SOCK_STREAM}, &found))
+		return false;
+	memcpy(out, found->ai_addr, ANVIL_MIN(found->ai_addrlen, sizeof(*out)));
+	freeaddrinfo(found);
+	return true;
 }
 
 static void describe(const struct ifaddrs *entry, struct anvil_interface *out)
@@ -95,10 +132,13 @@ int anvil_interface_choose(struct anvil_interface *out)
 	else if (!strcasecmp(family_name, "AF_INET6"))
 		family = AF_INET6;
 
+	union anvil_address root;
+	const bool has_root = !*names && read_root(family, &root);
+
 	struct ifaddrs *all;
 	if (getifaddrs(&all))
 		return anvil_fail_quietly(-ENODEV, "cannot list the network interfaces: %s.", strerror(errno));
-	const struct ifaddrs *found = anvil_interface_pick(all, names, family);
+	const struct ifaddrs *found = anvil_interface_pick(all, names, family, has_root ? &root : NULL);
 	if (found)
 		describe(found, out);
 	freeifaddrs(all);

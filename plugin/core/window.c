@@ -97,6 +97,8 @@ static int list(struct anvil_window *window, const uint64_t *sizes)
 	for (int peer = 0; peer < comm->state.nranks; peer++)
 		registered->peers[peer].size = sizes[peer];
 	registered->peers[comm->state.rank].base = registered->reach.engine ? (uint64_t)registered->address : 0;
+	if (comm->proxy)
+		anvil_proxy_add_window(comm->proxy, registered);
 	int err = comm->hosted ? 0 : anvil_tables_add_window(comm->engine.tables, registered, &window->entry);
 	if (err || (err = anvil_window_insert(&comm->state, registered)))
 		return err;

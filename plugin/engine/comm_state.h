@@ -24,6 +24,7 @@ struct anvil_window_state {
 	struct anvil_reach reach;
 	const struct anvil_dev_window *handle; /* in device memory; what descriptors name it by */
 	struct anvil_dev_mapping *peers;       /* [nranks], as engines here see them; a size is always filled in */
+	struct anvil_mr *mr;		       /* its registration with the network; without one it is staged */
 	_Atomic bool retired;		       /* it has left the table, and only `serial` and `handle` still hold */
 };
 

@@ -24,6 +24,7 @@ struct anvil_device {
 	char description[160]; /* for people: model, driver, firmware */
 	uint32_t gfx;
 	uint32_t default_threshold;
+	bool orders_rdma_writes;	/* kernels see what a network card has written, with no flush */
 	struct anvil_settings settings; /* of its first user */
 	/* anvil_now() less the clock of its kernels, once it drains rings whose contexts have an inspection. */
 	uint64_t clock_offset;
@@ -165,6 +166,10 @@ struct anvil_platform {
 	void (*close)(struct anvil_device *device);
 	/* Whether kernels here can store to, and do atomics on, a device of this host. If not, notes why quietly. */
 	bool (*can_map)(struct anvil_device *device, const struct anvil_device_id *peer);
+
+	/* Around another library's calls to the device's driver. Null if those need no context. */
+	int (*enter)(struct anvil_device *device);
+	void (*leave)(int entered);
 
 	/* The memory is zeroed. */
 	int (*alloc)(struct anvil_device *device, size_t size, enum anvil_memory_kind kind, void **out);

@@ -2,30 +2,33 @@
  * Carries frames between the proxy engines of a communicator. A transport moves bytes and vouches for who sent them;
  * what they mean, their order, flow control, staging and every check of a window are the engine's.
  *
- * Calls never overlap, but come from any thread. All but create and destroy are on the data path: they do not wait,
- * but lend and fetch register memory, which for a span on a GPU may enter its driver. They fail quietly, with the cause
- * and the remedy; -EAGAIN means that nothing was done and that a later poll may help. Any other error fails the
- * communicator.
+ * Calls never overlap, but come from any thread. Those of the data path neither wait, register memory nor enter a GPU's
+ * driver. They fail quietly, with the cause and the remedy; -EAGAIN means that nothing was done and that a later poll
+ * may help. Any other error fails the communicator.
  */
 #ifndef ANVIL_TRANSPORT_TRANSPORT_H
 #define ANVIL_TRANSPORT_TRANSPORT_H
 
 #include "plugin/bootstrap/bootstrap.h"
+#include "plugin/platform/platform.h"
 
 #define ANVIL_MIN_FRAME_BYTES 1024
 
 struct anvil_transport {
 	const struct anvil_transport_ops *ops;
 	size_t frame_bytes; /* the largest frame: a multiple of 8, and the same on every rank */
-	size_t rndv_bytes;  /* chunks of at least this size are lent, not copied into frames; 0 if it cannot lend */
-	bool lends_device;  /* lend and fetch also take memory that only the GPU reaches */
-	uint64_t ack_delay; /* how long an acknowledgement waits for a frame that goes its way anyway */
+	size_t rndv_bytes; /* chunks of at least this size are read by the peer, not copied into frames; 0 if none is */
+	size_t max_fetch_bytes; /* the same on every rank */
+	uint64_t ack_delay;	/* how long an acknowledgement waits for a frame that goes its way anyway */
 };
+
+/* Memory that is registered with a transport. */
+struct anvil_mr;
 
 struct anvil_span {
 	void *address;
 	size_t bytes;
-	bool on_device;
+	const struct anvil_mr *mr; /* that holds it */
 };
 
 /* What a peer needs to fetch a rendezvous. The words are the transport's own, and travel inside a frame. */
@@ -39,22 +42,23 @@ typedef void (*anvil_deliver_fn)(void *arg, int peer, const void *frame, size_t 
 struct anvil_transport_ops {
 	/*
 	 * Room for one frame, aligned to 8 bytes. The first use of a peer may start to connect, and give -EAGAIN until
-	 * that is done. Only lend comes between this and send; if no send follows, the room was never taken.
+	 * that is done. Only describe comes between this and send; if no send follows, the room was never taken.
 	 */
 	int (*reserve)(struct anvil_transport *transport, int peer, void **frame);
-	/* The frame arrives whole and at most once, and may pass earlier ones. One that is lost is not reported. */
+	/* The frame arrives whole and at most once, and may pass earlier ones. */
 	void (*send)(struct anvil_transport *transport, int peer, void *frame, size_t bytes);
 	/*
-	 * Makes progress, and delivers some of what ranks of this job have sent; `deliver` may call fetch and reclaim.
+	 * Makes progress, and delivers some of what ranks of this job have sent; `deliver` may call fetch.
 	 * Returns how many frames and completions it saw.
 	 */
 	int (*poll)(struct anvil_transport *transport, anvil_deliver_fn deliver, void *arg);
 	/* Whether the peer is known to have closed its end on purpose. May be null. */
 	bool (*has_left)(struct anvil_transport *transport, int peer);
+	/* For a peer that is waited for and has not left: fails if a frame to it was lost. May be null. */
+	int (*check_peer)(struct anvil_transport *transport, int peer);
 
-	/* These three are null if rndv_bytes is 0. The rkey opens the span, and nothing else, until reclaim. */
-	int (*expose)(struct anvil_transport *transport, struct anvil_span from, struct anvil_rkey *rkey, void **rndv);
-	void (*deregister)(struct anvil_transport *transport, void *rndv);
+	/* These two are null if rndv_bytes is 0. The rkey opens the span's whole registration, while that lasts. */
+	void (*describe)(struct anvil_transport *transport, struct anvil_span from, struct anvil_rkey *rkey);
 	/*
 	 * Starts to read a whole rendezvous. A later poll sets *done once the bytes are visible. Fetches end in any
 	 * order. The rkey is as it arrived, unchecked; `to` has been checked.
@@ -62,8 +66,14 @@ struct anvil_transport_ops {
 	int (*fetch)(struct anvil_transport *transport, int peer, const struct anvil_rkey *rkey, struct anvil_span to,
 		     bool *done);
 
-	/* Local, after every rendezvous is reclaimed. Gives sent frames a moment to leave, and abandons fetches for
-	 * good. */
+	/*
+	 * Control: these may block, and the first two are null if rndv_bytes is 0. Registration fails quietly; with
+	 * -ENOTSUP if the transport never takes memory of that kind.
+	 */
+	int (*register_memory)(struct anvil_transport *transport, void *address, size_t bytes, bool on_device,
+			       struct anvil_mr **out);
+	void (*deregister_memory)(struct anvil_transport *transport, struct anvil_mr *mr);
+	/* Local. Gives sent frames a moment to leave, abandons fetches for good, and ends all registrations. */
 	void (*destroy)(struct anvil_transport *transport);
 };
 
@@ -72,8 +82,7 @@ struct anvil_transport_config {
 	int rank, nranks;
 	const struct anvil_settings *settings;
 	struct anvil_bootstrap *bootstrap;
-	const char *platform; /* its name; null if no span is on a device */
-	int device_ordinal;
+	struct anvil_device *device; /* null if no memory is on a device */
 };
 
 /* Both are collective over all ranks: they fail on all or on none, and log why. */

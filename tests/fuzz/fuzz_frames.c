@@ -35,17 +35,12 @@ static void send_frame(struct anvil_transport *transport, int peer, void *frame,
 	REQUIRE(bytes <= FRAME_BYTES);
 }
 
-static int expose(struct anvil_transport *transport, struct anvil_span from, struct anvil_rkey *rkey, void **rndv)
-{
-	(void)transport, (void)rkey;
-	*rndv = memcpy(malloc(from.bytes), from.address, from.bytes);
-	return 0;
-}
-
-static void deregister(struct anvil_transport *transport, void *rndv)
+static void describe(struct anvil_transport *transport, struct anvil_span from, struct anvil_rkey *rkey)
 {
 	(void)transport;
-	free(rndv);
+	*rkey = (struct anvil_rkey){{0}};
+	for (size_t i = 0; i < from.bytes; i++)
+		rkey->word[1] += ((const uint8_t *)from.address)[i];
 }
 
 static int fetch(struct anvil_transport *transport, int peer, const struct anvil_rkey *rkey, struct anvil_span to,
@@ -104,14 +99,16 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	static char staging[2][ANVIL_STAGING_BYTES];
 	static const struct anvil_transport_ops ops = {
-		.reserve = reserve, .send = send_frame, .expose = expose, .deregister = deregister, .fetch = fetch};
+		.reserve = reserve, .send = send_frame, .describe = describe, .fetch = fetch};
 	anvil_log_to(fuzz_silence);
 	for (size_t i = 0; i < ANVIL_COUNT_OF(windows); i++)
 		windows[i] = (struct anvil_window_state){
 			.serial = i, .address = calloc(1, WINDOW_BYTES), .size = WINDOW_BYTES, .reach = {!i, true}};
 	struct fuzz_input input = {data, size};
 	const uint8_t mode = fuzz_byte(&input);
-	struct anvil_transport transport = {&ops, FRAME_BYTES, mode & 1 ? 64 : 0, mode & 2, 0};
+	struct anvil_transport transport = {&ops, FRAME_BYTES, mode & 1 ? 64 : 0, ANVIL_CHUNK_BYTES, 0};
+	for (size_t i = 0; i < ANVIL_COUNT_OF(windows); i++)
+		windows[i].mr = mode & 2 << i ? (struct anvil_mr *)&transport : NULL;
 	struct anvil_peer peers[2] = {{.locality = ANVIL_SAME_PROCESS}, {.locality = ANVIL_OTHER_HOST}};
 	struct anvil_comm_state comm = {.nranks = 2, .peers = peers};
 	struct anvil_queue queue = {.ring.max_copy = ANVIL_CHUNK_BYTES};

@@ -42,7 +42,8 @@ static void must(const struct bare *side, const char *call, long code)
 static void choose_provider(struct bare *side, int rank)
 {
 	struct fi_info *hints;
-	if (anvil_libfabric_load(rank, &side->library) || anvil_provider_choose(&side->library, rank, false, &hints))
+	if (anvil_libfabric_load(rank, &side->library) ||
+	    anvil_provider_choose(&side->library, &(struct anvil_provider_request){.rank = rank}, &hints))
 		exit(EXIT_FAILURE);
 	hints->caps |= FI_WRITE | FI_REMOTE_WRITE;
 	hints->tx_attr->caps |= FI_WRITE;

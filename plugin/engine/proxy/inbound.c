@@ -32,11 +32,11 @@ static bool start_fetch(struct anvil_link *link, struct anvil_proxy_place to, si
 		return false;
 	struct anvil_fetch *fetch = &in->fetches[in->fetches_started % ANVIL_MAX_RNDV];
 	*fetch = (struct anvil_fetch){in->applied, to.window, anvil_own_memory(to).address, NULL, bytes, false};
-	struct anvil_span span = {fetch->to, bytes, !to.window->reach.cpu};
-	if (span.on_device && !transport->lends_device) {
+	struct anvil_span span = {fetch->to, bytes, to.window->mr};
+	if (!span.mr) {
 		if (!(fetch->staged = anvil_staging_take(&link->proxy->arriving, bytes)))
 			return false;
-		span = (struct anvil_span){fetch->staged, bytes, false};
+		span = (struct anvil_span){fetch->staged, bytes, link->proxy->staging_mr};
 	}
 	struct anvil_rkey rkey;
 	memcpy(&rkey, payload, sizeof(rkey));
@@ -285,14 +285,22 @@ static void apply_held(struct anvil_link *link)
 	}
 }
 
+static bool unstage(struct anvil_link *link, const struct anvil_fetch *fetch)
+{
+	if (!fetch->window->reach.cpu)
+		return anvil_producer_unload(link->proxy->own_producer, fetch->to, fetch->staged, fetch->bytes,
+					     &link->in.last_packet);
+	memcpy(fetch->to, fetch->staged, fetch->bytes);
+	anvil_staging_give(&link->proxy->arriving, fetch->staged);
+	return true;
+}
+
 static void end_fetches(struct anvil_link *link)
 {
 	struct anvil_inbound *in = &link->in;
 	for (; in->fetches_ended != in->fetches_started; in->fetches_ended++) {
 		const struct anvil_fetch *fetch = &in->fetches[in->fetches_ended % ANVIL_MAX_RNDV];
-		if (!fetch->done ||
-		    (fetch->staged && !anvil_producer_unload(link->proxy->own_producer, fetch->to, fetch->staged,
-							     fetch->bytes, &in->last_packet)))
+		if (!fetch->done || (fetch->staged && !unstage(link, fetch)))
 			return;
 	}
 }

@@ -18,7 +18,8 @@ struct anvil_outgoing {
 	struct anvil_record record;
 	char *data;
 	const struct anvil_window_state *window; /* that holds `data`, unless it is staged or is `value` */
-	uint64_t staged_by;			 /* the packet that fills `data`, or 0 */
+	bool staged;
+	uint64_t staged_by; /* the packet that fills `data`, or 0 */
 	uint64_t value;
 };
 
@@ -40,7 +41,6 @@ struct anvil_outbound {
 
 	uint64_t rndv_started, rndv_ended;
 	struct anvil_rndv {
-		void *handle;
 		uint64_t end;
 		const struct anvil_window_state *window;
 		char *staged;

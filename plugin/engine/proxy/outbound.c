@@ -28,13 +28,15 @@ static bool stage(struct anvil_proxy *proxy, struct anvil_outgoing *outgoing)
 	char *staged = anvil_staging_take(&proxy->leaving, outgoing->record.amount);
 	if (!staged)
 		return false;
-	struct anvil_memory to = {staged, {.engine = true}}, from = {outgoing->data, {.engine = true}};
+	struct anvil_memory to = {staged, {.cpu = true, .engine = true}},
+			    from = {outgoing->data, outgoing->window->reach};
 	if (!anvil_producer_copy(proxy->own_producer, to, from, outgoing->record.amount, &outgoing->staged_by)) {
 		anvil_staging_give(&proxy->leaving, staged);
 		return false;
 	}
 	outgoing->data = staged;
 	outgoing->window = NULL;
+	outgoing->staged = true;
 	return true;
 }
 
@@ -47,10 +49,13 @@ static uint64_t add_data(struct anvil_link *link, struct anvil_record record, st
 	bool lent = transport->rndv_bytes && record.amount >= transport->rndv_bytes;
 	size_t fits = transport->frame_bytes - sizeof(struct anvil_frame_header) - sizeof(record);
 	record.flags = lent ? ANVIL_RECORD_RNDV : 0;
-	record.amount = ANVIL_MIN(record.amount, lent ? ANVIL_CHUNK_BYTES : fits);
+	record.amount =
+		ANVIL_MIN(record.amount, lent ? ANVIL_MIN(ANVIL_CHUNK_BYTES, transport->max_fetch_bytes) : fits);
 
-	struct anvil_outgoing outgoing = {record, anvil_own_memory(from).address, from.window, 0, 0};
-	if (!from.window->reach.cpu && !(lent && transport->lends_device) && !stage(link->proxy, &outgoing))
+	struct anvil_outgoing outgoing = {
+		.record = record, .data = anvil_own_memory(from).address, .window = from.window};
+	bool in_place = lent ? from.window->mr != NULL : from.window->reach.cpu;
+	if (!in_place && !stage(link->proxy, &outgoing))
 		return 0;
 	add_record(&link->out, outgoing);
 	return record.amount;
@@ -126,7 +131,6 @@ void anvil_link_end_rndv(struct anvil_link *link, uint64_t position)
 		const struct anvil_rndv *rndv = &out->rndvs[out->rndv_ended % ANVIL_MAX_RNDV];
 		if (rndv->end > position)
 			return;
-		link->transport->ops->deregister(link->transport, rndv->handle);
 		if (rndv->staged)
 			anvil_staging_give(&link->proxy->leaving, rndv->staged);
 	}
@@ -145,26 +149,23 @@ static struct anvil_outgoing *next_record(struct anvil_link *link)
 
 static void pass_record(struct anvil_link *link, const struct anvil_outgoing *outgoing)
 {
-	if (outgoing->staged_by)
+	if (outgoing->staged)
 		anvil_staging_give(&link->proxy->leaving, outgoing->data);
 	link->out.sent += anvil_record_cost(&outgoing->record);
 	link->out.records_sent++;
 }
 
 /* The rendezvous takes over the staging. */
-static bool expose(struct anvil_link *link, struct anvil_outgoing *outgoing, struct anvil_rkey *rkey)
+static void start_rndv(struct anvil_link *link, struct anvil_outgoing *outgoing, struct anvil_rkey *rkey)
 {
 	struct anvil_outbound *out = &link->out;
 	struct anvil_span span = {outgoing->data, outgoing->record.amount,
-				  outgoing->window && !outgoing->window->reach.cpu};
-	struct anvil_rndv rndv = {NULL, out->sent + anvil_record_cost(&outgoing->record), outgoing->window,
-				  outgoing->staged_by ? outgoing->data : NULL};
-	*rkey = (struct anvil_rkey){{0}};
-	if (!anvil_link_succeeded(link, link->transport->ops->expose(link->transport, span, rkey, &rndv.handle)))
-		return false;
-	out->rndvs[out->rndv_started++ % ANVIL_MAX_RNDV] = rndv;
-	outgoing->staged_by = 0;
-	return true;
+				  outgoing->staged ? link->proxy->staging_mr : outgoing->window->mr};
+	link->transport->ops->describe(link->transport, span, rkey);
+	out->rndvs[out->rndv_started++ % ANVIL_MAX_RNDV] =
+		(struct anvil_rndv){out->sent + anvil_record_cost(&outgoing->record), outgoing->window,
+				    outgoing->staged ? outgoing->data : NULL};
+	outgoing->staged = false;
 }
 
 /* Returns how many bytes of records it wrote. */
@@ -178,8 +179,7 @@ static size_t pack(struct anvil_link *link, char *to, size_t room)
 			break;
 		char *payload = to + used + sizeof(*record);
 		if (record->flags & ANVIL_RECORD_RNDV) {
-			if (!expose(link, next, (struct anvil_rkey *)payload))
-				break;
+			start_rndv(link, next, (struct anvil_rkey *)payload);
 		} else if (next->data) {
 			memset(to + used + bytes - 8, 0, 8);
 			memcpy(payload, next->data, record->amount);

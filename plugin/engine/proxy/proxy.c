@@ -17,8 +17,7 @@ static int open_transports(struct anvil_proxy *proxy)
 						.nranks = comm->nranks,
 						.settings = &comm->settings,
 						.bootstrap = comm->bootstrap,
-						.platform = comm->device->platform->name,
-						.device_ordinal = comm->device->ordinal};
+						.device = comm->device};
 	int err = comm->nranks > 1 ? anvil_shm_transport_create(&config, &proxy->shm) : 0;
 	return err || !anvil_comm_spans_hosts(comm) ? err : anvil_fabric_transport_create(&config, &proxy->network);
 }
@@ -116,11 +115,23 @@ static void release_data_path(struct anvil_proxy *proxy)
 		proxy->producers = producer->next;
 		anvil_queue_release(producer->queue);
 	}
+	if (proxy->network && proxy->staging_mr)
+		proxy->network->ops->deregister_memory(proxy->network, proxy->staging_mr);
+	proxy->staging_mr = NULL;
 	if (proxy->host_memory)
 		device->platform->free(device, proxy->host_memory, HOST_MEMORY_BYTES, ANVIL_MEMORY_HOST);
 	free((void *)proxy->producer_to);
 	proxy->host_memory = NULL;
 	proxy->producer_to = NULL;
+}
+
+static int register_staging(struct anvil_proxy *proxy)
+{
+	struct anvil_transport *network = proxy->network;
+	int err = network ? network->ops->register_memory(network, proxy->host_memory, 2 * ANVIL_STAGING_BYTES, false,
+							  &proxy->staging_mr)
+			  : 0;
+	return err ? anvil_fail(err, "rank %d: %s", proxy->comm->rank, anvil_error_message()) : 0;
 }
 
 int anvil_proxy_start(struct anvil_proxy *proxy)
@@ -135,7 +146,7 @@ int anvil_proxy_start(struct anvil_proxy *proxy)
 	}
 	int err =
 		comm->device->platform->alloc(comm->device, HOST_MEMORY_BYTES, ANVIL_MEMORY_HOST, &proxy->host_memory);
-	if (!err && !(err = open_producers(proxy))) {
+	if (!err && !(err = register_staging(proxy)) && !(err = open_producers(proxy))) {
 		anvil_proxy_lock(proxy);
 		proxy->arriving.base = proxy->host_memory;
 		proxy->leaving.base = proxy->arriving.base + ANVIL_STAGING_BYTES;
@@ -147,6 +158,24 @@ int anvil_proxy_start(struct anvil_proxy *proxy)
 	if (err)
 		release_data_path(proxy);
 	return err;
+}
+
+void anvil_proxy_add_window(struct anvil_proxy *proxy, struct anvil_window_state *window)
+{
+	anvil_proxy_lock(proxy);
+	struct anvil_transport *network = proxy->network;
+	int err = 0;
+	/* A smaller window's data all goes in frames. */
+	if (network && window->size >= network->rndv_bytes)
+		err = network->ops->register_memory(network, window->address, window->size, !window->reach.cpu,
+						    &window->mr);
+	if (err && err != -ENOTSUP && !proxy->warned_of_staging) {
+		proxy->warned_of_staging = true;
+		anvil_warn(
+			"rank %d: a window is staged through host memory on its way to other hosts, which is slower: %s",
+			proxy->comm->rank, anvil_error_message());
+	}
+	anvil_proxy_unlock(proxy);
 }
 
 const struct anvil_window_state *anvil_proxy_window_by_serial(struct anvil_proxy *proxy, uint64_t serial)
@@ -208,6 +237,8 @@ void anvil_proxy_forget_window(struct anvil_proxy *proxy, const struct anvil_win
 	/* A failed communicator's links stand still, but a network goes on with their rendezvous and fetches. */
 	if (links_use(proxy, window))
 		close_transport(proxy, &proxy->network);
+	if (proxy->network && window->mr)
+		proxy->network->ops->deregister_memory(proxy->network, window->mr);
 	await_packets(proxy);
 	anvil_proxy_unlock(proxy);
 }

@@ -19,6 +19,8 @@ void anvil_proxy_destroy(struct anvil_proxy *proxy);
 
 /* Waits for all that was posted to it or to its clients' rings. After the timeout, fails each client that lags. */
 void anvil_proxy_drain(struct anvil_proxy *proxy);
+/* Before it enters the communicator's table. One that the network refuses is staged. */
+void anvil_proxy_add_window(struct anvil_proxy *proxy, struct anvil_window_state *window);
 /* When it returns, nothing touches the window, which has left the communicator's table. A peer's later write is
  * dropped. */
 void anvil_proxy_forget_window(struct anvil_proxy *proxy, const struct anvil_window_state *window);

@@ -25,6 +25,7 @@ struct anvil_proxy {
 	pthread_t thread;
 	void *host_memory;
 	struct anvil_staging arriving, leaving; /* apart, as only the second waits for peers */
+	struct anvil_mr *staging_mr;		/* of both, with the network */
 	struct anvil_producer *producers;	/* one per copy ring */
 	struct anvil_producer **producer_to;	/* [nranks] */
 	struct anvil_producer *own_producer;
@@ -34,7 +35,8 @@ struct anvil_proxy {
 	TAILQ_HEAD(, anvil_link) busy_links;
 	uint64_t watched_at;
 	uint32_t reported_dead; /* 0, or one more than a rank that a peer has lost */
-	bool dumped;		/* since the communicator failed */
+	bool warned_of_staging;
+	bool dumped; /* since the communicator failed */
 
 	/* Spare the data path the communicator's lock. */
 	const struct anvil_window_state *by_serial[ANVIL_CACHED_WINDOWS], *by_handle[ANVIL_CACHED_WINDOWS];

@@ -31,6 +31,8 @@ static void watch_link(struct anvil_proxy *proxy, struct anvil_link *link, uint6
 	link->peer_left |= ops->has_left && ops->has_left(link->transport, link->peer);
 	anvil_progress_poll(&link->progress, tick, anvil_link_waits(link),
 			    link->out.acknowledged + link->in.settled.position);
+	if (ops->check_peer && !link->peer_left && anvil_link_waits(link))
+		anvil_link_succeeded(link, ops->check_peer(link->transport, link->peer));
 	if (link->progress.still_for < comm->settings.timeout)
 		return;
 	anvil_sticky_fail(&comm->error, -ETIMEDOUT,

@@ -9,6 +9,7 @@
 
 #define DEFAULT_THRESHOLD 512
 #define OLDEST_ARCHITECTURE 7
+#define HOPPER 9
 
 int anvil_cuda_report(const struct anvil_device *device, int err, const char *purpose)
 {
@@ -29,6 +30,14 @@ static int current_device(void)
 	return anvil_cuda.cuCtxGetDevice(&ordinal) == CU_SUCCESS ? ordinal : 0;
 }
 
+/* NCCL trusts the order from Hopper on, but not where the host reaches the GPU by another link than the card does. */
+static bool orders_rdma_writes(int ordinal)
+{
+	return anvil_cuda_attribute(ordinal, CU_ATTRIBUTE_RDMA_WRITES_ORDERING) >= CU_RDMA_WRITES_ORDERED_FOR_OWNER &&
+	       anvil_cuda_attribute(ordinal, CU_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) >= HOPPER &&
+	       !anvil_cuda_attribute(ordinal, CU_ATTRIBUTE_HOST_NATIVE_ATOMICS);
+}
+
 static int describe(struct anvil_cuda_device *cuda)
 {
 	struct anvil_device *device = &cuda->base;
@@ -45,6 +54,7 @@ static int describe(struct anvil_cuda_device *cuda)
 		return anvil_fail_quietly(-ENODEV, "%s is older than sm_70, or lacks virtual memory management", name);
 	snprintf(device->description, sizeof(device->description), "%s, driver for CUDA %d.%d", name, version / 1000,
 		 version / 10 % 100);
+	device->orders_rdma_writes = orders_rdma_writes(device->ordinal);
 	return CU(cuMemGetAllocationGranularity, &cuda->granularity, &shareable, 0);
 }
 
@@ -116,6 +126,11 @@ static bool can_map(struct anvil_device *device, const struct anvil_device_id *p
 	return access && atomics;
 }
 
+static int enter(struct anvil_device *device)
+{
+	return anvil_cuda_enter(anvil_cuda_device_of(device)->side);
+}
+
 const struct anvil_platform anvil_cuda_platform = {
 	.name = "cuda",
 	.engine = "the pump, a persistent kernel",
@@ -125,6 +140,8 @@ const struct anvil_platform anvil_cuda_platform = {
 	.open = open_device,
 	.close = close_device,
 	.can_map = can_map,
+	.enter = enter,
+	.leave = anvil_cuda_leave,
 	.alloc = anvil_cuda_alloc,
 	.free = anvil_cuda_free,
 	.copy = anvil_cuda_copy,

@@ -54,6 +54,12 @@ int anvil_cuda_check(const char *call, int result)
 				  text ? text : "unknown error", result);
 }
 
+int anvil_cuda_attribute(int ordinal, int attribute)
+{
+	int value;
+	return anvil_cuda.cuDeviceGetAttribute(&value, attribute, ordinal) ? 0 : value;
+}
+
 int anvil_cuda_enter(void *context)
 {
 	int mode = CU_CAPTURE_RELAXED;

@@ -9,7 +9,11 @@ enum {
 	CU_OUT_OF_MEMORY = 2,
 
 	CU_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75,
+	CU_ATTRIBUTE_HOST_NATIVE_ATOMICS = 86,
 	CU_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT = 102,
+	CU_ATTRIBUTE_RDMA_WITH_VMM = 110,
+	CU_ATTRIBUTE_RDMA_WRITES_ORDERING = 118,
+	CU_RDMA_WRITES_ORDERED_FOR_OWNER = 100,
 	CU_P2P_NATIVE_ATOMICS = 3,
 
 	CU_LIMIT_STACK = 0,
@@ -39,7 +43,7 @@ struct cu_allocation {
 	int type, handle_types;
 	struct cu_location location;
 	void *win32_metadata;
-	unsigned char flags[8];
+	unsigned char compression, rdma_capable, reserved[6];
 };
 ANVIL_ASSERT_SIZE(cu_allocation, 32);
 
@@ -125,6 +129,9 @@ int anvil_cuda_probe(void);
 /* Turns a result into 0 or a negative errno, and quietly notes the call that failed. */
 int anvil_cuda_check(const char *call, int result);
 #define CU(call, ...) anvil_cuda_check(#call, anvil_cuda.call(__VA_ARGS__))
+
+/* 0 if the driver is too old to know it. */
+int anvil_cuda_attribute(int ordinal, int attribute);
 
 /* Makes a context current, and lets this thread call the driver while another captures a graph. */
 int anvil_cuda_enter(void *context);

@@ -9,7 +9,8 @@ struct cu_allocation anvil_cuda_shareable(int ordinal)
 {
 	return (struct cu_allocation){.type = CU_ALLOCATION_PINNED,
 				      .handle_types = CU_HANDLE_DESCRIPTOR,
-				      .location = {CU_LOCATION_DEVICE, ordinal}};
+				      .location = {CU_LOCATION_DEVICE, ordinal},
+				      .rdma_capable = anvil_cuda_attribute(ordinal, CU_ATTRIBUTE_RDMA_WITH_VMM) != 0};
 }
 
 int anvil_cuda_map(const struct anvil_device *device, const struct anvil_export_segment *segments, size_t count,

@@ -4,14 +4,25 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/random.h>
 
+#include "plugin/transport/fabric/memory.h"
 #include "plugin/transport/fabric/provider.h"
 #include "plugin/util/log.h"
+#include "plugin/util/system.h"
 
-static const char *provider_name(const struct anvil_endpoint *endpoint)
+/* FI_OPT_ names that older headers lack. A provider that does not know one says FI_ENOPROTOOPT. */
+enum {
+	OPT_CUDA_API_PERMITTED = 10,
+	OPT_SHARED_MEMORY_PERMITTED = 11,
+	OPT_MAX_MSG_SIZE = 12,
+	OPT_MAX_RMA_SIZE = 14,
+};
+
+/* EFA's two protocols have one provider's name, and cannot talk to each other. */
+const char *anvil_endpoint_provider(const struct anvil_endpoint *endpoint)
 {
-	return endpoint->info->fabric_attr->prov_name;
+	const struct fi_fabric_attr *fabric = endpoint->info->fabric_attr;
+	return fabric->name && !strcmp(fabric->name, "efa-direct") ? fabric->name : fabric->prov_name;
 }
 
 static const char *describe(const struct anvil_endpoint *endpoint, long code)
@@ -19,12 +30,49 @@ static const char *describe(const struct anvil_endpoint *endpoint, long code)
 	return endpoint->library.strerror((int)-code);
 }
 
-int anvil_endpoint_fail(const struct anvil_endpoint *endpoint, long code, const char *action, int peer)
+int anvil_endpoint_fail(const struct anvil_endpoint *endpoint, long code, const char *detail, const char *action,
+			int peer)
 {
-	return anvil_fail_quietly(-EIO,
-				  "libfabric's %s provider cannot %s rank %d: %s. See that rank's log, and check the "
-				  "network; FI_LOG_LEVEL=warn tells more.",
-				  provider_name(endpoint), action, peer, describe(endpoint, code));
+	return anvil_fail_quietly(
+		-EIO,
+		"libfabric's %s provider cannot %s rank %d: %s%s%s. See that rank's log, and check the "
+		"network; FI_LOG_LEVEL=warn tells more.",
+		anvil_endpoint_provider(endpoint), action, peer, describe(endpoint, code), detail ? ", " : "",
+		detail ? detail : "");
+}
+
+/* For an endpoint with FI_HMEM, ofi_rxm does no more than pin its buffers, by the GPU's driver on the data path. */
+static int open_ep(struct anvil_endpoint *endpoint)
+{
+	if (strstr(endpoint->info->fabric_attr->prov_name, ";ofi_rxm"))
+		anvil_provider_drop_hmem(endpoint->info);
+	return fi_endpoint(endpoint->domain, endpoint->info, &endpoint->ep, NULL);
+}
+
+static int forbid(struct anvil_endpoint *endpoint, int option)
+{
+	const bool permitted = false;
+	return fi_setopt(&endpoint->ep->fid, FI_OPT_ENDPOINT, option, &permitted, sizeof(permitted));
+}
+
+/* A provider that can reach a GPU only by calling its driver says so here. Its shared memory would call it too. */
+static void keep_out_of_driver(struct anvil_endpoint *endpoint)
+{
+	if (endpoint->info->fabric_attr->api_version < FI_VERSION(1, 18))
+		return;
+	forbid(endpoint, OPT_SHARED_MEMORY_PERMITTED);
+	const int code = endpoint->device_kind == FI_HMEM_CUDA ? forbid(endpoint, OPT_CUDA_API_PERMITTED) : 0;
+	if (code && code != -FI_ENOPROTOOPT && code != -FI_ENOSYS)
+		endpoint->device_kind = FI_HMEM_SYSTEM;
+}
+
+/* max_msg_size is only the largest of an endpoint's limits. */
+static uint64_t limit_of(struct anvil_endpoint *endpoint, int option)
+{
+	size_t limit, bytes = sizeof(limit);
+	if (fi_getopt(&endpoint->ep->fid, FI_OPT_ENDPOINT, option, &limit, &bytes))
+		return endpoint->info->ep_attr->max_msg_size;
+	return limit;
 }
 
 /* Returns the name of the call that failed with *code, or NULL. */
@@ -42,8 +90,9 @@ static const char *open_objects(struct anvil_endpoint *endpoint, int nranks, siz
 		return "fi_av_open";
 	if ((*code = fi_cq_open(endpoint->domain, &cq, &endpoint->cq, NULL)))
 		return "fi_cq_open";
-	if ((*code = fi_endpoint(endpoint->domain, endpoint->info, &endpoint->ep, NULL)))
+	if ((*code = open_ep(endpoint)))
 		return "fi_endpoint";
+	keep_out_of_driver(endpoint);
 	if ((*code = fi_ep_bind(endpoint->ep, &endpoint->av->fid, 0)) ||
 	    (*code = fi_ep_bind(endpoint->ep, &endpoint->cq->fid, FI_TRANSMIT | FI_RECV)))
 		return "fi_ep_bind";
@@ -52,18 +101,28 @@ static const char *open_objects(struct anvil_endpoint *endpoint, int nranks, siz
 	if ((*code = fi_getname(&endpoint->ep->fid, card->address, &bytes)))
 		return "fi_getname";
 	card->bytes = (uint32_t)bytes;
+	card->max_message = limit_of(endpoint, OPT_MAX_MSG_SIZE);
+	card->max_read = limit_of(endpoint, OPT_MAX_RMA_SIZE);
 	card->format = endpoint->info->addr_format;
-	snprintf(card->provider, sizeof(card->provider), "%s", provider_name(endpoint));
+	snprintf(card->provider, sizeof(card->provider), "%s", anvil_endpoint_provider(endpoint));
 	return NULL;
 }
 
 static enum fi_hmem_iface kind_of_device(const struct anvil_transport_config *config)
 {
-	if (!config->settings->net_direct || !config->platform)
+	if (!config->settings->net_direct || !config->device)
 		return FI_HMEM_SYSTEM;
-	if (!strcmp(config->platform, "cuda"))
+	if (!strcmp(config->device->platform->name, "cuda"))
 		return FI_HMEM_CUDA;
-	return strcmp(config->platform, "hip") ? FI_HMEM_SYSTEM : FI_HMEM_ROCR;
+	return strcmp(config->device->platform->name, "hip") ? FI_HMEM_SYSTEM : FI_HMEM_ROCR;
+}
+
+static int local_rank_of(const struct anvil_transport_config *config)
+{
+	int local_rank = 0;
+	for (int peer = 0; peer < config->rank; peer++)
+		local_rank += anvil_bootstrap_same_machine(config->bootstrap, peer);
+	return local_rank;
 }
 
 int anvil_endpoint_open(struct anvil_endpoint *endpoint, const struct anvil_transport_config *config,
@@ -78,13 +137,17 @@ int anvil_endpoint_open(struct anvil_endpoint *endpoint, const struct anvil_tran
 		endpoint->addresses[peer] = FI_ADDR_NOTAVAIL;
 
 	const enum fi_hmem_iface kind = kind_of_device(config);
+	const struct anvil_provider_request request = {.rank = rank,
+						       .local_rank = local_rank_of(config),
+						       .gpu = config->device ? config->device->id.text : NULL,
+						       .device_memory = kind != FI_HMEM_SYSTEM};
 	int err = anvil_libfabric_load(rank, &endpoint->library);
 	if (!err)
-		err = anvil_provider_choose(&endpoint->library, rank, kind != FI_HMEM_SYSTEM, &endpoint->info);
+		err = anvil_provider_choose(&endpoint->library, &request, &endpoint->info);
 	if (err)
 		return err;
 	endpoint->device_kind = endpoint->info->caps & FI_HMEM ? kind : FI_HMEM_SYSTEM;
-	endpoint->device_ordinal = config->device_ordinal;
+	endpoint->device = config->device;
 
 	const char *call = open_objects(endpoint, config->nranks, completions, &err);
 	if (call)
@@ -92,9 +155,9 @@ int anvil_endpoint_open(struct anvil_endpoint *endpoint, const struct anvil_tran
 			-EIO,
 			"rank %d: %s failed in libfabric's %s provider: %s. FI_LOG_LEVEL=warn tells more, and "
 			"FI_PROVIDER chooses another.",
-			rank, call, provider_name(endpoint), describe(endpoint, err));
+			rank, call, anvil_endpoint_provider(endpoint), describe(endpoint, err));
 	anvil_info("rank %d reaches other hosts with libfabric's %s provider on %s; GPU memory is %s", rank,
-		   provider_name(endpoint), endpoint->info->domain_attr->name,
+		   anvil_endpoint_provider(endpoint), endpoint->info->domain_attr->name,
 		   endpoint->device_kind == FI_HMEM_SYSTEM ? "staged" : "read directly");
 	return 0;
 }
@@ -106,11 +169,14 @@ int anvil_endpoint_introduce(struct anvil_endpoint *endpoint, const struct anvil
 		return anvil_bootstrap_agree(config->bootstrap, step, status);
 	const struct anvil_address_card own = endpoint->cards[config->rank];
 	int err = anvil_bootstrap_allgather(config->bootstrap, step, 0, &own, endpoint->cards, sizeof(own));
+	endpoint->max_message = endpoint->max_read = SIZE_MAX;
 	/* If any two differ, every rank finds one that differs from its own. */
 	for (int peer = 0; !err && peer < config->nranks; peer++) {
 		struct anvil_address_card *card = &endpoint->cards[peer];
 		card->provider[sizeof(card->provider) - 1] = '\0';
 		card->address[sizeof(card->address) - 1] = 0;
+		endpoint->max_message = ANVIL_MIN(endpoint->max_message, card->max_message);
+		endpoint->max_read = ANVIL_MIN(endpoint->max_read, card->max_read);
 		if (strcmp(card->provider, own.provider) != 0 || card->format != own.format)
 			err = anvil_fail(
 				-EPROTO,
@@ -124,13 +190,13 @@ int anvil_endpoint_introduce(struct anvil_endpoint *endpoint, const struct anvil
 
 #define CLOSE(object) ((object) ? (void)fi_close(&(object)->fid) : (void)0, (object) = NULL)
 
-void anvil_endpoint_stop(struct anvil_endpoint *endpoint)
-{
-	CLOSE(endpoint->ep);
-}
-
 void anvil_endpoint_close(struct anvil_endpoint *endpoint)
 {
+	/* Transfers end before their registrations, unless those are bound to the endpoint and so hold it open. */
+	if (endpoint->ep && !anvil_endpoint_needs(endpoint, FI_MR_ENDPOINT))
+		CLOSE(endpoint->ep);
+	while (!LIST_EMPTY(&endpoint->mrs))
+		anvil_mr_close(endpoint, LIST_FIRST(&endpoint->mrs));
 	CLOSE(endpoint->ep);
 	CLOSE(endpoint->cq);
 	CLOSE(endpoint->av);
@@ -150,39 +216,5 @@ int anvil_endpoint_resolve(struct anvil_endpoint *endpoint, int peer)
 		fi_av_insert(endpoint->av, endpoint->cards[peer].address, 1, &endpoint->addresses[peer], 0, NULL);
 	if (inserted == 1)
 		return 0;
-	return anvil_endpoint_fail(endpoint, inserted < 0 ? inserted : -FI_EINVAL, "use the address of", peer);
-}
-
-static int register_span(struct anvil_endpoint *endpoint, struct anvil_span span, uint64_t access, struct fid_mr **out)
-{
-	const struct iovec range = {span.address, span.bytes};
-	struct fi_mr_attr attributes = {.mr_iov = &range, .iov_count = 1, .access = access};
-	if (span.on_device) {
-		attributes.iface = endpoint->device_kind;
-		attributes.device.cuda = endpoint->device_ordinal;
-	}
-	/* The key is all that keeps a stranger from reading a rendezvous. */
-	const size_t key_bytes = endpoint->info->domain_attr->mr_key_size;
-	if (getrandom(&attributes.requested_key, key_bytes < sizeof(uint64_t) ? key_bytes : sizeof(uint64_t), 0) < 0)
-		return -errno;
-	int code = fi_mr_regattr(endpoint->domain, &attributes, 0, out);
-	if (code || !anvil_endpoint_needs(endpoint, FI_MR_ENDPOINT))
-		return code;
-	if ((code = fi_mr_bind(*out, &endpoint->ep->fid, 0)) || (code = fi_mr_enable(*out)))
-		CLOSE(*out);
-	return code;
-}
-
-int anvil_endpoint_register(struct anvil_endpoint *endpoint, struct anvil_span span, uint64_t access,
-			    struct fid_mr **out)
-{
-	int code = register_span(endpoint, span, access, out);
-	if (!code)
-		return 0;
-	if (code == -FI_ENOKEY)
-		return anvil_fail_quietly(-EAGAIN, "libfabric's %s provider has no free key.", provider_name(endpoint));
-	return anvil_fail_quietly(-EIO, "libfabric's %s provider cannot register %zu bytes: %s. %s",
-				  provider_name(endpoint), span.bytes, describe(endpoint, code),
-				  span.on_device ? "Set " ANVIL_SETTING_PREFIX "NET_DIRECT=off to stage GPU memory."
-						 : "Check the limit on locked memory (ulimit -l).");
+	return anvil_endpoint_fail(endpoint, inserted < 0 ? inserted : -FI_EINVAL, NULL, "use the address of", peer);
 }

@@ -4,6 +4,7 @@
 
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
+#include <sys/queue.h>
 
 #include "plugin/transport/fabric/library.h"
 #include "plugin/transport/transport.h"
@@ -11,6 +12,7 @@
 struct anvil_address_card {
 	char provider[32];
 	uint32_t format, bytes;
+	uint64_t max_message, max_read;
 	unsigned char address[88];
 };
 
@@ -23,9 +25,11 @@ struct anvil_endpoint {
 	struct fid_av *av;
 	struct fid_cq *cq;
 	struct fid_ep *ep;
+	LIST_HEAD(, anvil_mr) mrs;
 
+	struct anvil_device *device;
 	enum fi_hmem_iface device_kind; /* FI_HMEM_SYSTEM unless the provider reaches this rank's GPU */
-	int device_ordinal;
+	size_t max_message, max_read;	/* the least of all ranks, once they are introduced */
 
 	struct anvil_address_card *cards; /* [nranks] */
 	fi_addr_t *addresses;		  /* [nranks]; FI_ADDR_NOTAVAIL before the first use */
@@ -36,21 +40,24 @@ int anvil_endpoint_open(struct anvil_endpoint *endpoint, const struct anvil_tran
 			size_t completions);
 /* Collective: fails on all ranks if `status` is an error on one. */
 int anvil_endpoint_introduce(struct anvil_endpoint *endpoint, const struct anvil_transport_config *config, int status);
-/* Ends all transfers, after which their registrations may be closed. */
-void anvil_endpoint_stop(struct anvil_endpoint *endpoint);
+/* Also ends its transfers and its registrations. */
 void anvil_endpoint_close(struct anvil_endpoint *endpoint);
 
-/* These two fail quietly. */
+/* Fails quietly. */
 int anvil_endpoint_resolve(struct anvil_endpoint *endpoint, int peer);
-int anvil_endpoint_register(struct anvil_endpoint *endpoint, struct anvil_span span, uint64_t access,
-			    struct fid_mr **out);
+
+const char *anvil_endpoint_provider(const struct anvil_endpoint *endpoint);
 
 static inline bool anvil_endpoint_needs(const struct anvil_endpoint *endpoint, int mr_mode)
 {
 	return endpoint->info->domain_attr->mr_mode & mr_mode;
 }
 
-/* `code` is a negative error of libfabric's. Notes it quietly, and returns an errno other than -EAGAIN. */
-int anvil_endpoint_fail(const struct anvil_endpoint *endpoint, long code, const char *action, int peer);
+/*
+ * `code` is a negative error of libfabric's, and `detail` the provider's own words or null. Notes it quietly, and
+ * returns an errno other than -EAGAIN.
+ */
+int anvil_endpoint_fail(const struct anvil_endpoint *endpoint, long code, const char *detail, const char *action,
+			int peer);
 
 #endif

@@ -1,16 +1,16 @@
 /*
- * The transport between hosts. Frames are messages, and a rendezvous is a registration that the peer reads. So no peer
- * can write to this rank's memory, and a target learns of arrivals from its own completions: no order is asked of a
- * provider.
+ * The transport between hosts. Frames are messages, and the target of a rendezvous reads the source's registration. So
+ * it learns of arrivals from its own completions, and no order is asked of a provider.
  */
 #include <rdma/fi_rma.h>
 #include <stdlib.h>
 
-#include "plugin/transport/fabric/endpoint.h"
 #include "plugin/transport/fabric/envelope.h"
+#include "plugin/transport/fabric/memory.h"
 #include "plugin/util/system.h"
 
 #define MESSAGE_BYTES 16384 /* the most that ofi_rxm sends without a rendezvous */
+#define RNDV_BYTES (32U << 10)
 #define RECEIVES 64
 #define SENDS 128
 #define FETCHES 128
@@ -18,6 +18,8 @@
 #define SENDS_PER_PEER 16 /* so that a slow peer leaves some for the others */
 #define COMPLETIONS_PER_POLL 16
 #define LINGER (500 * ANVIL_MS)
+#define GRACE (2 * ANVIL_SECOND)
+#define BUFFER_BYTES ((size_t)(RECEIVES + SENDS + 1) * MESSAGE_BYTES) /* the last is where flushes land */
 
 enum kind {
 	RECEIVE,
@@ -35,14 +37,20 @@ struct operation {
 	size_t bytes;
 	uint64_t refused_at; /* a send that the provider has yet to take */
 
-	struct fid_mr *target;
 	bool *done;
+	bool unflushed;		     /* a fetch that the GPU may not see yet when it completes */
+	struct anvil_rkey last_byte; /* of its target */
+};
+
+struct failure {
+	uint64_t due; /* when to report it; 0 if there was none */
+	int code, provider_code;
 };
 
 struct peer {
 	uint8_t sends; /* that have not completed */
 	bool refusing; /* one of those is in the backlog */
-	bool lost;
+	struct failure lost;
 };
 
 struct fabric {
@@ -52,19 +60,17 @@ struct fabric {
 	struct anvil_envelope envelope;
 	int nranks;
 	uint64_t timeout;
+	size_t receive_bytes;
 
 	unsigned char *messages;
-	struct fid_mr *registration;
-	void *descriptor;
+	struct anvil_mr *buffers;
 	struct operation operations[OPERATIONS];
 	struct operation *idle[FETCH + 1], *backlog;
 	unsigned sends;
 
-	struct {
-		uint64_t due; /* 0 if there was none */
-		long code;
-		int peer;
-	} failed_read;
+	struct failure fatal;
+	const char *fatal_action;
+	int fatal_peer;
 	struct peer peers[];
 };
 
@@ -82,27 +88,58 @@ static void push(struct operation **list, struct operation *operation)
 static int post_receives(struct fabric *fabric)
 {
 	for (struct operation *receive; (receive = fabric->idle[RECEIVE]); fabric->idle[RECEIVE] = receive->next) {
-		ssize_t code = fi_recv(fabric->endpoint.ep, receive->message, MESSAGE_BYTES, fabric->descriptor,
-				       FI_ADDR_UNSPEC, receive);
+		ssize_t code = fi_recv(fabric->endpoint.ep, receive->message, fabric->receive_bytes,
+				       fabric->buffers->descriptor, FI_ADDR_UNSPEC, receive);
 		if (code)
 			return code == -FI_EAGAIN ? 0
-						  : anvil_endpoint_fail(&fabric->endpoint, code, "receive for",
+						  : anvil_endpoint_fail(&fabric->endpoint, code, NULL, "receive for",
 									fabric->endpoint.rank);
 	}
 	return 0;
 }
 
-/*
- * A peer may close while its last acknowledgement is under way, so a failed send is no error yet. If the frame
- * mattered, the engine hears of a death or finds the peer silent.
- */
-static void end_send(struct fabric *fabric, struct operation *send, long code)
+/* These are no peer's doing, and the same operation would fail again. */
+static bool is_local_error(int code)
+{
+	return code == -FI_EMSGSIZE || code == -FI_EINVAL || code == -FI_ENOMEM || code == -FI_ENOSYS ||
+	       code == -FI_EOPNOTSUPP || code == -FI_EMFILE;
+}
+
+/* Other errors wait a moment: if the peer has died or failed, that news tells more, and names it to the whole job. */
+static struct failure failure_of(const struct fabric *fabric, int code, int provider_code)
+{
+	const uint64_t grace = is_local_error(code) ? 0 : ANVIL_MIN(fabric->timeout / 2, GRACE);
+	return (struct failure){anvil_now() + grace, code, provider_code};
+}
+
+static void note_fatal(struct fabric *fabric, struct failure failure, const char *action, int peer)
+{
+	if (fabric->fatal.due && fabric->fatal.due <= failure.due)
+		return;
+	fabric->fatal = failure;
+	fabric->fatal_action = action;
+	fabric->fatal_peer = peer;
+}
+
+static int report_if_due(struct fabric *fabric, struct failure failure, const char *action, int peer)
+{
+	if (!failure.due || anvil_now() < failure.due)
+		return 0;
+	char buffer[128] = "";
+	const char *detail = NULL;
+	if (failure.provider_code)
+		detail = fi_cq_strerror(fabric->endpoint.cq, failure.provider_code, NULL, buffer, sizeof(buffer));
+	return anvil_endpoint_fail(&fabric->endpoint, failure.code, detail, action, peer);
+}
+
+/* A peer may close while its last acknowledgement is under way, so a lost frame matters only if the engine asks. */
+static void end_send(struct fabric *fabric, struct operation *send, int code, int provider_code)
 {
 	struct peer *peer = &fabric->peers[send->peer];
-	if (code && !peer->lost) {
-		peer->lost = true;
-		anvil_info("rank %d can no longer send to rank %d: %s", fabric->endpoint.rank, send->peer,
-			   fabric->endpoint.library.strerror((int)-code));
+	if (code && !peer->lost.due) {
+		peer->lost = failure_of(fabric, code, provider_code);
+		if (is_local_error(code))
+			note_fatal(fabric, peer->lost, "send to", send->peer);
 	}
 	peer->sends--;
 	fabric->sends--;
@@ -112,9 +149,10 @@ static void end_send(struct fabric *fabric, struct operation *send, long code)
 static void post_send(struct fabric *fabric, struct operation *send)
 {
 	struct peer *peer = &fabric->peers[send->peer];
-	ssize_t code = peer->lost ? -FI_ENOTCONN
-				  : fi_send(fabric->endpoint.ep, send->message, send->bytes, fabric->descriptor,
-					    fabric->endpoint.addresses[send->peer], send);
+	ssize_t code = peer->lost.due
+			       ? -FI_ENOTCONN
+			       : fi_send(fabric->endpoint.ep, send->message, send->bytes, fabric->buffers->descriptor,
+					 fabric->endpoint.addresses[send->peer], send);
 	if (code == -FI_EAGAIN && !send->refused_at)
 		send->refused_at = anvil_now();
 	else if (code == -FI_EAGAIN && anvil_now() - send->refused_at > fabric->timeout)
@@ -125,7 +163,7 @@ static void post_send(struct fabric *fabric, struct operation *send)
 	if (peer->refusing)
 		push(&fabric->backlog, send);
 	else if (code)
-		end_send(fabric, send, code);
+		end_send(fabric, send, (int)code, 0);
 }
 
 static int fabric_reserve(struct anvil_transport *transport, int peer, void **frame)
@@ -157,41 +195,40 @@ static bool fabric_has_left(struct anvil_transport *transport, int peer)
 	return anvil_bootstrap_has_left(fabric_of(transport)->bootstrap, peer);
 }
 
-static int fabric_expose(struct anvil_transport *transport, struct anvil_span from, struct anvil_rkey *rkey,
-			 void **rndv)
+static int fabric_check_peer(struct anvil_transport *transport, int peer)
 {
-	struct anvil_endpoint *endpoint = &fabric_of(transport)->endpoint;
-	struct fid_mr *registration;
-	int err = anvil_endpoint_register(endpoint, from, FI_REMOTE_READ, &registration);
-	if (err)
-		return err;
-	const uint64_t address = anvil_endpoint_needs(endpoint, FI_MR_VIRT_ADDR) ? (uintptr_t)from.address : 0;
-	*rkey = (struct anvil_rkey){{address, fi_mr_key(registration)}};
-	*rndv = registration;
-	return 0;
+	struct fabric *fabric = fabric_of(transport);
+	return report_if_due(fabric, fabric->peers[peer].lost, "send to", peer);
 }
 
-static void fabric_deregister(struct anvil_transport *transport, void *rndv)
+static int fabric_register(struct anvil_transport *transport, void *address, size_t bytes, bool on_device,
+			   struct anvil_mr **out)
+{
+	return anvil_mr_open(&fabric_of(transport)->endpoint, address, bytes, on_device, FI_READ | FI_REMOTE_READ, out);
+}
+
+static void fabric_deregister(struct anvil_transport *transport, struct anvil_mr *mr)
+{
+	anvil_mr_close(&fabric_of(transport)->endpoint, mr);
+}
+
+static void fabric_describe(struct anvil_transport *transport, struct anvil_span from, struct anvil_rkey *rkey)
 {
 	(void)transport;
-	fi_close(&((struct fid_mr *)rndv)->fid);
+	*rkey = (struct anvil_rkey){{(uintptr_t)from.address - from.mr->origin, from.mr->key}};
 }
 
-static void release_target(struct operation *fetch)
+/* Returns whether the read has started. If it failed, a later poll says so. */
+static bool post_read(struct fabric *fabric, struct operation *fetch, int peer, const struct anvil_rkey *rkey,
+		      struct anvil_span to)
 {
-	if (fetch->target)
-		fi_close(&fetch->target->fid);
-	fetch->target = NULL;
-}
-
-/* The error waits a moment: if the peer has died or failed, that news tells more, and names it to the whole job. */
-static void note_failed_read(struct fabric *fabric, int peer, long code)
-{
-	if (fabric->failed_read.due)
-		return;
-	fabric->failed_read.due = anvil_now() + ANVIL_MIN(fabric->timeout / 2, 2 * ANVIL_SECOND);
-	fabric->failed_read.code = code;
-	fabric->failed_read.peer = peer;
+	struct anvil_endpoint *endpoint = &fabric->endpoint;
+	ssize_t code = fi_read(endpoint->ep, to.address, to.bytes, to.mr->descriptor, endpoint->addresses[peer],
+			       rkey->word[0], rkey->word[1], fetch);
+	if (code && code != -FI_EAGAIN)
+		note_fatal(fabric, failure_of(fabric, (int)code, 0), "read from", peer);
+	fetch->peer = peer;
+	return !code;
 }
 
 static int fabric_fetch(struct anvil_transport *transport, int peer, const struct anvil_rkey *rkey,
@@ -200,23 +237,27 @@ static int fabric_fetch(struct anvil_transport *transport, int peer, const struc
 	struct fabric *fabric = fabric_of(transport);
 	struct anvil_endpoint *endpoint = &fabric->endpoint;
 	struct operation *fetch = fabric->idle[FETCH];
-	int err = fetch ? anvil_endpoint_resolve(endpoint, peer) : -EAGAIN;
-	if (!err && (to.on_device || anvil_endpoint_needs(endpoint, FI_MR_LOCAL)))
-		err = anvil_endpoint_register(endpoint, to, FI_READ, &fetch->target);
-	if (err)
-		return err;
-	ssize_t code = fi_read(endpoint->ep, to.address, to.bytes, fetch->target ? fi_mr_desc(fetch->target) : NULL,
-			       endpoint->addresses[peer], rkey->word[0], rkey->word[1], fetch);
-	if (code) {
-		release_target(fetch);
-		if (code != -FI_EAGAIN)
-			note_failed_read(fabric, peer, code);
+	if (!fetch)
 		return -EAGAIN;
-	}
+	fetch->unflushed = to.mr->on_device && !endpoint->device->orders_rdma_writes;
+	int err = anvil_endpoint_resolve(endpoint, peer);
+	if (err || (fetch->unflushed && (err = anvil_endpoint_resolve(endpoint, endpoint->rank))))
+		return err;
+	if (!post_read(fabric, fetch, peer, rkey, to))
+		return -EAGAIN;
 	fabric->idle[FETCH] = fetch->next;
-	fetch->peer = peer;
+	fabric_describe(transport, (struct anvil_span){(char *)to.address + to.bytes - 1, 1, to.mr}, &fetch->last_byte);
 	fetch->done = done;
 	return 0;
+}
+
+/* On PCIe a read does not pass writes, so once the card has read a byte back, its writes have reached the GPU. */
+static void post_flush(struct fabric *fabric, struct operation *fetch)
+{
+	const struct anvil_span sink = {fabric->messages + BUFFER_BYTES - MESSAGE_BYTES, 1, fabric->buffers};
+	fetch->unflushed = false;
+	if (!post_read(fabric, fetch, fabric->endpoint.rank, &fetch->last_byte, sink))
+		push(&fabric->backlog, fetch);
 }
 
 /* A receive fails when a connection breaks or a message is too long, which may both be a stranger's doing. */
@@ -226,15 +267,14 @@ static int take_failure(struct fabric *fabric)
 	if (fi_cq_readerr(fabric->endpoint.cq, &failure, 0) != 1 || !failure.op_context)
 		return 0;
 	struct operation *operation = failure.op_context;
-	const long code = failure.err ? -labs(failure.err) : -FI_EIO;
+	const int code = failure.err ? -abs(failure.err) : -FI_EIO;
 	if (operation->kind == SEND) {
-		end_send(fabric, operation, code);
+		end_send(fabric, operation, code, failure.prov_errno);
 		return 1;
 	}
-	release_target(operation);
 	push(&fabric->idle[operation->kind], operation);
 	if (operation->kind == FETCH)
-		note_failed_read(fabric, operation->peer, code);
+		note_fatal(fabric, failure_of(fabric, code, failure.prov_errno), "read from", operation->peer);
 	return 1;
 }
 
@@ -243,11 +283,14 @@ static void take_completion(struct fabric *fabric, const struct fi_cq_msg_entry 
 {
 	struct operation *operation = completion->op_context;
 	if (operation->kind == SEND) {
-		end_send(fabric, operation, 0);
+		end_send(fabric, operation, 0, 0);
+		return;
+	}
+	if (operation->kind == FETCH && operation->unflushed && deliver) {
+		post_flush(fabric, operation);
 		return;
 	}
 	if (operation->kind == FETCH) {
-		release_target(operation);
 		if (deliver)
 			*operation->done = true;
 	} else if (deliver && completion->len <= MESSAGE_BYTES) {
@@ -268,7 +311,10 @@ static int fabric_poll(struct anvil_transport *transport, anvil_deliver_fn deliv
 	fabric->backlog = NULL;
 	for (struct operation *next; refused; refused = next) {
 		next = refused->next;
-		post_send(fabric, refused);
+		if (refused->kind == SEND)
+			post_send(fabric, refused);
+		else if (deliver)
+			post_flush(fabric, refused);
 	}
 	int err = post_receives(fabric);
 	if (err)
@@ -278,15 +324,12 @@ static int fabric_poll(struct anvil_transport *transport, anvil_deliver_fn deliv
 	/* libfabric 1.17 judges a short greeting by errno, and a stale EAGAIN makes it keep a dead caller. */
 	errno = 0;
 	ssize_t count = fi_cq_read(fabric->endpoint.cq, completions, COMPLETIONS_PER_POLL);
-	if (count == -FI_EAGAIN && fabric->failed_read.due && anvil_now() >= fabric->failed_read.due)
-		return anvil_endpoint_fail(&fabric->endpoint, fabric->failed_read.code, "read from",
-					   fabric->failed_read.peer);
 	if (count == -FI_EAGAIN)
-		return 0;
+		return report_if_due(fabric, fabric->fatal, fabric->fatal_action, fabric->fatal_peer);
 	if (count == -FI_EAVAIL)
 		return take_failure(fabric);
 	if (count < 0)
-		return anvil_endpoint_fail(&fabric->endpoint, count, "poll for", fabric->endpoint.rank);
+		return anvil_endpoint_fail(&fabric->endpoint, count, NULL, "poll for", fabric->endpoint.rank);
 	for (ssize_t i = 0; i < count; i++)
 		if (completions[i].op_context)
 			take_completion(fabric, &completions[i], deliver, arg);
@@ -297,18 +340,13 @@ static void fabric_destroy(struct anvil_transport *transport)
 {
 	struct fabric *fabric = fabric_of(transport);
 	/* Also reads what has arrived: closing a socket with unread bytes resets it, which may discard a goodbye. */
-	for (const uint64_t start = anvil_now(); fabric->registration && anvil_now() - start < LINGER;) {
+	for (const uint64_t start = anvil_now(); fabric->buffers && anvil_now() - start < LINGER;) {
 		if (fabric_poll(transport, NULL, NULL) > 0)
 			continue;
 		if (!fabric->sends)
 			break;
 		anvil_backoff(start);
 	}
-	anvil_endpoint_stop(&fabric->endpoint);
-	for (size_t i = 0; i < OPERATIONS; i++)
-		release_target(&fabric->operations[i]);
-	if (fabric->registration)
-		fi_close(&fabric->registration->fid);
 	anvil_endpoint_close(&fabric->endpoint);
 	free(fabric->messages);
 	free(fabric);
@@ -319,25 +357,24 @@ static const struct anvil_transport_ops fabric_ops = {
 	.send = fabric_send,
 	.poll = fabric_poll,
 	.has_left = fabric_has_left,
-	.expose = fabric_expose,
-	.deregister = fabric_deregister,
+	.check_peer = fabric_check_peer,
+	.describe = fabric_describe,
 	.fetch = fabric_fetch,
+	.register_memory = fabric_register,
+	.deregister_memory = fabric_deregister,
 	.destroy = fabric_destroy,
 };
 
 static int open_fabric(struct fabric *fabric, const struct anvil_transport_config *config)
 {
-	const size_t bytes = (size_t)(RECEIVES + SENDS) * MESSAGE_BYTES;
-	fabric->transport = (struct anvil_transport){.ops = &fabric_ops,
-						     .frame_bytes = MESSAGE_BYTES - sizeof(struct anvil_envelope),
-						     .rndv_bytes = 32U << 10,
-						     .ack_delay = 20 * ANVIL_US};
+	fabric->transport =
+		(struct anvil_transport){.ops = &fabric_ops, .rndv_bytes = RNDV_BYTES, .ack_delay = 20 * ANVIL_US};
 	fabric->envelope = (struct anvil_envelope){.version = ANVIL_WIRE_VERSION, .rank = (uint32_t)config->rank};
 	memcpy(fabric->envelope.secret, anvil_bootstrap_secret(config->bootstrap), ANVIL_SECRET_BYTES);
 	fabric->bootstrap = config->bootstrap;
 	fabric->nranks = config->nranks;
 	fabric->timeout = config->settings->timeout;
-	fabric->messages = aligned_alloc(MESSAGE_BYTES, bytes);
+	fabric->messages = aligned_alloc(MESSAGE_BYTES, BUFFER_BYTES);
 	if (!fabric->messages)
 		return anvil_fail(-ENOMEM, "rank %d: no host memory for the network's buffers.", config->rank);
 	for (size_t i = 0; i < OPERATIONS; i++) {
@@ -351,14 +388,28 @@ static int open_fabric(struct fabric *fabric, const struct anvil_transport_confi
 	int err = anvil_endpoint_open(&fabric->endpoint, config, OPERATIONS);
 	if (err)
 		return err;
-	fabric->transport.lends_device = fabric->endpoint.device_kind != FI_HMEM_SYSTEM;
-	err = anvil_endpoint_register(&fabric->endpoint, (struct anvil_span){fabric->messages, bytes, false},
-				      FI_SEND | FI_RECV, &fabric->registration);
-	if (!err) {
-		fabric->descriptor = fi_mr_desc(fabric->registration);
+	fabric->receive_bytes = ANVIL_MIN(MESSAGE_BYTES, fabric->endpoint.cards[config->rank].max_message);
+	err = anvil_mr_open(&fabric->endpoint, fabric->messages, BUFFER_BYTES, false, FI_SEND | FI_RECV | FI_READ,
+			    &fabric->buffers);
+	if (!err)
 		err = post_receives(fabric);
-	}
 	return err ? anvil_fail(err, "rank %d: %s", config->rank, anvil_error_message()) : 0;
+}
+
+/* All ranks know the same limits, so this fails on all or on none. */
+static int take_limits(struct fabric *fabric)
+{
+	const struct anvil_endpoint *endpoint = &fabric->endpoint;
+	const size_t message = ANVIL_MIN(MESSAGE_BYTES, endpoint->max_message) / 8 * 8;
+	if (message < sizeof(struct anvil_envelope) + ANVIL_MIN_FRAME_BYTES || endpoint->max_read < RNDV_BYTES)
+		return anvil_fail(
+			-ENOTSUP,
+			"rank %d: libfabric's %s provider takes messages of only %zu bytes and reads of %zu on "
+			"some rank. Choose another with FI_PROVIDER.",
+			endpoint->rank, anvil_endpoint_provider(endpoint), endpoint->max_message, endpoint->max_read);
+	fabric->transport.frame_bytes = message - sizeof(struct anvil_envelope);
+	fabric->transport.max_fetch_bytes = endpoint->max_read;
+	return 0;
 }
 
 int anvil_fabric_transport_create(const struct anvil_transport_config *config, struct anvil_transport **out)
@@ -368,7 +419,7 @@ int anvil_fabric_transport_create(const struct anvil_transport_config *config, s
 		return anvil_endpoint_introduce(
 			NULL, config, anvil_fail(-ENOMEM, "rank %d: no host memory for the network.", config->rank));
 	int err = anvil_endpoint_introduce(&fabric->endpoint, config, open_fabric(fabric, config));
-	if (err) {
+	if (err || (err = take_limits(fabric))) {
 		fabric_destroy(&fabric->transport);
 		return err;
 	}

@@ -15,8 +15,8 @@
 
 #define STANDARD_SIGNALS 32
 
-static const struct anvil_symbol symbols[] = {SYMBOL(getinfo), SYMBOL(dupinfo), SYMBOL(freeinfo), SYMBOL(fabric),
-					      SYMBOL(strerror)};
+static const struct anvil_symbol symbols[] = {SYMBOL(getinfo), SYMBOL(dupinfo),	 SYMBOL(freeinfo),
+					      SYMBOL(fabric),  SYMBOL(strerror), SYMBOL(version)};
 
 /* The application's other threads may be installing handlers too, and those must stay. */
 static bool is_handler_of_psm(const struct sigaction *action)

@@ -6,6 +6,7 @@
 #include <rdma/fi_errno.h>
 
 struct anvil_libfabric {
+	__typeof__(fi_version) *version;
 	__typeof__(fi_getinfo) *getinfo;
 	__typeof__(fi_dupinfo) *dupinfo;
 	__typeof__(fi_freeinfo) *freeinfo;

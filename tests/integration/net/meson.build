@@ -12,6 +12,7 @@ job_deps = [test_support_dep, plugin_dep, cpu_archive_dep]
 test('net-transport',
   executable('test-transport', 'test_transport.c', c_args: unruly_path, dependencies: [test_support_dep, internals_dep]),
   depends: unruly_provider, timeout: 300)
+test('net-cards', executable('test-cards', 'test_cards.c', dependencies: [test_support_dep, internals_dep]))
 test('net-loopback', executable('test-loopback', 'test_loopback.c', 'traffic.c', c_args: unruly_path, dependencies: job_deps),
   depends: unruly_provider, timeout: 300)
 test('net-hosts', find_program('in-namespace'),

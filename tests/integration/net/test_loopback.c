@@ -1,8 +1,11 @@
 /* Whole jobs with the network forced, over loopback. */
 #include <anvil/device.h>
 #include <dlfcn.h>
+#include <errno.h>
+#include <string.h>
 
 #include "traffic.h"
+#include "unruly_provider.h"
 
 static void run_traffic(struct test_rank *self)
 {
@@ -21,11 +24,91 @@ TEST(puts_gets_and_signals_cross_the_network)
 	test_run_ranks((struct test_job){4, 2, .settings = "FORCE_NET=1"}, run_traffic);
 }
 
+static void run_unruly(struct unruly_habits habits, void (*body)(struct test_rank *self))
+{
+	test_run_ranks((struct test_job){2, 1, .settings = "FORCE_NET=1 LIBFABRIC=" UNRULY_PROVIDER, .arg = &habits},
+		       body);
+}
+
+static struct unruly *take_habits(const struct test_rank *self)
+{
+	struct unruly *unruly = unruly_load();
+	unruly->habits = *(const struct unruly_habits *)self->arg;
+	return unruly;
+}
+
 TEST(signals_follow_their_puts_on_a_provider_that_orders_nothing)
 {
-	test_set("LIBFABRIC", UNRULY_PROVIDER);
-	test_run_ranks((struct test_job){4, 2, .settings = "FORCE_NET=1"}, run_traffic);
-	test_set("LIBFABRIC", NULL);
+	test_run_ranks((struct test_job){4, 2, .settings = "FORCE_NET=1 LIBFABRIC=" UNRULY_PROVIDER}, run_traffic);
+}
+
+static void run_traffic_with_habits(struct test_rank *self)
+{
+	struct unruly *unruly = take_habits(self);
+	run_traffic(self);
+	CHECK_EQ(unruly->open_registrations + unruly->open_endpoints, 0);
+}
+
+TEST(a_job_runs_with_the_habits_of_efa_direct_and_of_cxi)
+{
+	run_unruly((struct unruly_habits){.max_message = 8192, .max_read = 100000}, run_traffic_with_habits);
+	run_unruly((struct unruly_habits){.binds_memory = true}, run_traffic_with_habits);
+}
+
+static void stage_one_window(struct test_rank *self)
+{
+	struct unruly *unruly = unruly_load();
+	struct test_fixture fixture =
+		test_fixture_create(self, (struct test_fixture_config){.signals = TRAFFIC_SIGNALS, .window_bytes = 1});
+	test_window_destroy(fixture.comm, &fixture.window);
+	const unsigned before = unruly->registrations;
+	unruly->habits.max_locked = self->rank ? 0 : 1;
+	fixture.window = test_window_create(fixture.comm, TRAFFIC_WINDOW_BYTES, false);
+	CHECK_EQ(unruly->registrations - before, self->rank ? 1 : 0);
+	traffic_between_all(&fixture);
+	CHECK_API(anvil_context_error(fixture.context));
+	test_fixture_destroy(&fixture);
+}
+
+TEST(a_window_that_the_provider_refuses_is_staged)
+{
+	run_unruly((struct unruly_habits){0}, stage_one_window);
+}
+
+static void count_registrations(struct test_rank *self)
+{
+	struct unruly *unruly = unruly_load();
+	struct test_fixture fixture = traffic_open(self);
+	const unsigned before = unruly->registrations;
+	traffic_between_all(&fixture);
+	CHECK_EQ(traffic_stream(&fixture, self->rank ^ 1, 50, 0, NULL), 50);
+	CHECK_EQ(unruly->registrations, before);
+	test_fixture_destroy(&fixture);
+}
+
+TEST(nothing_is_registered_while_data_moves)
+{
+	run_unruly((struct unruly_habits){0}, count_registrations);
+}
+
+static void fail_to_send(struct test_rank *self)
+{
+	const int cause = take_habits(self)->habits.send_error;
+	struct test_fixture fixture = traffic_open(self);
+	if (!self->rank) {
+		anvil_dev_signal(fixture.dev, ANVIL_THREAD, 1, anvil_signal_inc(0));
+		CHECK_EVENTUALLY(anvil_context_error(fixture.context));
+		CHECK_CONTAINS(anvil_last_error(), "cannot send to rank 1");
+		CHECK_CONTAINS(anvil_last_error(), strerror(cause));
+		CHECK_CONTAINS(anvil_last_error(), "the card's own words");
+	}
+	test_fixture_destroy(&fixture);
+}
+
+TEST(a_send_that_fails_is_reported_with_its_cause)
+{
+	run_unruly((struct unruly_habits){.send_error = EMSGSIZE}, fail_to_send);
+	run_unruly((struct unruly_habits){.send_error = EHOSTUNREACH}, fail_to_send);
 }
 
 static void lose_rank_one(struct test_rank *self)
@@ -109,6 +192,10 @@ TEST(only_a_job_that_spans_hosts_needs_libfabric)
 
 TEST_MAIN(cmocka_unit_test(puts_gets_and_signals_cross_the_network),
 	  cmocka_unit_test(signals_follow_their_puts_on_a_provider_that_orders_nothing),
+	  cmocka_unit_test(a_job_runs_with_the_habits_of_efa_direct_and_of_cxi),
+	  cmocka_unit_test(a_window_that_the_provider_refuses_is_staged),
+	  cmocka_unit_test(nothing_is_registered_while_data_moves),
+	  cmocka_unit_test(a_send_that_fails_is_reported_with_its_cause),
 	  cmocka_unit_test(a_killed_peer_is_named_by_every_survivor),
 	  cmocka_unit_test(a_rank_may_close_as_soon_as_it_has_its_signals),
 	  cmocka_unit_test(a_late_write_harms_nothing_with_or_without_a_connection),

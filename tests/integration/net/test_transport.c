@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "plugin/bootstrap/interface.h"
+#include "plugin/transport/fabric/envelope.h"
 #include "plugin/transport/transport.h"
 #include "plugin/util/system.h"
 #include "tests/support/handshake.h"
@@ -16,23 +17,46 @@
 #define FRAMES 200
 #define RNDV_BYTES (1 << 20)
 #define MAX_RANKS 3
+#define ORDINAL 3
 
 struct node {
 	struct test_rank *self;
 	struct anvil_settings settings;
 	struct anvil_bootstrap *bootstrap;
 	struct anvil_transport *transport;
+	struct anvil_device device;
 
 	bool seen[MAX_RANKS][FRAMES];
 	int frames, overtaken, latest[MAX_RANKS];
 };
 
-static int node_open(struct node *node, struct test_rank *self, const char *platform)
+static _Thread_local int contexts;
+
+static int enter(struct anvil_device *device)
 {
-	*node = (struct node){.self = self, .bootstrap = test_bootstrap(self)};
+	(void)device;
+	return ++contexts;
+}
+
+static void leave(int entered)
+{
+	CHECK_EQ(entered, contexts--);
+}
+
+static bool has_context(void)
+{
+	return contexts;
+}
+
+/* Its GPU's memory is the host's. */
+static int node_open(struct node *node, struct test_rank *self)
+{
+	static const struct anvil_platform cuda = {.name = "cuda", .enter = enter, .leave = leave};
+	*node = (struct node){
+		.self = self, .bootstrap = test_bootstrap(self), .device = {.platform = &cuda, .ordinal = ORDINAL}};
 	anvil_settings_read(&node->settings);
-	const struct anvil_transport_config config = {self->rank,      self->nranks, &node->settings,
-						      node->bootstrap, platform,     UNRULY_DEVICE};
+	const struct anvil_transport_config config = {self->rank, self->nranks, &node->settings, node->bootstrap,
+						      &node->device};
 	return anvil_fabric_transport_create(&config, &node->transport);
 }
 
@@ -111,16 +135,19 @@ static void exchange_rndv(struct node *node, bool on_device, _Atomic int *arrive
 	char *from = malloc(RNDV_BYTES + 1), *to = calloc(1, RNDV_BYTES + 4);
 	test_fill(from + 1, RNDV_BYTES, rank);
 	struct anvil_rkey rkey, rkeys[MAX_RANKS];
-	void *rndv;
-	CHECK_OK(transport->ops->expose(transport, (struct anvil_span){from + 1, RNDV_BYTES, on_device}, &rkey, &rndv));
+	struct anvil_mr *from_mr, *to_mr;
+	CHECK_OK(transport->ops->register_memory(transport, from, RNDV_BYTES + 1, on_device, &from_mr));
+	CHECK_OK(transport->ops->register_memory(transport, to, RNDV_BYTES + 4, on_device, &to_mr));
+	transport->ops->describe(transport, (struct anvil_span){from + 1, RNDV_BYTES, from_mr}, &rkey);
 	test_allgather(node->self, &rkey, rkeys, sizeof(rkey));
 
 	bool done = false;
-	const struct anvil_span target = {to + 3, RNDV_BYTES, on_device};
+	const struct anvil_span target = {to + 3, RNDV_BYTES, to_mr};
 	CHECK_EVENTUALLY(!polled(node, transport->ops->fetch(transport, next, &rkeys[next], target, &done)));
 	CHECK_EVENTUALLY(polled(node, done));
 	meet(node, arrived);
-	transport->ops->deregister(transport, rndv);
+	transport->ops->deregister_memory(transport, from_mr);
+	transport->ops->deregister_memory(transport, to_mr);
 	test_fill(from, RNDV_BYTES, next);
 	CHECK_BYTES(to + 3, from, RNDV_BYTES);
 	CHECK(!to[2] && !to[RNDV_BYTES + 3]);
@@ -128,22 +155,51 @@ static void exchange_rndv(struct node *node, bool on_device, _Atomic int *arrive
 	free(from);
 }
 
+static int register_gpu_memory(struct node *node)
+{
+	static char memory[4096];
+	struct anvil_mr *mr;
+	return node->transport->ops->register_memory(node->transport, memory, sizeof(memory), true, &mr);
+}
+
 static void trade(struct test_rank *self)
 {
 	struct node node;
 	_Atomic int *arrived = self->arg;
-	CHECK_OK(node_open(&node, self, "cuda"));
+	CHECK_OK(node_open(&node, self));
 	trade_frames(&node, &arrived[0]);
-	exchange_rndv(&node, node.transport->lends_device, &arrived[1]);
-
-	void *unruly = dlopen(UNRULY_PROVIDER, RTLD_NOW | RTLD_NOLOAD);
-	CHECK_EQ(node.transport->lends_device, unruly && node.settings.net_direct);
-	if (unruly) {
-		CHECK(node.overtaken);
-		CHECK_EQ(*(_Atomic unsigned *)dlsym(unruly, "unruly_device_registrations") >= 2,
-			 node.settings.net_direct);
-	}
+	exchange_rndv(&node, false, &arrived[1]);
+	CHECK_EQ(register_gpu_memory(&node), -ENOTSUP);
 	node_close(&node);
+}
+
+static struct unruly_habits habits;
+
+static struct unruly *open_unruly(struct node *node, struct test_rank *self)
+{
+	struct unruly *unruly = unruly_load();
+	unruly->habits = habits;
+	unruly->habits.has_context = has_context;
+	CHECK_OK(node_open(node, self));
+	return unruly;
+}
+
+static void trade_between_gpus(struct test_rank *self)
+{
+	struct node node;
+	_Atomic int *arrived = self->arg;
+	struct unruly *unruly = open_unruly(&node, self);
+	node.device.orders_rdma_writes = !habits.delays_gpu_writes;
+	trade_frames(&node, &arrived[0]);
+	CHECK(node.overtaken);
+	exchange_rndv(&node, true, &arrived[1]);
+	CHECK_EQ(unruly->device_registrations, 2);
+	CHECK_EQ(unruly->last_device, ORDINAL);
+	CHECK_EQ(unruly->flushes, habits.delays_gpu_writes);
+	/* This one is left for the transport to close. */
+	CHECK_OK(register_gpu_memory(&node));
+	node_close(&node);
+	CHECK_EQ(unruly->open_registrations + unruly->open_endpoints, 0);
 }
 
 static void run(int nranks, int per_process, const char *settings, void (*body)(struct test_rank *self))
@@ -153,16 +209,64 @@ static void run(int nranks, int per_process, const char *settings, void (*body)(
 	test_run_ranks((struct test_job){nranks, per_process, .settings = all, .arg = test_shared(4096)}, body);
 }
 
-TEST(frames_and_loans_arrive_whole)
+TEST(frames_and_reads_arrive_whole)
 {
 	run(3, 2, "", trade);
 }
 
+static void run_unruly(int nranks, struct unruly_habits with, void (*body)(struct test_rank *self))
+{
+	habits = with;
+	run(nranks, 1, "LIBFABRIC=" UNRULY_PROVIDER, body);
+}
+
 TEST(they_arrive_on_a_provider_that_orders_nothing)
 {
-	test_set("LIBFABRIC", UNRULY_PROVIDER);
-	run(3, 1, "", trade);
-	run(2, 1, "NET_DIRECT=off", trade);
+	run_unruly(3, (struct unruly_habits){0}, trade_between_gpus);
+	run(2, 1, "LIBFABRIC=" UNRULY_PROVIDER " NET_DIRECT=off", trade);
+}
+
+TEST(an_endpoint_closes_after_the_memory_that_is_bound_to_it)
+{
+	run_unruly(2, (struct unruly_habits){.binds_memory = true}, trade_between_gpus);
+}
+
+TEST(a_read_is_flushed_to_a_gpu_that_needs_it)
+{
+	run_unruly(2, (struct unruly_habits){.delays_gpu_writes = true}, trade_between_gpus);
+}
+
+static void be_refused(struct test_rank *self)
+{
+	struct node node;
+	open_unruly(&node, self);
+	CHECK_EQ(register_gpu_memory(&node), habits.needs_driver ? -ENOTSUP : -EIO);
+	if (habits.lacks_cuda)
+		CHECK_CONTAINS(anvil_error_message(), "a libfabric built for this GPU");
+	node_close(&node);
+}
+
+TEST(gpu_memory_is_refused_at_once_where_it_cannot_be_read)
+{
+	run_unruly(1, (struct unruly_habits){.lacks_cuda = true}, be_refused);
+	run_unruly(1, (struct unruly_habits){.needs_driver = true}, be_refused);
+}
+
+static void meet_the_least_limit(struct test_rank *self)
+{
+	struct node node;
+	if (self->rank)
+		habits = (struct unruly_habits){.max_message = 8191, .max_read = 1 << 16};
+	open_unruly(&node, self);
+	CHECK_EQ(node.transport->frame_bytes, 8184 - sizeof(struct anvil_envelope));
+	CHECK_EQ(node.transport->max_fetch_bytes, 1 << 16);
+	trade_frames(&node, self->arg);
+	node_close(&node);
+}
+
+TEST(all_ranks_keep_to_the_least_limits)
+{
+	run_unruly(2, (struct unruly_habits){0}, meet_the_least_limit);
 }
 
 TEST(they_arrive_through_the_layer_that_verbs_uses)
@@ -175,7 +279,7 @@ TEST(they_arrive_over_ipv6)
 {
 	struct ifaddrs *all;
 	CHECK_OK(getifaddrs(&all));
-	bool has_ipv6 = anvil_interface_pick(all, "=lo", AF_INET6);
+	bool has_ipv6 = anvil_interface_pick(all, "=lo", AF_INET6, NULL);
 	freeifaddrs(all);
 	if (!has_ipv6) {
 		print_message("the loopback interface has no IPv6 address\n");
@@ -203,7 +307,7 @@ static void trade_among_strangers(struct test_rank *self)
 {
 	struct node node;
 	_Atomic int *arrived = self->arg;
-	CHECK_OK(node_open(&node, self, NULL));
+	CHECK_OK(node_open(&node, self));
 	const union anvil_address address = own_listener();
 	static const size_t said[] = {0, 3, 4096};
 	int strangers[ANVIL_COUNT_OF(said)];
@@ -239,7 +343,7 @@ static void send_with_another_secret(struct test_rank *self)
 	stranger.bootstrap = test_bootstrap(self);
 	*(unsigned char *)anvil_bootstrap_secret(stranger.bootstrap) ^= self->rank;
 	anvil_settings_read(&stranger.settings);
-	const struct anvil_transport_config config = {self->rank, 2, &stranger.settings, stranger.bootstrap, NULL, 0};
+	const struct anvil_transport_config config = {self->rank, 2, &stranger.settings, stranger.bootstrap, NULL};
 	CHECK_OK(anvil_fabric_transport_create(&config, &stranger.transport));
 	for (int number = 0; number < FRAMES; number++)
 		send_frame(&stranger, !self->rank, number);
@@ -267,7 +371,7 @@ static void open_with_handlers(struct test_rank *self)
 		sigaction(number, NULL, &before[number]);
 	CHECK(!dlopen("libfabric.so.1", RTLD_NOW | RTLD_NOLOAD));
 	struct node node;
-	CHECK_OK(node_open(&node, self, NULL));
+	CHECK_OK(node_open(&node, self));
 	for (int number = 1; number < 32; number++)
 		if (!sigaction(number, NULL, &after) && after.sa_handler != before[number].sa_handler)
 			FAIL("the handler of signal %d has changed", number);
@@ -285,7 +389,7 @@ static void open_with_one_odd_rank(struct test_rank *self)
 	if (self->rank == 1)
 		setenv(odd[0], odd[1], true);
 	struct node node;
-	CHECK(node_open(&node, self, NULL) < 0);
+	CHECK(node_open(&node, self) < 0);
 	CHECK(!node.transport);
 	CHECK_CONTAINS(anvil_error_message(), odd[2]);
 	node_close(&node);
@@ -306,12 +410,15 @@ TEST(a_missing_library_or_provider_fails_all_with_the_remedy)
 
 TEST_HOOK(restore_environment)
 {
-	test_set("LIBFABRIC", NULL);
 	return unsetenv("FI_PROVIDER");
 }
 
-TEST_MAIN(cmocka_unit_test(frames_and_loans_arrive_whole),
-	  cmocka_unit_test_teardown(they_arrive_on_a_provider_that_orders_nothing, restore_environment),
+TEST_MAIN(cmocka_unit_test(frames_and_reads_arrive_whole),
+	  cmocka_unit_test(they_arrive_on_a_provider_that_orders_nothing),
+	  cmocka_unit_test(an_endpoint_closes_after_the_memory_that_is_bound_to_it),
+	  cmocka_unit_test(a_read_is_flushed_to_a_gpu_that_needs_it),
+	  cmocka_unit_test(gpu_memory_is_refused_at_once_where_it_cannot_be_read),
+	  cmocka_unit_test(all_ranks_keep_to_the_least_limits),
 	  cmocka_unit_test_teardown(they_arrive_through_the_layer_that_verbs_uses, restore_environment),
 	  cmocka_unit_test(they_arrive_over_ipv6), cmocka_unit_test(connections_from_strangers_cost_nothing),
 	  cmocka_unit_test(frames_without_the_secret_are_dropped), cmocka_unit_test(signal_handlers_are_left_alone),

@@ -13,11 +13,13 @@
 #define PIECE 100000
 #define CHUNKS_AHEAD 4
 
+_Static_assert(GET_SLOT + SLOT == TRAFFIC_WINDOW_BYTES && STREAM_SIGNAL < TRAFFIC_SIGNALS, "the header is in step");
+
 struct test_fixture traffic_open(struct test_rank *self)
 {
 	CHECK(self->nranks <= MAX_RANKS);
 	return test_fixture_create(
-		self, (struct test_fixture_config){.window_bytes = GET_SLOT + SLOT, .signals = MAX_RANKS + 1});
+		self, (struct test_fixture_config){.window_bytes = TRAFFIC_WINDOW_BYTES, .signals = TRAFFIC_SIGNALS});
 }
 
 static void check_pattern(const uint8_t *bytes, size_t size, uint64_t seed)

@@ -4,6 +4,9 @@
 
 #include "tests/support/fixture.h"
 
+#define TRAFFIC_WINDOW_BYTES (18U << 20)
+#define TRAFFIC_SIGNALS 5
+
 struct test_fixture traffic_open(struct test_rank *self);
 
 /* Collective: puts of many sizes with one signal behind them, and gets, between all pairs. */

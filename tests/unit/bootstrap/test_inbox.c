@@ -50,8 +50,7 @@ static void take_a_stale_offer(struct test_rank *self)
 	struct anvil_transport *transport;
 	anvil_settings_read(&settings);
 	this_rank = self;
-	const struct anvil_transport_config config = {self->rank,	    self->nranks, &settings,
-						      test_bootstrap(self), NULL,	  0};
+	const struct anvil_transport_config config = {self->rank, self->nranks, &settings, test_bootstrap(self), NULL};
 	CHECK_EQ(anvil_shm_transport_create(&config, &transport), -ECONNRESET);
 	first_has_failed = true;
 	CHECK_EQ(frees, 1);

@@ -1,6 +1,8 @@
-/* NCCL_SOCKET_IFNAME and NCCL_SOCKET_FAMILY. */
+/* NCCL_SOCKET_IFNAME, NCCL_SOCKET_FAMILY and NCCL_COMM_ID. */
 #include <arpa/inet.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "plugin/bootstrap/interface.h"
 #include "plugin/util/system.h"
@@ -15,21 +17,59 @@ static const struct {
 	{"eth1", "10.0.1.1", IFF_RUNNING},   {"ib0", "10.1.0.1", IFF_RUNNING},
 };
 
-/* The address that is picked among the first `count`. */
-static const char *pick(size_t count, const char *names, int family)
+static union anvil_address parse(const char *text)
 {
+	union anvil_address address = {.any.sa_family = strchr(text, ':') ? AF_INET6 : AF_INET};
+	void *bytes = address.any.sa_family == AF_INET ? (void *)&address.v4.sin_addr : &address.v6.sin6_addr;
+	assert_true(inet_pton(address.any.sa_family, text, bytes));
+	return address;
+}
+
+/* The address that is picked among the first `count`. */
+static const char *pick_near(size_t count, const char *names, int family, const char *root_text)
+{
+	union anvil_address masks[] = {parse("255.255.255.0"), parse("ffff:ffff::")};
 	struct ifaddrs entries[ANVIL_COUNT_OF(host)];
 	union anvil_address addresses[ANVIL_COUNT_OF(host)] = {0};
 	for (size_t i = 0; i < count; i++) {
-		bool v6 = inet_pton(AF_INET6, host[i].address, &addresses[i].v6.sin6_addr);
-		addresses[i].any.sa_family = v6 ? AF_INET6 : AF_INET;
+		addresses[i] = parse(host[i].address);
 		entries[i] = (struct ifaddrs){.ifa_next = i + 1 < count ? &entries[i + 1] : NULL,
 					      .ifa_name = host[i].name,
 					      .ifa_flags = host[i].flags,
-					      .ifa_addr = &addresses[i].any};
+					      .ifa_addr = &addresses[i].any,
+					      .ifa_netmask = &masks[addresses[i].any.sa_family == AF_INET6].any};
 	}
-	const struct ifaddrs *found = anvil_interface_pick(entries, names, family);
+	const union anvil_address root = parse(root_text ? root_text : "::");
+	const struct ifaddrs *found = anvil_interface_pick(entries, names, family, root_text ? &root : NULL);
 	return found ? host[found - entries].address : "none";
+}
+
+static const char *pick(size_t count, const char *names, int family)
+{
+	return pick_near(count, names, family, NULL);
+}
+
+TEST(the_roots_subnet_comes_after_names_and_infiniband)
+{
+	assert_string_equal(pick_near(7, "", AF_UNSPEC, "10.0.1.9"), "10.0.1.1");
+	assert_string_equal(pick_near(7, "", AF_UNSPEC, "fd00::9"), "fd00::1");
+	assert_string_equal(pick_near(7, "", AF_UNSPEC, "10.0.0.9"), "10.0.10.1");
+	assert_string_equal(pick_near(7, "docker", AF_UNSPEC, "10.0.1.9"), "172.17.0.1");
+	assert_string_equal(pick_near(8, "", AF_UNSPEC, "10.0.1.9"), "10.1.0.1");
+}
+
+static void choose_loopback(struct test_rank *self)
+{
+	(void)self;
+	unsetenv("NCCL_SOCKET_IFNAME");
+	struct anvil_interface interface;
+	CHECK_OK(anvil_interface_choose(&interface));
+	CHECK(!strcmp(interface.name, "lo") || !strncmp(interface.name, "ib", 2));
+}
+
+TEST(the_root_is_read_from_nccls_variable)
+{
+	test_run_ranks((struct test_job){.settings = "NCCL_COMM_ID=127.0.0.9:29400"}, choose_loopback);
 }
 
 TEST(the_default_prefers_what_nccl_prefers)
@@ -67,7 +107,7 @@ TEST(hosts_connect_over_ipv6)
 {
 	struct ifaddrs *all;
 	CHECK_OK(getifaddrs(&all));
-	bool has_ipv6 = anvil_interface_pick(all, "=lo", AF_INET6);
+	bool has_ipv6 = anvil_interface_pick(all, "=lo", AF_INET6, NULL);
 	freeifaddrs(all);
 	if (!has_ipv6) {
 		print_message("the loopback interface has no IPv6 address\n");
@@ -94,4 +134,6 @@ static void only_a_job_that_spans_hosts_needs_an_interface(void **state)
 }
 
 TEST_MAIN(cmocka_unit_test(the_default_prefers_what_nccl_prefers), cmocka_unit_test(names_follow_nccls_syntax),
-	  cmocka_unit_test(hosts_connect_over_ipv6), cmocka_unit_test(only_a_job_that_spans_hosts_needs_an_interface))
+	  cmocka_unit_test(the_roots_subnet_comes_after_names_and_infiniband),
+	  cmocka_unit_test(the_root_is_read_from_nccls_variable), cmocka_unit_test(hosts_connect_over_ipv6),
+	  cmocka_unit_test(only_a_job_that_spans_hosts_needs_an_interface))
