@@ -105,7 +105,7 @@ static int locate_apart(const struct planner *planner, struct buffer *send, stru
 
 static void digest(struct anvil_coll_plan *plan, uint64_t value)
 {
-	uint64_t mixed = (value + plan->digest + 1) * 0x9E3779B97F4A7C15ULL;
+	uint64_t mixed = (value + plan->digest + 1) * ANVIL_GOLDEN_RATIO;
 	plan->digest = (uint32_t)((mixed ^ mixed >> 29) * 0xBF58476D1CE4E5B9ULL >> 32);
 }
 

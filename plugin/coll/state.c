@@ -3,7 +3,7 @@
 
 #include "plugin/coll/coll.h"
 #include "plugin/util/fault.h"
-#include "plugin/util/system.h"
+#include "plugin/util/wait.h"
 
 /* How long finalize gives the watchdog, first to name a rank and then to release the stream. */
 #define GRACE (2 * ANVIL_SECOND)
@@ -197,12 +197,13 @@ int anvil_coll_init(struct anvil_comm *comm)
 static bool await_last(struct anvil_coll *coll, uint64_t timeout)
 {
 	struct anvil_device *device = coll->state->device;
-	for (uint64_t start = anvil_now(); anvil_now() - start < timeout; anvil_backoff(start)) {
+	struct anvil_waiter waiter = anvil_waiter_begin(timeout);
+	do {
 		uint32_t seen;
 		if (!coll->last.word || device->platform->copy(device, &seen, coll->last.word, sizeof(seen)) ||
 		    seen == coll->last.value)
 			return true;
-	}
+	} while (anvil_waiter_pause(&waiter));
 	return false;
 }
 

@@ -76,7 +76,7 @@ int anvil_comm_connect(const struct anvil_comm_request *request, struct anvil_co
 /* `name` is as in struct anvil_comm_config, and overrides the settings. Fails quietly. */
 int anvil_choose_platform(const char *name, struct anvil_settings *settings, const struct anvil_platform **out);
 int anvil_check_ranks(int rank, int nranks);
-/* Waits for what this rank has posted: a ring until it stalls, the proxy engine for at most the timeout in all. */
+/* Waits for what this rank has posted: for as long as that makes progress. */
 void anvil_comm_drain(struct anvil_comm *comm);
 /* Passes errors between kernels and host; see anvil_contexts_poll(). The caller holds the lock. */
 void anvil_comm_poll(struct anvil_comm *comm);

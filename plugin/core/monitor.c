@@ -6,12 +6,11 @@
 #include "plugin/core/hang.h"
 #include "plugin/core/status.h"
 #include "plugin/engine/anvil/watch.h"
-#include "plugin/util/system.h"
+#include "plugin/util/wait.h"
 
 #define TICK (20 * ANVIL_MS)
 /* A look at the rings takes copies from the device, so it is rarer. */
 #define POLLS_PER_TIMEOUT 8
-#define MIN_POLLS_PER_STALL 4
 #define MAX_POLL_INTERVAL (2 * ANVIL_SECOND)
 
 /* Held across the thread's start and its join, and taken before `lock`. */
@@ -51,15 +50,12 @@ static void visit(struct anvil_comm *comm)
 			"log, and destroy this one.",
 			state->rank, dead);
 
-	uint64_t now = anvil_now(), timeout = state->settings.timeout;
-	bool look = now - comm->watched_at >= ANVIL_MIN(timeout / POLLS_PER_TIMEOUT, MAX_POLL_INTERVAL);
-	/* A longer gap is time in which the whole process stood still, as in a debugger. */
-	uint64_t tick = look ? ANVIL_MIN(now - comm->watched_at, timeout / MIN_POLLS_PER_STALL) : 0;
-	if (look)
-		comm->watched_at = now;
+	uint64_t interval = ANVIL_MIN(state->settings.timeout / POLLS_PER_TIMEOUT, MAX_POLL_INTERVAL);
+	bool look = anvil_now() - comm->watched_at >= interval;
+	uint64_t tick = look ? anvil_awake_since(&comm->watched_at, 2 * interval) : 0;
 	bool ring_stalled = look && anvil_queues_watch(comm->engine.queues, tick);
 	/* A drain may hold the lock for long, and must not keep the other communicators from being watched. */
-	bool locked = anvil_hang_lock(&comm->lock, look ? TICK : 0);
+	bool locked = anvil_lock_within(&comm->lock, look ? TICK : 0);
 	if (ring_stalled) {
 		/* While the ring's packets, and the waits for them, are still there. */
 		for (struct anvil_context *context = locked ? LIST_FIRST(&comm->contexts) : NULL; context;

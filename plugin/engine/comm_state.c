@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "plugin/util/fault.h"
-#include "plugin/util/system.h"
+#include "plugin/util/wait.h"
 
 bool anvil_comm_spans_hosts(const struct anvil_comm_state *comm)
 {

@@ -1,7 +1,6 @@
 #include "plugin/util/system.h"
 
 #include <dlfcn.h>
-#include <sched.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -27,15 +26,6 @@ void anvil_sleep(uint64_t duration)
 {
 	struct timespec span = to_timespec(duration);
 	nanosleep(&span, NULL);
-}
-
-void anvil_backoff(uint64_t active_at)
-{
-	uint64_t idle = anvil_now() - active_at;
-	if (idle < 2 * ANVIL_MS)
-		sched_yield();
-	else
-		anvil_sleep(ANVIL_MIN(idle / 64, ANVIL_MS));
 }
 
 void anvil_cond_wait_for(pthread_cond_t *cond, pthread_mutex_t *lock, uint64_t duration)

@@ -22,6 +22,12 @@
 		*at_ = (node)->next;               \
 	} while (0)
 
+/* Keeps what one party writes off another's line. A GPU's lines are this long, and CPUs fetch theirs in pairs. */
+#define ANVIL_CACHE_LINE 128
+
+/* 2^64 over the golden ratio. It is odd, so multiplying by it loses nothing, and it spreads every bit upwards. */
+#define ANVIL_GOLDEN_RATIO 0x9E3779B97F4A7C15ull
+
 #define ANVIL_US 1000ull
 #define ANVIL_MS 1000000ull
 #define ANVIL_SECOND 1000000000ull
@@ -34,9 +40,6 @@ static inline size_t anvil_round_up(size_t value, size_t multiple)
 /* Monotonic, in nanoseconds, as are all times and durations. */
 uint64_t anvil_now(void);
 void anvil_sleep(uint64_t duration);
-
-/* One pause of a polling loop that last found work at `active_at`: a yield at first, then sleeps of up to 1 ms. */
-void anvil_backoff(uint64_t active_at);
 
 /* Waits on a default-initialised condition variable for at most `duration`. */
 void anvil_cond_wait_for(pthread_cond_t *cond, pthread_mutex_t *lock, uint64_t duration);

@@ -13,7 +13,7 @@
 
 #include "plugin/platform/platform.h"
 #include "plugin/util/log.h"
-#include "plugin/util/system.h"
+#include "plugin/util/wait.h"
 #include "vendor.h"
 
 #define CHUNK_BYTES 1024

@@ -3,7 +3,7 @@
 #define ANVIL_ENGINE_ANVIL_QUEUE_LIST_H
 
 #include "plugin/engine/anvil/queues.h"
-#include "plugin/engine/hang/progress.h"
+#include "plugin/util/wait.h"
 
 struct anvil_held_queue {
 	struct anvil_queue *queue;

@@ -4,7 +4,7 @@
 #include "devicelib/kernel/dirty.h"
 #include "group.h"
 #include "plugin/engine/anvil/queue_list.h"
-#include "plugin/util/system.h"
+#include "plugin/util/wait.h"
 
 #define MAX_CONTEXTS_IN_LINE 8
 
@@ -126,14 +126,14 @@ static void drain(struct anvil_comm_state *comm, const struct anvil_held_queue *
 	struct ring_state state;
 	if (!inspect(comm, held, &state))
 		return;
-	uint64_t goal = state.published, moved_at = anvil_now();
-	while ((int64_t)(goal - state.rptr) > 0 && anvil_now() - moved_at < comm->settings.timeout) {
+	uint64_t goal = state.published;
+	struct anvil_waiter waiter = anvil_waiter_begin(comm->settings.timeout);
+	while ((int64_t)(goal - state.rptr) > 0 && anvil_waiter_pause(&waiter)) {
 		uint64_t before = state.rptr;
-		anvil_backoff(moved_at);
 		if (!inspect(comm, held, &state))
 			return;
 		if (state.rptr != before)
-			moved_at = anvil_now();
+			anvil_waiter_progress(&waiter);
 	}
 	if ((int64_t)(goal - state.rptr) <= 0 && !comm->device->platform->queue_settle(held->queue))
 		return;

@@ -6,7 +6,7 @@
 #include "plugin/engine/anvil/report.h"
 #include "plugin/engine/hang/contexts.h"
 #include "plugin/engine/hang/waits.h"
-#include "plugin/util/system.h"
+#include "plugin/util/wait.h"
 
 static int copy(const struct anvil_context_group *group, void *dst, const void *src, size_t size)
 {
@@ -142,24 +142,23 @@ void anvil_contexts_drain(struct anvil_context_group *group)
 {
 	uint32_t *indices = group->drain && !group->stalled ? read_indices(group) : NULL;
 	size_t count = index_count(group);
-	uint64_t moved_at = anvil_now();
+	struct anvil_waiter waiter = anvil_waiter_begin(group->engine->comm->settings.timeout);
 	for (size_t i = 0; indices && i < count;) {
 		uint32_t *consumed = &indices[count + i], before = *consumed;
 		if ((int32_t)(indices[i] - before) <= 0) {
 			i++;
 			continue;
 		}
-		if (anvil_now() - moved_at > group->engine->comm->settings.timeout) {
+		if (!anvil_waiter_pause(&waiter)) {
 			fail_by_stall(group, i);
 			break;
 		}
 		/* The caller's lock keeps the monitor from doing it. */
 		anvil_contexts_poll(group);
-		anvil_backoff(moved_at);
 		if (copy(group, consumed, group->consumed + i, sizeof(*consumed)))
 			break;
 		if (*consumed != before)
-			moved_at = anvil_now();
+			anvil_waiter_progress(&waiter);
 	}
 	free(indices);
 }

@@ -4,7 +4,6 @@
 
 #include "plugin/util/system.h"
 
-#define ODD_MIXER 0x9E3779B97F4A7C15
 #define LANES 4
 
 struct anvil_sample anvil_sample_choose(uint64_t source_bytes, uint32_t runs, uint64_t salt)
@@ -13,7 +12,7 @@ struct anvil_sample anvil_sample_choose(uint64_t source_bytes, uint32_t runs, ui
 		return (struct anvil_sample){source_bytes, 0, 0, 1, (uint32_t)source_bytes};
 	uint32_t run_bytes = ANVIL_SAMPLE_BYTES / runs;
 	uint64_t stride = (source_bytes + runs - 3) / (runs - 2), places = (stride + run_bytes - 1) / run_bytes;
-	return (struct anvil_sample){source_bytes, stride, (salt * ODD_MIXER >> 16) % places * run_bytes, runs,
+	return (struct anvil_sample){source_bytes, stride, (salt * ANVIL_GOLDEN_RATIO >> 16) % places * run_bytes, runs,
 				     run_bytes};
 }
 
@@ -28,7 +27,7 @@ uint64_t anvil_sample_offset(const struct anvil_sample *sample, uint32_t run)
 /* One to one in either argument. */
 static uint64_t fold(uint64_t sum, uint64_t word)
 {
-	sum = (sum ^ word) * ODD_MIXER;
+	sum = (sum ^ word) * ANVIL_GOLDEN_RATIO;
 	return sum << 29 | sum >> 35;
 }
 

@@ -10,7 +10,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "plugin/util/system.h"
+#include "plugin/util/wait.h"
 
 /* The origin is wall-clock time, which is all that hosts have in common. Every later entry starts with a comma. */
 #define HEAD_TO_ORIGIN "{\"otherData\":{\"origin_unix_ns\":\""
@@ -34,10 +34,11 @@ static int set_lock(int fd, off_t which, short type)
 /* The holder may be a stopped process. */
 static int lock_for_writing(const struct anvil_trace_file *file)
 {
+	struct anvil_waiter waiter = anvil_waiter_begin(file->timeout);
 	int err;
-	uint64_t since = anvil_now();
-	while ((err = set_lock(file->fd, BEING_WRITTEN, F_WRLCK)) == -EAGAIN && anvil_now() - since < file->timeout)
-		anvil_backoff(since);
+	do
+		err = set_lock(file->fd, BEING_WRITTEN, F_WRLCK);
+	while (err == -EAGAIN && anvil_waiter_pause(&waiter));
 	return err;
 }
 

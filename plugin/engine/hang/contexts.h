@@ -2,8 +2,8 @@
 #ifndef ANVIL_ENGINE_HANG_CONTEXTS_H
 #define ANVIL_ENGINE_HANG_CONTEXTS_H
 
-#include "plugin/engine/hang/progress.h"
 #include "plugin/engine/hang/report.h"
+#include "plugin/util/wait.h"
 
 /* What a set's `watches` point to, from the first look on. */
 struct anvil_ring_watch {

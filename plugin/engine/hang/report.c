@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "plugin/engine/anvil/group.h"
-#include "plugin/util/system.h"
+#include "plugin/util/wait.h"
 
 #define MAX_DUMPED_BYTES (256U << 20)
 #define MAX_DUMPED_RINGS 1024
@@ -59,14 +59,6 @@ void anvil_hang_finish(const struct anvil_hang *hang)
 		anvil_hang_line(hang, "this report is incomplete: %s", anvil_error_message());
 	if (written && hang->cause && hang->cause->code)
 		anvil_warn("that was left unfinished by this error: %s", hang->cause->message);
-}
-
-bool anvil_hang_lock(pthread_mutex_t *lock, uint64_t timeout)
-{
-	for (uint64_t since = anvil_now(); pthread_mutex_trylock(lock); anvil_backoff(since))
-		if (anvil_now() - since >= timeout)
-			return false;
-	return true;
 }
 
 bool anvil_hang_read(struct anvil_hang *hang, void *dst, const void *src, size_t size)

@@ -59,9 +59,6 @@ bool anvil_hang_admit(struct anvil_hang *hang, enum anvil_hang_topic topic);
 /* Says what was left out. After an error it ends with that, as ncclGetLastError() returns the last warning. */
 void anvil_hang_finish(const struct anvil_hang *hang);
 
-/* Returns false if the lock was not to be had in that time: whoever holds it may be what hangs. */
-bool anvil_hang_lock(pthread_mutex_t *lock, uint64_t timeout);
-
 /* Reads memory that kernels and engines may be writing. After one failure it tries no more. */
 bool anvil_hang_read(struct anvil_hang *hang, void *dst, const void *src, size_t size);
 /* Reads the word at `address`, and names it, if it is in a window of this rank. */

@@ -7,9 +7,6 @@
 #include "plugin/engine/anvil/group.h"
 #include "plugin/util/system.h"
 
-/* Odd, so that a change in any one part of a mark changes the whole. */
-#define MARK_MULTIPLIER 0x9E3779B97F4A7C15ULL
-
 /* An awaited word, as its kernel thinks of it. */
 struct awaited {
 	enum {
@@ -109,7 +106,8 @@ void anvil_hang_watch_waits(const struct anvil_context_group *group, struct anvi
 		if (is_over(&awaited))
 			free_record(group, context, i % ANVIL_WAIT_RECORDS);
 		anvil_progress_poll(&watches[i], tick, !is_over(&awaited),
-				    (record->cell * MARK_MULTIPLIER + record->ended) * MARK_MULTIPLIER + awaited.value);
+				    (record->cell * ANVIL_GOLDEN_RATIO + record->ended) * ANVIL_GOLDEN_RATIO +
+					    awaited.value);
 	}
 	free(states);
 }

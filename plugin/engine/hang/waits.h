@@ -2,8 +2,8 @@
 #ifndef ANVIL_ENGINE_HANG_WAITS_H
 #define ANVIL_ENGINE_HANG_WAITS_H
 
-#include "plugin/engine/hang/progress.h"
 #include "plugin/engine/hang/report.h"
+#include "plugin/util/wait.h"
 
 /* A copy of each context's state, for the caller to free; or null. */
 struct anvil_dev_state *anvil_hang_read_states(struct anvil_hang *hang, const struct anvil_context_group *group);

@@ -50,14 +50,26 @@ static void set_drain_goals(struct anvil_proxy_client *client)
 	}
 }
 
-/* Returns false, having failed the client, if the timeout has passed. With `dump`, first logs all queues. */
-static bool await_drain_goals(struct anvil_proxy_client *client, uint64_t since, bool dump)
+/* Changes whenever a request completes, or a long one starts another chunk. */
+static uint64_t progress_of(const struct anvil_flow *flow)
+{
+	return flow->completed * ANVIL_GOLDEN_RATIO + (flow->to_move ? flow->to_move->moved : 0);
+}
+
+/* Returns false, having failed the client, if it stands still for the timeout. With `dump`, logs all queues. */
+static bool await_drain_goals(struct anvil_proxy_client *client, struct anvil_waiter *waiter, bool dump)
 {
 	struct anvil_comm_state *comm = client->proxy->comm;
-	uint64_t active_at = anvil_now();
 	for (struct anvil_flow *flow = client->flows; flow < client->flows + client->n_flows; flow++)
 		while (flow->completed < flow->drain_goal) {
-			if (anvil_now() - since > comm->settings.timeout && !anvil_client_status(client)) {
+			/* A failed client's work is being discarded, which must end before its memory goes. */
+			struct anvil_waiter endless = anvil_waiter_begin(ANVIL_NO_TIMEOUT);
+			if (anvil_client_status(client)) {
+				anvil_proxy_wait_step(client->proxy, &endless);
+				continue;
+			}
+			uint64_t before = progress_of(flow);
+			if (!anvil_proxy_wait_step(client->proxy, waiter)) {
 				if (dump)
 					anvil_proxy_dump(client->proxy);
 				anvil_sticky_fail(client->error, -ETIMEDOUT,
@@ -68,21 +80,22 @@ static bool await_drain_goals(struct anvil_proxy_client *client, uint64_t since,
 						  (double)comm->settings.timeout / ANVIL_SECOND);
 				return false;
 			}
-			anvil_proxy_wait_step(client->proxy, &active_at);
+			if (progress_of(flow) != before)
+				anvil_waiter_progress(waiter);
 		}
 	return true;
 }
 
 void anvil_proxy_drain(struct anvil_proxy *proxy)
 {
-	uint64_t since = anvil_now();
+	struct anvil_waiter waiter = anvil_waiter_begin(proxy->comm->settings.timeout);
 	bool on_time = true;
 	anvil_proxy_lock(proxy);
 	for (struct anvil_proxy_client *client = proxy->clients; client; client = client->next)
 		set_drain_goals(client);
 	/* Past the timeout too: a client that is not failed now would get a timeout of its own from the next drain. */
 	for (struct anvil_proxy_client *client = proxy->clients; client; client = client->next)
-		on_time &= await_drain_goals(client, since, on_time);
+		on_time &= await_drain_goals(client, &waiter, on_time);
 	anvil_proxy_unlock(proxy);
 }
 
@@ -93,7 +106,8 @@ void anvil_proxy_client_destroy(struct anvil_proxy_client *client)
 	struct anvil_proxy *proxy = client->proxy;
 	anvil_proxy_lock(proxy);
 	set_drain_goals(client);
-	await_drain_goals(client, anvil_now(), true);
+	struct anvil_waiter waiter = anvil_waiter_begin(proxy->comm->settings.timeout);
+	await_drain_goals(client, &waiter, true);
 	for (size_t i = 0; i < client->n_flows; i++)
 		anvil_flow_unlist(&client->flows[i]);
 	ANVIL_UNLINK(proxy->clients, client);

@@ -5,9 +5,9 @@
 #ifndef ANVIL_ENGINE_PROXY_LINK_H
 #define ANVIL_ENGINE_PROXY_LINK_H
 
-#include "plugin/engine/hang/progress.h"
 #include "plugin/engine/proxy/state.h"
 #include "plugin/engine/proxy/wire.h"
+#include "plugin/util/wait.h"
 
 #define ANVIL_OUTGOING_RECORDS 256
 /* With this many frames unacknowledged, small puts gather for the next one. */

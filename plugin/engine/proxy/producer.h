@@ -9,8 +9,8 @@
 #ifndef ANVIL_ENGINE_PROXY_PRODUCER_H
 #define ANVIL_ENGINE_PROXY_PRODUCER_H
 
-#include "plugin/engine/hang/progress.h"
 #include "plugin/platform/platform.h"
+#include "plugin/util/wait.h"
 #include "staging.h"
 
 #define ANVIL_BATCH_PACKETS 128

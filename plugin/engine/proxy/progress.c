@@ -1,6 +1,4 @@
 /* A round of the engine, and who runs it: a caller that tests or waits, else the proxy's thread. */
-#include <sched.h>
-
 #include "plugin/engine/proxy/decoder.h"
 #include "plugin/engine/proxy/link.h"
 
@@ -9,11 +7,8 @@
 #define COLD_RINGS_PER_ROUND 16
 
 #define WATCH_EVERY (10 * ANVIL_MS)
-#define SPIN_FOR (2 * ANVIL_MS)
 #define MAX_SLEEP (4 * ANVIL_MS)
 #define SLEEP_WHILE_HELPED (500 * ANVIL_US)
-/* A sleeping thread's sleep is this fraction of how long it has been idle. */
-#define SLEEP_RATIO 64
 
 /* Whoever comes first gets the staging and the room in the rings, so each comes first in turn. */
 #define ROTATE(list)                                                     \
@@ -24,20 +19,6 @@
 			TAILQ_INSERT_TAIL(list, first, busy);            \
 		}                                                        \
 	} while (0)
-
-void anvil_proxy_lock(struct anvil_proxy *proxy)
-{
-	if (!pthread_mutex_trylock(&proxy->lock))
-		return;
-	proxy->waiters++;
-	pthread_mutex_lock(&proxy->lock);
-	proxy->waiters--;
-}
-
-void anvil_proxy_unlock(struct anvil_proxy *proxy)
-{
-	pthread_mutex_unlock(&proxy->lock);
-}
 
 static void deliver(void *proxy, int peer, const void *frame, size_t bytes)
 {
@@ -133,54 +114,49 @@ static bool run_round(struct anvil_proxy *proxy, size_t cold_rings)
 void anvil_proxy_progress(struct anvil_proxy *proxy)
 {
 	atomic_store_explicit(&proxy->helped, true, memory_order_relaxed);
-	if (proxy->waiters || pthread_mutex_trylock(&proxy->lock))
+	if (!anvil_poll_trylock(&proxy->lock))
 		return;
 	run_round(proxy, COLD_RINGS_PER_ROUND);
 	anvil_proxy_unlock(proxy);
 }
 
-/* Returns how long to sleep before the next round; 0 to spin. */
-static uint64_t run_timed_round(struct anvil_proxy *proxy, uint64_t *active_at)
+/* Runs a round, and then lets go of the lock: for longer, the longer nothing has happened. */
+static void run_round_and_pause(struct anvil_proxy *proxy)
 {
-	uint64_t now = anvil_now(), idle = now - *active_at;
+	uint64_t now = anvil_now(), sleep_time = anvil_backoff_time(now - proxy->active_at, MAX_SLEEP);
 	if (now - proxy->watched_at >= WATCH_EVERY)
-		anvil_proxy_watch(proxy, now);
-	if (run_round(proxy, idle < SPIN_FOR ? COLD_RINGS_PER_ROUND : SIZE_MAX)) {
-		*active_at = anvil_now();
-		return 0;
+		anvil_proxy_watch(proxy);
+	if (run_round(proxy, sleep_time ? SIZE_MAX : COLD_RINGS_PER_ROUND)) {
+		proxy->active_at = anvil_now();
+		sleep_time = 0;
 	}
-	return idle < SPIN_FOR ? 0 : ANVIL_MIN(idle / SLEEP_RATIO, MAX_SLEEP);
+	anvil_poll_pause(&proxy->lock, sleep_time);
 }
 
-static void pause_unlocked(struct anvil_proxy *proxy, uint64_t sleep_time)
+bool anvil_proxy_wait_step(struct anvil_proxy *proxy, struct anvil_waiter *waiter)
 {
-	anvil_proxy_unlock(proxy);
-	if (sleep_time)
-		anvil_sleep(sleep_time);
-	else
-		sched_yield();
-	while (proxy->waiters)
-		sched_yield();
-}
-
-void anvil_proxy_wait_step(struct anvil_proxy *proxy, uint64_t *active_at)
-{
-	pause_unlocked(proxy, run_timed_round(proxy, active_at));
-	anvil_proxy_lock(proxy);
+	if (waiter->waited >= waiter->timeout)
+		return false;
+	if (!waiter->waited)
+		proxy->active_at = anvil_now();
+	run_round_and_pause(proxy);
+	anvil_waiter_timed_out(waiter);
+	return true;
 }
 
 /* Neither a kernel's descriptor nor a peer's frame can wake a thread, so it polls, ever more rarely. */
 void *anvil_proxy_thread(void *arg)
 {
 	struct anvil_proxy *proxy = arg;
-	for (uint64_t active_at = anvil_now(); !proxy->quit;) {
+	anvil_proxy_lock(proxy);
+	while (!proxy->quit) {
 		for (uint64_t slept = 0; slept < WATCH_EVERY && proxy->helped; slept += SLEEP_WHILE_HELPED) {
 			proxy->helped = false;
-			anvil_sleep(SLEEP_WHILE_HELPED);
-			active_at = anvil_now();
+			anvil_poll_pause(&proxy->lock, SLEEP_WHILE_HELPED);
+			proxy->active_at = anvil_now();
 		}
-		anvil_proxy_lock(proxy);
-		pause_unlocked(proxy, run_timed_round(proxy, &active_at));
+		run_round_and_pause(proxy);
 	}
+	anvil_proxy_unlock(proxy);
 	return NULL;
 }

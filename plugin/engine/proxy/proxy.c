@@ -51,7 +51,7 @@ int anvil_proxy_create(struct anvil_comm_state *comm, struct anvil_proxy **out)
 	proxy->comm = comm;
 	proxy->links = links;
 	proxy->debugging = anvil_debug_start(&proxy->debug, comm);
-	pthread_mutex_init(&proxy->lock, NULL);
+	pthread_mutex_init(&proxy->lock.mutex, NULL);
 	TAILQ_INIT(&proxy->busy_flows);
 	TAILQ_INIT(&proxy->busy_links);
 	if ((err = open_transports(proxy)))
@@ -150,7 +150,7 @@ int anvil_proxy_start(struct anvil_proxy *proxy)
 		anvil_proxy_lock(proxy);
 		proxy->arriving.base = proxy->host_memory;
 		proxy->leaving.base = proxy->arriving.base + ANVIL_STAGING_BYTES;
-		proxy->watched_at = anvil_now();
+		proxy->watched_at = proxy->active_at = anvil_now();
 		err = anvil_thread_start(&proxy->thread, "anvil-proxy", anvil_proxy_thread, proxy);
 		proxy->started = !err;
 		anvil_proxy_unlock(proxy);
@@ -188,9 +188,8 @@ const struct anvil_window_state *anvil_proxy_window_by_serial(struct anvil_proxy
 
 const struct anvil_window_state *anvil_proxy_window_by_handle(struct anvil_proxy *proxy, uint64_t handle)
 {
-	const uint64_t golden_ratio = 0x9E3779B97F4A7C15;
 	const struct anvil_window_state **cached =
-		&proxy->by_handle[(handle * golden_ratio >> 48) % ANVIL_CACHED_WINDOWS];
+		&proxy->by_handle[(handle * ANVIL_GOLDEN_RATIO >> 48) % ANVIL_CACHED_WINDOWS];
 	if (!*cached || (uint64_t)(*cached)->handle != handle)
 		*cached = anvil_window_by_handle(proxy->comm, handle);
 	return *cached;
@@ -199,11 +198,11 @@ const struct anvil_window_state *anvil_proxy_window_by_handle(struct anvil_proxy
 /* Waits for the packets that are posted by now. The watch ends this if a ring stalls. */
 static void await_packets(struct anvil_proxy *proxy)
 {
-	uint64_t active_at = anvil_now();
+	struct anvil_waiter waiter = anvil_waiter_begin(ANVIL_NO_TIMEOUT);
 	for (struct anvil_producer *producer = proxy->producers; producer; producer = producer->next) {
 		for (uint64_t goal = producer->posted;
 		     !producer->failed && producer->done < ANVIL_MIN(goal, producer->posted);)
-			anvil_proxy_wait_step(proxy, &active_at);
+			anvil_proxy_wait_step(proxy, &waiter);
 		if (producer->failed)
 			producer->queue->device->platform->queue_settle(producer->queue);
 	}
@@ -231,9 +230,9 @@ void anvil_proxy_forget_window(struct anvil_proxy *proxy, const struct anvil_win
 	memset((void *)proxy->by_serial, 0, sizeof(proxy->by_serial));
 	memset((void *)proxy->by_handle, 0, sizeof(proxy->by_handle));
 	/* Nothing new can name the window, and what does either completes or stalls, which fails the communicator. */
-	uint64_t active_at = anvil_now();
+	struct anvil_waiter waiter = anvil_waiter_begin(ANVIL_NO_TIMEOUT);
 	while (flows_use(proxy, window) || (!anvil_proxy_failed(proxy) && links_use(proxy, window)))
-		anvil_proxy_wait_step(proxy, &active_at);
+		anvil_proxy_wait_step(proxy, &waiter);
 	/* A failed communicator's links stand still, but a network goes on with their rendezvous and fetches. */
 	if (links_use(proxy, window))
 		close_transport(proxy, &proxy->network);
@@ -253,15 +252,15 @@ static bool links_owe(struct anvil_proxy *proxy)
 
 static void say_goodbye(struct anvil_proxy *proxy)
 {
-	uint64_t since = anvil_now(), active_at = since;
-	while (links_owe(proxy) && anvil_now() - since < proxy->comm->settings.timeout)
-		anvil_proxy_wait_step(proxy, &active_at);
+	struct anvil_waiter waiter = anvil_waiter_begin(proxy->comm->settings.timeout);
+	while (links_owe(proxy) && anvil_proxy_wait_step(proxy, &waiter))
+		continue;
 	for (int peer = 0; peer < proxy->comm->nranks; peer++)
 		if (proxy->links[peer])
 			anvil_link_open(proxy, peer)->out.flags |= ANVIL_FRAME_LEFT;
-	since = anvil_now();
-	while (!TAILQ_EMPTY(&proxy->busy_links) && anvil_now() - since < GOODBYE_TIMEOUT)
-		anvil_proxy_wait_step(proxy, &active_at);
+	waiter = anvil_waiter_begin(GOODBYE_TIMEOUT);
+	while (!TAILQ_EMPTY(&proxy->busy_links) && anvil_proxy_wait_step(proxy, &waiter))
+		continue;
 	TAILQ_INIT(&proxy->busy_links);
 }
 
@@ -283,7 +282,7 @@ void anvil_proxy_destroy(struct anvil_proxy *proxy)
 	for (int peer = 0; peer < proxy->comm->nranks; peer++)
 		if (proxy->links[peer])
 			anvil_link_free(proxy->links[peer]);
-	pthread_mutex_destroy(&proxy->lock);
+	pthread_mutex_destroy(&proxy->lock.mutex);
 	free((void *)proxy->links);
 	free(proxy);
 }

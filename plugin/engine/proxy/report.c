@@ -120,9 +120,9 @@ static void write_proxy(struct anvil_hang *hang, const struct anvil_proxy *proxy
 
 void anvil_proxy_report(struct anvil_proxy *proxy, struct anvil_hang *hang)
 {
-	proxy->waiters++;
-	bool locked = anvil_hang_lock(&proxy->lock, MAX_FOR_LOCK);
-	proxy->waiters--;
+	proxy->lock.waiters++;
+	bool locked = anvil_lock_within(&proxy->lock.mutex, MAX_FOR_LOCK);
+	proxy->lock.waiters--;
 	if (!locked) {
 		anvil_hang_line(hang, "the proxy engine is not shown: a thread has held its lock for %llu s",
 				MAX_FOR_LOCK / ANVIL_SECOND);

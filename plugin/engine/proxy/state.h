@@ -15,9 +15,8 @@ struct anvil_proxy {
 	struct anvil_transport *shm, *network; /* null if no peer needs it */
 	struct anvil_link **links;	       /* [nranks], made on first use */
 
-	pthread_mutex_t lock;
-	atomic_uint waiters; /* want the lock, which a busy thread would otherwise take straight back */
-	atomic_bool helped;  /* a caller has made progress, so the thread need not */
+	struct anvil_poll_lock lock;
+	atomic_bool helped; /* a caller has made progress, so the thread need not */
 	atomic_bool quit;
 
 	/* From the first client on. */
@@ -33,7 +32,7 @@ struct anvil_proxy {
 	struct anvil_proxy_client *clients;
 	TAILQ_HEAD(, anvil_flow) busy_flows;
 	TAILQ_HEAD(, anvil_link) busy_links;
-	uint64_t watched_at;
+	uint64_t watched_at, active_at;
 	uint32_t reported_dead; /* 0, or one more than a rank that a peer has lost */
 	bool warned_of_staging;
 	bool dumped; /* since the communicator failed */
@@ -44,6 +43,16 @@ struct anvil_proxy {
 	bool debugging; /* a debugging mode is on */
 	struct anvil_proxy_debug debug;
 };
+
+static inline void anvil_proxy_lock(struct anvil_proxy *proxy)
+{
+	anvil_poll_lock(&proxy->lock);
+}
+
+static inline void anvil_proxy_unlock(struct anvil_proxy *proxy)
+{
+	anvil_poll_unlock(&proxy->lock);
+}
 
 static inline bool anvil_proxy_failed(const struct anvil_proxy *proxy)
 {
@@ -64,18 +73,16 @@ const struct anvil_window_state *anvil_proxy_window_by_handle(struct anvil_proxy
 
 /* progress.c */
 
-void anvil_proxy_lock(struct anvil_proxy *proxy);
-void anvil_proxy_unlock(struct anvil_proxy *proxy);
 /* Hands what flows have queued to the rings and the transports. Returns whether anything happened. */
 bool anvil_proxy_push(struct anvil_proxy *proxy);
-/* One step of a wait that holds the lock, and lets go of it for a while. *active_at starts as the time. */
-void anvil_proxy_wait_step(struct anvil_proxy *proxy, uint64_t *active_at);
+/* anvil_waiter_pause() for a caller that holds the lock: runs a round, and lets go of the lock for a while. */
+bool anvil_proxy_wait_step(struct anvil_proxy *proxy, struct anvil_waiter *waiter);
 void *anvil_proxy_thread(void *proxy);
 
 /* watch.c */
 
 /* Looks for stalls. */
-void anvil_proxy_watch(struct anvil_proxy *proxy, uint64_t now);
+void anvil_proxy_watch(struct anvil_proxy *proxy);
 
 /* report.c */
 

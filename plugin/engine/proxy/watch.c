@@ -2,8 +2,7 @@
 #include "devicelib/kernel/ring.h"
 #include "plugin/engine/proxy/link.h"
 
-/* A longer gap between two looks is time in which the whole process stood still, as in a debugger. */
-#define MAX_TICK ANVIL_SECOND
+#define MAX_TICK (100 * ANVIL_MS)
 
 static void watch_producer(struct anvil_proxy *proxy, struct anvil_producer *producer, uint64_t tick)
 {
@@ -42,10 +41,9 @@ static void watch_link(struct anvil_proxy *proxy, struct anvil_link *link, uint6
 			  link->transport == proxy->network ? " and that the network reaches it" : "");
 }
 
-void anvil_proxy_watch(struct anvil_proxy *proxy, uint64_t now)
+void anvil_proxy_watch(struct anvil_proxy *proxy)
 {
-	uint64_t tick = ANVIL_MIN(now - proxy->watched_at, MAX_TICK);
-	proxy->watched_at = now;
+	uint64_t tick = anvil_awake_since(&proxy->watched_at, MAX_TICK);
 	for (struct anvil_producer *producer = proxy->producers; producer; producer = producer->next)
 		if (!producer->failed)
 			watch_producer(proxy, producer, tick);

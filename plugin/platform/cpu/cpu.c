@@ -7,18 +7,18 @@
 #include "plugin/platform/cpu/engine.h"
 #include "plugin/platform/stream.h"
 #include "plugin/util/log.h"
+#include "plugin/util/system.h"
 
 #define DEFAULT_RING_BYTES (64U << 10)
 #define DEFAULT_THRESHOLD (256U << 10)
-#define CACHE_LINE 64
 
 struct cpu_queue {
 	struct anvil_queue base;
-	alignas(CACHE_LINE) struct anvil_ring_control control;
-	alignas(CACHE_LINE) uint64_t published;
-	alignas(CACHE_LINE) uint64_t wptr, doorbell;
-	alignas(CACHE_LINE) uint64_t rptr;
-	alignas(CACHE_LINE) struct anvil_sdma_slot slots[];
+	alignas(ANVIL_CACHE_LINE) struct anvil_ring_control control;
+	alignas(ANVIL_CACHE_LINE) uint64_t published;
+	alignas(ANVIL_CACHE_LINE) uint64_t wptr, doorbell;
+	alignas(ANVIL_CACHE_LINE) uint64_t rptr;
+	alignas(ANVIL_CACHE_LINE) struct anvil_sdma_slot slots[];
 };
 
 static int probe(void)

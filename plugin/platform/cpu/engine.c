@@ -7,10 +7,9 @@
 #include "devicelib/common/packet.h"
 #include "devicelib/pump/executor.h"
 #include "plugin/util/log.h"
-#include "plugin/util/system.h"
+#include "plugin/util/wait.h"
 
 #define PREFETCH_PACKETS 16
-#define BUSY_FOR (2 * ANVIL_MS)
 #define MAX_SLEEP ANVIL_MS
 #define MAX_SEEDED_PAUSE (40 * ANVIL_US)
 #define CORRUPT_RING_ADVICE "Look for a stray write in this process, or a kernel built with another release's headers."
@@ -31,10 +30,9 @@ struct anvil_cpu_engine {
 	struct anvil_cpu_engine_config config;
 	unsigned short random[3];
 	pthread_t thread;
-	pthread_mutex_t lock;
+	struct anvil_poll_lock lock;
 	pthread_cond_t wake;
-	atomic_uint visitors; /* want the lock, which a busy engine would otherwise take straight back */
-	atomic_bool napping;
+	atomic_bool sleeping;
 	bool quit;
 	struct served_ring *rings;
 };
@@ -132,7 +130,7 @@ static void *run(void *argument)
 {
 	struct anvil_cpu_engine *engine = argument;
 	uint64_t active_at = 0;
-	pthread_mutex_lock(&engine->lock);
+	anvil_poll_lock(&engine->lock);
 	while (!engine->quit) {
 		bool busy = false;
 		for (struct served_ring *served = engine->rings; served; served = served->next)
@@ -140,28 +138,18 @@ static void *run(void *argument)
 		uint64_t now = anvil_now();
 		if (busy)
 			active_at = now;
-		if (now - active_at > BUSY_FOR) {
-			/* A kernel's doorbell is a plain store, which wakes nobody. */
-			engine->napping = true;
-			anvil_cond_wait_for(&engine->wake, &engine->lock, ANVIL_MIN((now - active_at) / 64, MAX_SLEEP));
-			engine->napping = false;
+		uint64_t sleep_time = anvil_backoff_time(now - active_at, MAX_SLEEP);
+		if (!sleep_time) {
+			anvil_poll_pause(&engine->lock, 0);
 			continue;
 		}
-		pthread_mutex_unlock(&engine->lock);
-		do
-			sched_yield();
-		while (engine->visitors);
-		pthread_mutex_lock(&engine->lock);
+		/* A kernel's doorbell is a plain store, which wakes nobody. */
+		engine->sleeping = true;
+		anvil_cond_wait_for(&engine->wake, &engine->lock.mutex, sleep_time);
+		engine->sleeping = false;
 	}
-	pthread_mutex_unlock(&engine->lock);
+	anvil_poll_unlock(&engine->lock);
 	return NULL;
-}
-
-static void enter(struct anvil_cpu_engine *engine)
-{
-	engine->visitors++;
-	pthread_mutex_lock(&engine->lock);
-	engine->visitors--;
 }
 
 int anvil_cpu_engine_create(const struct anvil_cpu_engine_config *config, struct anvil_cpu_engine **out)
@@ -170,7 +158,7 @@ int anvil_cpu_engine_create(const struct anvil_cpu_engine_config *config, struct
 	if (!engine)
 		return anvil_fail(-ENOMEM, "no host memory for the CPU engine");
 	*engine = (struct anvil_cpu_engine){
-		.config = *config, .lock = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER};
+		.config = *config, .lock = ANVIL_POLL_LOCK_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER};
 	memcpy(engine->random, &config->seed, sizeof(engine->random));
 	int err = anvil_thread_start(&engine->thread, "anvil-engine", run, engine);
 	if (err)
@@ -182,10 +170,10 @@ int anvil_cpu_engine_create(const struct anvil_cpu_engine_config *config, struct
 
 void anvil_cpu_engine_destroy(struct anvil_cpu_engine *engine)
 {
-	enter(engine);
+	anvil_poll_lock(&engine->lock);
 	engine->quit = true;
 	pthread_cond_signal(&engine->wake);
-	pthread_mutex_unlock(&engine->lock);
+	anvil_poll_unlock(&engine->lock);
 	pthread_join(engine->thread, NULL);
 	free(engine);
 }
@@ -195,16 +183,16 @@ int anvil_cpu_engine_attach(struct anvil_cpu_engine *engine, const struct anvil_
 	struct served_ring *served = malloc(sizeof(*served));
 	if (!served)
 		return anvil_fail(-ENOMEM, "no host memory to serve a copy ring");
-	enter(engine);
+	anvil_poll_lock(&engine->lock);
 	*served = (struct served_ring){.ring = ring, .position = anvil_load64(ring->rptr), .next = engine->rings};
 	engine->rings = served;
-	pthread_mutex_unlock(&engine->lock);
+	anvil_poll_unlock(&engine->lock);
 	return 0;
 }
 
 static struct served_ring *enter_ring(struct anvil_cpu_engine *engine, const struct anvil_ring *ring)
 {
-	enter(engine);
+	anvil_poll_lock(&engine->lock);
 	struct served_ring *served = engine->rings;
 	while (served->ring != ring)
 		served = served->next;
@@ -215,26 +203,27 @@ void anvil_cpu_engine_detach(struct anvil_cpu_engine *engine, const struct anvil
 {
 	struct served_ring *served = enter_ring(engine, ring);
 	ANVIL_UNLINK(engine->rings, served);
-	pthread_mutex_unlock(&engine->lock);
+	anvil_poll_unlock(&engine->lock);
 	free(served);
 }
 
 int anvil_cpu_engine_settle(struct anvil_cpu_engine *engine, const struct anvil_ring *ring, uint64_t timeout)
 {
 	struct served_ring *served = enter_ring(engine, ring);
-	uint64_t start = anvil_now(), batches = served->batches;
-	bool running;
-	while ((running = served->pending && served->batches == batches) && anvil_now() - start < timeout) {
-		pthread_mutex_unlock(&engine->lock);
-		anvil_backoff(start);
-		enter(engine);
+	uint64_t batches = served->batches;
+	struct anvil_waiter waiter = anvil_waiter_begin(timeout);
+	while (served->pending && served->batches == batches) {
+		anvil_poll_unlock(&engine->lock);
+		if (!anvil_waiter_pause(&waiter))
+			return -ETIMEDOUT;
+		anvil_poll_lock(&engine->lock);
 	}
-	pthread_mutex_unlock(&engine->lock);
-	return running ? -ETIMEDOUT : 0;
+	anvil_poll_unlock(&engine->lock);
+	return 0;
 }
 
 void anvil_cpu_engine_wake(struct anvil_cpu_engine *engine)
 {
-	if (engine->napping)
+	if (engine->sleeping)
 		pthread_cond_signal(&engine->wake);
 }

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "plugin/platform/cpu/cpu.h"
-#include "plugin/util/system.h"
+#include "plugin/util/wait.h"
 
 #define PER_TASK 128
 

@@ -5,7 +5,7 @@
 
 #include "launcher.h"
 #include "plugin/util/log.h"
-#include "plugin/util/system.h"
+#include "plugin/util/wait.h"
 
 #define CONTROL_BYTES (512U << 10)
 #define INDEX_BYTES ((4U << 20) - CONTROL_BYTES)

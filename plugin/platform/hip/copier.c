@@ -5,14 +5,12 @@
 
 #include "devicelib/kernel/ring.h"
 #include "plugin/platform/hip/queue.h"
-#include "plugin/util/system.h"
+#include "plugin/util/wait.h"
 
 #define DEFAULT_RING_BYTES (64u << 10)
 #define MAX_COPY_BYTES (1u << 30)
 #define BATCH_BYTES (64 * (uint64_t)ANVIL_SDMA_SLOT_BYTES)
-#define BUSY_FOR (2 * ANVIL_MS)
 #define MAX_SLEEP (10 * ANVIL_MS)
-#define CACHE_LINE 64
 
 struct copier {
 	struct anvil_queue base;
@@ -21,12 +19,12 @@ struct copier {
 	pthread_t thread;
 	pthread_mutex_t lock;
 	pthread_cond_t wake;
-	atomic_bool napping, quit;
+	atomic_bool sleeping, quit;
 
-	alignas(CACHE_LINE) struct anvil_ring_control control;
-	alignas(CACHE_LINE) uint64_t published;
-	alignas(CACHE_LINE) uint64_t rptr;
-	alignas(CACHE_LINE) struct anvil_sdma_slot slots[];
+	alignas(ANVIL_CACHE_LINE) struct anvil_ring_control control;
+	alignas(ANVIL_CACHE_LINE) uint64_t published;
+	alignas(ANVIL_CACHE_LINE) uint64_t rptr;
+	alignas(ANVIL_CACHE_LINE) struct anvil_sdma_slot slots[];
 };
 
 static int run_packets(struct copier *copier, uint64_t from, uint64_t to)
@@ -42,13 +40,13 @@ static int run_packets(struct copier *copier, uint64_t from, uint64_t to)
 	return err ? err : anvil_hip_stream_wait_for(copier->stream, copier->hip->base.settings.timeout);
 }
 
-static void sleep_time(struct copier *copier, uint64_t position)
+static void sleep_until_woken(struct copier *copier, uint64_t position)
 {
 	pthread_mutex_lock(&copier->lock);
-	copier->napping = true;
+	copier->sleeping = true;
 	if (!copier->quit && anvil_load64(&copier->published) == position)
 		anvil_cond_wait_for(&copier->wake, &copier->lock, MAX_SLEEP);
-	copier->napping = false;
+	copier->sleeping = false;
 	pthread_mutex_unlock(&copier->lock);
 }
 
@@ -59,10 +57,10 @@ static void *serve(void *argument)
 	for (uint64_t position = copier->rptr, active_at = anvil_now(); !copier->quit;) {
 		uint64_t waiting = anvil_acquire64(&copier->published) - position;
 		if (!waiting) {
-			if (anvil_now() - active_at < BUSY_FOR)
-				sched_yield();
+			if (anvil_backoff_time(anvil_now() - active_at, MAX_SLEEP))
+				sleep_until_woken(copier, position);
 			else
-				sleep_time(copier, position);
+				sched_yield();
 			continue;
 		}
 		uint64_t end = position + ANVIL_MIN(waiting, BATCH_BYTES);
@@ -84,7 +82,7 @@ int anvil_copier_create(struct anvil_hip_device *hip, struct anvil_queue **out)
 		return err;
 	const struct anvil_settings *settings = &hip->base.settings;
 	uint32_t size = settings->ring_bytes == ANVIL_AUTO ? DEFAULT_RING_BYTES : (uint32_t)settings->ring_bytes;
-	struct copier *copier = aligned_alloc(CACHE_LINE, sizeof(*copier) + size);
+	struct copier *copier = aligned_alloc(ANVIL_CACHE_LINE, sizeof(*copier) + size);
 	if (!copier)
 		return anvil_fail_quietly(-ENOMEM, "no host memory for a copy ring");
 	uint64_t start = anvil_first_ring_position(settings);
@@ -117,7 +115,7 @@ err_free:
 void anvil_copier_wake(struct anvil_queue *queue)
 {
 	struct copier *copier = (struct copier *)queue;
-	if (!copier->napping)
+	if (!copier->sleeping)
 		return;
 	pthread_mutex_lock(&copier->lock);
 	pthread_cond_signal(&copier->wake);
@@ -130,14 +128,14 @@ int anvil_copier_settle(struct anvil_queue *queue)
 	struct copier *copier = (struct copier *)queue;
 	if (!anvil_ring_failed(&queue->ring))
 		return 0;
-	uint64_t start = anvil_now(), timeout = copier->hip->base.settings.timeout, waited = 0;
+	struct anvil_waiter waiter = anvil_waiter_begin(copier->hip->base.settings.timeout);
 	/* Until then the thread may be adding to the stream. */
-	for (uint64_t end = anvil_acquire64(&copier->published); !anvil_reached64(anvil_acquire64(&copier->rptr), end);
-	     anvil_backoff(start))
-		if ((waited = anvil_now() - start) > timeout)
+	uint64_t end = anvil_acquire64(&copier->published);
+	while (!anvil_reached64(anvil_acquire64(&copier->rptr), end))
+		if (!anvil_waiter_pause(&waiter))
 			return anvil_fail_quietly(-ETIMEDOUT,
 						  "HIP has not finished a ring's copies; look for a reset in dmesg");
-	return anvil_hip_stream_wait_for(copier->stream, timeout - waited);
+	return anvil_hip_stream_wait_for(copier->stream, waiter.timeout - ANVIL_MIN(waiter.waited, waiter.timeout));
 }
 
 void anvil_copier_destroy(struct anvil_queue *queue)

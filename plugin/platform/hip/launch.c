@@ -1,7 +1,7 @@
 /* Streams, code objects and kernel launches. */
 #include "plugin/platform/hip/hip.h"
 #include "plugin/platform/hip/hip_kernels.h"
-#include "plugin/util/system.h"
+#include "plugin/util/wait.h"
 
 /* HIP spreads the streams of each priority over a few hardware queues, where a waiting kernel blocks its neighbours. */
 int anvil_hip_private_stream(void **out)
@@ -13,13 +13,12 @@ int anvil_hip_private_stream(void **out)
 
 int anvil_hip_stream_wait_for(void *stream, uint64_t timeout)
 {
-	for (uint64_t start = anvil_now();; anvil_backoff(start)) {
-		bool late = anvil_now() - start > timeout;
+	for (struct anvil_waiter waiter = anvil_waiter_begin(timeout);;) {
 		int result = anvil_hip.hipStreamQuery(stream);
 		if (result != ANVIL_HIP_NOT_READY)
 			return anvil_hip_check(result, "hipStreamQuery");
 		anvil_hip.hipGetLastError();
-		if (late)
+		if (!anvil_waiter_pause(&waiter))
 			return anvil_fail_quietly(-ETIMEDOUT,
 						  "a HIP stream has not finished in %g s; look for a kernel that fills "
 						  "the GPU, or for a reset in dmesg",

@@ -9,26 +9,25 @@
 
 #include "devicelib/kernel/ring.h"
 #include "plugin/platform/hip/hip_kernels.h"
-#include "plugin/util/system.h"
+#include "plugin/util/wait.h"
 
 #define DEFAULT_RING_BYTES (1u << 20)
 #define SHORTEST_PROOF ANVIL_SECOND
 #define MAX_PROOF (5 * ANVIL_SECOND)
 #define PROOF_PATTERN 0x6C69766E612D6E69ull
-#define CACHE_LINE 128
 
 /* In host memory. KFD wants rptr and wptr in a mapping of exactly one page. */
 struct pointer_page {
-	alignas(CACHE_LINE) uint64_t rptr;
-	alignas(CACHE_LINE) uint64_t wptr;
+	alignas(ANVIL_CACHE_LINE) uint64_t rptr;
+	alignas(ANVIL_CACHE_LINE) uint64_t wptr;
 };
 
 /* With the ring, in the memory of its producers. */
 struct control_page {
-	alignas(CACHE_LINE) struct anvil_ring_control control;
-	alignas(CACHE_LINE) uint64_t published;
-	alignas(CACHE_LINE) struct anvil_ring ring;
-	alignas(CACHE_LINE) uint64_t probes_done;
+	alignas(ANVIL_CACHE_LINE) struct anvil_ring_control control;
+	alignas(ANVIL_CACHE_LINE) uint64_t published;
+	alignas(ANVIL_CACHE_LINE) struct anvil_ring ring;
+	alignas(ANVIL_CACHE_LINE) uint64_t probes_done;
 	uint64_t proof_source, proof_target;
 };
 
@@ -110,16 +109,12 @@ static int stalled(const struct sdma_queue *queue, uint64_t timeout)
 				  anvil_load64(ring->wptr), anvil_load64(ring->rptr));
 }
 
-static bool reaches(const struct anvil_ring *ring, const uint64_t *word, uint64_t goal, uint64_t start,
-		    uint64_t timeout)
+static bool reaches(const struct anvil_ring *ring, const uint64_t *word, uint64_t goal, struct anvil_waiter *waiter)
 {
-	for (;; anvil_backoff(start)) {
-		bool late = anvil_now() - start > timeout;
-		if (anvil_reached64(anvil_acquire64(word), goal))
-			return true;
-		if (late || anvil_ring_failed(ring))
+	while (!anvil_reached64(anvil_acquire64(word), goal))
+		if (anvil_ring_failed(ring) || !anvil_waiter_pause(waiter))
 			return false;
-	}
+	return true;
 }
 
 /* Sends `op` and a signal through the ring as its producers would, and waits for the signal. */
@@ -127,9 +122,10 @@ static int probe(struct sdma_queue *queue, struct anvil_op op, uint64_t timeout)
 {
 	struct control_page *controls = queue->controls.address;
 	const struct anvil_ring *ring = &queue->base.ring;
-	uint64_t start = anvil_now(), reserved = anvil_load64(&ring->control->reserved), end;
+	struct anvil_waiter waiter = anvil_waiter_begin(timeout);
+	uint64_t reserved = anvil_load64(&ring->control->reserved), end;
 	/* A producer waits for room without a deadline. */
-	if (!reaches(ring, ring->rptr, reserved - ring->size / 2, start, timeout))
+	if (!reaches(ring, ring->rptr, reserved - ring->size / 2, &waiter))
 		return stalled(queue, timeout);
 
 	op.signal = (uint64_t)&controls->probes_done;
@@ -143,7 +139,7 @@ static int probe(struct sdma_queue *queue, struct anvil_op op, uint64_t timeout)
 		if (err)
 			return err;
 	}
-	if (!reaches(ring, &controls->probes_done, ++queue->probes_posted, start, timeout))
+	if (!reaches(ring, &controls->probes_done, ++queue->probes_posted, &waiter))
 		return stalled(queue, timeout);
 	/* Behind the probe if nothing came between; otherwise a position that has run all the same. */
 	queue->settled = reserved + (op.bytes ? 2 : 1) * (uint64_t)ANVIL_SDMA_SLOT_BYTES;

@@ -7,7 +7,7 @@
 
 #include "plugin/transport/fabric/envelope.h"
 #include "plugin/transport/fabric/memory.h"
-#include "plugin/util/system.h"
+#include "plugin/util/wait.h"
 
 #define MESSAGE_BYTES 16384 /* the most that ofi_rxm sends without a rendezvous */
 #define RNDV_BYTES (32U << 10)

@@ -1,5 +1,6 @@
 /* HIP's stream memory operations and batches. As there, a batch keeps no order: it runs backwards. */
 #include "plugin/platform/stream.h"
+#include "plugin/util/wait.h"
 #include "tests/amd/fake/driver.h"
 
 #define VALID_BATCHES 70051831 /* FAKE_AMD_ROCM=7.0 */

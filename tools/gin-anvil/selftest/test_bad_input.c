@@ -1,7 +1,7 @@
 /* The test of calls that must be refused. */
 #include <stdio.h>
 
-#include "plugin/util/system.h"
+#include "plugin/util/wait.h"
 #include "selftest.h"
 
 /* Errors are sticky, so each bad call gets a context of its own. */

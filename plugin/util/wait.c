@@ -1,0 +1,117 @@
+#include "plugin/util/wait.h"
+
+#include <sched.h>
+
+#define YIELD_FOR (2 * ANVIL_MS)
+/* A sleep is this fraction of the time that has passed idle, and so adds little to it. */
+#define SLEEP_RATIO 64
+#define MAX_SLEEP ANVIL_MS
+
+/* One suspension costs a waiter at most this much, or this share of a short timeout. */
+#define MAX_GAP (200 * ANVIL_MS)
+#define MIN_POLLS_PER_TIMEOUT 8
+
+uint64_t anvil_awake_since(uint64_t *polled_at, uint64_t max_gap)
+{
+	uint64_t now = anvil_now(), gap = now - *polled_at;
+	*polled_at = now;
+	return ANVIL_MIN(gap, max_gap);
+}
+
+static uint64_t max_gap(const struct anvil_waiter *waiter)
+{
+	return ANVIL_MIN(waiter->timeout / MIN_POLLS_PER_TIMEOUT + 1, MAX_GAP);
+}
+
+static void pause_for(uint64_t sleep_time)
+{
+	if (sleep_time)
+		anvil_sleep(sleep_time);
+	else
+		sched_yield();
+}
+
+struct anvil_waiter anvil_waiter_begin(uint64_t timeout)
+{
+	return (struct anvil_waiter){.timeout = timeout, .polled_at = anvil_now()};
+}
+
+void anvil_waiter_progress(struct anvil_waiter *waiter)
+{
+	*waiter = anvil_waiter_begin(waiter->timeout);
+}
+
+uint64_t anvil_waiter_max_pause(const struct anvil_waiter *waiter)
+{
+	return max_gap(waiter) / 2;
+}
+
+bool anvil_waiter_timed_out(struct anvil_waiter *waiter)
+{
+	waiter->waited += anvil_awake_since(&waiter->polled_at, max_gap(waiter));
+	return waiter->waited >= waiter->timeout;
+}
+
+bool anvil_waiter_pause(struct anvil_waiter *waiter)
+{
+	if (waiter->waited >= waiter->timeout)
+		return false;
+	pause_for(anvil_backoff_time(waiter->waited, MAX_SLEEP));
+	anvil_waiter_timed_out(waiter);
+	return true;
+}
+
+void anvil_progress_poll(struct anvil_progress *progress, uint64_t tick, bool waits, uint64_t mark)
+{
+	if (waits && progress->waited && mark == progress->mark)
+		progress->still_for += tick;
+	else
+		*progress = (struct anvil_progress){.mark = mark, .waited = waits};
+}
+
+uint64_t anvil_backoff_time(uint64_t idle, uint64_t max_sleep)
+{
+	return idle < YIELD_FOR ? 0 : ANVIL_MIN(idle / SLEEP_RATIO, max_sleep);
+}
+
+void anvil_backoff(uint64_t active_at)
+{
+	pause_for(anvil_backoff_time(anvil_now() - active_at, MAX_SLEEP));
+}
+
+void anvil_poll_lock(struct anvil_poll_lock *lock)
+{
+	if (!pthread_mutex_trylock(&lock->mutex))
+		return;
+	lock->waiters++;
+	pthread_mutex_lock(&lock->mutex);
+	lock->waiters--;
+}
+
+bool anvil_poll_trylock(struct anvil_poll_lock *lock)
+{
+	return !lock->waiters && !pthread_mutex_trylock(&lock->mutex);
+}
+
+void anvil_poll_unlock(struct anvil_poll_lock *lock)
+{
+	pthread_mutex_unlock(&lock->mutex);
+}
+
+void anvil_poll_pause(struct anvil_poll_lock *lock, uint64_t sleep_time)
+{
+	anvil_poll_unlock(lock);
+	pause_for(sleep_time);
+	while (lock->waiters)
+		sched_yield();
+	anvil_poll_lock(lock);
+}
+
+bool anvil_lock_within(pthread_mutex_t *mutex, uint64_t timeout)
+{
+	struct anvil_waiter waiter = anvil_waiter_begin(timeout);
+	while (pthread_mutex_trylock(mutex))
+		if (!anvil_waiter_pause(&waiter))
+			return false;
+	return true;
+}
