@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "plugin/core/core.h"
-#include "plugin/core/monitor.h"
+#include "plugin/diag/monitor.h"
 #include "plugin/engine/anvil/watch.h"
 
 const char *anvil_version(void)

@@ -1,2 +1,2 @@
-plugin_sources += files('comm.c', 'context.c', 'create.c', 'hang.c', 'memory.c', 'monitor.c', 'peers.c', 'registry.c',
-  'sized.c', 'status.c', 'window.c')
+plugin_sources += files('comm.c', 'context.c', 'create.c', 'memory.c', 'peers.c', 'registry.c',
+  'sized.c', 'window.c')

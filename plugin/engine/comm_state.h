@@ -6,7 +6,7 @@
 #include <stdatomic.h>
 
 #include "plugin/bootstrap/bootstrap.h"
-#include "plugin/engine/debug/trace.h"
+#include "plugin/diag/trace.h"
 #include "plugin/platform/platform.h"
 #include "plugin/util/log.h"
 

@@ -1,5 +1,3 @@
-plugin_sources += files('comm_state.c', 'windows.c')
-subdir('debug')
-subdir('hang')
+plugin_sources += files('comm_state.c', 'refusal.c', 'windows.c')
 subdir('anvil')
 subdir('proxy')

@@ -1,5 +1,5 @@
 /* The input is a slot and some windows' names, as `gin-anvil decode` takes them from a file. Any of it makes a line. */
-#include "plugin/engine/hang/format.h"
+#include "plugin/diag/format.h"
 #include "slots.h"
 
 #define WINDOWS 2

@@ -4,7 +4,7 @@ util = ['util/fault.c', 'util/log.c', 'util/setting_table.c', 'util/settings.c',
 fuzz_targets = {
   'descriptors': ['../devicelib/cpu_launch.c'],
   'packets': [],
-  'format': ['engine/hang/format.c'],
+  'format': ['diag/format.c'],
   'settings': util,
   'frames': util + ['../devicelib/cpu_launch.c', 'engine/proxy/inbound.c', 'engine/proxy/link.c',
     'engine/proxy/producer.c', 'engine/proxy/outbound.c', 'engine/proxy/staging.c', 'engine/comm_state.c'],

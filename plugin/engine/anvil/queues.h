@@ -2,7 +2,7 @@
 #ifndef ANVIL_ENGINE_ANVIL_QUEUES_H
 #define ANVIL_ENGINE_ANVIL_QUEUES_H
 
-#include "plugin/engine/hang/report.h"
+#include "plugin/diag/hang.h"
 
 struct anvil_queues;
 

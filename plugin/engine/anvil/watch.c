@@ -3,9 +3,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "plugin/engine/anvil/report.h"
-#include "plugin/engine/hang/contexts.h"
-#include "plugin/engine/hang/waits.h"
+#include "plugin/diag/hang_contexts.h"
+#include "plugin/diag/hang_waits.h"
+#include "plugin/engine/refusal.h"
 #include "plugin/util/wait.h"
 
 static int copy(const struct anvil_context_group *group, void *dst, const void *src, size_t size)

@@ -2,7 +2,7 @@
 #ifndef ANVIL_ENGINE_PROXY_CHECKSUM_H
 #define ANVIL_ENGINE_PROXY_CHECKSUM_H
 
-#include "plugin/engine/debug/sample.h"
+#include "plugin/engine/proxy/sample.h"
 #include "proxy.h"
 
 struct anvil_source_checksum {

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "decoder.h"
-#include "plugin/engine/anvil/report.h"
+#include "plugin/engine/refusal.h"
 
 #define MAX_CHECKING_HOLD (500 * ANVIL_US)
 #define MAX_SHUFFLING_HOLD (4 * ANVIL_MS)

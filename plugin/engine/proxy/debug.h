@@ -7,7 +7,7 @@
 
 #include "abi/trace.h"
 #include "checksum.h"
-#include "plugin/engine/debug/hold_budget.h"
+#include "plugin/engine/proxy/hold_budget.h"
 
 struct anvil_flow;
 struct anvil_proxy_request;

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "include/anvil/device.h"
-#include "plugin/core/monitor.h"
+#include "plugin/diag/monitor.h"
 #include "plugin/engine/proxy/state.h"
 #include "plugin/util/system.h"
 

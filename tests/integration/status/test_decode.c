@@ -8,7 +8,7 @@
 #include "anvil/device.h"
 #include "devicelib/common/descriptor.h"
 #include "devicelib/kernel/ring.h"
-#include "plugin/engine/hang/dump.h"
+#include "plugin/diag/dump.h"
 #include "plugin/engine/proxy/state.h"
 #include "stalls.h"
 

@@ -7,9 +7,9 @@
 #include <unistd.h>
 
 #include "include/anvil/device.h"
-#include "plugin/core/hang.h"
-#include "plugin/core/monitor.h"
-#include "plugin/core/status.h"
+#include "plugin/diag/monitor.h"
+#include "plugin/diag/report.h"
+#include "plugin/diag/status.h"
 #include "plugin/engine/proxy/state.h"
 #include "plugin/util/system.h"
 #include "stalls.h"

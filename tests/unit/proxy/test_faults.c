@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "client.h"
-#include "plugin/core/monitor.h"
+#include "plugin/diag/monitor.h"
 #include "plugin/engine/proxy/link.h"
 #include "tests/support/leaks.h"
 

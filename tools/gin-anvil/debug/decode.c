@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "plugin/engine/hang/format.h"
+#include "plugin/diag/format.h"
 #include "plugin/util/system.h"
 #include "tools/gin-anvil/command.h"
 

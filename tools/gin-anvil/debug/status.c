@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "plugin/engine/hang/format.h"
+#include "plugin/diag/format.h"
 #include "plugin/util/system.h"
 #include "process.h"
 #include "tools/gin-anvil/command.h"

@@ -1,6 +1,6 @@
 /* A whole communicator's hang report. Only the monitor's thread calls these. */
-#ifndef ANVIL_CORE_HANG_H
-#define ANVIL_CORE_HANG_H
+#ifndef ANVIL_DIAG_REPORT_H
+#define ANVIL_DIAG_REPORT_H
 
 #include <stdint.h>
 #include <stdio.h>

@@ -1,10 +1,10 @@
-#include "plugin/engine/hang/contexts.h"
+#include "plugin/diag/hang_contexts.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "plugin/diag/hang_waits.h"
 #include "plugin/engine/anvil/group.h"
-#include "plugin/engine/hang/waits.h"
 #include "plugin/util/system.h"
 
 #define CELLS_AT_ONCE 1024

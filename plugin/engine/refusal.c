@@ -1,4 +1,4 @@
-#include "plugin/engine/anvil/report.h"
+#include "plugin/engine/refusal.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -1,4 +1,4 @@
-#include "plugin/engine/proxy/report.h"
+#include "plugin/diag/hang_queues.h"
 
 #include <inttypes.h>
 

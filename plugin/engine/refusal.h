@@ -1,6 +1,6 @@
 /* Puts a kernel's error report into words. */
-#ifndef ANVIL_ENGINE_ANVIL_REPORT_H
-#define ANVIL_ENGINE_ANVIL_REPORT_H
+#ifndef ANVIL_ENGINE_REFUSAL_H
+#define ANVIL_ENGINE_REFUSAL_H
 
 #include "plugin/engine/comm_state.h"
 

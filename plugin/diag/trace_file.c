@@ -1,4 +1,4 @@
-#include "plugin/engine/debug/trace_file.h"
+#include "plugin/diag/trace_file.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

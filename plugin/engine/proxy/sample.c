@@ -1,4 +1,4 @@
-#include "plugin/engine/debug/sample.h"
+#include "plugin/engine/proxy/sample.h"
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
 /* Packets and descriptors in words, for the hang report and for `gin-anvil decode`. Any bytes are safe to give. */
-#ifndef ANVIL_ENGINE_HANG_FORMAT_H
-#define ANVIL_ENGINE_HANG_FORMAT_H
+#ifndef ANVIL_DIAG_FORMAT_H
+#define ANVIL_DIAG_FORMAT_H
 
 #include "dump.h"
 #include "plugin/util/log.h"

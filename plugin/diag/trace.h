@@ -1,6 +1,6 @@
 /* NCCL_GIN_ANVIL_TRACE: keeps a rank's latest operations, and adds them to a file that all ranks share. */
-#ifndef ANVIL_ENGINE_DEBUG_TRACE_H
-#define ANVIL_ENGINE_DEBUG_TRACE_H
+#ifndef ANVIL_DIAG_TRACE_H
+#define ANVIL_DIAG_TRACE_H
 
 #include "abi/trace.h"
 #include "plugin/util/settings.h"

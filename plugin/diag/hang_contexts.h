@@ -1,8 +1,8 @@
 /* The hang report's lines on sets of contexts: their waits, descriptor rings, signals and counters. */
-#ifndef ANVIL_ENGINE_HANG_CONTEXTS_H
-#define ANVIL_ENGINE_HANG_CONTEXTS_H
+#ifndef ANVIL_DIAG_HANG_CONTEXTS_H
+#define ANVIL_DIAG_HANG_CONTEXTS_H
 
-#include "plugin/engine/hang/report.h"
+#include "plugin/diag/hang.h"
 #include "plugin/util/wait.h"
 
 /* What a set's `watches` point to, from the first look on. */

@@ -3,8 +3,8 @@
  * checks the other's user. One question and one answer pass. The answer brings a memory file, so the process never
  * waits for a reader.
  */
-#ifndef ANVIL_CORE_STATUS_H
-#define ANVIL_CORE_STATUS_H
+#ifndef ANVIL_DIAG_STATUS_H
+#define ANVIL_DIAG_STATUS_H
 
 #include <stdbool.h>
 #include <stdint.h>

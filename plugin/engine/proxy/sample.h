@@ -1,6 +1,6 @@
 /* The bytes of a source that checking mode looks at: all of a small one, else runs that are spread over it. */
-#ifndef ANVIL_ENGINE_DEBUG_SAMPLE_H
-#define ANVIL_ENGINE_DEBUG_SAMPLE_H
+#ifndef ANVIL_ENGINE_PROXY_SAMPLE_H
+#define ANVIL_ENGINE_PROXY_SAMPLE_H
 
 #include <stdint.h>
 

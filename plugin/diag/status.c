@@ -1,4 +1,4 @@
-#include "plugin/core/status.h"
+#include "plugin/diag/status.h"
 
 #include <stdlib.h>
 #include <string.h>

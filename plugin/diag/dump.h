@@ -2,8 +2,8 @@
  * A ring as `gin-anvil status --dump` stores it: a header, `windows` names, and then `slots` slots as they lie in
  * memory. docs/hangs.md describes it for other readers. Little-endian; any change to it needs a new version.
  */
-#ifndef ANVIL_ENGINE_HANG_DUMP_H
-#define ANVIL_ENGINE_HANG_DUMP_H
+#ifndef ANVIL_DIAG_DUMP_H
+#define ANVIL_DIAG_DUMP_H
 
 #include "abi/context.h"
 

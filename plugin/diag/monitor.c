@@ -1,10 +1,10 @@
-#include "plugin/core/monitor.h"
+#include "plugin/diag/monitor.h"
 
 #include <unistd.h>
 
 #include "plugin/core/core.h"
-#include "plugin/core/hang.h"
-#include "plugin/core/status.h"
+#include "plugin/diag/report.h"
+#include "plugin/diag/status.h"
 #include "plugin/engine/anvil/watch.h"
 #include "plugin/util/wait.h"
 

@@ -1,4 +1,4 @@
-#include "plugin/engine/hang/waits.h"
+#include "plugin/diag/hang_waits.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

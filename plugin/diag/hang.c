@@ -1,4 +1,4 @@
-#include "plugin/engine/hang/report.h"
+#include "plugin/diag/hang.h"
 
 #include <inttypes.h>
 #include <search.h>

@@ -2,8 +2,8 @@
  * The hang report: what a communicator's kernels wait for, and what is unfinished. Each engine adds its own lines.
  * Nothing stops for it, so it is exact only for what stands still.
  */
-#ifndef ANVIL_ENGINE_HANG_REPORT_H
-#define ANVIL_ENGINE_HANG_REPORT_H
+#ifndef ANVIL_DIAG_HANG_H
+#define ANVIL_DIAG_HANG_H
 
 #include <stdio.h>
 

@@ -2,8 +2,8 @@
  * One thread for the process that finds kernels' errors, dead peers and stalled rings, and ends the waits on them. It
  * also reports long waits, and answers `gin-anvil status`.
  */
-#ifndef ANVIL_CORE_MONITOR_H
-#define ANVIL_CORE_MONITOR_H
+#ifndef ANVIL_DIAG_MONITOR_H
+#define ANVIL_DIAG_MONITOR_H
 
 struct anvil_comm;
 

@@ -1,11 +1,11 @@
-#include "plugin/core/hang.h"
+#include "plugin/diag/report.h"
 
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "plugin/core/core.h"
-#include "plugin/engine/hang/contexts.h"
-#include "plugin/engine/proxy/report.h"
+#include "plugin/diag/hang_contexts.h"
+#include "plugin/diag/hang_queues.h"
 #include "plugin/util/system.h"
 
 /* The oldest first. The caller holds the list's lock, and frees the array. */

@@ -2,8 +2,8 @@
  * Time for holding operations back. The first few are held long, which catches a small program's bug at once; from
  * then on holds take a small share of the time that passes, so that a long program is not much slower.
  */
-#ifndef ANVIL_ENGINE_DEBUG_HOLD_BUDGET_H
-#define ANVIL_ENGINE_DEBUG_HOLD_BUDGET_H
+#ifndef ANVIL_ENGINE_PROXY_HOLD_BUDGET_H
+#define ANVIL_ENGINE_PROXY_HOLD_BUDGET_H
 
 #include "plugin/util/system.h"
 

@@ -1,6 +1,6 @@
 /* A file in Chrome's trace format to which many ranks add, from any process. It is valid JSON between additions. */
-#ifndef ANVIL_ENGINE_DEBUG_TRACE_FILE_H
-#define ANVIL_ENGINE_DEBUG_TRACE_FILE_H
+#ifndef ANVIL_DIAG_TRACE_FILE_H
+#define ANVIL_DIAG_TRACE_FILE_H
 
 #include <sys/types.h>
 

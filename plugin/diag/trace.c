@@ -1,4 +1,4 @@
-#include "plugin/engine/debug/trace.h"
+#include "plugin/diag/trace.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "devicelib/common/op.h"
-#include "plugin/engine/debug/trace_file.h"
+#include "plugin/diag/trace_file.h"
 #include "plugin/util/system.h"
 
 #define U64 "%" PRIu64

@@ -1,8 +1,8 @@
 /* The long waits that a set's kernels have recorded; devicelib/common/awaited.h is their side. */
-#ifndef ANVIL_ENGINE_HANG_WAITS_H
-#define ANVIL_ENGINE_HANG_WAITS_H
+#ifndef ANVIL_DIAG_HANG_WAITS_H
+#define ANVIL_DIAG_HANG_WAITS_H
 
-#include "plugin/engine/hang/report.h"
+#include "plugin/diag/hang.h"
 #include "plugin/util/wait.h"
 
 /* A copy of each context's state, for the caller to free; or null. */

@@ -1,8 +1,8 @@
 /* The proxy engine's part of the hang report. */
-#ifndef ANVIL_ENGINE_PROXY_REPORT_H
-#define ANVIL_ENGINE_PROXY_REPORT_H
+#ifndef ANVIL_DIAG_HANG_QUEUES_H
+#define ANVIL_DIAG_HANG_QUEUES_H
 
-#include "plugin/engine/hang/report.h"
+#include "plugin/diag/hang.h"
 #include "plugin/engine/proxy/proxy.h"
 
 /* If the engine's lock cannot be had, says that instead. */

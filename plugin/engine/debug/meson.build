@@ -1,1 +1,0 @@
-plugin_sources += files('sample.c', 'trace.c', 'trace_file.c')

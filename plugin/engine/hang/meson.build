@@ -1,1 +1,0 @@
-plugin_sources += files('contexts.c', 'format.c', 'report.c', 'waits.c')
