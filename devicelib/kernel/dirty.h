@@ -71,6 +71,7 @@ ANVIL_INLINE uint32_t anvil_dirty_channels(const struct anvil_peer_view *view)
 ANVIL_INLINE void anvil_note_queued(const struct anvil_dev_context *context, uint32_t queue, uint64_t end)
 {
 	uint64_t *tail = ANVIL_FIXED(context->queue_tails) + queue;
+	/* This and the CAS pair with the second release in anvil_retire(). */
 	uint64_t mine = end | ANVIL_TAIL_PENDING, seen = anvil_acquire64(tail);
 	while (!(seen & ANVIL_TAIL_PENDING && anvil_reached64(seen, mine))) {
 		uint64_t expected = seen == ANVIL_TAIL_LOCKED ? 0 : seen;
@@ -86,13 +87,13 @@ ANVIL_INLINE void anvil_note_queued(const struct anvil_dev_context *context, uin
 ANVIL_INLINE void anvil_retire(const struct anvil_dev_context *context, uint32_t queue, uint64_t seen)
 {
 	uint64_t *tail = ANVIL_FIXED(context->queue_tails) + queue, *dirty = ANVIL_FIXED(context->dirty);
-	/* Whoever finds the queue clean relies on the completion that this thread saw. */
+	/* Pairs with each acquire of the tail: whoever finds the queue clean relies on what this thread saw. */
 	anvil_release(ANVIL_SCOPE_DEVICE);
 	if (seen == ANVIL_TAIL_LOCKED || anvil_cas64(tail, seen, ANVIL_TAIL_LOCKED) != seen)
 		return;
 	if (dirty)
 		anvil_and64(&dirty[queue / 64], ~(1ull << queue % 64));
-	/* Or the next producer's bit could be set before this one is cleared. */
+	/* Pairs with anvil_note_queued(), or the next producer's bit could be set before this one is cleared. */
 	anvil_release(ANVIL_SCOPE_DEVICE);
 	anvil_store64(tail, 0);
 }
@@ -103,6 +104,7 @@ ANVIL_INLINE bool anvil_queue_settled(const struct anvil_dev_context *context, u
 	const struct anvil_ring *ring = anvil_queue_ring(context, queue);
 	if (!ring)
 		return true;
+	/* The tail pairs with the first release in anvil_retire(), and rptr with the engine's store of it. */
 	uint64_t tail = anvil_acquire64(ANVIL_FIXED(context->queue_tails) + queue);
 	return !(tail & ANVIL_TAIL_PENDING) ||
 	       (!(ANVIL_FIXED(ring->flags) & ANVIL_RING_HARDWARE) &&
@@ -114,6 +116,7 @@ ANVIL_INLINE int anvil_drain_queue(const struct anvil_peer_view *view, uint32_t 
 {
 	const struct anvil_dev_context *context = view->context;
 	const struct anvil_ring *ring = anvil_queue_ring(context, queue);
+	/* Pairs with the first release in anvil_retire(). */
 	uint64_t tail = anvil_acquire64(ANVIL_FIXED(context->queue_tails) + queue);
 	if (ring && tail & ANVIL_TAIL_PENDING) {
 		struct anvil_fence_point fence_point = anvil_ring_fence_point(ring, tail - ANVIL_TAIL_PENDING);

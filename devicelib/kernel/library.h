@@ -124,7 +124,7 @@ ANVIL_INLINE int anvil_flush_peers(const struct anvil_dev_context *context, uint
 				    : anvil_drain_peer(&view, seen.dirty_channels, seen.proxied, &wait);
 	}
 	anvil_wait_end(&wait);
-	/* A queue may be clean because another thread saw a get complete; that must be readable here too. */
+	/* Pairs with anvil_retire(): a get that another thread saw complete must be readable here too. */
 	if (first < last && !status)
 		status = (int)anvil_acquire32(&ANVIL_FIXED(wait.context->state)->error);
 	return status;

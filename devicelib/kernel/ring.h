@@ -20,6 +20,7 @@ ANVIL_INLINE bool anvil_ring_has_room(const struct anvil_ring *ring, uint64_t ca
 	uint32_t size = ANVIL_FIXED(ring->size);
 	if (end - cached_rptr < size)
 		return true;
+	/* Pairs with the engine's store of rptr, or a slot could be overwritten before the engine has read it. */
 	uint64_t rptr = anvil_acquire64(ANVIL_FIXED(ring->rptr));
 	anvil_store64(&ANVIL_FIXED(ring->control)->rptr_cache, rptr);
 	return end - rptr < size;
@@ -53,10 +54,10 @@ ANVIL_INLINE void anvil_ring_publish(const struct anvil_ring *ring, struct anvil
 {
 	if (registers.doorbell && !anvil_ring_doorbell_follows(ring, start, end)) {
 		anvil_store64(ANVIL_FIXED(ring->wptr), end);
-		/* The doorbell makes the engine read wptr; a stale value would leave these packets waiting. */
+		/* Pairs with the engine's read of wptr at the doorbell, or these packets would be left waiting. */
 		anvil_order_io();
 		anvil_store64(registers.doorbell, end);
-		/* Or the next producer's doorbell could overtake this one. */
+		/* Pairs with the next producer's load of `published`, or its doorbell could overtake this one. */
 		anvil_order_io();
 	}
 	/* An add, not a store: it carries the earlier producers' releases on to whoever reads the sum. */
@@ -111,7 +112,7 @@ ANVIL_INLINE void anvil_ring_write(const struct anvil_ring *ring, uint64_t start
 		anvil_slot_store(anvil_ring_slot(ring, start, place->counter), anvil_packet_add(op->counter, 1));
 }
 
-/* The engine must find the packets, and the source data, when it sees the new end. */
+/* Pairs with the engine's load of `published` or wptr: it must then find the packets, and the source data. */
 ANVIL_INLINE void anvil_ring_release(const struct anvil_ring *ring)
 {
 	anvil_release(ANVIL_FIXED(ring->flags) & ANVIL_RING_HARDWARE ? ANVIL_SCOPE_SYSTEM : ANVIL_SCOPE_DEVICE);
@@ -344,6 +345,7 @@ ANVIL_INLINE struct anvil_fence_point anvil_ring_fence_point(const struct anvil_
 /* Check anvil_ring_failed() after this: a failed ring's packets are discarded, which looks the same. */
 ANVIL_INLINE bool anvil_fence_point_reached(struct anvil_fence_point fence_point)
 {
+	/* Pairs with the engine's store of rptr, or its add to the mark: the packets' bytes are then in place. */
 	return anvil_reached64(anvil_acquire64(fence_point.word), fence_point.goal);
 }
 

@@ -64,6 +64,7 @@ ANVIL_INLINE uint64_t anvil_cell_baseline(struct anvil_cell cell)
 ANVIL_INLINE uint64_t anvil_cell_read(struct anvil_cell cell)
 {
 	uint64_t baseline = anvil_cell_baseline(cell);
+	/* Pairs with the release before a kernel's or an engine's add: the puts that it covers are readable. */
 	return cell.status ? 0 : anvil_acquire64(cell.value) - baseline;
 }
 
@@ -76,6 +77,7 @@ ANVIL_INLINE int anvil_cell_reset(struct anvil_cell cell)
 	return cell.status;
 }
 
+/* Both acquires pair as that of anvil_cell_read() does. */
 ANVIL_INLINE int anvil_await(const struct anvil_dev_context *context, const uint64_t *value, uint64_t least,
 			     uint64_t timeout)
 {

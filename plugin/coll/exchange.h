@@ -66,6 +66,7 @@ ANVIL_INLINE void report_error(const struct job *job, enum anvil_coll_error_kind
 
 ANVIL_INLINE bool await_release(const struct job *job)
 {
+	/* Pairs with the watchdog's store of `released`: the error is set before the stream moves on. */
 	while (!anvil_acquire32(&job->round->report->released))
 		anvil_sleep_briefly();
 	anvil_store32(&job->round->control->failed[anvil_block_index()], 1);
@@ -105,7 +106,7 @@ ANVIL_INLINE void announce_directly(const struct job *job, uint32_t peer, uint64
 	if (paired)
 		anvil_store_pair((uint64_t *)address_at(round->sync, peer, OURS_AT_PEER(job, offset)), pair.recv_offset,
 				 pair.recv_bytes);
-	/* The peer reads these two words, or our buffer, once it sees `ready`. Otherwise it only writes. */
+	/* Pairs with the peer's await_ready(), after which it reads these two words or our buffer, if it reads. */
 	if (paired || round->pull)
 		anvil_release(ANVIL_SCOPE_SYSTEM);
 	anvil_store64((uint64_t *)address_at(round->sync, peer, OURS_AT_PEER(job, ready)), ready);
@@ -147,6 +148,7 @@ ANVIL_INLINE bool await_ready(const struct job *job, uint32_t peer)
 	const struct anvil_coll_mailbox *box = &job->round->control->boxes[peer];
 	struct wait_state wait_state = {0, 0};
 	uint64_t ready;
+	/* Pairs with the peer's announce_directly(), or with the signal of its announce_by_route(). */
 	while (!anvil_reached32((uint32_t)((ready = anvil_acquire64(&box->ready)) >> 32), (uint32_t)job->number))
 		if (!keep_waiting(job, &wait_state, ANVIL_COLL_ABSENT, peer))
 			return false;
@@ -160,6 +162,7 @@ ANVIL_INLINE bool await_ready(const struct job *job, uint32_t peer)
 ANVIL_INLINE bool await_done(const struct job *job, uint32_t peer)
 {
 	struct wait_state wait_state = {0, 0};
+	/* Pairs with the peer's move_directly(), or with its signal on a route: its bytes are then in place. */
 	while (!anvil_reached64(anvil_acquire64(&job->round->control->boxes[peer].done),
 				job->number << ANVIL_COLL_ROUND_SHIFT))
 		if (!keep_waiting(job, &wait_state, ANVIL_COLL_UNFINISHED, peer))
@@ -215,6 +218,7 @@ ANVIL_INLINE void move_directly(const struct job *job, uint32_t peer, struct anv
 		copy_slice(job, peer, move, slice);
 	if (!all_valid(job, valid) || anvil_thread_index())
 		return;
+	/* Pairs with await_done(), the peer's and our own, or the collective could end before this slice. */
 	anvil_release(peer == round->rank ? ANVIL_SCOPE_DEVICE : ANVIL_SCOPE_SYSTEM);
 	if (peer != round->rank)
 		anvil_add64((uint64_t *)done, weight(slice, 1u << round->slice_shift));
@@ -260,6 +264,7 @@ ANVIL_INLINE void finish_routes(const struct job *job, bool valid)
 					 anvil_signal_at(round->sync, OURS_AT_PEER(job, done), ROUND_WEIGHT));
 	}
 	anvil_block_sync();
+	/* Pairs with this rank's await_done(): the block's add to `done` covers what it fetched. */
 	anvil_release(ANVIL_SCOPE_DEVICE);
 }
 
@@ -299,6 +304,7 @@ ANVIL_INLINE void exchange(struct job *job)
 	anvil_block_sync();
 	for (uint32_t peer = thread; peer < round->nranks && valid; peer += anvil_block_size())
 		valid = await_done(job, peer);
+	/* Pairs with the other blocks' releases: even after a failure, none may still be moving bytes. */
 	if (!all_valid(job, valid) && !thread)
 		while (!anvil_reached64(anvil_acquire64(own_done), job->number << ANVIL_COLL_ROUND_SHIFT))
 			anvil_sleep_briefly();

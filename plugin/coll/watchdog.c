@@ -70,6 +70,7 @@ static int report_peer(struct anvil_coll *coll, enum anvil_coll_error_kind kind,
 static void hear_kernels(struct anvil_coll *coll)
 {
 	for (int kind = 0; kind < ANVIL_COLL_ERROR_KINDS; kind++) {
+		/* Pairs with the kernel's report_error(). */
 		uint32_t peer_at_fault = __atomic_load_n(&coll->report->peer_at_fault[kind], __ATOMIC_ACQUIRE);
 		if (peer_at_fault) {
 			report_peer(coll, kind, (int)peer_at_fault - 1);
@@ -244,6 +245,7 @@ static uint64_t look(struct anvil_coll_watchdog *dog)
 	if (!error->code)
 		return TICK;
 
+	/* Pairs with the kernel's await_release(): whoever sees the stream end finds the error. */
 	__atomic_store_n(&coll->report->released, 1, __ATOMIC_RELEASE);
 	bool busy = false;
 	for (int kind = 0; kind < ANVIL_COLL_SLOT_SETS; kind++)
@@ -298,6 +300,7 @@ void anvil_coll_watchdog_stop(struct anvil_coll *coll)
 
 void anvil_coll_watch_slot_set(struct anvil_coll *coll, enum anvil_coll_slot_set_kind slot_set, uint32_t last_tag)
 {
+	/* Pairs with the load in find_stream(), which goes on to read the slot set. */
 	atomic_store_explicit(&coll->watchdog->awaited[slot_set], 1ULL << 32 | last_tag, memory_order_release);
 }
 

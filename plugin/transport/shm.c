@@ -88,6 +88,7 @@ static int reserve(struct anvil_transport *transport, int peer, void **frame)
 {
 	struct neighbour *neighbour = neighbour_of(transport, peer);
 	uint64_t end = skip_entry(neighbour->written, FRAME_BYTES);
+	/* Pairs with the peer's store in poll_ring(), or a frame could be overwritten while it is read. */
 	if (end - neighbour->known_read > LAP_BYTES)
 		neighbour->known_read = atomic_load_explicit(&neighbour->to->read, memory_order_acquire);
 	if (end - neighbour->known_read > LAP_BYTES)
@@ -101,6 +102,7 @@ static void send_frame(struct anvil_transport *transport, int peer, void *frame,
 	struct neighbour *neighbour = neighbour_of(transport, peer);
 	((uint64_t *)frame)[-1] = bytes;
 	neighbour->written = skip_entry(neighbour->written, bytes);
+	/* Pairs with the peer's load in poll_ring(), which must find the whole frame. */
 	atomic_store_explicit(&neighbour->to->written, neighbour->written, memory_order_release);
 }
 
@@ -108,6 +110,7 @@ static int poll_ring(struct shm *shm, unsigned place, anvil_deliver_fn deliver, 
 {
 	struct neighbour *neighbour = &shm->neighbours[place];
 	struct ring *ring = &shm->inbox->rings[place];
+	/* Pairs with the peer's send_frame(). */
 	uint64_t written = atomic_load_explicit(&ring->written, memory_order_acquire);
 	if (written == neighbour->read)
 		return 0;
@@ -131,6 +134,7 @@ static int poll_ring(struct shm *shm, unsigned place, anvil_deliver_fn deliver, 
 		deliver(arg, neighbour->rank, frames[pick].address, frames[pick].bytes);
 		frames[pick] = frames[first];
 	}
+	/* Pairs with the peer's reserve(), which may now reuse these bytes. */
 	atomic_store_explicit(&ring->read, neighbour->read, memory_order_release);
 	return count;
 }

@@ -57,6 +57,7 @@ bool anvil_host_range_mapped(const void *address, size_t size)
 void anvil_host_copy(void *dst, const void *src, size_t size)
 {
 	uintptr_t unaligned = (uintptr_t)dst | (uintptr_t)src | size;
+	/* Control words are shared with kernels and engines on the CPU: these pair with their stores and loads. */
 	if (size > ANVIL_CONTROL_COPY_BYTES || unaligned % 4)
 		memmove(dst, src, size);
 	else if (unaligned % 8)
