@@ -1,7 +1,15 @@
 #!/usr/bin/env bash
+# usage: check-conformance.sh [TESTLOG]
 # Every behaviour has a row in conformance.tsv, every hazard and promise one in docs/contract.md, and every test
-# that they name exists.
+# that they name exists. Given Meson's testlog.json of a whole run, the cmocka tests, models and fuzzers must also
+# have passed in it.
 set -euo pipefail
+passed=
+if (($#)); then
+	passed=$(jq --raw-output '(select(.result == "OK") | .name | split(" ")[-1]),
+		(.stdout // "" | scan("\\[ +OK \\] (\\S+)")[0])' "$1")
+	[[ $passed ]] || { echo "No test passed in $1." && exit 1; }
+fi
 cd "$(dirname "$0")"
 status=0
 
@@ -21,10 +29,19 @@ exists() {
 	esac
 }
 
+# check ID TEST
+check() {
+	if ! exists "$2"; then
+		fail "$1: there is no test named \"$2\""
+	elif [[ $passed && $2 != gpu:* && $2 != selftest:* ]] && ! grep -qxF "${2/:/-}" <<<"$passed"; then
+		fail "$1: \"$2\" did not run, or did not pass"
+	fi
+}
+
 table=conformance.tsv
 while IFS=$'\t' read -r id name words; do
 	[[ $id =~ ^[A-Z]+-[0-9]{2}$ && -n $words ]] || fail "the row of \"$id\" is malformed"
-	exists "$name" || fail "$id: there is no test named \"$name\""
+	check "$id" "$name"
 done <conformance.tsv
 
 for id in DEV-{01..12} IPC-{01..09} GFD-{01..11} HOST-{01..19} CE-{01..19}; do
@@ -38,7 +55,7 @@ for id in {1..9}. H{01..21}; do
 	read -ra names <<<"$(tr -d '`,' <<<"${tests##*| }")"
 	((${#names[@]})) || fail "$id has no test"
 	for name in "${names[@]}"; do
-		exists "$name" || fail "$id: there is no test named \"$name\""
+		check "$id" "$name"
 	done
 done
 exit $status
