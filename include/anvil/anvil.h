@@ -78,6 +78,7 @@ struct anvil_comm_info {
 	int device_ordinal;
 	uint32_t threshold; /* the largest direct transfer */
 	uint32_t channels;
+	const char *nccl_obstacle; /* why NCCL would offer these ranks no GIN, with any plugin; or null */
 };
 ANVIL_API int anvil_comm_query(const struct anvil_comm *comm, struct anvil_comm_info *info);
 

@@ -178,7 +178,8 @@ int anvil_comm_query(const struct anvil_comm *comm, struct anvil_comm_info *info
 				       .engine = engine_name(comm),
 				       .device_ordinal = state->device->ordinal,
 				       .threshold = comm->engine.threshold,
-				       .channels = (uint32_t)state->settings.channels};
+				       .channels = (uint32_t)state->settings.channels,
+				       .nccl_obstacle = anvil_peers_nccl_obstacle(comm)};
 	return anvil_write_sized("anvil_comm_info", info, &ours, sizeof(ours),
 				 ANVIL_SIZE_THROUGH(anvil_comm_info, channels));
 }

@@ -5,6 +5,7 @@
 #include <sys/queue.h>
 
 #include "include/anvil/anvil.h"
+#include "plugin/core/mappings.h"
 #include "plugin/engine/anvil/group.h"
 #include "plugin/engine/proxy/proxy.h"
 
@@ -13,8 +14,8 @@ struct anvil_window {
 	struct anvil_comm *comm;
 	uint32_t entry;	 /* in the IPC table, if the window has a handle */
 	bool all_mapped; /* by every rank, and so the same on all */
-	size_t n_imports;
-	struct anvil_import *imports;
+	size_t n_mappings;
+	struct anvil_mapping **mappings;
 	LIST_ENTRY(anvil_window) node;
 };
 
@@ -41,6 +42,7 @@ struct anvil_comm {
 	struct anvil_engine engine;
 	struct anvil_proxy *proxy; /* null if the engine is pumped */
 	uint64_t registrations;
+	struct anvil_mappings mappings;
 	struct anvil_zombies *zombies; /* if set, gets the contexts and windows that are closed, in place of free() */
 
 	pthread_mutex_t lock; /* of the contexts' list and their sets, which the monitor looks at */
@@ -99,6 +101,8 @@ static inline void anvil_context_unlist(struct anvil_context *context)
 /* Collective: finds which peers can be mapped. */
 int anvil_peers_meet(struct anvil_comm *comm, int status);
 void anvil_peers_free(struct anvil_comm *comm);
+/* Why NCCL would offer no GIN to these ranks, or null. */
+const char *anvil_peers_nccl_obstacle(const struct anvil_comm *comm);
 
 void anvil_mem_free_all(struct anvil_comm *comm);
 

@@ -8,6 +8,7 @@
 #include "plugin/util/system.h"
 
 _Static_assert(ANVIL_MAX_SEGMENTS <= ANVIL_MAX_SHARED_FDS, "one exchange passes a descriptor for each segment");
+_Static_assert(sizeof(struct anvil_export_record) <= 8192, "and the record");
 
 /* With the pump there is no proxy engine to write the memory for its peers. */
 static int check_shared(const struct anvil_window *window, int err, int owner)
@@ -18,6 +19,14 @@ static int check_shared(const struct anvil_window *window, int err, int owner)
 	return anvil_fail(-EIO, "rank %d: cannot share a window of rank %d: %s.%s", comm->state.rank, owner,
 			  anvil_error_message(),
 			  err == -ENOTSUP ? " Allocate it with ncclMemAlloc() or anvil_mem_alloc()." : "");
+}
+
+static bool has_copied_peers(const struct anvil_comm_state *state)
+{
+	for (int peer = 0; peer < state->nranks; peer++)
+		if (state->peers[peer].copied && !state->peers[peer].mapped)
+			return true;
+	return false;
 }
 
 static int inspect(struct anvil_window *window)
@@ -35,8 +44,11 @@ static int inspect(struct anvil_window *window)
 			"Allocate it with ncclMemAlloc() or anvil_mem_alloc().",
 			state->rank, registered->size, (void *)registered->address);
 	registered->peers = calloc((size_t)state->nranks, sizeof(*registered->peers));
-	window->imports = calloc((size_t)ANVIL_MIN(state->nranks, ANVIL_MAX_MAPPED_RANKS), sizeof(*window->imports));
-	if (!registered->peers || !window->imports)
+	window->mappings = (struct anvil_mapping **)calloc((size_t)ANVIL_MIN(state->nranks, ANVIL_MAX_MAPPED_RANKS),
+							   sizeof(*window->mappings));
+	const bool copies = has_copied_peers(state);
+	registered->copy_bases = copies ? calloc((size_t)state->nranks, sizeof(*registered->copy_bases)) : NULL;
+	if (!registered->peers || !window->mappings || (copies && !registered->copy_bases))
 		return anvil_fail(-ENOMEM, "rank %d: no host memory for a window", state->rank);
 	return 0;
 }
@@ -62,6 +74,7 @@ static int export_memory(const struct anvil_window *window, struct anvil_export 
 							    exported);
 	if (err)
 		*exported = (struct anvil_export){0};
+	exported->record.address = (uint64_t)registered->address;
 	return check_shared(window, err, state->rank);
 }
 
@@ -70,7 +83,7 @@ static int import_memory(void *argument, int peer, const void *data, size_t byte
 	struct anvil_window *window = argument;
 	struct anvil_comm_state *state = &window->comm->state;
 	const struct anvil_export_record *record = data;
-	if (!bytes || !state->peers[peer].mapped)
+	if (!bytes || !state->peers[peer].copied)
 		return 0;
 	if (bytes != sizeof(*record) || record->segments > ANVIL_MAX_SEGMENTS)
 		return anvil_fail(
@@ -79,14 +92,12 @@ static int import_memory(void *argument, int peer, const void *data, size_t byte
 			"the same release on every rank; if it is, report this.",
 			state->rank, peer, bytes);
 	struct anvil_import_source source = {record, fds, nfds, state->peers[peer].locality == ANVIL_SAME_PROCESS};
-	struct anvil_import *imported = &window->imports[window->n_imports];
+	uint64_t *base = state->peers[peer].mapped ? &window->state.peers[peer].base : &window->state.copy_bases[peer];
 	int err = anvil_fault("map", state->rank)
 			  ? anvil_fail_quietly(-EIO, "the platform refused")
-			  : state->device->platform->import_range(state->device, &source, imported);
-	if (!err) {
-		window->state.peers[peer].base = imported->address;
-		window->n_imports++;
-	}
+			  : anvil_mapping_acquire(&window->comm->mappings, state->device, peer, &source,
+						  &window->mappings[window->n_mappings], base);
+	window->n_mappings += !err;
 	return check_shared(window, err, peer);
 }
 
@@ -176,9 +187,10 @@ void anvil_window_close(struct anvil_window *window)
 		anvil_proxy_forget_window(comm->proxy, &window->state);
 	if (window->state.handle)
 		anvil_tables_remove_window(comm->engine.tables, &window->state, window->entry);
-	while (window->n_imports)
-		device->platform->import_release(device, &window->imports[--window->n_imports]);
-	free(window->imports);
+	while (window->n_mappings)
+		anvil_mapping_release(&comm->mappings, device, window->mappings[--window->n_mappings]);
+	free((void *)window->mappings);
+	free(window->state.copy_bases);
 	free(window->state.peers);
 	if (comm->zombies)
 		LIST_INSERT_HEAD(&comm->zombies->windows, window, node);

@@ -12,7 +12,8 @@
 
 struct anvil_peer {
 	enum anvil_locality locality;
-	bool mapped; /* its device's memory can be mapped here */
+	bool copied; /* copy rings here reach its device's memory */
+	bool mapped; /* atomics reach it too, and so kernels may */
 	struct anvil_device_id device;
 };
 
@@ -24,8 +25,9 @@ struct anvil_window_state {
 	struct anvil_reach reach;
 	const struct anvil_dev_window *handle; /* in device memory; what descriptors name it by */
 	struct anvil_dev_mapping *peers;       /* [nranks], as engines here see them; a size is always filled in */
-	struct anvil_mr *mr;		       /* its registration with the network; without one it is staged */
-	_Atomic bool retired;		       /* it has left the table, and only `serial` and `handle` still hold */
+	uint64_t *copy_bases; /* [nranks] or null: the bases of the peers that are copied to, but not mapped */
+	struct anvil_mr *mr;  /* its registration with the network; without one it is staged */
+	_Atomic bool retired; /* it has left the table, and only `serial` and `handle` still hold */
 };
 
 /* The first error of a communicator or of a context. It stays. */

@@ -11,9 +11,10 @@
 #define ANVIL_CURRENT_DEVICE (-1)
 #define ANVIL_MAX_SEGMENTS 240
 
-/* Names a device among those of a host, whatever a process calls it: a PCI address. */
+/* Names a device among those of a host, whatever a process calls it. */
 struct anvil_device_id {
-	char text[32];
+	char text[32];		/* a PCI address */
+	unsigned char uuid[16]; /* where several devices may share one */
 };
 
 /* One per process and device, shared by its communicators. Platforms embed it. */
@@ -21,7 +22,8 @@ struct anvil_device {
 	const struct anvil_platform *platform;
 	int ordinal;
 	struct anvil_device_id id;
-	char description[160]; /* for people: model, driver, firmware */
+	char description[160];	   /* for people: model, driver, firmware */
+	const char *nccl_obstacle; /* why NCCL offers no GIN on it, whatever the plugin; or null */
 	uint32_t gfx;
 	uint32_t default_threshold;
 	bool orders_rdma_writes;	/* kernels see what a network card has written, with no flush */
@@ -48,14 +50,17 @@ struct anvil_reach {
 
 /* What a peer needs to map a range: the allocations that it lies in, in address order. Sent as it is. */
 struct anvil_export_record {
-	uint64_t offset; /* of the range in the first segment */
+	uint64_t address; /* of the range, at its owner; the caller fills it in */
+	uint64_t offset;  /* of the range in the first segment */
 	uint32_t segments;
 	uint32_t method; /* the platform's own */
 	struct anvil_export_segment {
 		uint64_t size;
-		uint64_t token; /* the platform's own */
+		uint64_t token;	   /* the platform's own */
+		uint64_t identity; /* differs for other memory at that address, while a peer maps this; 0 if it has none
+				    */
 	} segment[ANVIL_MAX_SEGMENTS];
-	unsigned char opaque[64];
+	unsigned char opaque[2048];
 };
 
 struct anvil_export {
@@ -164,8 +169,12 @@ struct anvil_platform {
 	/* Cheap: engines start with the first queue or drain. */
 	int (*open)(int ordinal, const struct anvil_settings *settings, struct anvil_device **out);
 	void (*close)(struct anvil_device *device);
-	/* Whether kernels here can store to, and do atomics on, a device of this host. If not, notes why quietly. */
+	/* Whether kernels here can store to, and load from, a device of this host. If not, notes why quietly. */
 	bool (*can_map)(struct anvil_device *device, const struct anvil_device_id *peer);
+	/* Whether they can also do atomics there. Null if they always can. */
+	bool (*can_add)(struct anvil_device *device, const struct anvil_device_id *peer);
+	/* Whether the driver hides that device from this process, so that only a trial import is sure. May be null. */
+	bool (*is_hidden)(struct anvil_device *device, const struct anvil_device_id *peer);
 
 	/* Around another library's calls to the device's driver. Null if those need no context. */
 	int (*enter)(struct anvil_device *device);

@@ -36,6 +36,8 @@ const struct anvil_setting anvil_setting_table[] = {
 	{"COLL_RINGS", ANVIL_SETTING_SWITCH, FIELD(coll_rings), "off", 0, 1, NULL,
 	 "Give larger blocks to the copy rings, from a kernel, rather than to the driver's copy calls."},
 
+	{"PEER_ATOMICS", ANVIL_SETTING_SWITCH, FIELD(peer_atomics), "on", 0, 1, NULL,
+	 "Off treats the links to other ranks of this host as if they had no atomics, as on PCIe."},
 	{"FORCE_NET", ANVIL_SETTING_SWITCH, FIELD(force_net), "off", 0, 1, NULL,
 	 "Treat every other rank as if it were on another host."},
 	{"NET_DIRECT", ANVIL_SETTING_SWITCH, FIELD(net_direct), "on", 0, 1, NULL,

@@ -37,6 +37,7 @@ struct anvil_settings {
 	uint64_t coll_threshold;
 	uint64_t coll_rings;
 
+	uint64_t peer_atomics;
 	uint64_t force_net;
 	uint64_t net_direct;
 

@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -52,6 +53,12 @@ bool anvil_host_range_mapped(const void *address, size_t size)
 {
 	uintptr_t slack = (uintptr_t)address % (uintptr_t)sysconf(_SC_PAGESIZE);
 	return size < SIZE_MAX / 2 && !msync((char *)address - slack, size + slack, MS_ASYNC);
+}
+
+uint64_t anvil_file_identity(int fd)
+{
+	struct stat file;
+	return fstat(fd, &file) ? 0 : file.st_ino;
 }
 
 void anvil_host_copy(void *dst, const void *src, size_t size)

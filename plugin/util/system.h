@@ -50,6 +50,9 @@ int anvil_thread_start(pthread_t *thread, const char *name, void *(*run)(void *)
 /* Whether this process has memory at every page of the range. */
 bool anvil_host_range_mapped(const void *address, size_t size);
 
+/* The inode of an open file, or 0. */
+uint64_t anvil_file_identity(int fd);
+
 /* Aligned copies up to this size go word by word, atomically, as they may be of indices and flags that threads poll. */
 #define ANVIL_CONTROL_COPY_BYTES (16U << 10)
 void anvil_host_copy(void *dst, const void *src, size_t size);

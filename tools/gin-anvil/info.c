@@ -23,7 +23,7 @@ extern const struct anvil_image script_image;
 struct rank_facts {
 	bool connected;
 	char problem[ANVIL_MESSAGE_BYTES];
-	char device[TEXT_BYTES], engine[TEXT_BYTES];
+	char device[TEXT_BYTES], engine[TEXT_BYTES], nccl_obstacle[TEXT_BYTES];
 	int ordinal;
 	uint32_t threshold, channels;
 	struct peer_facts {
@@ -54,6 +54,7 @@ static int query(struct anvil_comm *comm, struct rank_facts *facts)
 	int err = anvil_comm_query(comm, &info);
 	COPY_TEXT(facts->device, info.device);
 	COPY_TEXT(facts->engine, info.engine);
+	COPY_TEXT(facts->nccl_obstacle, info.nccl_obstacle);
 	facts->ordinal = info.device_ordinal;
 	facts->threshold = info.threshold;
 	facts->channels = info.channels;
@@ -133,6 +134,9 @@ static void print_rank(const struct facts *facts, int index)
 	printf("  rank %d: device %d (%s), %s\n", index, rank->ordinal, rank->peers[index].device, rank->device);
 	printf("    direct up to %u bytes; above that, queued on %u channel%s a peer to %s\n", rank->threshold,
 	       rank->channels, rank->channels == 1 ? "" : "s", rank->engine);
+	if (*rank->nccl_obstacle)
+		printf("    NCCL will offer no GIN here, with any plugin: %s. The host API still works.\n",
+		       rank->nccl_obstacle);
 	for (int first = 0, last; first < facts->nranks; first = last + 1) {
 		const struct peer_facts *peer = &rank->peers[first];
 		for (last = first; last + 1 < facts->nranks && alike(peer, &rank->peers[last + 1]);)
@@ -181,6 +185,7 @@ static void write_rank(struct json *json, const struct facts *facts, int index)
 	json_text(json, "engine", rank->engine);
 	json_number(json, "threshold", rank->threshold);
 	json_number(json, "channels", rank->channels);
+	json_text(json, "nccl_obstacle", *rank->nccl_obstacle ? rank->nccl_obstacle : NULL);
 	json_open(json, "peers", '[');
 	for (int peer = 0; peer < facts->nranks; peer++) {
 		json_open(json, NULL, '{');

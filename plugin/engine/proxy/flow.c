@@ -124,6 +124,15 @@ static struct anvil_memory peer_memory(const struct anvil_flow *flow, struct anv
 	return (struct anvil_memory){base ? (char *)(base + place.offset) : NULL, {.engine = true}};
 }
 
+/* A link without atomics still carries data. The signal then goes to the peer's proxy engine, once that has landed. */
+static struct anvil_memory peer_data(const struct anvil_flow *flow, struct anvil_proxy_place place)
+{
+	const uint64_t base = place.window->copy_bases ? place.window->copy_bases[flow->peer] : 0;
+	if (!base)
+		return peer_memory(flow, place);
+	return (struct anvil_memory){(char *)(base + place.offset), {.engine = true}};
+}
+
 static struct anvil_proxy_place after(struct anvil_proxy_place place, uint64_t bytes)
 {
 	return (struct anvil_proxy_place){place.window, place.offset + bytes};
@@ -148,7 +157,7 @@ static uint64_t move_by_link(struct anvil_flow *flow, struct anvil_proxy_request
 static uint64_t move_chunk(struct anvil_flow *flow, struct anvil_proxy_request *request)
 {
 	struct anvil_proxy_op *op = &request->op;
-	struct anvil_memory there = peer_memory(flow, after(op->remote, request->moved));
+	struct anvil_memory there = peer_data(flow, after(op->remote, request->moved));
 	if (!there.address)
 		return move_by_link(flow, request);
 	struct anvil_memory here = {(char *)&op->value, {.cpu = true}};

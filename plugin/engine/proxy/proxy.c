@@ -102,7 +102,7 @@ static int open_producers(struct anvil_proxy *proxy)
 				  anvil_error_message());
 	/* Any ring reaches any mapped peer, if more slowly than the one that is meant for it. */
 	for (int peer = 0; peer < comm->nranks; peer++)
-		if (peer == comm->rank || !comm->peers[peer].mapped ||
+		if (peer == comm->rank || !comm->peers[peer].copied ||
 		    open_producer(proxy, peer, &proxy->producer_to[peer]))
 			proxy->producer_to[peer] = proxy->own_producer;
 	return 0;

@@ -117,7 +117,8 @@ int anvil_cpu_export(struct anvil_device *device, const void *address, size_t si
 	*out = (struct anvil_export){.nfds = 1, .fds = {allocation->fd}};
 	out->record.offset = (uint64_t)((const char *)address - allocation->address);
 	out->record.segments = 1;
-	out->record.segment[0] = (struct anvil_export_segment){allocation->size, (uint64_t)allocation->address};
+	out->record.segment[0] = (struct anvil_export_segment){allocation->size, (uint64_t)allocation->address,
+							       anvil_file_identity(allocation->fd)};
 	return 0;
 }
 

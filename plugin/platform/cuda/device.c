@@ -45,6 +45,7 @@ static int describe(struct anvil_cuda_device *cuda)
 	char name[96];
 	int version, major, has_vmm, err;
 	if ((err = CU(cuDeviceGetPCIBusId, device->id.text, sizeof(device->id.text), device->ordinal)) ||
+	    (err = CU(cuDeviceGetUuid, device->id.uuid, device->ordinal)) ||
 	    (err = CU(cuDeviceGetName, name, sizeof(name), device->ordinal)) ||
 	    (err = CU(cuDriverGetVersion, &version)) ||
 	    (err = CU(cuDeviceGetAttribute, &major, CU_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device->ordinal)) ||
@@ -54,16 +55,33 @@ static int describe(struct anvil_cuda_device *cuda)
 		return anvil_fail_quietly(-ENODEV, "%s is older than sm_70, or lacks virtual memory management", name);
 	snprintf(device->description, sizeof(device->description), "%s, driver for CUDA %d.%d", name, version / 1000,
 		 version / 10 % 100);
+	if (!shareable.rdma_capable)
+		device->nccl_obstacle = "this GPU lacks GPUDirect RDMA, as GeForce cards do";
 	device->orders_rdma_writes = orders_rdma_writes(device->ordinal);
 	return CU(cuMemGetAllocationGranularity, &cuda->granularity, &shareable, 0);
 }
 
+static int use_primary_as_side(struct anvil_cuda_device *cuda)
+{
+	anvil_warn(
+		"GPU %s is in exclusive-process mode, and takes no second context. A kernel that waits for GIN can then "
+		"hang if it fills the GPU, or if its host blocks in the driver. `nvidia-smi -c DEFAULT` lifts that.",
+		cuda->base.id.text);
+	cuda->side = cuda->primary;
+	int mode = anvil_cuda_enter(cuda->side);
+	int err = CU(cuStreamCreateWithPriority, &cuda->side_stream, CU_STREAM_FLAG_NON_BLOCKING, 0);
+	anvil_cuda_leave(mode);
+	return err;
+}
+
 static int create_side_context(struct anvil_cuda_device *cuda)
 {
-	if (CU(cuCtxCreate, &cuda->side, 0, cuda->base.ordinal))
-		return anvil_fail_quietly(
-			-EIO, "no second context (%s); it needs about 600 MiB free, and the default compute mode",
-			anvil_error_message());
+	if (CU(cuCtxCreate, &cuda->side, 0, cuda->base.ordinal)) {
+		if (anvil_cuda_attribute(cuda->base.ordinal, CU_ATTRIBUTE_COMPUTE_MODE) == CU_COMPUTE_EXCLUSIVE_PROCESS)
+			return use_primary_as_side(cuda);
+		return anvil_fail_quietly(-EIO, "no second context (%s); it needs about 600 MiB free",
+					  anvil_error_message());
+	}
 	/* The pump uses none of these, and they are half of a context's memory. */
 	anvil_cuda.cuCtxSetLimit(CU_LIMIT_STACK, 0);
 	anvil_cuda.cuCtxSetLimit(CU_LIMIT_HEAP, 0);
@@ -81,8 +99,13 @@ static void close_device(struct anvil_device *device)
 	anvil_cuda_unmap_parked(cuda);
 	anvil_heap_clear(&cuda->device_heap);
 	anvil_heap_clear(&cuda->host_heap);
-	if (cuda->side)
+	if (cuda->side && cuda->side != cuda->primary) {
 		anvil_cuda.cuCtxDestroy(cuda->side);
+	} else if (cuda->side_stream) {
+		int mode = anvil_cuda_enter(cuda->side);
+		anvil_cuda.cuStreamDestroy(cuda->side_stream);
+		anvil_cuda_leave(mode);
+	}
 	if (cuda->primary)
 		anvil_cuda.cuDevicePrimaryCtxRelease(device->ordinal);
 	free(cuda);
@@ -110,22 +133,6 @@ static int open_device(int ordinal, const struct anvil_settings *settings, struc
 	return 0;
 }
 
-static bool can_map(struct anvil_device *device, const struct anvil_device_id *peer)
-{
-	int ordinal, access = 0, atomics = 0;
-	if (anvil_cuda.cuDeviceGetByPCIBusId(&ordinal, peer->text)) {
-		anvil_note_error("GPU %s is not visible in this process; see CUDA_VISIBLE_DEVICES", peer->text);
-		return false;
-	}
-	if (ordinal == device->ordinal)
-		return true;
-	anvil_cuda.cuDeviceCanAccessPeer(&access, device->ordinal, ordinal);
-	anvil_cuda.cuDeviceGetP2PAttribute(&atomics, CU_P2P_NATIVE_ATOMICS, device->ordinal, ordinal);
-	if (!access || !atomics)
-		anvil_note_error("the link to GPU %s has no %s", peer->text, access ? "atomics" : "peer access");
-	return access && atomics;
-}
-
 static int enter(struct anvil_device *device)
 {
 	return anvil_cuda_enter(anvil_cuda_device_of(device)->side);
@@ -139,7 +146,9 @@ const struct anvil_platform anvil_cuda_platform = {
 	.current_device = current_device,
 	.open = open_device,
 	.close = close_device,
-	.can_map = can_map,
+	.can_map = anvil_cuda_can_map,
+	.can_add = anvil_cuda_can_add,
+	.is_hidden = anvil_cuda_is_hidden,
 	.enter = enter,
 	.leave = anvil_cuda_leave,
 	.alloc = anvil_cuda_alloc,

@@ -12,7 +12,9 @@
 struct anvil_cuda_device {
 	struct anvil_device base;
 	void *primary; /* the application's context */
-	void *side;    /* ours: calls in it go on while the application is blocked in the driver */
+	/* Ours: calls in it go on while the application is blocked in the driver. `primary`, if a GPU takes only one.
+	 */
+	void *side;
 	void *side_stream;
 	size_t granularity;
 
@@ -41,6 +43,10 @@ struct cu_allocation anvil_cuda_shareable(int ordinal);
 int anvil_cuda_map(const struct anvil_device *device, const struct anvil_export_segment *segments, size_t count,
 		   uint64_t *base, size_t *size);
 void anvil_cuda_unmap(uint64_t base, size_t size);
+
+bool anvil_cuda_can_map(struct anvil_device *device, const struct anvil_device_id *peer);
+bool anvil_cuda_can_add(struct anvil_device *device, const struct anvil_device_id *peer);
+bool anvil_cuda_is_hidden(struct anvil_device *device, const struct anvil_device_id *peer);
 
 int anvil_cuda_alloc(struct anvil_device *device, size_t size, enum anvil_memory_kind kind, void **out);
 void anvil_cuda_free(struct anvil_device *device, void *address, size_t size, enum anvil_memory_kind kind);

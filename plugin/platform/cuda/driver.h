@@ -8,12 +8,14 @@ enum {
 	CU_SUCCESS = 0,
 	CU_OUT_OF_MEMORY = 2,
 
+	CU_ATTRIBUTE_COMPUTE_MODE = 20,
 	CU_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75,
 	CU_ATTRIBUTE_HOST_NATIVE_ATOMICS = 86,
 	CU_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT = 102,
 	CU_ATTRIBUTE_RDMA_WITH_VMM = 110,
 	CU_ATTRIBUTE_RDMA_WRITES_ORDERING = 118,
 	CU_RDMA_WRITES_ORDERED_FOR_OWNER = 100,
+	CU_COMPUTE_EXCLUSIVE_PROCESS = 3,
 	CU_P2P_NATIVE_ATOMICS = 3,
 
 	CU_LIMIT_STACK = 0,
@@ -27,9 +29,12 @@ enum {
 
 	CU_HOST_PORTABLE_AND_MAPPED = 1 | 2,
 	CU_POINTER_MEMORY_TYPE = 2,
+	CU_POINTER_BUFFER_ID = 7,
 	CU_MEMORY_HOST = 1,
 	CU_ALLOCATION_PINNED = 1,
 	CU_HANDLE_DESCRIPTOR = 1,
+	CU_HANDLE_FABRIC = 8,
+	CU_FABRIC_HANDLE_BYTES = 64,
 	CU_LOCATION_DEVICE = 1,
 	CU_ACCESS_READ_WRITE = 3,
 };
@@ -67,6 +72,7 @@ struct cu_copy_attributes {
 	X(cuGetErrorString, "", int, const char **)                                                                 \
 	X(cuDeviceGetCount, "", int *)                                                                              \
 	X(cuDeviceGetName, "", char *, int, int)                                                                    \
+	X(cuDeviceGetUuid, "_v2", void *, int)                                                                      \
 	X(cuDeviceGetAttribute, "", int *, int, int)                                                                \
 	X(cuDeviceGetPCIBusId, "", char *, int, int)                                                                \
 	X(cuDeviceGetByPCIBusId, "", int *, const char *)                                                           \

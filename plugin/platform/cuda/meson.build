@@ -1,6 +1,6 @@
 pump_kernels = files('debug_pump_kernel.c', 'pump_kernel.c')
 plugin_sources += pump_kernels
-plugin_sources += files('device.c', 'driver.c', 'kernels.c', 'launcher.c', 'memory.c', 'pump.c', 'rings.c', 'share.c',
+plugin_sources += files('device.c', 'driver.c', 'kernels.c', 'launcher.c', 'links.c', 'memory.c', 'pump.c', 'rings.c', 'share.c',
   'stream.c')
 if 'ptx' in kernel_compilers
   plugin_sources += kernel_compilers['ptx'].process(pump_kernels)

@@ -7,6 +7,13 @@
 
 #define BY_OWNERS_HANDLE 1 /* as an import's token */
 #define LARGEST_PARKED (16U << 20)
+#define MAX_FABRIC_SEGMENTS (sizeof(((struct anvil_export_record *)0)->opaque) / CU_FABRIC_HANDLE_BYTES)
+
+/* A record's method is the type of its shareable handles, or 0. Fabric handles lie side by side in its opaque bytes. */
+static unsigned char *fabric_handle(struct anvil_export_record *record, size_t segment)
+{
+	return record->opaque + segment * CU_FABRIC_HANDLE_BYTES;
+}
 
 static bool is_part_of(uint64_t address, uint64_t allocation)
 {
@@ -65,22 +72,35 @@ static void close_descriptors(struct anvil_export *exported)
 		close(exported->fds[--exported->nfds]);
 }
 
-/* Memory that was made without descriptors in mind gets none, and can still be mapped within this process. */
-static int export_descriptors(struct anvil_export *exported)
+/*
+ * On GB200 some memory has only fabric handles. Memory that was made with no sharing in mind gets neither, and can
+ * still be mapped within this process.
+ */
+static int choose_method(struct anvil_export_record *record)
 {
-	for (; exported->nfds < exported->record.segments; exported->nfds++) {
-		uint64_t handle = exported->record.segment[exported->nfds].token;
+	int types = CU_HANDLE_DESCRIPTOR | (record->segments <= MAX_FABRIC_SEGMENTS ? CU_HANDLE_FABRIC : 0);
+	for (uint32_t i = 0; i < record->segments; i++) {
 		struct cu_allocation allocation;
-		int err = CU(cuMemGetAllocationPropertiesFromHandle, &allocation, handle);
-		if (!err && !(allocation.handle_types & CU_HANDLE_DESCRIPTOR)) {
-			close_descriptors(exported);
-			return 0;
-		}
-		if (err || (err = CU(cuMemExportToShareableHandle, &exported->fds[exported->nfds], handle,
-				     CU_HANDLE_DESCRIPTOR, 0)))
+		int err = CU(cuMemGetAllocationPropertiesFromHandle, &allocation, record->segment[i].token);
+		if (err)
 			return err;
+		types &= allocation.handle_types;
 	}
+	record->method = (uint32_t)(types & CU_HANDLE_DESCRIPTOR ? CU_HANDLE_DESCRIPTOR : types);
 	return 0;
+}
+
+static int export_handles(struct anvil_export *exported)
+{
+	struct anvil_export_record *record = &exported->record;
+	int err = choose_method(record);
+	for (uint32_t i = 0; !err && record->method && i < record->segments; i++) {
+		const bool by_descriptor = record->method == CU_HANDLE_DESCRIPTOR;
+		void *handle = by_descriptor ? (void *)&exported->fds[i] : fabric_handle(record, i);
+		err = CU(cuMemExportToShareableHandle, handle, record->segment[i].token, (int)record->method, 0);
+		exported->nfds += by_descriptor && !err;
+	}
+	return err;
 }
 
 int anvil_cuda_export(struct anvil_device *device, const void *address, size_t size, struct anvil_export *out)
@@ -97,9 +117,10 @@ int anvil_cuda_export(struct anvil_device *device, const void *address, size_t s
 		}
 		if (!record->segments)
 			record->offset = start - base;
+		anvil_cuda.cuPointerGetAttribute(&record->segment[record->segments].identity, CU_POINTER_BUFFER_ID, at);
 		at = base + record->segment[record->segments++].size;
 	}
-	if (err || (err = export_descriptors(out)))
+	if (err || (err = export_handles(out)))
 		anvil_cuda_export_release(device, out);
 	anvil_cuda_leave(mode);
 	return err;
@@ -150,22 +171,26 @@ int anvil_cuda_import(struct anvil_device *device, const struct anvil_import_sou
 	struct anvil_export_record record = *source->record;
 	anvil_cuda_unmap_parked(anvil_cuda_device_of(device));
 	/* Within a process too: an import is a driver object of its own, safe from its owner's unmapping. */
-	bool by_descriptor = source->nfds == record.segments;
-	if (!by_descriptor && !source->same_process)
-		return anvil_fail_quietly(-ENOTSUP, "it was not allocated for sharing by file descriptor");
+	const bool by_descriptor = record.method == CU_HANDLE_DESCRIPTOR && source->nfds == record.segments;
+	const bool by_fabric = record.method == CU_HANDLE_FABRIC && record.segments <= MAX_FABRIC_SEGMENTS;
+	const bool shareable = by_descriptor || by_fabric;
+	if (!shareable && !source->same_process)
+		return anvil_fail_quietly(-ENOTSUP,
+					  "it was not allocated for sharing, by file descriptor or fabric handle");
 	int mode = anvil_cuda_enter(anvil_cuda_device_of(device)->side), err = 0;
 	size_t imported = 0;
-	while (by_descriptor && imported < record.segments &&
-	       !(err = CU(cuMemImportFromShareableHandle, &record.segment[imported].token,
-			  (void *)(intptr_t)source->fds[imported], CU_HANDLE_DESCRIPTOR)))
-		imported++;
+	while (shareable && !err && imported < record.segments) {
+		void *handle = by_fabric ? fabric_handle(&record, imported) : (void *)(intptr_t)source->fds[imported];
+		err = CU(cuMemImportFromShareableHandle, &record.segment[imported].token, handle, (int)record.method);
+		imported += !err;
+	}
 	uint64_t base;
 	size_t size;
 	if (!err && !(err = anvil_cuda_map(device, record.segment, record.segments, &base, &size)))
 		*out = (struct anvil_import){.address = base + record.offset,
 					     .base = (void *)base,
 					     .size = size,
-					     .token = by_descriptor ? 0 : BY_OWNERS_HANDLE};
+					     .token = shareable ? 0 : BY_OWNERS_HANDLE};
 	while (imported)
 		anvil_cuda.cuMemRelease(record.segment[--imported].token);
 	anvil_cuda_leave(mode);

@@ -13,7 +13,7 @@
 
 static int pci_address(int ordinal, struct anvil_device_id *out)
 {
-	*out = (struct anvil_device_id){{0}};
+	*out = (struct anvil_device_id){0};
 	int err = ANVIL_HIP(hipDeviceGetPCIBusId, out->text, sizeof(out->text), ordinal);
 	for (char *letter = out->text; *letter; letter++)
 		*letter = (char)tolower(*letter);

@@ -120,6 +120,8 @@ int anvil_hip_export(struct anvil_device *device, const void *address, size_t si
 	anvil_hip_leave(scope);
 	if (err)
 		anvil_hip_export_release(device, out);
+	for (size_t i = 0; i < out->nfds; i++)
+		out->record.segment[i].identity = anvil_file_identity(out->fds[i]);
 	return err ? -ENOTSUP : 0;
 }
 

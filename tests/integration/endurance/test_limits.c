@@ -1,4 +1,5 @@
 /* Beyond each limit comes a refusal that names it, and takes no memory that grows with what was asked. */
+#include <anvil/device.h>
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>
@@ -131,7 +132,40 @@ TEST(too_many_windows_are_refused_within_a_gibibyte)
 	run_capped((struct test_job){.nranks = 1}, ask_for_windows);
 }
 
+static void slice_a_pool(struct test_rank *self)
+{
+	enum {
+		POOL = 64 << 20,
+		SLICE = 4096,
+		SLICES = 200
+	};
+	struct test_fixture fixture =
+		test_fixture_create(self, (struct test_fixture_config){.window_bytes = 1, .signals = 1});
+	uint8_t *pool;
+	struct anvil_window *slices[SLICES];
+	CHECK_API(anvil_mem_alloc(fixture.comm, POOL, (void **)&pool));
+	test_ordered_by_peers(pool, POOL);
+	for (size_t i = 0; i < SLICES; i++)
+		CHECK_API(anvil_window_register(fixture.comm, pool + i * SLICE, SLICE, 0, &slices[i]));
+	/* The mapping outlives the window that it was made for. */
+	anvil_window_deregister(slices[0]);
+	const int peer = (self->rank + 1) % self->nranks;
+	for (size_t i = 1; i < SLICES; i++)
+		CHECK_OK(anvil_dev_put_value(fixture.dev, ANVIL_THREAD, peer, anvil_window_device(slices[i]), 0, i, 1,
+					     anvil_signal_inc(0)));
+	CHECK_OK(anvil_dev_signal_wait(fixture.dev, ANVIL_THREAD, 0, SLICES - 1));
+	for (size_t i = 0; i < SLICES; i++)
+		CHECK_EQ(pool[i * SLICE], i);
+	test_fixture_destroy(&fixture);
+}
+
+TEST(windows_in_one_allocation_share_its_mapping_within_a_gibibyte)
+{
+	run_capped((struct test_job){3, .per_process = 1}, slice_a_pool);
+}
+
 TEST_MAIN(cmocka_unit_test(too_many_ranks_are_refused_within_a_gibibyte),
 	  cmocka_unit_test(too_many_mapped_ranks_are_refused_within_a_gibibyte),
 	  cmocka_unit_test(too_many_contexts_or_cells_are_refused_within_a_gibibyte),
-	  cmocka_unit_test(too_many_windows_are_refused_within_a_gibibyte))
+	  cmocka_unit_test(too_many_windows_are_refused_within_a_gibibyte),
+	  cmocka_unit_test(windows_in_one_allocation_share_its_mapping_within_a_gibibyte))
