@@ -7,8 +7,8 @@
 struct anvil_trace_event {
 	uint64_t taken, completed; /* nanoseconds */
 	uint64_t bytes;
-	uint64_t local_offset, remote_offset;
-	uint64_t signal; /* an index, or an offset in `signal_window` */
+	uint64_t local_offset, remote_offset; /* the proxy engine keeps a put-value's value in the first */
+	uint64_t signal;		      /* an index, or an offset in `signal_window` */
 	uint64_t operand;
 	uint32_t local_window, remote_window, signal_window; /* serials; 0 for none */
 	uint32_t counter;

@@ -2,7 +2,8 @@
 #include <stdlib.h>
 
 #include "plugin/core/core.h"
-#include "plugin/diag/monitor.h"
+#include "plugin/diag/report.h"
+#include "plugin/diag/trace.h"
 #include "plugin/engine/anvil/watch.h"
 
 const char *anvil_version(void)
@@ -27,9 +28,11 @@ int anvil_check_ranks(int rank, int nranks)
 
 static void cleanup(struct anvil_comm *comm)
 {
-	anvil_monitor_remove(comm);
+	anvil_monitor_remove(&comm->watched);
 	anvil_proxy_destroy(comm->proxy);
 	anvil_engine_close(&comm->engine);
+	anvil_trace_close(comm->state.trace);
+	anvil_window_free_quarantine(&comm->state);
 	anvil_peers_free(comm);
 	if (comm->state.device)
 		anvil_device_release(comm->state.device);
@@ -52,10 +55,22 @@ static int assemble(struct anvil_comm *comm, const struct anvil_platform *platfo
 {
 	struct anvil_comm_state *state = &comm->state;
 	int err = anvil_device_acquire(platform, ANVIL_CURRENT_DEVICE, &state->settings, &state->device);
-	if ((err = anvil_peers_meet(comm, err)) || (err = anvil_engine_open(&comm->engine, state, comm->hosted)) ||
+	err = anvil_peers_meet(comm, err);
+	if (err)
+		return err;
+	state->trace = anvil_trace_open(state->rank, state->nranks, &state->settings);
+	if ((err = anvil_engine_open(&comm->engine, state, comm->hosted)) ||
 	    (!comm->engine.pumped && (err = anvil_proxy_create(state, &comm->proxy))))
 		return err;
-	return anvil_bootstrap_agree(state->bootstrap, "connect", anvil_monitor_add(comm));
+	comm->watched = (struct anvil_watched){.state = state,
+					       .engine = &comm->engine,
+					       .proxy = comm->proxy,
+					       .hosted = comm->hosted,
+					       .lock = &comm->lock,
+					       .list_lock = PTHREAD_MUTEX_INITIALIZER,
+					       .groups = TAILQ_HEAD_INITIALIZER(comm->watched.groups),
+					       .visit_lock = PTHREAD_MUTEX_INITIALIZER};
+	return anvil_bootstrap_agree(state->bootstrap, "connect", anvil_monitor_add(&comm->watched));
 }
 
 int anvil_comm_connect(const struct anvil_comm_request *request, struct anvil_comm **out)
@@ -78,10 +93,10 @@ int anvil_comm_connect(const struct anvil_comm_request *request, struct anvil_co
 					      .nranks = request->nranks,
 					      .settings = *request->settings,
 					      .bootstrap = bootstrap,
+					      .observer = &anvil_report_observer,
 					      .windows_lock = PTHREAD_RWLOCK_INITIALIZER},
 				    .hosted = request->hosted,
-				    .lock = PTHREAD_MUTEX_INITIALIZER,
-				    .list_lock = PTHREAD_MUTEX_INITIALIZER};
+				    .lock = PTHREAD_MUTEX_INITIALIZER};
 	if ((err = assemble(comm, request->platform))) {
 		cleanup(comm);
 		return err;

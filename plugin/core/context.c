@@ -131,7 +131,10 @@ int anvil_context_open(struct anvil_comm *comm, int status, const struct anvil_c
 		return err;
 	}
 	pthread_mutex_lock(&comm->lock);
-	anvil_context_list(context);
+	LIST_INSERT_HEAD(&comm->contexts, context, node);
+	context->watched = (struct anvil_watched_group){.group = &context->group, .client = context->client};
+	if (context->cells)
+		anvil_monitor_add_group(&comm->watched, &context->watched);
 	pthread_mutex_unlock(&comm->lock);
 	*out = context;
 	return 0;
@@ -168,7 +171,9 @@ void anvil_context_destroy(struct anvil_context *context)
 	anvil_comm_drain(comm);
 	pthread_mutex_lock(&comm->lock);
 	anvil_comm_poll(comm);
-	anvil_context_unlist(context);
+	LIST_REMOVE(context, node);
+	if (context->cells)
+		anvil_monitor_remove_group(&comm->watched, &context->watched);
 	pthread_mutex_unlock(&comm->lock);
 	if (anvil_log_verbose())
 		log_counts(context);

@@ -6,8 +6,7 @@
 
 #include "include/anvil/anvil.h"
 #include "plugin/core/mappings.h"
-#include "plugin/engine/anvil/group.h"
-#include "plugin/engine/proxy/proxy.h"
+#include "plugin/diag/monitor.h"
 
 struct anvil_window {
 	struct anvil_window_state state;
@@ -26,6 +25,7 @@ struct anvil_context {
 	struct anvil_context_group group;	 /* in hosted mode, only its shape */
 	struct anvil_window *cells;		 /* null in hosted mode */
 	struct nccl_device_handle device_handle; /* room for the one that the tables give out */
+	struct anvil_watched_group watched;
 	LIST_ENTRY(anvil_context) node;
 };
 
@@ -46,8 +46,6 @@ struct anvil_comm {
 	struct anvil_zombies *zombies; /* if set, gets the contexts and windows that are closed, in place of free() */
 
 	pthread_mutex_t lock; /* of the contexts' list and their sets, which the monitor looks at */
-	/* Taken after `lock` to change the list. `gin-anvil status` takes it alone, as a drain may hold the other. */
-	pthread_mutex_t list_lock;
 	LIST_HEAD(, anvil_context) contexts;
 	LIST_HEAD(, anvil_window) windows; /* without the contexts' cells */
 	LIST_HEAD(, anvil_allocation) allocations;
@@ -57,10 +55,7 @@ struct anvil_comm {
 	bool (*destroy_collectives)(struct anvil_comm *comm);
 	int (*check_collectives)(struct anvil_coll *coll); /* for anvil_comm_error(); under `lock`, and may be null */
 
-	/* Kept by monitor.c. */
-	uint64_t watched_at;
-	uint32_t number; /* counts those of the process, from 1 */
-	LIST_ENTRY(anvil_comm) node;
+	struct anvil_watched watched;
 };
 
 struct anvil_comm_request {
@@ -82,21 +77,6 @@ int anvil_check_ranks(int rank, int nranks);
 void anvil_comm_drain(struct anvil_comm *comm);
 /* Passes errors between kernels and host; see anvil_contexts_poll(). The caller holds the lock. */
 void anvil_comm_poll(struct anvil_comm *comm);
-
-/* The caller of these two holds the communicator's lock. */
-static inline void anvil_context_list(struct anvil_context *context)
-{
-	pthread_mutex_lock(&context->comm->list_lock);
-	LIST_INSERT_HEAD(&context->comm->contexts, context, node);
-	pthread_mutex_unlock(&context->comm->list_lock);
-}
-
-static inline void anvil_context_unlist(struct anvil_context *context)
-{
-	pthread_mutex_lock(&context->comm->list_lock);
-	LIST_REMOVE(context, node);
-	pthread_mutex_unlock(&context->comm->list_lock);
-}
 
 /* Collective: finds which peers can be mapped. */
 int anvil_peers_meet(struct anvil_comm *comm, int status);

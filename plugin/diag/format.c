@@ -128,6 +128,22 @@ static void add_signal(struct anvil_text *text, const struct anvil_action *actio
 	anvil_text_add(text, "%s", action->flags & ANVIL_ACTION_WEAK ? " (weak)" : "");
 }
 
+static void add_request(struct anvil_text *text, const struct anvil_request *request, const struct anvil_names *names)
+{
+	size_t start = text->length;
+	if (request->verb != ANVIL_VERB_NONE)
+		add_data(text, request, names);
+	if (anvil_signals(&request->action)) {
+		anvil_text_add(text, "%s", text->length > start ? ", then " : "");
+		add_signal(text, &request->action, names);
+	}
+	if (request->action.flags & ANVIL_ACTION_COUNT)
+		anvil_text_add(text, "%sadd 1 to counter %u", text->length > start ? ", then " : "",
+			       request->action.counter);
+	if (text->length == start)
+		anvil_text_add(text, "flush");
+}
+
 bool anvil_words_for_descriptor(struct anvil_text *text, const struct anvil_gfd *slot, const struct anvil_names *names)
 {
 	uint64_t word[ANVIL_GFD_USED_WORDS];
@@ -141,17 +157,27 @@ bool anvil_words_for_descriptor(struct anvil_text *text, const struct anvil_gfd 
 			       anvil_gfd_op(word));
 		return false;
 	}
-	size_t start = text->length;
-	if (request.verb != ANVIL_VERB_NONE)
-		add_data(text, &request, names);
-	if (anvil_signals(&request.action)) {
-		anvil_text_add(text, "%s", text->length > start ? ", then " : "");
-		add_signal(text, &request.action, names);
-	}
-	if (request.action.flags & ANVIL_ACTION_COUNT)
-		anvil_text_add(text, "%sadd 1 to counter %u", text->length > start ? ", then " : "",
-			       request.action.counter);
-	if (text->length == start)
-		anvil_text_add(text, "%s", anvil_gfd_op(word) == ANVIL_GFD_FLUSH ? "flush" : "no operation");
+	add_request(text, &request, names);
 	return true;
+}
+
+void anvil_words_for_event(struct anvil_text *text, const struct anvil_trace_event *event)
+{
+	/* An event names its windows by serial, so serials stand in for handles. */
+	struct anvil_window_name windows[] = {{.serial = event->local_window, .handle = event->local_window},
+					      {.serial = event->remote_window, .handle = event->remote_window},
+					      {.serial = event->signal_window, .handle = event->signal_window}};
+	struct anvil_request request = {.verb = event->verb,
+					.local = (const struct anvil_dev_window *)windows[0].handle,
+					.remote = (const struct anvil_dev_window *)windows[1].handle,
+					.local_offset = event->local_offset,
+					.remote_offset = event->remote_offset,
+					.bytes = event->bytes,
+					.value = event->local_offset,
+					.action = {.flags = event->flags,
+						   .counter = event->counter,
+						   .signal = event->signal,
+						   .operand = event->operand,
+						   .window = (const struct anvil_dev_window *)windows[2].handle}};
+	add_request(text, &request, &(struct anvil_names){event->peer, ANVIL_COUNT_OF(windows), windows});
 }

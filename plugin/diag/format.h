@@ -2,10 +2,11 @@
 #ifndef ANVIL_DIAG_FORMAT_H
 #define ANVIL_DIAG_FORMAT_H
 
+#include "abi/trace.h"
 #include "dump.h"
 #include "plugin/util/log.h"
 
-/* A line that is built in chunks, from {0}. What does not fit is left out. */
+/* A line that is built piece by piece, from {0}. What does not fit is left out. */
 struct anvil_text {
 	size_t length;
 	char chars[ANVIL_MESSAGE_BYTES];
@@ -33,5 +34,6 @@ void anvil_words_for_place(struct anvil_text *text, const struct anvil_window_na
 bool anvil_words_for_packet(struct anvil_text *text, const struct anvil_sdma_slot *slot,
 			    const struct anvil_names *names);
 bool anvil_words_for_descriptor(struct anvil_text *text, const struct anvil_gfd *slot, const struct anvil_names *names);
+void anvil_words_for_event(struct anvil_text *text, const struct anvil_trace_event *event);
 
 #endif

@@ -6,9 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "plugin/engine/anvil/group.h"
-#include "plugin/util/wait.h"
-
 #define MAX_DUMPED_BYTES (256U << 20)
 #define MAX_DUMPED_RINGS 1024
 
@@ -225,16 +222,4 @@ void anvil_hang_dump(struct anvil_hang *hang, const struct anvil_dump_header *ri
 	}
 	hang->rings_dumped += dumped;
 	hang->rings_not_dumped += !dumped;
-}
-
-struct anvil_dump_header anvil_hang_copy_ring(const struct anvil_queue *queue, uint64_t published, uint64_t rptr)
-{
-	uint64_t first = anvil_first_ring_position(&queue->device->settings);
-	/* The two were not read at one moment. */
-	published = (int64_t)(published - rptr) > 0 ? published : rptr;
-	return (struct anvil_dump_header){.kind = ANVIL_DUMP_PACKETS,
-					  .slots = queue->ring.size / ANVIL_SDMA_SLOT_BYTES,
-					  .first_slot = (uint32_t)(first % queue->ring.size / ANVIL_SDMA_SLOT_BYTES),
-					  .posted = (published - first) / ANVIL_SDMA_SLOT_BYTES,
-					  .completed = (rptr - first) / ANVIL_SDMA_SLOT_BYTES};
 }

@@ -1,5 +1,5 @@
 /*
- * The hang report: what a communicator's kernels wait for, and what is unfinished. Each engine adds its own lines.
+ * The hang report: what a communicator's kernels wait for, and what is unfinished.
  * Nothing stops for it, so it is exact only for what stands still.
  */
 #ifndef ANVIL_DIAG_HANG_H
@@ -8,9 +8,8 @@
 #include <stdio.h>
 
 #include "format.h"
-#include "plugin/engine/comm_state.h"
-
-struct anvil_context_group;
+#include "plugin/engine/anvil/watch.h"
+#include "plugin/engine/proxy/snapshot.h"
 
 /* Each has its own share of the report, so that a thousand of one do not crowd out another. */
 enum anvil_hang_topic {
@@ -26,8 +25,6 @@ enum anvil_hang_topic {
 	ANVIL_HANG_WINDOW,
 	ANVIL_HANG_TOPICS,
 };
-
-#define ANVIL_HANG_MAX_IN_LOG 8
 
 struct anvil_hang {
 	struct anvil_comm_state *comm;
@@ -47,11 +44,7 @@ struct anvil_hang {
 	bool blind; /* the device could not be read */
 };
 
-/* What follows an error in the log. */
-static inline struct anvil_hang anvil_hang_after_error(struct anvil_comm_state *comm)
-{
-	return (struct anvil_hang){.comm = comm, .most = ANVIL_HANG_MAX_IN_LOG, .brief = true, .cause = &comm->error};
-}
+/* hang.c */
 
 void anvil_hang_line(const struct anvil_hang *hang, const char *format, ...) ANVIL_PRINTF(2);
 /* Counts an entry. Returns whether it is to be written. */
@@ -67,10 +60,31 @@ bool anvil_hang_read_in_window(struct anvil_hang *hang, uint64_t address, uint64
 /* These two take the ring's kind, peer, set, index, slots, first slot and counts from `ring`. */
 void anvil_hang_oldest(struct anvil_hang *hang, const struct anvil_dump_header *ring, const void *slots);
 void anvil_hang_dump(struct anvil_hang *hang, const struct anvil_dump_header *ring, const void *slots);
-/* Those fields, for a copy ring at these positions. */
-struct anvil_dump_header anvil_hang_copy_ring(const struct anvil_queue *queue, uint64_t published, uint64_t rptr);
-
 /* A line for each window of the user's. */
 void anvil_hang_windows(struct anvil_hang *hang);
+
+/* hang_contexts.c: the descriptor rings, signals and counters of all hang->groups, and their waits. */
+void anvil_hang_contexts(struct anvil_hang *hang);
+
+/* hang_waits.c: the long waits that kernels have recorded; devicelib/common/awaited.h is their side. */
+
+/* A copy of each context's state, for the caller to free; or null. */
+struct anvil_dev_state *anvil_hang_read_states(struct anvil_hang *hang, const struct anvil_context_group *group);
+bool anvil_hang_has_waits(const struct anvil_dev_state *state);
+/* A line for each wait of one context. */
+void anvil_hang_waits(struct anvil_hang *hang, const struct anvil_context_group *group, uint32_t context,
+		      const struct anvil_dev_state *state);
+/*
+ * One poll of a group's waits and rings, `tick` after the last. Returns whether a wait, or a ring of the proxy
+ * engine's, has stalled for the timeout, for the first time. That is no error.
+ */
+bool anvil_hang_watch(struct anvil_context_group *group, uint64_t tick);
+
+/* hang_queues.c */
+
+void anvil_hang_copy_ring(struct anvil_hang *hang, const struct anvil_held_queue *held);
+/* Those that kernels produce into. */
+void anvil_hang_copy_rings(struct anvil_hang *hang, const struct anvil_queues *queues);
+void anvil_hang_proxy(struct anvil_hang *hang, const struct anvil_proxy_snapshot *snapshot);
 
 #endif

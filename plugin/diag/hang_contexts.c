@@ -1,11 +1,8 @@
-#include "plugin/diag/hang_contexts.h"
-
+/* The hang report's lines on context groups: their descriptor rings, signals and counters. */
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "plugin/diag/hang_waits.h"
-#include "plugin/engine/anvil/group.h"
-#include "plugin/util/system.h"
+#include "plugin/diag/hang.h"
 
 #define CELLS_AT_ONCE 1024
 #define MAX_CELLS_IN_LINE 8
@@ -18,17 +15,6 @@ struct snapshot {
 	struct anvil_dev_state *states;
 	uint32_t *indices;
 };
-
-uint32_t *anvil_hang_read_indices(struct anvil_hang *hang, const struct anvil_context_group *group)
-{
-	size_t count = group->shape.count * group->index_stride;
-	uint32_t *indices = calloc(2 * count, sizeof(*indices));
-	if (indices && anvil_hang_read(hang, indices, group->produced, count * sizeof(*indices)) &&
-	    anvil_hang_read(hang, indices + count, group->consumed, count * sizeof(*indices)))
-		return indices;
-	free(indices);
-	return NULL;
-}
 
 static struct anvil_dump_header ring_of(const struct snapshot *found, uint32_t context, int peer)
 {
@@ -135,11 +121,10 @@ static void write_heading(struct anvil_hang *hang, const struct snapshot *found)
 static void write_group(struct anvil_hang *hang, const struct snapshot *found)
 {
 	const struct anvil_context_group *group = found->group;
-	const struct anvil_ring_watch *watches = __atomic_load_n(&group->watches, __ATOMIC_ACQUIRE);
 	if (hang->text || hang->n_groups > 1)
 		write_heading(hang, found);
 	for (uint32_t i = 0; i < group->shape.count; i++)
-		anvil_hang_waits(hang, group, i, &found->states[i], watches ? watches->waits : NULL);
+		anvil_hang_waits(hang, group, i, &found->states[i]);
 	/* The contexts that wait come first, so that theirs are not the lines left out. */
 	for (uint32_t i = 0; i < group->shape.count; i++)
 		if (anvil_hang_has_waits(&found->states[i]))
@@ -158,12 +143,13 @@ void anvil_hang_contexts(struct anvil_hang *hang)
 {
 	for (size_t i = 0; i < hang->n_groups; i++) {
 		const struct anvil_context_group *group = hang->groups[i];
-		struct snapshot found = {group, (uint32_t)i + 1, anvil_hang_read_states(hang, group),
-					 anvil_hang_read_indices(hang, group)};
-		if (found.states && found.indices)
+		struct snapshot found = {group, (uint32_t)i + 1, anvil_hang_read_states(hang, group), NULL};
+		if (found.states)
+			found.indices = anvil_contexts_read_indices(group);
+		if (found.indices)
 			write_group(hang, &found);
 		else if (!hang->blind)
-			anvil_hang_line(hang, "set %u: no host memory to look at it", found.number);
+			anvil_hang_line(hang, "set %u: not shown: %s", found.number, anvil_error_message());
 		free(found.states);
 		free(found.indices);
 	}

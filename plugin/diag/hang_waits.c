@@ -1,11 +1,8 @@
-#include "plugin/diag/hang_waits.h"
-
+/* The long waits that kernels have recorded: their lines in the hang report, and the watch that asks for one. */
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "devicelib/common/op.h"
-#include "plugin/engine/anvil/group.h"
-#include "plugin/util/system.h"
+#include "plugin/diag/hang.h"
 
 /* An awaited word, as its kernel thinks of it. */
 struct awaited {
@@ -23,7 +20,9 @@ struct anvil_dev_state *anvil_hang_read_states(struct anvil_hang *hang, const st
 {
 	size_t size = group->shape.count * sizeof(struct anvil_dev_state);
 	struct anvil_dev_state *states = malloc(size);
-	if (states && anvil_hang_read(hang, states, anvil_contexts_part(group, group->states, 0), size))
+	if (!states)
+		anvil_note_error("no host memory");
+	else if (anvil_hang_read(hang, states, anvil_contexts_part(group, group->states, 0), size))
 		return states;
 	free(states);
 	return NULL;
@@ -91,7 +90,8 @@ static void free_record(const struct anvil_context_group *group, uint32_t contex
 	device->platform->copy(device, &state->waits[index].owner, &(uint32_t){0}, sizeof(uint32_t));
 }
 
-void anvil_hang_watch_waits(const struct anvil_context_group *group, struct anvil_progress *watches, uint64_t tick)
+/* Also frees the records of the waits that are over. A flush is left to the watch on its rings. */
+static void watch_waits(const struct anvil_context_group *group, struct anvil_progress *watches, uint64_t tick)
 {
 	struct anvil_hang reader = {.comm = group->engine->comm};
 	struct anvil_dev_state *states = anvil_hang_read_states(&reader, group);
@@ -110,6 +110,32 @@ void anvil_hang_watch_waits(const struct anvil_context_group *group, struct anvi
 					    awaited.value);
 	}
 	free(states);
+}
+
+static bool any_unreported(const struct anvil_progress *watches, size_t count, uint64_t still_for)
+{
+	for (size_t i = 0; i < count; i++)
+		if (!watches[i].reported && watches[i].still_for >= still_for)
+			return true;
+	return false;
+}
+
+bool anvil_hang_watch(struct anvil_context_group *group, uint64_t tick)
+{
+	struct anvil_ring_watch *watches = group->halted ? NULL : anvil_contexts_watches(group);
+	if (!watches)
+		return false;
+	uint64_t timeout = group->engine->comm->settings.timeout;
+	watch_waits(group, watches->waits, tick);
+	anvil_contexts_watch_rings(group, tick);
+	/* The proxy engine knows better why its rings stall, and has had the time to make that an error. */
+	if (group->halted || !(any_unreported(watches->waits, watches->n_waits, timeout) ||
+			       any_unreported(watches->rings, watches->n_rings, 2 * timeout)))
+		return false;
+	/* Those that began a little later belong to the same stall. */
+	for (size_t i = 0; i < watches->n_waits + watches->n_rings; i++)
+		watches->waits[i].reported |= watches->waits[i].still_for >= timeout / 2;
+	return true;
 }
 
 bool anvil_hang_has_waits(const struct anvil_dev_state *state)
@@ -154,14 +180,16 @@ static bool repeats(const struct anvil_dev_state *state, int index)
 }
 
 void anvil_hang_waits(struct anvil_hang *hang, const struct anvil_context_group *group, uint32_t context,
-		      const struct anvil_dev_state *state, const struct anvil_progress *watches)
+		      const struct anvil_dev_state *state)
 {
+	/* Pairs with the release in anvil_contexts_watches(): a report does not hold the communicator's lock. */
+	const struct anvil_ring_watch *watches = __atomic_load_n(&group->watches, __ATOMIC_ACQUIRE);
 	int used = 0;
 	for (int i = 0; i < ANVIL_WAIT_RECORDS; i++) {
 		used += in_use(&state->waits[i]);
 		if (in_use(&state->waits[i]) && !repeats(state, i))
 			write_wait(hang, group, context, &state->waits[i],
-				   watches ? watches[context * ANVIL_WAIT_RECORDS + (uint32_t)i].still_for : 0);
+				   watches ? watches->waits[context * ANVIL_WAIT_RECORDS + (uint32_t)i].still_for : 0);
 	}
 	if (used == ANVIL_WAIT_RECORDS && hang->entries[ANVIL_HANG_WAIT] <= hang->most)
 		anvil_hang_line(hang, "context %u may wait for more: it has room to record %d waits", context,

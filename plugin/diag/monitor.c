@@ -1,47 +1,59 @@
 #include "plugin/diag/monitor.h"
 
+#include <stdlib.h>
 #include <unistd.h>
 
-#include "plugin/core/core.h"
+#include "plugin/diag/hang.h"
 #include "plugin/diag/report.h"
 #include "plugin/diag/status.h"
-#include "plugin/engine/anvil/watch.h"
-#include "plugin/util/wait.h"
+#include "plugin/diag/trace.h"
 
 #define TICK (20 * ANVIL_MS)
-/* A look at the rings takes copies from the device, so it is rarer. */
+/* A poll of the rings takes copies from the device, so it is rarer. */
 #define POLLS_PER_TIMEOUT 8
 #define MAX_POLL_INTERVAL (2 * ANVIL_SECOND)
+/* How long `gin-anvil status` waits for a communicator that its monitor is visiting. */
+#define VISIT_TIMEOUT (2 * ANVIL_SECOND)
 
-/* Held across the thread's start and its join, and taken before `lock`. */
+struct monitor {
+	const struct anvil_device *device; /* null in the one that answers `gin-anvil status` */
+	unsigned users;
+	pthread_t thread;
+	bool quit;
+	struct monitor *next;
+};
+
+/* Guards the list of monitors. Held across a thread's start and its join, and taken before `lock`. */
 static pthread_mutex_t life = PTHREAD_MUTEX_INITIALIZER;
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t emptied = PTHREAD_COND_INITIALIZER;
-static LIST_HEAD(, anvil_comm) comms;
-static uint32_t comms_added;
-static pthread_t thread;
-/* In which the thread runs, or 0. Read without a lock, as a child of fork() may find both held. */
+static struct monitor *monitors;
+/* In which they run, or 0. Read without a lock, as a child of fork() may find both held. */
 static _Atomic pid_t process;
 
-/* `tick` is 0 between looks. Returns whether a hang report is due. */
-static bool visit_contexts(struct anvil_comm *comm, uint64_t tick)
+/* Guards the list of communicators, their `visitors`, and each `quit`. Never held during a visit. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t quitting = PTHREAD_COND_INITIALIZER, visit_ended = PTHREAD_COND_INITIALIZER;
+static TAILQ_HEAD(, anvil_watched) comms = TAILQ_HEAD_INITIALIZER(comms);
+static uint32_t comms_added;
+
+/* `tick` is 0 between polls. Returns whether a hang report is due. */
+static bool visit_groups(struct anvil_watched *comm, uint64_t tick)
 {
 	bool hangs = false;
-	anvil_comm_poll(comm);
-	for (struct anvil_context *context = LIST_FIRST(&comm->contexts); context; context = LIST_NEXT(context, node)) {
-		struct anvil_context_group *group = &context->group;
-		if (context->client && group->halted)
-			anvil_proxy_client_skip_abandoned(context->client, group->produced,
+	for (struct anvil_watched_group *it = TAILQ_FIRST(&comm->groups); it; it = TAILQ_NEXT(it, node)) {
+		struct anvil_context_group *group = it->group;
+		anvil_contexts_poll(group);
+		if (it->client && group->halted)
+			anvil_proxy_client_skip_abandoned(it->client, group->produced,
 							  anvil_contexts_part(group, group->states, 0));
-		if (tick && context->cells)
-			hangs |= anvil_contexts_watch(group, tick);
+		if (tick)
+			hangs |= anvil_hang_watch(group, tick);
 	}
 	return hangs;
 }
 
-static void visit(struct anvil_comm *comm)
+static void watch(struct anvil_watched *comm)
 {
-	struct anvil_comm_state *state = &comm->state;
+	struct anvil_comm_state *state = comm->state;
 	int dead = anvil_bootstrap_dead_peer(state->bootstrap);
 	if (dead >= 0)
 		anvil_sticky_fail(
@@ -51,59 +63,141 @@ static void visit(struct anvil_comm *comm)
 			state->rank, dead);
 
 	uint64_t interval = ANVIL_MIN(state->settings.timeout / POLLS_PER_TIMEOUT, MAX_POLL_INTERVAL);
-	bool look = anvil_now() - comm->watched_at >= interval;
-	uint64_t tick = look ? anvil_awake_since(&comm->watched_at, 2 * interval) : 0;
-	bool ring_stalled = look && anvil_queues_watch(comm->engine.queues, tick);
+	bool poll = anvil_now() - comm->watched_at >= interval;
+	uint64_t tick = poll ? anvil_awake_since(&comm->watched_at, 2 * interval) : 0;
+	bool ring_stalled = poll && anvil_queues_watch(comm->engine->queues, tick);
 	/* A drain may hold the lock for long, and must not keep the other communicators from being watched. */
-	bool locked = anvil_lock_within(&comm->lock, look ? TICK : 0);
-	if (ring_stalled) {
-		/* While the ring's packets, and the waits for them, are still there. */
-		for (struct anvil_context *context = locked ? LIST_FIRST(&comm->contexts) : NULL; context;
-		     context = LIST_NEXT(context, node))
-			if (context->cells)
-				anvil_contexts_report_failure(&context->group);
-		anvil_queues_fail_stalled(comm->engine.queues);
-	}
+	bool locked = anvil_lock_within(comm->lock, poll ? TICK : 0);
+	/* While the ring's packets, and the waits for them, are still there. */
+	if (ring_stalled && locked)
+		for (struct anvil_watched_group *it = TAILQ_FIRST(&comm->groups); it; it = TAILQ_NEXT(it, node))
+			anvil_contexts_report_failure(it->group);
+	if (ring_stalled)
+		anvil_queues_fail_stalled(comm->engine->queues);
 	if (!locked)
 		return;
-	bool hangs = visit_contexts(comm, tick);
-	pthread_mutex_unlock(&comm->lock);
+	bool hangs = visit_groups(comm, tick);
+	pthread_mutex_unlock(comm->lock);
 	if (hangs)
-		anvil_comm_log_hang(comm);
+		anvil_report_long_wait(comm);
 }
 
-static void write_status(FILE *text, FILE *dumps, uint32_t most)
+/* Walks the communicators of a device, or with null all, starting from null. The one that it returns stays listed. */
+static struct anvil_watched *next_comm(struct anvil_watched *last, const struct anvil_device *device)
 {
-	for (struct anvil_comm *comm = LIST_FIRST(&comms); comm; comm = LIST_NEXT(comm, node)) {
-		fputs(comm == LIST_FIRST(&comms) ? "" : "\n", text);
-		anvil_comm_write_status(comm, text, dumps, most);
+	pthread_mutex_lock(&lock);
+	struct anvil_watched *comm = last ? TAILQ_NEXT(last, node) : TAILQ_FIRST(&comms);
+	while (comm && (!comm->listed || (device && comm->state->device != device)))
+		comm = TAILQ_NEXT(comm, node);
+	if (comm)
+		comm->visitors++;
+	if (last && !--last->visitors)
+		pthread_cond_broadcast(&visit_ended);
+	pthread_mutex_unlock(&lock);
+	return comm;
+}
+
+static void watch_device(const struct anvil_device *device)
+{
+	for (struct anvil_watched *comm = next_comm(NULL, device); comm; comm = next_comm(comm, device)) {
+		if (pthread_mutex_trylock(&comm->visit_lock))
+			continue;
+		watch(comm);
+		pthread_mutex_unlock(&comm->visit_lock);
+	}
+}
+
+static void write_status(FILE *text, FILE *dumps, uint32_t max_entries)
+{
+	const char *separator = "";
+	for (struct anvil_watched *comm = next_comm(NULL, NULL); comm; comm = next_comm(comm, NULL)) {
+		fputs(separator, text);
+		separator = "\n";
+		if (!anvil_lock_within(&comm->visit_lock, VISIT_TIMEOUT)) {
+			fprintf(text, "communicator %u: rank %d is not shown, as %s does not answer\n", comm->number,
+				comm->state->rank, comm->state->device->description);
+			continue;
+		}
+		anvil_report_status(comm, text, dumps, max_entries);
+		pthread_mutex_unlock(&comm->visit_lock);
 	}
 	anvil_trace_save_all("gin-anvil status");
 }
 
-static void *run(void *unused)
+/* Returns false if the thread is to end. */
+static bool await_tick(const struct monitor *monitor)
 {
 	pthread_mutex_lock(&lock);
-	while (!LIST_EMPTY(&comms)) {
-		for (struct anvil_comm *comm = LIST_FIRST(&comms); comm; comm = LIST_NEXT(comm, node))
-			visit(comm);
-		anvil_status_serve(write_status);
-		anvil_cond_wait_for(&emptied, &lock, TICK);
-	}
+	if (!monitor->quit)
+		anvil_cond_wait_for(&quitting, &lock, TICK);
+	bool quit = monitor->quit;
 	pthread_mutex_unlock(&lock);
-	return unused;
+	return !quit;
 }
 
-/* At the end, so that a report has them in the order of their making. */
-static void append(struct anvil_comm *comm)
+static void *run(void *argument)
 {
-	struct anvil_comm *last = LIST_FIRST(&comms);
-	while (last && LIST_NEXT(last, node))
-		last = LIST_NEXT(last, node);
-	if (last)
-		LIST_INSERT_AFTER(last, comm, node);
-	else
-		LIST_INSERT_HEAD(&comms, comm, node);
+	const struct monitor *monitor = argument;
+	while (await_tick(monitor))
+		if (monitor->device)
+			watch_device(monitor->device);
+		else
+			anvil_status_serve(write_status);
+	return NULL;
+}
+
+static struct monitor *find_monitor(const struct anvil_device *device)
+{
+	struct monitor *monitor = monitors;
+	while (monitor && monitor->device != device)
+		monitor = monitor->next;
+	return monitor;
+}
+
+static int acquire_monitor(const struct anvil_device *device)
+{
+	struct monitor *monitor = find_monitor(device);
+	if (monitor) {
+		monitor->users++;
+		return 0;
+	}
+	monitor = malloc(sizeof(*monitor));
+	if (!monitor)
+		return anvil_fail(-ENOMEM, "no host memory for the monitor");
+	*monitor = (struct monitor){.device = device, .users = 1, .next = monitors};
+	if (!device)
+		anvil_status_open();
+	int err = anvil_thread_start(&monitor->thread, device ? "anvil-monitor" : "anvil-status", run, monitor);
+	if (err)
+		goto err_close_status;
+	monitors = monitor;
+	process = getpid();
+	return 0;
+
+err_close_status:
+	if (!device)
+		anvil_status_close();
+	free(monitor);
+	return err;
+}
+
+/* The thread visits no communicator by now, so it ends at once. */
+static void release_monitor(const struct anvil_device *device)
+{
+	struct monitor *monitor = find_monitor(device);
+	if (--monitor->users)
+		return;
+	pthread_mutex_lock(&lock);
+	monitor->quit = true;
+	pthread_cond_broadcast(&quitting);
+	pthread_mutex_unlock(&lock);
+	pthread_join(monitor->thread, NULL);
+	if (!device)
+		anvil_status_close();
+	ANVIL_UNLINK(monitors, monitor);
+	free(monitor);
+	if (!monitors)
+		process = 0;
 }
 
 int anvil_monitor_check_process(int rank)
@@ -117,38 +211,54 @@ int anvil_monitor_check_process(int rank)
 			  rank, home);
 }
 
-int anvil_monitor_add(struct anvil_comm *comm)
+int anvil_monitor_add(struct anvil_watched *comm)
 {
 	pthread_mutex_lock(&life);
-	pthread_mutex_lock(&lock);
-	int err = LIST_EMPTY(&comms) ? anvil_thread_start(&thread, "anvil-monitor", run, NULL) : 0;
+	int err = acquire_monitor(NULL);
 	if (!err) {
-		if (LIST_EMPTY(&comms))
-			anvil_status_open();
-		process = getpid();
-		comm->watched_at = anvil_now();
-		comm->number = ++comms_added;
-		append(comm);
+		err = acquire_monitor(comm->state->device);
+		if (err)
+			release_monitor(NULL);
 	}
-	pthread_mutex_unlock(&lock);
 	pthread_mutex_unlock(&life);
-	return err;
+	if (err)
+		return err;
+	pthread_mutex_lock(&lock);
+	comm->watched_at = anvil_now();
+	comm->number = ++comms_added;
+	comm->listed = true;
+	TAILQ_INSERT_TAIL(&comms, comm, node);
+	pthread_mutex_unlock(&lock);
+	return 0;
 }
 
-void anvil_monitor_remove(struct anvil_comm *comm)
+void anvil_monitor_remove(struct anvil_watched *comm)
 {
-	pthread_mutex_lock(&life);
+	if (!comm->listed)
+		return;
 	pthread_mutex_lock(&lock);
-	bool watched = comm->watched_at;
-	if (watched)
-		LIST_REMOVE(comm, node);
-	bool last = watched && LIST_EMPTY(&comms);
-	pthread_cond_signal(&emptied);
+	comm->listed = false;
+	while (comm->visitors)
+		pthread_cond_wait(&visit_ended, &lock);
+	TAILQ_REMOVE(&comms, comm, node);
 	pthread_mutex_unlock(&lock);
-	if (last) {
-		pthread_join(thread, NULL);
-		anvil_status_close();
-		process = 0;
-	}
+
+	pthread_mutex_lock(&life);
+	release_monitor(comm->state->device);
+	release_monitor(NULL);
 	pthread_mutex_unlock(&life);
+}
+
+void anvil_monitor_add_group(struct anvil_watched *comm, struct anvil_watched_group *group)
+{
+	pthread_mutex_lock(&comm->list_lock);
+	TAILQ_INSERT_TAIL(&comm->groups, group, node);
+	pthread_mutex_unlock(&comm->list_lock);
+}
+
+void anvil_monitor_remove_group(struct anvil_watched *comm, struct anvil_watched_group *group)
+{
+	pthread_mutex_lock(&comm->list_lock);
+	TAILQ_REMOVE(&comm->groups, group, node);
+	pthread_mutex_unlock(&comm->list_lock);
 }

@@ -3,27 +3,69 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "plugin/core/core.h"
-#include "plugin/diag/hang_contexts.h"
-#include "plugin/diag/hang_queues.h"
-#include "plugin/util/system.h"
+#include "plugin/diag/hang.h"
+#include "plugin/diag/trace.h"
 
-/* The oldest first. The caller holds the list's lock, and frees the array. */
-static const struct anvil_context_group **list_groups(struct anvil_comm *comm, size_t *count)
+#define MAX_ENTRIES_IN_LOG 8
+#define PROXY_LOCK_TIMEOUT ANVIL_SECOND
+
+static struct anvil_hang after_error(struct anvil_comm_state *comm)
 {
-	size_t left = 0;
-	for (struct anvil_context *context = LIST_FIRST(&comm->contexts); context; context = LIST_NEXT(context, node))
-		left += context->cells != NULL;
-	const struct anvil_context_group **groups = calloc(left + 1, sizeof(const struct anvil_context_group *));
-	*count = groups ? left : 0;
-	for (struct anvil_context *context = LIST_FIRST(&comm->contexts); context && groups;
-	     context = LIST_NEXT(context, node))
-		if (context->cells)
-			groups[--left] = &context->group;
+	return (struct anvil_hang){.comm = comm, .most = MAX_ENTRIES_IN_LOG, .brief = true, .cause = &comm->error};
+}
+
+static void group_failed(const struct anvil_context_group *group)
+{
+	struct anvil_hang hang = after_error(group->engine->comm);
+	hang.groups = &group;
+	hang.n_groups = 1;
+	if (group->error->code)
+		hang.cause = group->error;
+	anvil_hang_contexts(&hang);
+	anvil_hang_copy_rings(&hang, group->engine->queues);
+	anvil_hang_finish(&hang);
+}
+
+static void ring_failed(struct anvil_comm_state *comm, const struct anvil_held_queue *ring)
+{
+	struct anvil_hang hang = after_error(comm);
+	anvil_hang_copy_ring(&hang, ring);
+	anvil_hang_finish(&hang);
+}
+
+static void proxy_failed(struct anvil_comm_state *comm, const struct anvil_proxy_snapshot *snapshot)
+{
+	struct anvil_hang hang = after_error(comm);
+	anvil_hang_proxy(&hang, snapshot);
+	anvil_hang_finish(&hang);
+}
+
+const struct anvil_observer anvil_report_observer = {group_failed, ring_failed, proxy_failed};
+
+/* The caller holds the list's lock, and frees the array. */
+static const struct anvil_context_group **list_groups(struct anvil_watched *comm, size_t *count)
+{
+	size_t room = 1;
+	for (struct anvil_watched_group *it = TAILQ_FIRST(&comm->groups); it; it = TAILQ_NEXT(it, node))
+		room++;
+	const struct anvil_context_group **groups = calloc(room, sizeof(const struct anvil_context_group *));
+	for (struct anvil_watched_group *it = TAILQ_FIRST(&comm->groups); it && groups; it = TAILQ_NEXT(it, node))
+		groups[(*count)++] = it->group;
 	return groups;
 }
 
-static void write_report(struct anvil_comm *comm, struct anvil_hang *hang)
+static void write_proxy(struct anvil_hang *hang, struct anvil_proxy *proxy)
+{
+	struct anvil_proxy_snapshot snapshot;
+	if (anvil_proxy_snapshot(proxy, PROXY_LOCK_TIMEOUT, &snapshot)) {
+		anvil_hang_line(hang, "the proxy engine is not shown: %s", anvil_error_message());
+		return;
+	}
+	anvil_hang_proxy(hang, &snapshot);
+	anvil_proxy_snapshot_free(&snapshot);
+}
+
+static void write_report(struct anvil_watched *comm, struct anvil_hang *hang)
 {
 	pthread_mutex_lock(&comm->list_lock);
 	const struct anvil_context_group **groups = list_groups(comm, &hang->n_groups);
@@ -31,9 +73,9 @@ static void write_report(struct anvil_comm *comm, struct anvil_hang *hang)
 	if (!groups)
 		anvil_hang_line(hang, "no host memory to look at the contexts");
 	anvil_hang_contexts(hang);
-	anvil_queues_report(comm->engine.queues, hang);
+	anvil_hang_copy_rings(hang, comm->engine->queues);
 	if (comm->proxy)
-		anvil_proxy_report(comm->proxy, hang);
+		write_proxy(hang, comm->proxy);
 	if (hang->text)
 		anvil_hang_windows(hang);
 	anvil_hang_finish(hang);
@@ -41,23 +83,23 @@ static void write_report(struct anvil_comm *comm, struct anvil_hang *hang)
 	free(groups);
 }
 
-void anvil_comm_log_hang(struct anvil_comm *comm)
+void anvil_report_long_wait(struct anvil_watched *comm)
 {
-	struct anvil_hang hang = {.comm = &comm->state, .most = ANVIL_HANG_MAX_IN_LOG};
+	struct anvil_hang hang = {.comm = comm->state, .most = MAX_ENTRIES_IN_LOG};
 	anvil_hang_line(
 		&hang,
 		"hang report: a kernel has made no progress for %g s. That is no error, and it goes on waiting. If it "
 		"should not, look at the ranks that it waits for with `gin-anvil status PID`; this one is %d.",
-		(double)comm->state.settings.timeout / ANVIL_SECOND, getpid());
+		(double)comm->state->settings.timeout / ANVIL_SECOND, getpid());
 	write_report(comm, &hang);
 	anvil_trace_save_all("hang report");
 }
 
-void anvil_comm_write_status(struct anvil_comm *comm, FILE *text, FILE *dumps, uint32_t most)
+void anvil_report_status(struct anvil_watched *comm, FILE *text, FILE *dumps, uint32_t max_entries)
 {
-	struct anvil_comm_state *state = &comm->state;
+	struct anvil_comm_state *state = comm->state;
 	struct anvil_hang hang = {
-		.comm = state, .most = most, .text = text, .dumps = dumps, .communicator = comm->number};
+		.comm = state, .most = max_entries, .text = text, .dumps = dumps, .communicator = comm->number};
 	fprintf(text, "communicator %u: rank %d of %d, in %s mode on %s\n", comm->number, state->rank, state->nranks,
 		comm->hosted ? "hosted" : "native", state->device->description);
 	if (state->error.code)

@@ -1,15 +1,17 @@
-/* A whole communicator's hang report. Only the monitor's thread calls these. */
+/* The occasions for a hang report. */
 #ifndef ANVIL_DIAG_REPORT_H
 #define ANVIL_DIAG_REPORT_H
 
-#include <stdint.h>
 #include <stdio.h>
 
-struct anvil_comm;
+#include "plugin/diag/monitor.h"
+
+/* Logs what a failure has left unfinished. */
+extern const struct anvil_observer anvil_report_observer;
 
 /* For a stall that is no error. */
-void anvil_comm_log_hang(struct anvil_comm *comm);
+void anvil_report_long_wait(struct anvil_watched *comm);
 /* For `gin-anvil status`. `dumps` may be null. */
-void anvil_comm_write_status(struct anvil_comm *comm, FILE *text, FILE *dumps, uint32_t most);
+void anvil_report_status(struct anvil_watched *comm, FILE *text, FILE *dumps, uint32_t max_entries);
 
 #endif

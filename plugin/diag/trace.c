@@ -9,29 +9,31 @@
 
 #include "devicelib/common/op.h"
 #include "plugin/diag/trace_file.h"
-#include "plugin/util/system.h"
+#include "plugin/engine/comm_state.h"
+#include "plugin/util/wait.h"
 
 #define U64 "%" PRIu64
 /* The format counts microseconds. */
 #define WHEN "\"pid\":%u,\"tid\":%u,\"ts\":" U64 ".%03u"
 
-struct anvil_trace {
+/* How long to wait for a rank that is writing the file, and may be stopped: at the ends of a trace, and on the way. */
+#define FILE_TIMEOUT (10 * ANVIL_SECOND)
+#define BRIEF_TIMEOUT (200 * ANVIL_MS)
+
+struct writer {
+	struct anvil_trace buffer;
+	uint64_t saved;
 	int rank;
 	unsigned track; /* the format's process id */
 	pid_t process;
-	struct anvil_trace_feed *feeds;
-	struct anvil_trace *next;
+	struct writer *next;
 	struct anvil_trace_file file;
-
-	pthread_mutex_t lock; /* guards the rest */
-	uint64_t recorded, saved, lost;
-	uint64_t limit;
 	struct anvil_trace_event events[];
 };
 
-/* Guards the list, its traces' feeds and their files. Taken before a trace's lock. */
+/* Guards the list and its files. Taken before a buffer's locks. */
 static pthread_mutex_t traces_lock = PTHREAD_MUTEX_INITIALIZER;
-static struct anvil_trace *traces;
+static struct writer *traces;
 /* The last process to open a trace. In a child of fork(), the lock may be held by a thread that is not there. */
 static _Atomic pid_t tracing_process;
 
@@ -46,7 +48,7 @@ static const char *quotable(const char *text, char *out, size_t size)
 }
 
 /* `rest` closes the entry. */
-static void add_timed(struct anvil_trace *trace, char phase, uint64_t time, const char *name, const char *rest)
+static void add_timed(struct writer *trace, char phase, uint64_t time, const char *name, const char *rest)
 {
 	/* Another host's clock may be behind the origin. */
 	uint64_t since = (int64_t)(time - trace->file.origin) > 0 ? time - trace->file.origin : 0;
@@ -88,9 +90,9 @@ static char *describe_event(const struct anvil_trace_event *event, char *at)
 }
 
 /* Operations overlap without nesting, which only the format's asynchronous events may. */
-static void add_event(struct anvil_trace *trace, uint64_t number)
+static void add_event(struct writer *trace, uint64_t number)
 {
-	const struct anvil_trace_event *event = &trace->events[number % trace->limit];
+	const struct anvil_trace_event *event = &trace->events[number % trace->buffer.limit];
 	char name[32], rest[640];
 	name_event(event, name, sizeof(name));
 	char *after_id = rest + sprintf(rest, "\"cat\":\"gin\",\"id2\":{\"local\":\"0x%" PRIx64 "\"}", number);
@@ -101,30 +103,34 @@ static void add_event(struct anvil_trace *trace, uint64_t number)
 }
 
 /* Returns how many it could not keep. */
-static uint64_t add_events(struct anvil_trace *trace)
+static uint64_t add_events(struct writer *trace)
 {
-	pthread_mutex_lock(&trace->lock);
-	uint64_t first = trace->recorded - ANVIL_MIN(trace->recorded - trace->saved, trace->limit);
-	uint64_t dropped = first - trace->saved + trace->lost;
+	pthread_mutex_lock(&trace->buffer.lock);
+	uint64_t first = trace->buffer.recorded - ANVIL_MIN(trace->buffer.recorded - trace->saved, trace->buffer.limit);
+	uint64_t dropped = first - trace->saved + trace->buffer.lost;
 	if (dropped) {
 		char name[64], rest[64];
 		snprintf(name, sizeof(name), U64 " earlier operations were dropped", dropped);
 		snprintf(rest, sizeof(rest), "\"s\":\"p\",\"args\":{\"dropped\":" U64 "}", dropped);
-		add_timed(trace, 'i', first < trace->recorded ? trace->events[first % trace->limit].taken : anvil_now(),
+		add_timed(trace, 'i',
+			  first < trace->buffer.recorded ? trace->events[first % trace->buffer.limit].taken
+							 : anvil_now(),
 			  name, rest);
 	}
-	for (; first < trace->recorded; first++)
+	for (; first < trace->buffer.recorded; first++)
 		add_event(trace, first);
-	trace->saved = trace->recorded;
-	trace->lost = 0;
-	pthread_mutex_unlock(&trace->lock);
+	trace->saved = trace->buffer.recorded;
+	trace->buffer.lost = 0;
+	pthread_mutex_unlock(&trace->buffer.lock);
 	return dropped;
 }
 
-static void save(struct anvil_trace *trace, const char *reason)
+static void save(struct writer *trace, const char *reason, uint64_t timeout)
 {
 	uint64_t dropped = 0;
-	int err = anvil_trace_file_begin(&trace->file);
+	int err = anvil_trace_file_begin(&trace->file, timeout);
+	if (err == -EAGAIN && timeout == BRIEF_TIMEOUT)
+		return;
 	if (!err) {
 		char text[ANVIL_MESSAGE_BYTES];
 		if (reason)
@@ -142,9 +148,9 @@ static void save(struct anvil_trace *trace, const char *reason)
 			   trace->rank, dropped);
 }
 
-static int add_track(struct anvil_trace *trace, int nranks)
+static int add_track(struct writer *trace, int nranks)
 {
-	int err = anvil_trace_file_begin(&trace->file);
+	int err = anvil_trace_file_begin(&trace->file, FILE_TIMEOUT);
 	if (err)
 		return err;
 	char host[HOST_NAME_MAX + 1] = "", text[sizeof(host)];
@@ -161,9 +167,9 @@ static int add_track(struct anvil_trace *trace, int nranks)
 	return anvil_trace_file_end(&trace->file);
 }
 
-static int start(struct anvil_trace *trace, const char *path, int nranks, uint64_t timeout)
+static int start(struct writer *trace, const char *path, int nranks)
 {
-	int err = anvil_trace_file_open(&trace->file, path, timeout);
+	int err = anvil_trace_file_open(&trace->file, path, FILE_TIMEOUT);
 	if (!err && (err = add_track(trace, nranks)))
 		anvil_trace_file_close(&trace->file);
 	return err;
@@ -174,7 +180,7 @@ struct anvil_trace *anvil_trace_open(int rank, int nranks, const struct anvil_se
 	char path[PATH_MAX];
 	if (!anvil_setting_text("TRACE", path, sizeof(path)))
 		return NULL;
-	struct anvil_trace *trace = calloc(1, sizeof(*trace) + settings->trace_limit * sizeof(*trace->events));
+	struct writer *trace = calloc(1, sizeof(*trace) + settings->trace_limit * sizeof(*trace->events));
 	if (!trace) {
 		anvil_warn("rank %d: there will be no trace: no host memory for " U64
 			   " operations. Lower " ANVIL_SETTING_PREFIX "TRACE_LIMIT.",
@@ -183,8 +189,11 @@ struct anvil_trace *anvil_trace_open(int rank, int nranks, const struct anvil_se
 	}
 	trace->rank = rank;
 	trace->process = getpid();
-	trace->limit = settings->trace_limit;
-	int err = start(trace, path, nranks, settings->timeout);
+	trace->buffer = (struct anvil_trace){.feed_lock = PTHREAD_MUTEX_INITIALIZER,
+					     .lock = PTHREAD_MUTEX_INITIALIZER,
+					     .limit = settings->trace_limit,
+					     .events = trace->events};
+	int err = start(trace, path, nranks);
 	if (err) {
 		anvil_warn("rank %d: there will be no trace: cannot write %s: %s. Give " ANVIL_SETTING_PREFIX
 			   "TRACE a regular file in a folder that you may write to.",
@@ -192,81 +201,50 @@ struct anvil_trace *anvil_trace_open(int rank, int nranks, const struct anvil_se
 		free(trace);
 		return NULL;
 	}
-	pthread_mutex_init(&trace->lock, NULL);
+	anvil_sticky_set_hook(anvil_trace_save_all);
 	pthread_mutex_lock(&traces_lock);
 	tracing_process = trace->process;
 	trace->next = traces;
 	traces = trace;
 	pthread_mutex_unlock(&traces_lock);
-	return trace;
+	return &trace->buffer;
 }
 
-void anvil_trace_close(struct anvil_trace *trace)
+void anvil_trace_close(struct anvil_trace *buffer)
 {
-	if (!trace)
+	if (!buffer)
 		return;
+	struct writer *trace = ANVIL_CONTAINER_OF(buffer, struct writer, buffer);
 	pthread_mutex_lock(&traces_lock);
-	save(trace, NULL);
+	save(trace, NULL, FILE_TIMEOUT);
 	ANVIL_UNLINK(traces, trace);
 	pthread_mutex_unlock(&traces_lock);
 	anvil_trace_file_close(&trace->file);
-	pthread_mutex_destroy(&trace->lock);
 	free(trace);
 }
 
-void anvil_trace_record(struct anvil_trace *trace, const struct anvil_trace_event *event)
+/* With no `reason` the process is ending, and a GPU's driver may have taken the feeds' memory back. */
+static void save_traces(const char *reason, uint64_t timeout)
 {
-	pthread_mutex_lock(&trace->lock);
-	trace->events[trace->recorded++ % trace->limit] = *event;
-	pthread_mutex_unlock(&trace->lock);
-}
-
-void anvil_trace_count_dropped(struct anvil_trace *trace, uint64_t count)
-{
-	pthread_mutex_lock(&trace->lock);
-	trace->lost += count;
-	pthread_mutex_unlock(&trace->lock);
-}
-
-void anvil_trace_attach(struct anvil_trace *trace, struct anvil_trace_feed *feed)
-{
-	pthread_mutex_lock(&traces_lock);
-	feed->next = trace->feeds;
-	trace->feeds = feed;
-	pthread_mutex_unlock(&traces_lock);
-}
-
-void anvil_trace_detach(struct anvil_trace *trace, struct anvil_trace_feed *feed)
-{
-	pthread_mutex_lock(&traces_lock);
-	feed->collect(feed, trace);
-	ANVIL_UNLINK(trace->feeds, feed);
-	pthread_mutex_unlock(&traces_lock);
-}
-
-/* Without `collecting`, it leaves out what devices keep. */
-static void save_traces(const char *reason, bool collecting)
-{
-	if (tracing_process != getpid())
+	if (tracing_process != getpid() || !anvil_lock_within(&traces_lock, timeout))
 		return;
-	pthread_mutex_lock(&traces_lock);
-	for (struct anvil_trace *trace = traces; trace; trace = trace->next) {
+	for (struct writer *trace = traces; trace; trace = trace->next) {
 		if (trace->process != tracing_process)
 			continue;
-		for (struct anvil_trace_feed *feed = trace->feeds; feed && collecting; feed = feed->next)
-			feed->collect(feed, trace);
-		save(trace, reason);
+		if (reason)
+			anvil_trace_collect(&trace->buffer);
+		save(trace, reason, timeout);
 	}
 	pthread_mutex_unlock(&traces_lock);
 }
 
 void anvil_trace_save_all(const char *reason)
 {
-	save_traces(reason, true);
+	save_traces(reason, BRIEF_TIMEOUT);
 }
 
-/* Many programs exit without destroying their communicators. A GPU's driver may have taken its memory back by now. */
+/* Many programs exit without destroying their communicators. */
 __attribute__((destructor)) static void save_at_exit(void)
 {
-	save_traces(NULL, false);
+	save_traces(NULL, FILE_TIMEOUT);
 }

@@ -32,9 +32,9 @@ static int set_lock(int fd, off_t which, short type)
 }
 
 /* The holder may be a stopped process. */
-static int lock_for_writing(const struct anvil_trace_file *file)
+static int lock_for_writing(const struct anvil_trace_file *file, uint64_t timeout)
 {
-	struct anvil_waiter waiter = anvil_waiter_begin(file->timeout);
+	struct anvil_waiter waiter = anvil_waiter_begin(timeout);
 	int err;
 	do
 		err = set_lock(file->fd, BEING_WRITTEN, F_WRLCK);
@@ -81,12 +81,11 @@ static int join(struct anvil_trace_file *file)
 
 int anvil_trace_file_open(struct anvil_trace_file *file, const char *path, uint64_t timeout)
 {
-	file->timeout = timeout;
 	file->fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666);
 	if (file->fd < 0)
 		return -errno;
 	struct stat status;
-	int err = fstat(file->fd, &status) || !S_ISREG(status.st_mode) ? -ESPIPE : lock_for_writing(file);
+	int err = fstat(file->fd, &status) || !S_ISREG(status.st_mode) ? -ESPIPE : lock_for_writing(file, timeout);
 	if (err || (err = join(file)) || (err = set_lock(file->fd, BEING_WRITTEN, F_UNLCK)))
 		close(file->fd);
 	return err;
@@ -99,9 +98,9 @@ void anvil_trace_file_close(struct anvil_trace_file *file)
 	close(file->fd);
 }
 
-int anvil_trace_file_begin(struct anvil_trace_file *file)
+int anvil_trace_file_begin(struct anvil_trace_file *file, uint64_t timeout)
 {
-	int err = lock_for_writing(file);
+	int err = lock_for_writing(file, timeout);
 	if (err)
 		return err;
 	file->end = lseek(file->fd, -(off_t)TAIL_BYTES, SEEK_END);

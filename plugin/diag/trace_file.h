@@ -9,7 +9,6 @@
 struct anvil_trace_file {
 	int fd;
 	uint64_t origin; /* the anvil_now() of the file's time 0, modulo 2^64 */
-	uint64_t timeout;
 
 	/* During an addition. */
 	off_t end; /* of the last entry that is written */
@@ -26,7 +25,7 @@ int anvil_trace_file_open(struct anvil_trace_file *file, const char *path, uint6
 void anvil_trace_file_close(struct anvil_trace_file *file);
 
 /* An addition is begin, any number of entries, and, if begin succeeded, end. */
-int anvil_trace_file_begin(struct anvil_trace_file *file);
+int anvil_trace_file_begin(struct anvil_trace_file *file, uint64_t timeout);
 void anvil_trace_file_add(struct anvil_trace_file *file, const char *format, ...) ANVIL_PRINTF(2);
 int anvil_trace_file_end(struct anvil_trace_file *file);
 

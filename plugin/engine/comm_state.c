@@ -14,15 +14,11 @@ bool anvil_comm_spans_hosts(const struct anvil_comm_state *comm)
 	return false;
 }
 
-void anvil_comm_start_debugging(struct anvil_comm_state *comm)
-{
-	comm->trace = anvil_trace_open(comm->rank, comm->nranks, &comm->settings);
-}
+static void (*_Atomic error_hook)(const char *message);
 
-void anvil_comm_stop_debugging(struct anvil_comm_state *comm)
+void anvil_sticky_set_hook(void (*hook)(const char *message))
 {
-	anvil_trace_close(comm->trace);
-	anvil_window_free_quarantine(comm);
+	error_hook = hook;
 }
 
 int anvil_sticky_fail(struct anvil_sticky_error *error, int code, const char *format, ...)
@@ -39,7 +35,9 @@ int anvil_sticky_fail(struct anvil_sticky_error *error, int code, const char *fo
 	va_end(args);
 	anvil_log_error("%s", error->message);
 	/* First, as a program that sees the error may end at once. */
-	anvil_trace_save_all(error->message);
+	if (error_hook)
+		error_hook(error->message);
+	/* Pairs with the load in anvil_sticky_check(), which then reads the message. */
 	error->code = code;
 	return code;
 }

@@ -6,7 +6,7 @@
 #include <stdatomic.h>
 
 #include "plugin/bootstrap/bootstrap.h"
-#include "plugin/diag/trace.h"
+#include "plugin/engine/trace_buffer.h"
 #include "plugin/platform/platform.h"
 #include "plugin/util/log.h"
 
@@ -37,6 +37,19 @@ struct anvil_sticky_error {
 	char message[ANVIL_MESSAGE_BYTES];
 };
 
+struct anvil_comm_state;
+struct anvil_context_group;
+struct anvil_held_queue;
+struct anvil_proxy_snapshot;
+
+/* How the engines tell the layer above of a failure, while what it has left unfinished is still there. */
+struct anvil_observer {
+	void (*group_failed)(const struct anvil_context_group *group);
+	void (*ring_failed)(struct anvil_comm_state *comm, const struct anvil_held_queue *ring);
+	/* Called with the proxy engine's lock. */
+	void (*proxy_failed)(struct anvil_comm_state *comm, const struct anvil_proxy_snapshot *snapshot);
+};
+
 struct anvil_comm_state {
 	int rank, nranks;
 	struct anvil_settings settings;
@@ -47,6 +60,7 @@ struct anvil_comm_state {
 	enum anvil_tier tier;
 	struct anvil_sticky_error error; /* fails every context */
 	struct anvil_trace *trace;	 /* or null */
+	const struct anvil_observer *observer;
 
 	/* Readers share it: the proxy engine must not wait for a hang report that waits for the driver. */
 	pthread_rwlock_t windows_lock;
@@ -56,11 +70,9 @@ struct anvil_comm_state {
 
 bool anvil_comm_spans_hosts(const struct anvil_comm_state *comm);
 
-/* What the debugging modes need. The first cannot fail; the second may come without it, after the engines' end. */
-void anvil_comm_start_debugging(struct anvil_comm_state *comm);
-void anvil_comm_stop_debugging(struct anvil_comm_state *comm);
-
-/* Records and logs the error, and saves the traces, if it is the first. Returns the one that stays. Any thread. */
+/* From now on, `hook` gets the message of each first error in this process, before anyone else can see the error. */
+void anvil_sticky_set_hook(void (*hook)(const char *message));
+/* Records and logs the error, if it is the first. Returns the one that stays. Any thread. */
 int anvil_sticky_fail(struct anvil_sticky_error *error, int code, const char *format, ...) ANVIL_PRINTF(3);
 /* Returns 0, or the error, which becomes this thread's last. */
 int anvil_sticky_check(const struct anvil_sticky_error *error);

@@ -1,3 +1,3 @@
-plugin_sources += files('comm_state.c', 'refusal.c', 'windows.c')
+plugin_sources += files('comm_state.c', 'refusal.c', 'trace_buffer.c', 'windows.c')
 subdir('anvil')
 subdir('proxy')

@@ -37,7 +37,6 @@ static uint32_t choose_threshold(const struct anvil_comm_state *comm)
 
 int anvil_engine_open(struct anvil_engine *engine, struct anvil_comm_state *comm, bool hosted)
 {
-	anvil_comm_start_debugging(comm);
 	*engine = (struct anvil_engine){.comm = comm,
 					.threshold = choose_threshold(comm),
 					.pumped = !hosted && comm->all_mapped && comm->device->platform->drain,
@@ -57,6 +56,4 @@ void anvil_engine_close(struct anvil_engine *engine)
 	anvil_queues_destroy(engine->queues);
 	anvil_journal_close(&engine->journal);
 	anvil_tables_destroy(engine->tables);
-	if (engine->comm)
-		anvil_comm_stop_debugging(engine->comm);
 }

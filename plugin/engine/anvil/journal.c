@@ -40,7 +40,7 @@ int anvil_journal_open(struct anvil_journal *journal, struct anvil_comm_state *c
 	    (err = anvil_comm_alloc(comm, journal_bytes(comm), ANVIL_MEMORY_HOST, &entries)))
 		return err;
 	journal->entries = (struct anvil_journal_entry *)entries;
-	anvil_trace_attach(comm->trace, &journal->feed);
+	anvil_trace_set_feed(comm->trace, &journal->feed);
 	return 0;
 }
 
@@ -50,6 +50,6 @@ void anvil_journal_close(struct anvil_journal *journal)
 	anvil_heap_give(&journal->count);
 	if (!journal->entries)
 		return;
-	anvil_trace_detach(comm->trace, &journal->feed);
+	anvil_trace_set_feed(comm->trace, NULL);
 	comm->device->platform->free(comm->device, journal->entries, journal_bytes(comm), ANVIL_MEMORY_HOST);
 }

@@ -2,11 +2,25 @@
 #ifndef ANVIL_ENGINE_ANVIL_QUEUES_H
 #define ANVIL_ENGINE_ANVIL_QUEUES_H
 
-#include "plugin/diag/hang.h"
+#include "plugin/engine/comm_state.h"
+#include "plugin/util/wait.h"
 
-struct anvil_queues;
+struct anvil_held_queue {
+	struct anvil_queue *queue;
+	int peer;
+	unsigned channel;
+	bool for_kernels;
+	bool lost;
+	struct anvil_progress progress; /* the monitor's */
+};
 
-/* Collective. Sets communicator->tier. */
+struct anvil_queues {
+	struct anvil_comm_state *comm;
+	size_t count;
+	struct anvil_held_queue held[];
+};
+
+/* Collective. Sets comm->tier. */
 int anvil_queues_create(struct anvil_comm_state *comm, bool for_kernels, struct anvil_queues **out);
 /* Accepts null. */
 void anvil_queues_destroy(struct anvil_queues *queues);
@@ -23,7 +37,18 @@ void anvil_queues_drain(struct anvil_queues *queues);
 bool anvil_queues_watch(struct anvil_queues *queues, uint64_t tick);
 void anvil_queues_fail_stalled(struct anvil_queues *queues);
 
-/* The hang report's lines on the rings that kernels produce into. */
-void anvil_queues_report(const struct anvil_queues *queues, struct anvil_hang *hang);
+struct anvil_ring_snapshot {
+	uint64_t published, rptr;
+	uint64_t marks_posted, marks_done; /* hardware's alone, whose rptr passes packets that have yet to run */
+	uint32_t failed;
+};
+
+/* Reads a ring's state into a zeroed snapshot, with the platform's copy. */
+int anvil_ring_snapshot(const struct anvil_queue *queue, struct anvil_ring_snapshot *out);
+
+static inline bool anvil_ring_holds_work(const struct anvil_ring_snapshot *ring)
+{
+	return (int64_t)(ring->published - ring->rptr) > 0 || ring->marks_done < ring->marks_posted;
+}
 
 #endif

@@ -3,8 +3,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "plugin/diag/hang_contexts.h"
-#include "plugin/diag/hang_waits.h"
 #include "plugin/engine/refusal.h"
 #include "plugin/util/wait.h"
 
@@ -33,47 +31,38 @@ static size_t index_count(const struct anvil_context_group *group)
 	return group->shape.count * group->index_stride;
 }
 
-static size_t wait_count(const struct anvil_context_group *group)
+struct anvil_ring_watch *anvil_contexts_watches(struct anvil_context_group *group)
 {
-	return (size_t)group->shape.count * ANVIL_WAIT_RECORDS;
-}
-
-/* Null without memory. */
-static struct anvil_ring_watch *watches_of(struct anvil_context_group *group)
-{
-	if (!group->watches) {
-		struct anvil_ring_watch *made =
-			calloc(1, sizeof(*made) + (wait_count(group) + index_count(group)) * sizeof(*made->waits));
-		if (made)
-			made->rings = made->waits + wait_count(group);
-		/* The monitor answers `gin-anvil status` without the lock. */
-		__atomic_store_n(&group->watches, made, __ATOMIC_RELEASE);
-	}
-	return group->watches;
+	if (group->watches)
+		return group->watches;
+	size_t n_waits = (size_t)group->shape.count * ANVIL_WAIT_RECORDS, n_rings = index_count(group);
+	struct anvil_ring_watch *made = calloc(1, sizeof(*made) + (n_waits + n_rings) * sizeof(*made->waits));
+	if (!made)
+		return NULL;
+	made->n_waits = n_waits;
+	made->n_rings = n_rings;
+	made->rings = made->waits + n_waits;
+	/* Pairs with the acquire in anvil_hang_waits(). */
+	__atomic_store_n(&group->watches, made, __ATOMIC_RELEASE);
+	return made;
 }
 
 void anvil_contexts_report_failure(struct anvil_context_group *group)
 {
 	struct anvil_comm_state *comm = group->engine->comm;
 	int code = group->error->code ? group->error->code : comm->error.code;
-	if ((code != -ETIMEDOUT && code != -ECONNRESET && code != -EIO) || group->halted || !watches_of(group) ||
-	    group->watches->failure_reported)
+	if ((code != -ETIMEDOUT && code != -ECONNRESET && code != -EIO) || group->halted ||
+	    !anvil_contexts_watches(group) || group->watches->failure_reported)
 		return;
 	group->watches->failure_reported = true;
-	struct anvil_hang hang = anvil_hang_after_error(comm);
-	hang.groups = &(const struct anvil_context_group *){group};
-	hang.n_groups = 1;
-	if (group->error->code)
-		hang.cause = group->error;
-	anvil_hang_contexts(&hang);
-	anvil_queues_report(group->engine->queues, &hang);
-	anvil_hang_finish(&hang);
+	comm->observer->group_failed(group);
 }
 
 void anvil_contexts_poll(struct anvil_context_group *group)
 {
 	const struct anvil_comm_state *comm = group->engine->comm;
 	for (uint32_t i = 0; i < group->shape.count && !group->error->code && !comm->error.code; i++)
+		/* Pairs with the release in anvil_raise(), which stores the details first. */
 		if (__atomic_load_n(&group->reports[i].error, __ATOMIC_ACQUIRE))
 			anvil_report_fail(group->error, comm->rank, i, &group->reports[i]);
 	if (group->halted || !(group->error->code || comm->error.code))
@@ -82,9 +71,21 @@ void anvil_contexts_poll(struct anvil_context_group *group)
 	halt(group);
 }
 
-static uint32_t *read_indices(const struct anvil_context_group *group)
+uint32_t *anvil_contexts_read_indices(const struct anvil_context_group *group)
 {
-	return anvil_hang_read_indices(&(struct anvil_hang){.comm = group->engine->comm}, group);
+	size_t count = index_count(group), per_copy = ANVIL_CONTROL_COPY_BYTES / sizeof(uint32_t);
+	uint32_t *indices = calloc(2 * count, sizeof(*indices));
+	int err = indices ? 0 : anvil_fail_quietly(-ENOMEM, "no host memory");
+	for (size_t i = 0; i < count && !err; i += per_copy) {
+		size_t bytes = ANVIL_MIN(count - i, per_copy) * sizeof(*indices);
+		err = copy(group, indices + i, group->produced + i, bytes);
+		if (!err)
+			err = copy(group, indices + count + i, group->consumed + i, bytes);
+	}
+	if (!err)
+		return indices;
+	free(indices);
+	return NULL;
 }
 
 static void fail_by_stall(struct anvil_context_group *group, size_t index)
@@ -99,10 +100,11 @@ static void fail_by_stall(struct anvil_context_group *group, size_t index)
 	anvil_contexts_poll(group);
 }
 
-static void watch_rings(struct anvil_context_group *group, struct anvil_progress *watches, uint64_t tick)
+void anvil_contexts_watch_rings(struct anvil_context_group *group, uint64_t tick)
 {
+	struct anvil_progress *watches = group->watches->rings;
 	size_t count = index_count(group);
-	uint32_t *indices = read_indices(group);
+	uint32_t *indices = anvil_contexts_read_indices(group);
 	for (size_t i = 0; indices && i < count && !group->halted; i++) {
 		uint32_t consumed = indices[count + i];
 		anvil_progress_poll(&watches[i], tick, (int32_t)(indices[i] - consumed) > 0, consumed);
@@ -112,35 +114,9 @@ static void watch_rings(struct anvil_context_group *group, struct anvil_progress
 	free(indices);
 }
 
-static bool any_unreported(const struct anvil_progress *watches, size_t count, uint64_t still_for)
-{
-	for (size_t i = 0; i < count; i++)
-		if (!watches[i].reported && watches[i].still_for >= still_for)
-			return true;
-	return false;
-}
-
-bool anvil_contexts_watch(struct anvil_context_group *group, uint64_t tick)
-{
-	struct anvil_ring_watch *watches = group->halted ? NULL : watches_of(group);
-	if (!watches)
-		return false;
-	uint64_t timeout = group->engine->comm->settings.timeout;
-	anvil_hang_watch_waits(group, watches->waits, tick);
-	watch_rings(group, watches->rings, tick);
-	/* The proxy engine knows better why its rings stall, and has had the time to make that an error. */
-	if (group->halted || !(any_unreported(watches->waits, wait_count(group), timeout) ||
-			       any_unreported(watches->rings, index_count(group), 2 * timeout)))
-		return false;
-	/* Those that began a little later belong to the same stall. */
-	for (size_t i = 0; i < wait_count(group) + index_count(group); i++)
-		watches->waits[i].reported |= watches->waits[i].still_for >= timeout / 2;
-	return true;
-}
-
 void anvil_contexts_drain(struct anvil_context_group *group)
 {
-	uint32_t *indices = group->drain && !group->stalled ? read_indices(group) : NULL;
+	uint32_t *indices = group->drain && !group->stalled ? anvil_contexts_read_indices(group) : NULL;
 	size_t count = index_count(group);
 	struct anvil_waiter waiter = anvil_waiter_begin(group->engine->comm->settings.timeout);
 	for (size_t i = 0; indices && i < count;) {
@@ -166,7 +142,7 @@ void anvil_contexts_drain(struct anvil_context_group *group)
 void anvil_contexts_log_counts(const struct anvil_context_group *group)
 {
 	const struct anvil_comm_state *comm = group->engine->comm;
-	uint32_t *produced = read_indices(group);
+	uint32_t *produced = anvil_contexts_read_indices(group);
 	for (uint32_t i = 0; produced && i < group->shape.count; i++) {
 		struct anvil_dev_state state;
 		if (copy(group, &state, anvil_contexts_part(group, group->states, i), sizeof(state)))

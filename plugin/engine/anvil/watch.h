@@ -9,11 +9,21 @@ void anvil_contexts_poll(struct anvil_context_group *group);
 /* If a stall or a lost peer has failed the set, logs what is unfinished, once. A poll does so before it ends that. */
 void anvil_contexts_report_failure(struct anvil_context_group *group);
 
-/*
- * One look, `tick` after the last. A descriptor ring that the device drains fails the set if it stalls for the timeout.
- * Returns whether something else has, for the first time: a wait, or a ring of the proxy engine's. That is no error.
- */
-bool anvil_contexts_watch(struct anvil_context_group *group, uint64_t tick);
+/* A copy of all the producers' indices followed by all the consumers', for the caller to free; or null. */
+uint32_t *anvil_contexts_read_indices(const struct anvil_context_group *group);
+
+/* How long each recorded wait, and each descriptor ring, has stood still. */
+struct anvil_ring_watch {
+	bool failure_reported;
+	size_t n_waits, n_rings;
+	struct anvil_progress *rings; /* one for each index; they follow the waits' */
+	struct anvil_progress waits[];
+};
+
+/* Makes them if they are new. Null without memory. */
+struct anvil_ring_watch *anvil_contexts_watches(struct anvil_context_group *group);
+/* After that: one poll, `tick` after the last. A ring that the device drains fails the set if it stalls. */
+void anvil_contexts_watch_rings(struct anvil_context_group *group, uint64_t tick);
 /* Waits for the descriptor rings that the device drains, and fails the set likewise. */
 void anvil_contexts_drain(struct anvil_context_group *group);
 

@@ -36,38 +36,6 @@ static unsigned roll(struct anvil_proxy *proxy, unsigned sides)
 	return (unsigned)(erand48(proxy->debug.random) * sides);
 }
 
-static uint32_t serial_of(struct anvil_proxy_place place)
-{
-	return place.window ? (uint32_t)place.window->serial : 0;
-}
-
-static struct anvil_trace_event describe(const struct anvil_flow *flow, const struct anvil_proxy_op *op, uint64_t now)
-{
-	struct anvil_trace_event event = {.taken = now,
-					  .bytes = op->bytes,
-					  .operand = op->operand,
-					  .context = (uint16_t)flow->context,
-					  .peer = (uint16_t)flow->peer};
-	if (op->bytes) {
-		event.verb = (uint8_t)op->verb;
-		event.local_window = serial_of(op->local);
-		event.local_offset = op->local.offset;
-		event.remote_window = serial_of(op->remote);
-		event.remote_offset = op->remote.offset;
-	}
-	if (anvil_op_signals(op)) {
-		event.flags = ANVIL_ACTION_ADD | (op->weak ? ANVIL_ACTION_WEAK : 0) |
-			      (op->signals_by_index ? 0 : ANVIL_ACTION_AT_ADDRESS);
-		event.signal = op->signals_by_index ? op->signal_index : op->signal.offset;
-		event.signal_window = serial_of(op->signal);
-	}
-	if (op->counts) {
-		event.flags |= ANVIL_ACTION_COUNT;
-		event.counter = (uint32_t)op->counter_index;
-	}
-	return event;
-}
-
 static void release_entry(struct anvil_flow *flow, const struct anvil_proxy_request *request)
 {
 	if (flow->client->rings.decoder)
@@ -80,7 +48,8 @@ static void admit(struct anvil_flow *flow, struct anvil_proxy_request *request, 
 	const struct anvil_settings *settings = &proxy->comm->settings;
 	struct anvil_request_debug *it = &request->debug;
 	struct anvil_proxy_op *op = &request->op;
-	*it = (struct anvil_request_debug){.event = describe(flow, op, now)};
+	*it = (struct anvil_request_debug){.event = anvil_request_event(request)};
+	it->event.taken = now;
 	if (settings->check && it->event.verb == ANVIL_VERB_PUT &&
 	    anvil_checksum_is_due(op->local, now, &proxy->debug.checksums_booked_to)) {
 		it->look = anvil_checksum_of(op->local, op->bytes, request->number);

@@ -101,6 +101,11 @@ void anvil_flow_add_counts(struct anvil_flow *flow);
 bool anvil_flow_first_is_done(const struct anvil_flow *flow);
 void anvil_flow_complete_first(struct anvil_flow *flow, int status);
 
+/* snapshot.c */
+
+/* The op, with its windows by serial. */
+struct anvil_trace_event anvil_request_event(const struct anvil_proxy_request *request);
+
 /* check.c */
 
 /* These fail quietly, with what is wrong and the remedy. */

@@ -84,9 +84,9 @@ void *anvil_proxy_thread(void *proxy);
 /* Looks for stalls. */
 void anvil_proxy_watch(struct anvil_proxy *proxy);
 
-/* report.c */
+/* snapshot.c */
 
-/* Logs every queue that holds work; after the communicator has failed, only once. */
+/* Shows the observer all that the engine holds; after the communicator has failed, only once. */
 void anvil_proxy_dump(struct anvil_proxy *proxy);
 
 #endif

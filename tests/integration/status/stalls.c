@@ -56,7 +56,7 @@ struct test_fixture status_fixture(struct test_rank *self, int contexts, bool fr
 
 void shorten_timeout(struct anvil_comm *comm)
 {
-	anvil_monitor_remove(comm);
+	anvil_monitor_remove(&comm->watched);
 	/* So that all its waits are equally old, however long they took to start. */
 	struct anvil_context_group *group = &LIST_FIRST(&comm->contexts)->group;
 	free(group->watches);
@@ -64,7 +64,7 @@ void shorten_timeout(struct anvil_comm *comm)
 	anvil_proxy_lock(comm->proxy);
 	comm->state.settings.timeout = 100 * ANVIL_MS;
 	anvil_proxy_unlock(comm->proxy);
-	CHECK_OK(anvil_monitor_add(comm));
+	CHECK_OK(anvil_monitor_add(&comm->watched));
 }
 
 unsigned recorded_waits(struct anvil_context *context, uint32_t index)

@@ -1,7 +1,7 @@
 /* The hang report that comes by itself. */
 #include "devicelib/common/descriptor.h"
 #include "include/anvil/device.h"
-#include "plugin/engine/anvil/watch.h"
+#include "plugin/diag/hang.h"
 #include "plugin/engine/proxy/state.h"
 #include "plugin/util/system.h"
 #include "stalls.h"
@@ -50,7 +50,7 @@ static int reports_in(const struct test_fixture *fixture, int looks)
 	int reports = 0;
 	pthread_mutex_lock(&fixture->comm->lock);
 	while (looks--)
-		reports += anvil_contexts_watch(&fixture->context->group, 2400 * ANVIL_SECOND);
+		reports += anvil_hang_watch(&fixture->context->group, 2400 * ANVIL_SECOND);
 	pthread_mutex_unlock(&fixture->comm->lock);
 	return reports;
 }
@@ -199,8 +199,8 @@ static void a_silent_peer_is_shown_with_the_oldest_operation_body(struct test_ra
 		CHECK_EQ(waiter_join(&waiter), ANVIL_DEV_ABORTED);
 		CHECK_WARNED("context 1 waits for counter 1 to reach 1; it is 0");
 		CHECK_WARNED("descriptor ring to rank 1, context 1: 1 posted, 0 complete");
-		CHECK_WARNED("oldest: a put whose data is under way, and ends at offset 612 of window 1, then add 5 to "
-			     "signal 3 of context 1, then add 1 to counter 1 of context 1");
+		CHECK_WARNED("oldest: put 100 bytes from offset 8 of window 1 to offset 512 of window 1, then add 5 to "
+			     "signal 3, then add 1 to counter 1");
 	}
 	test_barrier(self);
 	if (self->rank)
@@ -239,7 +239,7 @@ static void a_descriptor_that_the_device_leaves_fails_its_set_body(struct test_r
 	CHECK_OK(anvil_gfd_post(&fixture.dev->descriptors, 0, &descriptor, &wait));
 	for (int i = 0; i < 3; i++) {
 		CHECK_EQ(test_warning_count(""), 0);
-		CHECK(!anvil_contexts_watch(group, 2400 * ANVIL_SECOND));
+		CHECK(!anvil_hang_watch(group, 2400 * ANVIL_SECOND));
 	}
 	group->drain = NULL;
 	anvil_proxy_unlock(fixture.comm->proxy);

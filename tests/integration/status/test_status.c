@@ -123,7 +123,7 @@ static void report_with_a_slow_driver(struct anvil_comm *comm)
 	platform = anvil_cpu_platform;
 	platform.copy = copy_after_the_proxy_engine;
 	reported = comm;
-	anvil_monitor_remove(comm);
+	anvil_monitor_remove(&comm->watched);
 	anvil_proxy_lock(comm->proxy);
 	comm->state.device->platform = &platform;
 	anvil_proxy_unlock(comm->proxy);
@@ -132,7 +132,7 @@ static void report_with_a_slow_driver(struct anvil_comm *comm)
 	size_t length;
 	FILE *text = open_memstream(&chars, &length), *dumps = tmpfile();
 	CHECK(text && dumps);
-	anvil_comm_write_status(comm, text, dumps, 8);
+	anvil_report_status(&comm->watched, text, dumps, 8);
 	CHECK(ftell(dumps) > 0);
 	fclose(dumps);
 	fclose(text);
@@ -142,7 +142,7 @@ static void report_with_a_slow_driver(struct anvil_comm *comm)
 	anvil_proxy_lock(comm->proxy);
 	comm->state.device->platform = &anvil_cpu_platform;
 	anvil_proxy_unlock(comm->proxy);
-	CHECK_OK(anvil_monitor_add(comm));
+	CHECK_OK(anvil_monitor_add(&comm->watched));
 }
 
 /* In checking mode, the put goes through the proxy engine's copy ring, and so that is dumped. */

@@ -6,6 +6,7 @@
 #include "anvil/device.h"
 #include "devicelib/pump/journal.h"
 #include "plugin/core/core.h"
+#include "plugin/diag/trace.h"
 #include "tests/support/fixture.h"
 
 #define WINDOW_BYTES 4096

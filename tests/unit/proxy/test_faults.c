@@ -11,11 +11,11 @@
 /* After set-up, which a loaded machine could not do in so short a time. */
 static void shorten_timeout(struct test_fixture *fixture)
 {
-	anvil_monitor_remove(fixture->comm);
+	anvil_monitor_remove(&fixture->comm->watched);
 	anvil_proxy_lock(fixture->comm->proxy);
 	fixture->comm->state.settings.timeout = 200 * ANVIL_MS;
 	anvil_proxy_unlock(fixture->comm->proxy);
-	CHECK_API(anvil_monitor_add(fixture->comm));
+	CHECK_API(anvil_monitor_add(&fixture->comm->watched));
 }
 
 static struct anvil_proxy_op put_and_signal(int peer, const struct test_window *data, const struct test_window *signals)

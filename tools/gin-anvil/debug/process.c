@@ -116,7 +116,7 @@ static int explain_silence(long pid, int cause, uint64_t deadline)
 		return anvil_fail_quietly(
 			-ETIMEDOUT,
 			"process %ld has not answered in %g s. Raise --deadline, or see in a debugger "
-			"what its thread anvil-monitor is doing.",
+			"what its thread anvil-status is doing.",
 			pid, (double)deadline / ANVIL_SECOND);
 	if (cause == ECONNREFUSED)
 		return explain_refusal(&process);
