@@ -53,7 +53,7 @@ static void describe_refusal(char *text, size_t size, const struct anvil_dev_rep
 	case ANVIL_DEV_BAD_SIGNAL_ADDRESS:
 		snprintf(text, size,
 			 "a signal at offset " U64 " of window " U64 ", which has " U64
-			 " bytes on rank %d. Keep it inside the window and aligned to 8 bytes",
+			 " bytes on rank %d. Keep it inside the window, at an address that is a multiple of 8",
 			 report->offset, serial_of(report), report->limit, report->peer < 0 ? rank : report->peer);
 		break;
 	case ANVIL_DEV_BAD_COUNTER:
@@ -90,6 +90,13 @@ static void describe_refusal(char *text, size_t size, const struct anvil_dev_rep
 	}
 }
 
+int anvil_refuse(const char *asker, int rank, const struct anvil_dev_report *report)
+{
+	char text[ANVIL_MESSAGE_BYTES / 2];
+	describe_refusal(text, sizeof(text), report, rank);
+	return anvil_fail_quietly(-EINVAL, "%s asked for %s.", asker, text);
+}
+
 void anvil_report_fail(struct anvil_sticky_error *error, int rank, uint32_t context,
 		       const struct anvil_dev_report *report)
 {
@@ -108,11 +115,10 @@ void anvil_report_fail(struct anvil_sticky_error *error, int rank, uint32_t cont
 			"writing there.",
 			rank, context, report->peer, report->size, report->offset, serial_of(report));
 	} else {
-		char text[ANVIL_MESSAGE_BYTES / 2], peer[32] = "";
+		char peer[32] = "";
 		if (report->peer >= 0 && report->error != ANVIL_DEV_BAD_PEER)
 			snprintf(peer, sizeof(peer), ", peer %d", report->peer);
-		describe_refusal(text, sizeof(text), report, rank);
-		anvil_sticky_fail(error, -EINVAL, "rank %d, context %u%s: a kernel asked for %s.", rank, context, peer,
-				  text);
+		int err = anvil_refuse("a kernel", rank, report);
+		anvil_sticky_fail(error, err, "rank %d, context %u%s: %s", rank, context, peer, anvil_error_message());
 	}
 }

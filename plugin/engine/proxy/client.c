@@ -162,8 +162,8 @@ int anvil_proxy_post(struct anvil_proxy_client *client, const struct anvil_proxy
 		return recall_error(client);
 	int err = anvil_check_op(client, op);
 	if (err)
-		return anvil_sticky_fail(client->error, err, "rank %d: refused an operation for rank %d: %s",
-					 proxy->comm->rank, op->peer, anvil_error_message());
+		return anvil_sticky_fail(client->error, err, "rank %d, peer %d: %s", proxy->comm->rank, op->peer,
+					 anvil_error_message());
 
 	struct anvil_flow *flow = &client->flows[op->peer];
 	anvil_proxy_lock(proxy);

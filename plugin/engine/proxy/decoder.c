@@ -38,8 +38,7 @@ static bool take_entry(struct anvil_flow *flow)
 	if (err) {
 		/* What came before a bad entry is carried out first. */
 		if (!flow->first)
-			anvil_sticky_fail(client->error, err,
-					  "rank %d: context %u refuses a descriptor for rank %d: %s",
+			anvil_sticky_fail(client->error, err, "rank %d, context %u, peer %d: %s",
 					  client->proxy->comm->rank, flow->context, flow->peer, anvil_error_message());
 		return false;
 	}

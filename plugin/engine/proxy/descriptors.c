@@ -3,6 +3,7 @@
 
 #include "decoder.h"
 #include "devicelib/common/descriptor.h"
+#include "plugin/engine/refusal.h"
 
 /* A stock kernel whose ticket is passed waits for room for ever, so it gets this long to fill its slot. */
 #define HOLE_TIMEOUT (100 * ANVIL_MS)
@@ -23,19 +24,23 @@ static uint32_t waiting(const struct anvil_flow *flow, uint32_t max)
 	return count;
 }
 
-static int find_window(struct anvil_proxy *proxy, const char *what, const struct anvil_dev_window *handle,
-		       uint64_t offset, struct anvil_proxy_place *out)
+static int find_window(struct anvil_proxy *proxy, const struct anvil_dev_window *handle, uint64_t offset,
+		       uint64_t bytes, struct anvil_proxy_place *out)
 {
 	*out = (struct anvil_proxy_place){anvil_proxy_window_by_handle(proxy, (uint64_t)handle), offset};
 	if (out->window)
 		return 0;
-	uint64_t serial = anvil_window_retired_serial(proxy->comm, (uint64_t)handle);
-	if (serial)
-		return anvil_reject_retired(what, serial, offset);
+	struct anvil_dev_report report = {.error = ANVIL_DEV_STALE_WINDOW,
+					  .window = anvil_window_retired_serial(proxy->comm, (uint64_t)handle),
+					  .offset = offset,
+					  .size = bytes};
+	if (report.window)
+		return anvil_refuse("a kernel", proxy->comm->rank, &report);
 	return anvil_fail_quietly(-EINVAL,
-				  "the %s is at offset %" PRIu64 ", but %p is not the handle of a window. Use a window "
-				  "of this communicator, and keep it registered until the kernel has ended.",
-				  what, offset, (const void *)handle);
+				  "a kernel asked for offset %" PRIu64
+				  " of %p, which is not the handle of a window. Use "
+				  "a window of this communicator, and keep it registered until the kernel has ended.",
+				  offset, (const void *)handle);
 }
 
 static int decode_data(struct anvil_proxy *proxy, const struct anvil_request *request, struct anvil_proxy_op *op)
@@ -45,12 +50,10 @@ static int decode_data(struct anvil_proxy *proxy, const struct anvil_request *re
 	op->value = request->value;
 	if (op->verb == ANVIL_VERB_NONE)
 		return 0;
-	bool get = op->verb == ANVIL_VERB_GET;
-	int err = find_window(proxy, get ? "source" : "destination", request->remote, request->remote_offset,
-			      &op->remote);
+	int err = find_window(proxy, request->remote, request->remote_offset, op->bytes, &op->remote);
 	if (err || op->verb == ANVIL_VERB_PUT_VALUE)
 		return err;
-	return find_window(proxy, get ? "destination" : "source", request->local, request->local_offset, &op->local);
+	return find_window(proxy, request->local, request->local_offset, op->bytes, &op->local);
 }
 
 static int decode_action(struct anvil_proxy *proxy, const struct anvil_action *action, struct anvil_proxy_op *op)
@@ -62,7 +65,7 @@ static int decode_action(struct anvil_proxy *proxy, const struct anvil_action *a
 	op->operand = anvil_operand(action);
 	/* Never weak, as its own put is an earlier descriptor. */
 	if (action->flags & ANVIL_ACTION_AT_ADDRESS)
-		return find_window(proxy, "signal", action->window, action->signal, &op->signal);
+		return find_window(proxy, action->window, action->signal, sizeof(uint64_t), &op->signal);
 	op->signals_by_index = true;
 	op->signal_index = action->signal;
 	op->weak = action->flags & ANVIL_ACTION_WEAK;
@@ -76,10 +79,11 @@ static int decode(struct anvil_flow *flow, struct anvil_proxy_op *op)
 	if (!anvil_gfd_load(slot_of(flow, flow->accepted), word))
 		return -EAGAIN;
 	if (!anvil_gfd_decode(word, &request))
-		return anvil_fail_quietly(-EINVAL,
-					  "malformed: version %u, op 0x%x. Build the kernel with the headers of the "
-					  "NCCL release that it runs on.",
-					  anvil_gfd_version(word), anvil_gfd_op(word));
+		return anvil_fail_quietly(
+			-EINVAL,
+			"a descriptor is malformed: version %u, op 0x%x. Build the kernel with the headers of the "
+			"NCCL release that it runs on.",
+			anvil_gfd_version(word), anvil_gfd_op(word));
 	op->from_library = anvil_gfd_from_library(word);
 	int err = decode_data(flow->client->proxy, &request, op);
 	if (err)

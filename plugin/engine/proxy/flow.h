@@ -108,8 +108,7 @@ struct anvil_trace_event anvil_request_event(const struct anvil_proxy_request *r
 
 /* check.c */
 
-/* These fail quietly, with what is wrong and the remedy. */
-int anvil_reject_retired(const char *what, uint64_t serial, uint64_t offset);
+/* Fails quietly, with what is wrong and the remedy. */
 int anvil_check_op(const struct anvil_proxy_client *client, const struct anvil_proxy_op *op);
 
 #endif

@@ -196,13 +196,12 @@ static void use_a_stale_window(struct test_rank *self)
 	if (self->rank) {
 		struct anvil_proxy_request *refused;
 		CHECK_EQ(anvil_proxy_post(fixture.client->proxy, &op, &refused), -EINVAL);
-		CHECK_WARNED("rank 1: refused an operation for rank 0: the destination is at offset 24 of window 2, "
+		CHECK_WARNED("rank 1, peer 0: the host asked for 8 bytes at offset 24 of window 2, "
 			     "which was deregistered");
 		stock_post(&anvil_context_device(context, 0)->descriptors, 0, stock_descriptor(2, request));
 		CHECK_EVENTUALLY(anvil_context_error(context));
-		CHECK_WARNED(
-			"rank 1: context 0 refuses a descriptor for rank 0: the source is at offset 32 of window 2, "
-			"which was deregistered");
+		CHECK_WARNED("rank 1, context 0, peer 0: a kernel asked for 8 bytes at offset 32 of window 2, "
+			     "which was deregistered");
 	} else {
 		CHECK_API(client_finish(client_post(fixture.client, op)));
 		CHECK_WARNED("rank 1: dropped a put from rank 0 to offset 24 of window 2, which was deregistered here");

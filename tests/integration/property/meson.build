@@ -1,7 +1,7 @@
 property_tests = {}
 foreach name, parts : {'programs': ['program.c', 'run.c'], 'order': [], 'refusals': [], 'huge': []}
   property_tests += {name: executable('test-' + name, 'test_@0@.c'.format(name), parts,
-    dependencies: [test_support_dep, plugin_dep, cpu_archive_dep])}
+    dependencies: [test_support_dep, name == 'refusals' ? internals_dep : plugin_dep, cpu_archive_dep])}
   test('property-' + name, property_tests[name], env: test_env, depends: test_depends, timeout: 900)
 endforeach
 

@@ -1,164 +1,232 @@
-/* A device call with bad input changes no byte, raises no signal, and the host names its cause. */
+/* Whichever way a bad operation is posted, it changes no byte, raises no signal, and the host names its cause. */
 #include <errno.h>
-#include <stdio.h>
 
-#include "include/anvil/device.h"
+#include "plugin/core/core.h"
+#include "plugin/util/system.h"
+#include "tests/support/bad_ops.h"
 #include "tests/support/fixture.h"
-#include "tests/support/random.h"
-
-/* Windows differ in size, so that a check against the wrong rank's shows. */
-#define SENDER_BYTES 6000
-#define PEER_BYTES 5000
-#define SIGNALS 3
-#define COUNTERS 2
-
-struct misuse {
-	enum anvil_dev_status status;
-	const char *cause, *number; /* both are in the message */
-	enum {
-		PUT,
-		PUT_VALUE,
-		GET,
-		FLUSH,
-		BARRIER,
-		SIGNAL_WAIT,
-		COUNTER_WAIT,
-	} call;
-	int peer; /* is added to 1, the valid one */
-	uint64_t local, remote, bytes;
-	uint32_t signal, counter;
-	uint64_t word; /* the offset of a signal by address, if it is not 0 */
-};
-
-static const struct misuse misuses[] = {
-	{ANVIL_DEV_BAD_PEER, "peer", "2", PUT, .peer = 1, .bytes = 8},
-	{ANVIL_DEV_BAD_PEER, "peer", "-7", PUT, .peer = -8, .bytes = 512},
-	{ANVIL_DEV_BAD_PEER, "peer", "4097", GET, .peer = 4096, .bytes = 8},
-	{ANVIL_DEV_BAD_PEER, "peer", "77", FLUSH, .peer = 76},
-	{ANVIL_DEV_BAD_REMOTE_RANGE, "window", "4993", PUT, .remote = PEER_BYTES - 7, .bytes = 8},
-	{ANVIL_DEV_BAD_REMOTE_RANGE, "window", "5001", PUT, .bytes = PEER_BYTES + 1},
-	{ANVIL_DEV_BAD_REMOTE_RANGE, "window", "5000", PUT, .remote = UINT64_MAX - 3, .bytes = 8},
-	{ANVIL_DEV_BAD_REMOTE_RANGE, "window", "4997", PUT_VALUE, .remote = PEER_BYTES - 3, .bytes = 4},
-	{ANVIL_DEV_BAD_REMOTE_RANGE, "window", "4489", GET, .remote = PEER_BYTES - 511, .bytes = 512},
-	{ANVIL_DEV_BAD_LOCAL_RANGE, "window", "5489", PUT, .local = SENDER_BYTES - 511, .bytes = 512},
-	{ANVIL_DEV_BAD_LOCAL_RANGE, "window", "6000", PUT, .local = 8, .remote = 8, .bytes = UINT64_MAX - 3},
-	{ANVIL_DEV_BAD_LOCAL_RANGE, "window", "5993", GET, .local = SENDER_BYTES - 7, .bytes = 8},
-	{ANVIL_DEV_BAD_VALUE_SIZE, "value", "9", PUT_VALUE, .bytes = 9},
-	{ANVIL_DEV_BAD_SIGNAL, "signal", "3", PUT, .bytes = 512, .signal = SIGNALS},
-	{ANVIL_DEV_BAD_SIGNAL, "signal", "16777216", PUT, .bytes = 8, .signal = 1 << 24},
-	{ANVIL_DEV_BAD_SIGNAL, "signal", "41", SIGNAL_WAIT, .signal = 41},
-	{ANVIL_DEV_BAD_SIGNAL_ADDRESS, "signal", "1004", PUT, .bytes = 8, .word = 1004},
-	{ANVIL_DEV_BAD_SIGNAL_ADDRESS, "signal", "5000", PUT, .bytes = 512, .word = PEER_BYTES},
-	{ANVIL_DEV_BAD_COUNTER, "counter", "2", PUT, .bytes = 512, .counter = COUNTERS},
-	{ANVIL_DEV_BAD_COUNTER, "counter", "43", COUNTER_WAIT, .counter = 43},
-	{ANVIL_DEV_BAD_BARRIER, "barrier", "32", BARRIER, .signal = ANVIL_BARRIERS},
-};
+#include "tests/support/stock.h"
 
 struct attempt {
-	const struct misuse *misuse;
+	const struct bad_op *op;
+	const struct test_fixture *fixture;
+	struct anvil_context *context; /* fresh, as a refusal is sticky */
 	const struct anvil_dev_context *dev;
-	const struct anvil_dev_window *window;
+	int (*call)(const struct attempt *attempt); /* of the device library */
 	enum anvil_group group;
 };
 
-static int make_call(const struct attempt *attempt, const struct misuse *misuse)
+/* One way in, with bounds checks of its own. */
+struct checker {
+	bool (*can_express)(const struct bad_op *op);
+	/* Returns the host's error, which is then this thread's last. */
+	int (*post)(struct attempt *attempt);
+};
+
+static int await_error(struct anvil_context *context)
 {
-	const struct anvil_dev_context *dev = attempt->dev;
-	const struct anvil_dev_window *window = attempt->window;
-	int peer = 1 + misuse->peer;
-	struct anvil_action action = anvil_counted(misuse->word ? anvil_signal_at(window, misuse->word, 1)
-								: anvil_signal_inc(misuse->signal),
-						   misuse->counter);
-	switch (misuse->call) {
-	case PUT:
-		return anvil_dev_put(dev, attempt->group, peer, window, misuse->remote, window, misuse->local,
-				     misuse->bytes, action);
-	case PUT_VALUE:
-		return anvil_dev_put_value(dev, attempt->group, peer, window, misuse->remote, UINT64_MAX,
-					   (uint32_t)misuse->bytes, action);
-	case GET:
-		return anvil_dev_get(dev, attempt->group, peer, window, misuse->local, window, misuse->remote,
-				     misuse->bytes);
-	case FLUSH:
-		return anvil_dev_flush_for(dev, attempt->group, peer, ANVIL_FOREVER);
-	case BARRIER:
-		return anvil_dev_barrier(dev, attempt->group, misuse->signal);
-	case SIGNAL_WAIT:
-		return anvil_dev_signal_wait(dev, attempt->group, misuse->signal, 1);
-	default:
-		return anvil_dev_counter_wait(dev, attempt->group, misuse->counter, 1);
-	}
+	CHECK_EVENTUALLY(anvil_context_error(context));
+	return anvil_context_error(context);
 }
 
-static void misuse_kernel(const void *argument)
+static void kernel(const void *argument)
 {
 	const struct attempt *attempt = argument;
-	int status = (int)attempt->misuse->status;
-	CHECK_EQ(make_call(attempt, attempt->misuse), status);
+	int status = (int)attempt->op->status;
+	CHECK_EQ(attempt->call(attempt), status);
 	anvil_dev_group_sync(ANVIL_BLOCK);
 	/* The error stays: no later signal goes out, and no wait hangs. */
 	CHECK_EQ(anvil_dev_signal(attempt->dev, attempt->group, 1, anvil_signal_inc(0)), status);
 	CHECK_EQ(anvil_dev_signal_wait(attempt->dev, attempt->group, 0, 1), status);
 }
 
-static void check_message(struct anvil_context *context, const struct misuse *misuse)
+static int launch(struct attempt *attempt, int (*call)(const struct attempt *attempt), enum anvil_group group)
 {
-	CHECK_EVENTUALLY(anvil_context_error(context));
-	CHECK_EQ(anvil_context_error(context), -EINVAL);
-	CHECK_CONTAINS(anvil_last_error(), "rank 0");
-	CHECK_CONTAINS(anvil_last_error(), misuse->cause);
-	CHECK_CONTAINS(anvil_last_error(), misuse->number);
+	attempt->call = call;
+	attempt->group = group;
+	CHECK_OK(anvil_cpu_launch((struct anvil_cpu_grid){1, 4, 2, false}, kernel, attempt));
+	return await_error(attempt->context);
 }
 
-static void try_misuse(struct test_fixture *fixture, const struct misuse *misuse)
+static int call_plainly(const struct attempt *attempt)
 {
-	const struct anvil_context_config config = {sizeof(config), .signals = SIGNALS, .counters = COUNTERS};
-	struct anvil_context *context;
-	CHECK_API(anvil_context_create(fixture->comm, &config, &context));
-	struct attempt attempt = {misuse, anvil_context_device(context, 0), fixture->window.dev,
-				  (misuse - misuses) % 3};
-	test_barrier(fixture->self);
-	if (!fixture->self->rank) {
-		CHECK_OK(anvil_cpu_launch((struct anvil_cpu_grid){1, 4, 2, false}, misuse_kernel, &attempt));
-		check_message(context, misuse);
+	const struct anvil_dev_window *window = attempt->fixture->window.dev;
+	const struct bad_op *op = attempt->op;
+	struct anvil_request request = bad_op_request(op, window);
+	int peer = 1 + op->peer;
+	switch (op->verb) {
+	case ANVIL_VERB_PUT:
+		return anvil_dev_put(attempt->dev, attempt->group, peer, window, op->remote, window, op->local,
+				     op->bytes, request.action);
+	case ANVIL_VERB_PUT_VALUE:
+		return anvil_dev_put_value(attempt->dev, attempt->group, peer, window, op->remote, request.value,
+					   (uint32_t)op->bytes, request.action);
+	case ANVIL_VERB_GET:
+		return anvil_dev_get(attempt->dev, attempt->group, peer, window, op->local, window, op->remote,
+				     op->bytes);
+	default:
+		return anvil_dev_signal(attempt->dev, attempt->group, peer, request.action);
+	}
+}
+
+static int call_bound(const struct attempt *attempt)
+{
+	const struct anvil_dev_window *window = attempt->fixture->window.dev;
+	const struct bad_op *op = attempt->op;
+	struct anvil_dev_binding binding;
+	anvil_dev_bind(&binding, attempt->dev, 1 + op->peer, window, window);
+	return anvil_dev_bound_put(&binding, attempt->group, op->remote, op->local, op->bytes,
+				   bad_op_request(op, window).action);
+}
+
+static bool always(const struct bad_op *op)
+{
+	return op != NULL;
+}
+
+static int post_as_a_group(struct attempt *attempt)
+{
+	return launch(attempt, call_plainly, (attempt->op - bad_ops) % 2 ? ANVIL_WAVE : ANVIL_BLOCK);
+}
+
+static int post_as_a_thread(struct attempt *attempt)
+{
+	return launch(attempt, call_plainly, ANVIL_THREAD);
+}
+
+static bool is_put(const struct bad_op *op)
+{
+	return op->verb == ANVIL_VERB_PUT;
+}
+
+static int post_bound(struct attempt *attempt)
+{
+	return launch(attempt, call_bound, ANVIL_THREAD);
+}
+
+/* The ring names the peer, the fields have fewer than 64 bits, and a signal by address stands alone. */
+static bool fits_a_descriptor(const struct bad_op *op)
+{
+	return !op->peer && !(op->remote >> 63 || op->bytes >> 57 || op->signal >> 24) && !(op->signal_at && op->bytes);
+}
+
+static int post_a_stock_descriptor(struct attempt *attempt)
+{
+	stock_post(&attempt->dev->descriptors, 1,
+		   stock_descriptor(2, bad_op_request(attempt->op, attempt->fixture->window.dev)));
+	return await_error(attempt->context);
+}
+
+/* The host has no values, counters or indexed signals. */
+static bool fits_a_host_call(const struct bad_op *op)
+{
+	return op->verb != ANVIL_VERB_PUT_VALUE && !op->signal && !op->counter;
+}
+
+static int post_from_the_host(struct attempt *attempt)
+{
+	const struct anvil_window_state *window = &attempt->fixture->window.host->state;
+	const struct bad_op *bad = attempt->op;
+	struct anvil_proxy_op op = {bad->verb,
+				    1 + bad->peer,
+				    {window, bad->local},
+				    {window, bad->remote},
+				    bad->bytes,
+				    .signal = {window, bad->signal_at},
+				    .operand = 1};
+	struct anvil_sticky_error error = {0};
+	struct anvil_proxy_client *client;
+	struct anvil_proxy_request *request;
+	CHECK_API(anvil_proxy_client_create(attempt->fixture->comm->proxy, NULL, &error, &client));
+	int err = anvil_proxy_post(client, &op, &request);
+	anvil_proxy_client_destroy(client);
+	return err;
+}
+
+static const struct checker checkers[] = {
+	{always, post_as_a_group},
+	{always, post_as_a_thread},
+	{is_put, post_bound},
+	{fits_a_descriptor, post_a_stock_descriptor},
+	{fits_a_host_call, post_from_the_host},
+};
+
+static void try_op(const struct test_fixture *fixture, const struct bad_op *op, int (*post)(struct attempt *attempt))
+{
+	const struct anvil_context_config config = {sizeof(config), .signals = BAD_OP_SIGNALS,
+						    .counters = BAD_OP_COUNTERS, .queue_depth = 16};
+	struct attempt attempt = {.op = op, .fixture = fixture};
+	CHECK_API(anvil_context_create(fixture->comm, &config, &attempt.context));
+	attempt.dev = anvil_context_device(attempt.context, 0);
+	if (!fixture->rank) {
+		CHECK_REFUSED(post(&attempt), -EINVAL, op->words);
+		CHECK_CONTAINS(anvil_last_error(), "rank 0");
 	}
 	/* Whatever was posted by mistake has arrived when this barrier of a valid context ends. */
 	CHECK_OK(anvil_dev_barrier(fixture->dev, ANVIL_THREAD, 0));
-	for (uint32_t signal = 0; signal < SIGNALS; signal++)
-		CHECK_EQ(anvil_dev_signal_read(attempt.dev, signal), 0);
-	for (uint32_t counter = 0; counter < COUNTERS; counter++)
-		CHECK_EQ(anvil_dev_counter_read(attempt.dev, counter), 0);
-	anvil_context_destroy(context);
-	test_barrier(fixture->self);
-	CHECK_FILLED(fixture->window.bytes, 0xA0 + fixture->self->rank, fixture->window.size);
+	CHECK_FILLED(attempt.dev->signals, 0, (BAD_OP_SIGNALS + ANVIL_BARRIER_CELLS) * sizeof(uint64_t));
+	CHECK_FILLED(attempt.dev->counters, 0, BAD_OP_COUNTERS * sizeof(uint64_t));
+	anvil_context_destroy(attempt.context);
+	CHECK_FILLED(fixture->window.bytes, 0xA0 + fixture->rank, fixture->window.size);
 }
 
-static void try_every_misuse(struct test_rank *self)
+/* Calls that are no operations. */
+static const struct bad_op bad_waits[] = {
+	BAD_OP(PEER, "peer 77,", NONE, .peer = 76),
+	BAD_OP(SIGNAL, "signal 41,", NONE, .signal = 41),
+	BAD_OP(COUNTER, "counter 43,", NONE, .counter = 43),
+	BAD_OP(BARRIER, "barrier 32,", NONE, .signal = ANVIL_BARRIERS),
+};
+
+static int call_a_wait(const struct attempt *attempt)
 {
-	struct test_fixture_config config = {self->rank ? PEER_BYTES : SENDER_BYTES,
+	const struct bad_op *op = attempt->op;
+	switch (op->status) {
+	case ANVIL_DEV_BAD_PEER:
+		return anvil_dev_flush_for(attempt->dev, attempt->group, 1 + op->peer, ANVIL_FOREVER);
+	case ANVIL_DEV_BAD_SIGNAL:
+		return anvil_dev_signal_wait(attempt->dev, attempt->group, op->signal, 1);
+	case ANVIL_DEV_BAD_COUNTER:
+		return anvil_dev_counter_wait(attempt->dev, attempt->group, op->counter, 1);
+	default:
+		return anvil_dev_barrier(attempt->dev, attempt->group, op->signal);
+	}
+}
+
+static int post_a_wait(struct attempt *attempt)
+{
+	return launch(attempt, call_a_wait, (enum anvil_group)((attempt->op - bad_waits) % 3));
+}
+
+static void try_everything(struct test_rank *self)
+{
+	struct test_fixture_config config = {self->rank ? BAD_OP_REMOTE_BYTES : BAD_OP_LOCAL_BYTES,
 					     .from_malloc = *(const bool *)self->arg};
 	struct test_fixture fixture = test_fixture_create(self, config);
 	memset(fixture.window.bytes, 0xA0 + self->rank, fixture.window.size);
-	for (size_t i = 0; i < sizeof(misuses) / sizeof(misuses[0]); i++)
-		try_misuse(&fixture, &misuses[i]);
+	for (const struct checker *checker = checkers; checker < checkers + ANVIL_COUNT_OF(checkers); checker++)
+		for (const struct bad_op *op = bad_ops; op < bad_ops + BAD_OP_COUNT; op++)
+			if (checker->can_express(op))
+				try_op(&fixture, op, checker->post);
+	for (size_t i = 0; i < ANVIL_COUNT_OF(bad_waits); i++)
+		try_op(&fixture, &bad_waits[i], post_a_wait);
 	CHECK_API(anvil_context_error(fixture.context));
 	test_fixture_destroy(&fixture);
 }
 
-static void run_misuses(bool from_malloc)
+static void run_with_window(bool from_malloc)
 {
-	test_run_ranks((struct test_job){2, 1, .settings = "SDMA_THRESHOLD=128", .arg = &from_malloc},
-		       try_every_misuse);
+	test_run_ranks((struct test_job){2, 1, .settings = "SDMA_THRESHOLD=128", .arg = &from_malloc}, try_everything);
 }
 
 TEST(bad_calls_on_a_mapped_window_change_nothing)
 {
-	run_misuses(false);
+	run_with_window(false);
 }
 
 TEST(bad_calls_on_an_unmapped_window_change_nothing)
 {
-	run_misuses(true);
+	run_with_window(true);
 }
 
 TEST_MAIN(cmocka_unit_test(bad_calls_on_a_mapped_window_change_nothing),

@@ -244,7 +244,7 @@ static void signal_into_an_odd_window(struct test_rank *self)
 	if (self->rank) {
 		struct anvil_proxy_request *request;
 		CHECK_EQ(anvil_proxy_post(fixture.client->proxy, &signal, &request), -EINVAL);
-		CHECK_CONTAINS(anvil_last_error(), "offset 8 of window 1 is misaligned. Start a window");
+		CHECK_CONTAINS(anvil_last_error(), "at an address that is a multiple of 8");
 	}
 	test_barrier(self);
 	if (self->rank) {

@@ -195,15 +195,15 @@ static const struct bad_call {
 	} handles;
 	const char *message;
 } bad_calls[] = {
-	{0, BYTES - 7, 0, 8, 0, 1, 1, ALL_HANDLES, "the source, 8 bytes at offset 299994"},
-	{0, 0, BYTES - 7, 8, 0, 1, 1, ALL_HANDLES, "the destination, 8 bytes at offset 299994"},
+	{0, BYTES - 7, 0, 8, 0, 1, 1, ALL_HANDLES, "299994 of window 1, which has 300001 bytes on rank 0"},
+	{0, 0, BYTES - 7, 8, 0, 1, 1, ALL_HANDLES, "299994 of window 3, which has 300001 bytes on rank 1"},
 	{0, 0, UINT64_MAX - 3, 8, 0, 1, 1, ALL_HANDLES, "offset 18446744073709551612"},
-	{0, 0, 0, 8, SIGNAL_BYTES, 1, 1, ALL_HANDLES, "the signal, 8 bytes at offset 64"},
-	{0, 0, 0, 8, 4, 1, 1, ALL_HANDLES, "misaligned"},
-	{0, 0, 0, 8, 0, 2, 1, ALL_HANDLES, "no such peer"},
+	{0, 0, 0, 8, SIGNAL_BYTES, 1, 1, ALL_HANDLES, "a signal at offset 64"},
+	{0, 0, 0, 8, 4, 1, 1, ALL_HANDLES, "a multiple of 8"},
+	{0, 0, 0, 8, 0, 2, 1, ALL_HANDLES, "peer 2, but"},
 	{0, 0, 0, 8, 0, 1, 3, ALL_HANDLES, "operation is not known"},
 	{CONTEXTS, 0, 0, 8, 0, 1, 1, ALL_HANDLES, "no such context"},
-	{0, 0, 0, 8, 0, 1, 1, NO_SOURCE, "the source has no window"},
+	{0, 0, 0, 8, 0, 1, 1, NO_SOURCE, "a window that is null"},
 	{0, 0, 0, 8, 0, 1, 1, NO_SIGNAL, "the signal has no window"},
 	{0, 0, 0, 8, 0, 1, 1, FOREIGN_TARGET, "another connection"},
 };

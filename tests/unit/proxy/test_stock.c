@@ -174,29 +174,13 @@ static const char *corrupt(const struct test_fixture *fixture, int which, struct
 		op = ANVIL_GFD_GET | ANVIL_GFD_PUT, message = "malformed: version 2, op 0x41";
 		break;
 	case 2:
-		request.remote = (const struct anvil_dev_window *)0x1230, message = "0x1230 is not the handle";
+		request.remote = (const struct anvil_dev_window *)0x1230, message = "0x1230, which is not the handle";
 		break;
 	case 3:
 		request.local = NULL, message = "is not the handle";
 		break;
 	case 4:
-		request.remote_offset = BYTES - 7, message = "the destination, 8 bytes at offset 65529";
-		break;
-	case 5:
-		request.local_offset = BYTES, message = "the source, 8 bytes at offset 65536";
-		break;
-	case 6:
-		request.action.signal = SIGNALS, message = "no signal 4 for the put to offset 32776 of window";
-		break;
-	case 7:
-		op |= ANVIL_GFD_COUNTER, request.action.counter = COUNTERS, message = "no counter 2";
-		break;
-	case 8:
-		op |= ANVIL_GFD_INLINE, request.bytes = 9, message = "a value of 9 bytes";
-		break;
-	case 9:
-		op = ANVIL_GFD_SIGNAL_AT | ANVIL_GFD_SIGNAL_ADD, message = "misaligned";
-		request.action = anvil_signal_at(fixture->window.dev, HALF + 12, 1);
+		request.action.signal = SIGNALS, message = "signal 4 with data for offset 32776 of window";
 		break;
 	default:
 		break;
