@@ -199,7 +199,7 @@ static const struct bad_call {
 	{0, 0, BYTES - 7, 8, 0, 1, 1, ALL_HANDLES, "299994 of window 3, which has 300001 bytes on rank 1"},
 	{0, 0, UINT64_MAX - 3, 8, 0, 1, 1, ALL_HANDLES, "offset 18446744073709551612"},
 	{0, 0, 0, 8, SIGNAL_BYTES, 1, 1, ALL_HANDLES, "a signal at offset 64"},
-	{0, 0, 0, 8, 4, 1, 1, ALL_HANDLES, "a multiple of 8"},
+	{0, 0, 0, 8, 4, 1, 1, ALL_HANDLES, "a signal at offset 4 "},
 	{0, 0, 0, 8, 0, 2, 1, ALL_HANDLES, "peer 2, but"},
 	{0, 0, 0, 8, 0, 1, 3, ALL_HANDLES, "operation is not known"},
 	{CONTEXTS, 0, 0, 8, 0, 1, 1, ALL_HANDLES, "no such context"},
