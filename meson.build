@@ -18,17 +18,15 @@ assert('.'.join(header_version) == meson.project_version(), 'include/anvil/anvil
 
 subdir('devicelib')
 subdir('plugin')
-subdir('tools/nccl-job')
+subdir('tools/launch')
 subdir('tools')
 subdir('packaging')
 
 # A project that has this one as a subproject wants neither. The tests run the examples.
 cmocka = dependency('cmocka', required: get_option('tests').disable_auto_if(meson.is_subproject()))
 if cmocka.found() or get_option('examples').disable_auto_if(meson.is_subproject()).allowed()
-  subdir('tools/net-bench')
-  subdir('tools/coll-bench')
+  subdir('tools/bench')
   subdir('examples/cpu')
-  subdir('tools/gin-bench')
   subdir('examples/nccl')
   subdir('examples/collectives')
   subdir('examples/broken')

@@ -1,18 +1,21 @@
+# The command line and the benchmarks' runner.
+runner = static_library('runner', 'cli/cli.c', 'cli/json.c', 'bench/runner.c', include_directories: includes,
+  c_args: '-DANVIL_TOOL_VERSION="@0@"'.format(meson.project_version()))
+
 # The command's folder has no meson.build: its place in the build directory is the command's own.
 sanitized = get_option('b_sanitize') != 'none'
 command_kernels = files('gin-anvil/script_kernels.c', 'gin-anvil/bench/bench_kernels.c')
 # gin-anvil-nccl has no soak, so this is not among the kernels that nvcc compiles.
 soak_kernels = files('gin-anvil/soak/soak_kernels.c')
-command_sources = files('gin-anvil/command.c', 'gin-anvil/job.c', 'gin-anvil/json.c', 'gin-anvil/module.c',
+command_sources = files('gin-anvil/module.c',
   'gin-anvil/plan.c', 'gin-anvil/script.c', 'gin-anvil/session.c', 'gin-anvil/vendor.c',
-  'gin-anvil/bench/bench.c', 'gin-anvil/bench/measure.c', 'gin-anvil/bench/results.c',
+  'gin-anvil/bench/bench.c', 'gin-anvil/bench/measure.c', 'gin-anvil/bench/sweep.c',
   'gin-anvil/selftest/selftest.c', 'gin-anvil/selftest/test_bad_input.c', 'gin-anvil/selftest/test_calls.c',
   'gin-anvil/selftest/test_order.c', 'gin-anvil/soak/site.c', 'gin-anvil/soak/soak.c')
 command_main_sources = files('gin-anvil/host_api.c', 'gin-anvil/info.c', 'gin-anvil/main.c', 'gin-anvil/settings_page.c',
   'gin-anvil/debug/decode.c', 'gin-anvil/debug/process.c', 'gin-anvil/debug/status.c',
   'gin-anvil/run/linked.c', 'gin-anvil/run/run.c')
-command_args = ['-DANVIL_TOOL_VERSION="@0@"'.format(meson.project_version())]
-command_args += sanitized ? ['-DANVIL_SANITIZED'] : []
+command_args = sanitized ? ['-DANVIL_SANITIZED'] : []
 
 # The three code objects for AMD take as long to build as all the rest, and a sanitizer does not look into them.
 command_args += sanitized ? ['-DANVIL_WITHOUT_AMD_CODE'] : []
@@ -32,7 +35,7 @@ command_main = static_library('command-main', command_main_sources, command_ptx,
   include_directories: includes)
 
 # The shipped library comes before the internals, which have the public API too.
-command_dep = declare_dependency(link_whole: [command_main, command_library], link_with: [plugin, internals, cpu_archive],
+command_dep = declare_dependency(link_whole: [command_main, command_library], link_with: [runner, launcher, plugin, internals, cpu_archive],
   dependencies: system_deps)
 
 # The tool finds the plugin beside it, wherever the prefix is moved; lib/ is where gpu-pack puts that.
@@ -43,6 +46,10 @@ endforeach
 tool = executable('gin-anvil', dependencies: command_dep, install: true, build_rpath: '$ORIGIN/../lib',
   install_rpath: get_option('prefix') == '/usr' ? '' : to_prefix / get_option('libdir'))
 meson.override_find_program('gin-anvil', tool)
+
+# build/tools/net-bench/net-bench is a documented path.
+custom_target(output: 'net-bench', command: ['sh', '-c', 'rm -rf "$0" && ln -s bench "$0"', '@OUTPUT@'],
+  build_by_default: libfabric.found())
 
 # It is preloaded into programs that have no sanitizer.
 one_gpu_shim = shared_module('one-gpu-shim', 'one-gpu-shim.c', name_prefix: '', dependencies: system_deps,
@@ -59,7 +66,7 @@ if nccl_releases.length() > 0
       '-MD', '-MF', '@DEPFILE@', '-MT', '@OUTPUT@', '@INPUT@'])
   cubins = static_library('command-cubins', nvcc_kernels.process(command_kernels), build_by_default: false)
   nccl_tool = custom_target(input: 'gin-anvil/host_nccl.cu', output: 'gin-anvil-nccl', depfile: 'gin-anvil-nccl.d',
-    command: [nvcc_flags, nvcc_target, '--no-device-link', '-I' + prefix / 'include', command_library, cubins, internals, cpu_archive,
+    command: [nvcc_flags, nvcc_target, '--no-device-link', '-I' + prefix / 'include', command_library, cubins, runner, launcher, internals, cpu_archive,
       '-L' + prefix / 'lib', '-lnccl', '-Xlinker', '--allow-shlib-undefined,--enable-new-dtags,-rpath=' + prefix / 'lib'])
   gpu_programs += nccl_tool
 endif

@@ -8,7 +8,7 @@
 #include <cstdlib>
 #include <vector>
 
-#include "tools/nccl-job/job.h"
+#include "tools/launch/nccl.h"
 
 #define ANVIL(call) ((call) ? job_fail("%s: %s", #call, anvil_last_error()) : (void)0)
 

@@ -8,7 +8,7 @@
 #include <cstdlib>
 #include <vector>
 
-#include "tools/nccl-job/job.h"
+#include "tools/launch/nccl.h"
 
 constexpr size_t count = 1000; /* numbers for each peer */
 constexpr size_t bytes = count * sizeof(int);

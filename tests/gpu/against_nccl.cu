@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "tests/integration/coll/cases.h"
-#include "tools/nccl-job/own_queue.h"
+#include "tools/launch/nccl.h"
 
 #define ANVIL(call) ((call) ? job_fail("%s: %s", #call, anvil_last_error()) : (void)0)
 

@@ -10,7 +10,7 @@
 #include <cstdio>
 #include <cstring>
 
-#include "tools/nccl-job/job.h"
+#include "tools/launch/nccl.h"
 
 constexpr size_t part_bytes = 1 << 20;
 constexpr uint64_t rounds_before_the_end = 20;

@@ -7,7 +7,7 @@
 #include <cstdio>
 #include <cstring>
 
-#include "tools/nccl-job/job.h"
+#include "tools/launch/nccl.h"
 
 #define SINCE(minor, patch) (NCCL_VERSION_CODE >= NCCL_VERSION(2, minor, patch))
 

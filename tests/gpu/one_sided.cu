@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "tools/nccl-job/job.h"
+#include "tools/launch/nccl.h"
 
 static const size_t sizes[] = {1, 8, 4099, 1 << 20, (24 << 20) + 5};
 static const size_t HALF = 32 << 20;

@@ -11,7 +11,7 @@
 #include <cstdlib>
 #include <string>
 
-#include "tools/nccl-job/job.h"
+#include "tools/launch/nccl.h"
 
 constexpr size_t put_bytes = 256 << 10;
 constexpr int lanes = 32, late_lane = 21, contexts = 2;

@@ -5,7 +5,7 @@ mock_rccl = shared_library('rccl', 'release.c', include_directories: includes, s
 test_support = static_library('test-support', 'check.c', 'fixture.c', 'host.c', 'host_checks.c', 'host_rma.c',
   'leaks.c', 'log.c', 'ranks.c',
   c_args: ['-DMOCK_NCCL_PATH="@0@"'.format(mock_nccl.full_path()), '-DMOCK_RCCL_PATH="@0@"'.format(mock_rccl.full_path())],
-  include_directories: includes, dependencies: [cmocka, system_deps])
+  include_directories: includes, link_with: launcher, dependencies: [cmocka, system_deps])
 test_support_dep = declare_dependency(link_with: test_support, include_directories: includes,
   dependencies: [cmocka, system_deps])
 

@@ -21,7 +21,7 @@ struct test_job {
 struct test_rank {
 	int rank, nranks;
 	void *arg;
-	struct test_meeting *meeting;
+	struct rank *launched;
 };
 
 /* Call it on the main thread, while the test program has no other. Applies test_default_environment(). */

@@ -6,7 +6,7 @@
 #define ANVIL_TOOLS_HOST_H
 
 #include "abi/context.h"
-#include "job.h"
+#include "command.h"
 
 #ifdef __cplusplus
 extern "C" {

@@ -4,7 +4,6 @@
 
 #include <cstdio>
 #include <cstdlib>
-#include <unistd.h>
 
 #include "command.h"
 #include "host.h"
@@ -59,12 +58,12 @@ struct host *host_open(struct rank *rank, char *description, size_t size)
 {
 	struct host *host = new struct host();
 	host->rank = rank;
-	if (!rank->job->on_gpu)
+	if (!plan_of(rank)->on_gpu)
 		rank_fail(rank, "NCCL needs a GPU; for the CPU platform, run gin-anvil");
 	int version;
 	MUST(ncclGetVersion(&version));
 	snprintf(description, size, "NCCL %d.%d.%d", version / 10000, version / 100 % 100, version % 100);
-	MUST(cudaSetDevice(rank->index % rank->job->devices));
+	MUST(cudaSetDevice(rank->index % plan_of(rank)->devices));
 	MUST(cudaStreamCreateWithFlags(&host->stream, cudaStreamNonBlocking));
 	MUST(cudaMallocHost(&host->found, sizeof(*host->found)));
 
@@ -136,26 +135,12 @@ void host_abort(struct host *host)
 	ncclCommAbort(host->comm);
 }
 
-/* NCCL logs to the stream that was stdout when it was loaded. NCCL_DEBUG_FILE=/dev/stderr would truncate a file. */
-static bool divert_log_to_stderr()
-{
-	FILE *output = fdopen(dup(STDOUT_FILENO), "w");
-	if (!output || dup2(STDERR_FILENO, STDOUT_FILENO) < 0)
-		return false;
-	setvbuf(stdout, nullptr, _IOLBF, 0);
-	stdout = output;
-	return true;
-}
-
 int main(int argc, char **argv)
 {
 	static const char *const defaults[][2] = {ANVIL_OWN_JOB_DEFAULTS};
 	for (const auto &setting : defaults)
 		setenv(setting[0], setting[1], false);
-	if (!divert_log_to_stderr()) {
-		perror("gin-anvil-nccl: cannot use its output");
-		return STATUS_FAILED;
-	}
+	divert_log_to_stderr();
 	static const struct command *const commands[] = {&selftest_command, &bench_command, nullptr};
 	return command_main(commands, argc, argv);
 }

@@ -5,11 +5,11 @@
 #include <string.h>
 
 #include "command.h"
-#include "json.h"
 #include "plugin/platform/platform.h"
 #include "plugin/util/log.h"
 #include "plugin/util/system.h"
 #include "settings_page.h"
+#include "tools/cli/json.h"
 #include "vendor.h"
 
 #define MAX_PLATFORMS 4
@@ -33,7 +33,7 @@ struct rank_facts {
 };
 
 struct facts {
-	struct job job;
+	struct plan plan;
 	char problem[ANVIL_MESSAGE_BYTES]; /* empty if the chosen platform works */
 	const char *library;
 	char kernels[64];
@@ -70,7 +70,7 @@ static int query(struct anvil_comm *comm, struct rank_facts *facts)
 
 static bool run_rank(struct rank *rank)
 {
-	struct rank_facts *facts = (struct rank_facts *)rank->job->shared + rank->index;
+	struct rank_facts *facts = (struct rank_facts *)plan_of(rank)->shared + rank->index;
 	struct anvil_comm_config config = {.size = sizeof(config),
 					   .rank = rank->index,
 					   .nranks = rank->count,
@@ -88,21 +88,21 @@ static bool run_rank(struct rank *rank)
 
 static void connect_ranks(struct facts *facts)
 {
-	struct job *job = &facts->job;
-	facts->ranks = job->shared = job_shared_memory((size_t)job->nranks * sizeof(*facts->ranks));
-	if (job_run(job, run_rank) == STATUS_PASSED) {
-		facts->nranks = job->nranks;
+	struct plan *plan = &facts->plan;
+	facts->ranks = plan->shared = launch_shared((size_t)plan->nranks * sizeof(*facts->ranks));
+	if (plan_run(plan, run_rank) == STATUS_PASSED) {
+		facts->nranks = plan->nranks;
 		return;
 	}
 	strcpy(facts->problem, "the ranks of a trial communicator did not finish");
-	for (int rank = job->nranks - 1; rank >= 0; rank--)
+	for (int rank = plan->nranks - 1; rank >= 0; rank--)
 		if (*facts->ranks[rank].problem)
 			memcpy(facts->problem, facts->ranks[rank].problem, sizeof(facts->problem));
 }
 
 static void find_facts(const struct options *options, struct facts *facts)
 {
-	if (job_plan(options, &facts->job))
+	if (plan_make(options, &facts->plan))
 		connect_ranks(facts);
 	else
 		snprintf(facts->problem, sizeof(facts->problem), "%s", anvil_error_message());
@@ -162,17 +162,17 @@ static void print_facts(const struct facts *facts)
 	}
 	if (facts->nranks) {
 		char shape[64];
-		job_describe(&facts->job, shape, sizeof(shape));
+		plan_describe(&facts->plan, shape, sizeof(shape));
 		printf("\nPaths of %s\n", shape);
 	}
 	for (int rank = 0; rank < facts->nranks; rank++)
 		print_rank(facts, rank);
 	printf("\n");
-	settings_print(&facts->job.settings);
+	settings_print(&facts->plan.settings);
 	if (*facts->problem)
 		printf("\nNot ready: %s\n", facts->problem);
 	else
-		printf("\nReady, on platform %s.\n", facts->job.platform->name);
+		printf("\nReady, on platform %s.\n", facts->plan.platform->name);
 }
 
 static void write_rank(struct json *json, const struct facts *facts, int index)
@@ -208,7 +208,7 @@ static void write_facts(const struct facts *facts)
 	json_text(&json, "kernels", facts->kernels);
 	json_bool(&json, "ready", !*facts->problem);
 	json_text(&json, "problem", *facts->problem ? facts->problem : NULL);
-	json_text(&json, "platform", facts->job.platform ? facts->job.platform->name : NULL);
+	json_text(&json, "platform", facts->plan.platform ? facts->plan.platform->name : NULL);
 	json_open(&json, "platforms", '[');
 	for (const struct platform_facts *platform = facts->platforms; platform->name; platform++) {
 		json_open(&json, NULL, '{');
@@ -223,7 +223,7 @@ static void write_facts(const struct facts *facts)
 	for (int rank = 0; rank < facts->nranks; rank++)
 		write_rank(&json, facts, rank);
 	json_close(&json, ']');
-	settings_write_json(&json, &facts->job.settings);
+	settings_write_json(&json, &facts->plan.settings);
 	json_close(&json, '}');
 }
 
@@ -239,7 +239,7 @@ static enum exit_status run(const struct options *options)
 		write_facts(&facts);
 	else
 		print_facts(&facts);
-	return !facts.job.platform ? STATUS_NO_PLATFORM : *facts.problem ? STATUS_FAILED : STATUS_PASSED;
+	return !facts.plan.platform ? STATUS_NO_PLATFORM : *facts.problem ? STATUS_FAILED : STATUS_PASSED;
 }
 
 const struct command info_command = {

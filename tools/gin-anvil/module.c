@@ -4,7 +4,7 @@
 
 static int owner(const struct rank *rank)
 {
-	return rank->job->options.processes ? rank->index : rank->index % rank->job->devices;
+	return plan_of(rank)->options.processes ? rank->index : rank->index % plan_of(rank)->devices;
 }
 
 struct module module_load(struct rank *rank, struct anvil_device *device, const struct anvil_image *image,

@@ -2,7 +2,7 @@
 #ifndef ANVIL_TOOLS_MODULE_H
 #define ANVIL_TOOLS_MODULE_H
 
-#include "job.h"
+#include "command.h"
 #include "plugin/platform/platform.h"
 
 #define MAX_KERNELS 5

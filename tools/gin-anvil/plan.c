@@ -1,11 +1,11 @@
-/* Chooses a job's platform, devices and parts. */
+/* Chooses a job's platform and devices, and starts its ranks on them. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "job.h"
+#include "command.h"
 #include "plugin/platform/platform.h"
 #include "plugin/util/log.h"
 #include "plugin/util/system.h"
@@ -25,52 +25,70 @@ static void look_for_devices(const struct anvil_settings *settings, struct findi
 		found->devices = vendor_count_devices(found->platform);
 }
 
-bool job_plan(const struct options *options, struct job *job)
+bool plan_make(const struct options *options, struct plan *plan)
 {
 	/* Streams that share a hardware queue may run in turn, and ranks that share a GPU must run at once. */
 	setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", false);
 	setenv("GPU_MAX_HW_QUEUES", "16", false);
 
-	*job = (struct job){.options = *options};
-	anvil_settings_read(&job->settings);
-	struct findings *found = job_shared_memory(sizeof(*found));
+	*plan = (struct plan){.options = *options};
+	anvil_settings_read(&plan->settings);
+	struct findings *found = launch_shared(sizeof(*found));
 	strcpy(found->problem, "the process that looked for a GPU crashed");
 	/* A process that has used a GPU's driver cannot hand it on to a child. */
 	pid_t scout;
 	if (!options->processes) {
-		look_for_devices(&job->settings, found);
-	} else if (!(scout = job_fork())) {
-		look_for_devices(&job->settings, found);
+		look_for_devices(&plan->settings, found);
+	} else if (!(scout = launch_fork())) {
+		look_for_devices(&plan->settings, found);
 		_exit(STATUS_PASSED);
 	} else {
 		waitpid(scout, NULL, 0);
 	}
 	if (!found->devices)
 		return anvil_fail_quietly(false, "%s", found->problem);
-	job->platform = found->platform;
-	job->on_gpu = job->platform != &anvil_cpu_platform;
-	job->nranks = options->nranks ? options->nranks : ANVIL_MIN(ANVIL_MAX(found->devices, 2), MAX_RANKS);
-	job->devices = ANVIL_MIN(found->devices, job->nranks);
+	plan->platform = found->platform;
+	plan->on_gpu = plan->platform != &anvil_cpu_platform;
+	plan->nranks = options->nranks ? options->nranks : ANVIL_MIN(ANVIL_MAX(found->devices, 2), MAX_RANKS);
+	plan->devices = ANVIL_MIN(found->devices, plan->nranks);
 	return true;
 }
 
-bool job_selects(const struct job *job, const char *name)
+static bool run_rank(struct rank *rank)
 {
-	const char *list = job->options.only;
-	for (size_t length; list && *list; list += length + (list[length] == ',')) {
-		length = strcspn(list, ",");
-		if (length == strlen(name) && !strncmp(list, name, length))
-			return true;
-	}
-	return !list;
+	const struct plan *plan = plan_of(rank);
+	if (plan->platform->probe() || vendor_use_device(plan->platform, rank->index % plan->devices))
+		rank_fail(rank, "%s", anvil_error_message());
+	return plan->body(rank);
 }
 
-void job_describe(const struct job *job, char *out, size_t size)
+enum exit_status plan_run(struct plan *plan, bool (*body)(struct rank *rank))
 {
-	int used = snprintf(out, size, "%d rank%s as %s on ", job->nranks, job->nranks == 1 ? "" : "s",
-			    job->options.processes ? "processes" : "threads");
-	if (job->on_gpu)
-		snprintf(out + used, size - (size_t)used, "%d GPU%s", job->devices, job->devices == 1 ? "" : "s");
+	plan->body = body;
+	return launch_run(&(struct launch){.nranks = plan->nranks,
+					   .per_process = 1,
+					   .in_place = !plan->options.processes,
+					   .seconds = plan->options.deadline,
+					   .remedy = "--deadline sets that time",
+					   .body = run_rank,
+					   .arg = plan});
+}
+
+enum exit_status command_run_job(const struct options *options, bool (*body)(struct rank *rank))
+{
+	struct plan plan;
+	if (plan_make(options, &plan))
+		return plan_run(&plan, body);
+	fprintf(stderr, "%s: %s\n", program_invocation_short_name, anvil_error_message());
+	return STATUS_NO_PLATFORM;
+}
+
+void plan_describe(const struct plan *plan, char *out, size_t size)
+{
+	int used = snprintf(out, size, "%d rank%s as %s on ", plan->nranks, plan->nranks == 1 ? "" : "s",
+			    plan->options.processes ? "processes" : "threads");
+	if (plan->on_gpu)
+		snprintf(out + used, size - (size_t)used, "%d GPU%s", plan->devices, plan->devices == 1 ? "" : "s");
 	else
 		snprintf(out + used, size - (size_t)used, "the CPU platform");
 }

@@ -113,7 +113,8 @@ static void run(struct session *session, uint32_t blocks)
 					 .failing = &session->scratch->failing,
 					 .mailbox = session->mailbox};
 	struct anvil_launch launch = {session->script_module.kernels[0], blocks,
-				      session->job->on_gpu ? SCRIPT_THREADS : CPU_THREADS, &argument, sizeof(argument)};
+				      session->plan->on_gpu ? SCRIPT_THREADS : CPU_THREADS, &argument,
+				      sizeof(argument)};
 	if (session->n_steps)
 		session_copy(session, session->scratch->steps, session->steps, session->n_steps * sizeof(struct step));
 	session_launch(session, &launch);
@@ -130,7 +131,7 @@ void script_run(struct session *session)
 
 void script_run_wide(struct session *session)
 {
-	run(session, session->job->on_gpu ? WIDE_BLOCKS : 1);
+	run(session, session->plan->on_gpu ? WIDE_BLOCKS : 1);
 }
 
 void script_refill(struct session *session, uint64_t source_bytes, uint64_t target_bytes)

@@ -19,12 +19,12 @@ static void must(struct session *session, int err)
 
 void session_copy(struct session *session, void *dst, const void *src, size_t size)
 {
-	must(session, session->job->platform->copy(session->device, dst, src, size));
+	must(session, session->plan->platform->copy(session->device, dst, src, size));
 }
 
 void session_launch(struct session *session, const struct anvil_launch *launch)
 {
-	const struct anvil_kernel_ops *kernels = session->job->platform->kernels;
+	const struct anvil_kernel_ops *kernels = session->plan->platform->kernels;
 	must(session, kernels->launch(session->device, session->stream, launch));
 	must(session, kernels->stream_wait(session->device, session->stream));
 }
@@ -114,10 +114,10 @@ static void explain_stall(void *argument)
 static void open_device(struct session *session, const struct session_config *config)
 {
 	static const char *const script_kernels[MAX_KERNELS] = {"run_script"};
-	const struct job *job = session->job;
-	const struct anvil_platform *platform = job->platform;
+	const struct plan *plan = session->plan;
+	const struct anvil_platform *platform = plan->platform;
 	must(session,
-	     anvil_device_acquire(platform, session->rank->index % job->devices, &job->settings, &session->device));
+	     anvil_device_acquire(platform, session->rank->index % plan->devices, &plan->settings, &session->device));
 	must(session, platform->kernels->stream_create(session->device, &session->stream));
 	must(session,
 	     platform->alloc(session->device, sizeof(struct scratch), ANVIL_MEMORY_DATA, (void **)&session->scratch));
@@ -135,7 +135,7 @@ static uint64_t memory_taken(struct session *session, uint64_t *available)
 {
 	uint64_t before = *available;
 	rank_barrier(session->rank);
-	*available = vendor_free_memory(session->job->platform);
+	*available = vendor_free_memory(session->plan->platform);
 	rank_barrier(session->rank);
 	return before > *available ? before - *available : 0;
 }
@@ -159,7 +159,7 @@ struct session *session_open(struct rank *rank, const struct session_config *con
 	if (!session)
 		rank_fail(rank, "no host memory");
 	session->rank = rank;
-	session->job = rank->job;
+	session->plan = plan_of(rank);
 	rank_doing(rank, "loading the kernels");
 	open_device(session, config);
 
@@ -184,7 +184,7 @@ struct session *session_open(struct rank *rank, const struct session_config *con
 
 void session_close(struct session *session)
 {
-	const struct anvil_platform *platform = session->job->platform;
+	const struct anvil_platform *platform = session->plan->platform;
 	rank_doing(session->rank, "closing");
 	rank_on_stall(session->rank, NULL, NULL);
 	rank_barrier(session->rank);

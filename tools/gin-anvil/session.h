@@ -47,7 +47,7 @@ struct session_config {
 
 struct session {
 	struct rank *rank;
-	const struct job *job;
+	const struct plan *plan;
 	struct host *host;
 	char host_name[64];
 	struct anvil_device *device;

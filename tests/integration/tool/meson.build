@@ -1,6 +1,6 @@
 faulty_tool = executable('gin-anvil-faulty', 'faults.c', include_directories: includes, dependencies: command_dep,
   link_args: '-Wl,--wrap=anvil_dev_put,--wrap=anvil_dev_signal,--wrap=anvil_dev_flush')
-test('tool', executable('test-tool', 'test_tool.c', dependencies: [test_support_dep, internals_dep]),
+test('tool', executable('test-tool', 'test_tool.c', link_with: runner, dependencies: [test_support_dep, internals_dep]),
   env: {'TOOL': tool.full_path(), 'FAULTY_TOOL': faulty_tool.full_path(),
     'SETTINGS_PAGE': meson.project_source_root() / 'docs/settings.md'},
   depends: [tool, faulty_tool], timeout: 600, priority: early)

@@ -6,7 +6,7 @@
 
 #include "plugin/util/settings.h"
 #include "tests/support/check.h"
-#include "tools/gin-anvil/figures.h"
+#include "tools/bench/runner.h"
 
 #define SETTING(text) ANVIL_SETTING_PREFIX text " "
 #define ON_CPU SETTING("PLATFORM=cpu") SETTING("SDMA_RING_SIZE=8k")

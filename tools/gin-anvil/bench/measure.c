@@ -1,7 +1,5 @@
 #include "measure.h"
 
-#include <math.h>
-
 #include "plugin/util/system.h"
 
 #define RUN_NS (3 * ANVIL_MS)
@@ -115,10 +113,10 @@ uint64_t measure_run(struct meter *meter, const struct load *load, uint32_t roun
 	return ANVIL_MAX(slowest, 1);
 }
 
-double measure(struct meter *meter, const struct load *load, unsigned samples)
+struct spread measure(struct meter *meter, const struct load *load, unsigned samples)
 {
 	if (!can_run(meter, load))
-		return NAN;
+		return spread_of(NULL, 0);
 	samples = ANVIL_MIN(samples, MAX_SAMPLES);
 	double times[MAX_SAMPLES];
 	uint32_t rounds = 1;
@@ -130,10 +128,10 @@ double measure(struct meter *meter, const struct load *load, unsigned samples)
 			rounds *= (uint32_t)ANVIL_MAX(ANVIL_MIN(RUN_NS / time, MAX_GROWTH), 2);
 			taken = 0;
 		} else {
-			times[taken++] = (double)time;
+			times[taken++] = (double)time / ANVIL_US / rounds;
 		}
 	}
-	return percentile(times, samples, 50) / rounds;
+	return spread_of(times, samples);
 }
 
 /* In nanoseconds. The time of the whole run gives the length of a tick. */
@@ -157,7 +155,7 @@ struct spread measure_spread(struct meter *meter, struct load load)
 {
 	struct session *session = meter->session;
 	if (!can_run(meter, &load))
-		return (struct spread){NAN, NAN, 0};
+		return spread_of(NULL, 0);
 	measure_prepare(meter, &load, WARM_UP_TRIPS);
 	uint64_t fitting = STAMPED_RUN_NS * WARM_UP_TRIPS / measure_run(meter, &load, WARM_UP_TRIPS);
 	uint32_t trips = (uint32_t)ANVIL_MIN(ANVIL_MAX(fitting, MIN_SAMPLES), MAX_TIMED_TRIPS);

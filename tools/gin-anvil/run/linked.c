@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "tools/gin-anvil/job.h"
+#include "tools/launch/launch.h"
 
 #define MISSING "missing"
 
@@ -65,7 +65,7 @@ static void read_libraries(const char *program, struct linked *out)
 /* In a process of its own, so that the program inherits nothing from the library's constructors. */
 static int ask_release(const char *path)
 {
-	int *release = job_shared_memory(sizeof(*release));
+	int *release = launch_shared(sizeof(*release));
 	pid_t child = fork();
 	if (!child) {
 		void *library = dlopen(path, RTLD_LAZY);

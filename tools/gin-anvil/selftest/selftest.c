@@ -100,17 +100,18 @@ static bool run_test(struct session *session, const struct test *test)
 
 static bool run_rank(struct rank *rank)
 {
-	const struct job *job = rank->job;
-	struct session_config config = {.half = LONG_PUT_BYTES(job) + MIB, .count_operations = true};
+	const struct plan *plan = plan_of(rank);
+	struct session_config config = {.half = LONG_PUT_BYTES(plan) + MIB, .count_operations = true};
 	struct session *session = session_open(rank, &config);
 	char shape[64];
-	job_describe(job, shape, sizeof(shape));
+	plan_describe(plan, shape, sizeof(shape));
 	if (!rank->index)
 		printf("%s, through %s\n%s\n", shape, session->host_name, session->device->description);
 
 	unsigned ran = 0, failed = 0;
 	for (const struct test *test = tests; test < tests + ANVIL_COUNT_OF(tests); test++) {
-		if (!job_selects(job, test->part.name) || (test->variants & ONLY_WHEN_NAMED && !job->options.only))
+		if (!options_select(&plan->options, test->part.name) ||
+		    (test->variants & ONLY_WHEN_NAMED && !plan->options.only))
 			continue;
 		ran++;
 		failed += !run_test(session, test);
@@ -128,16 +129,11 @@ static enum exit_status run(const struct options *options)
 	return command_run_job(options, run_rank);
 }
 
-static const struct part *part(size_t index)
-{
-	return index < ANVIL_COUNT_OF(tests) ? &tests[index].part : NULL;
-}
-
 const struct command selftest_command = {
 	.name = "selftest",
 	.summary = "Make every call of the device library between ranks, and check each byte.",
 	.options = OPTIONS_OF_JOBS | OPTION_ONLY,
 	.min_ranks = 1,
-	.part = part,
+	.parts = PARTS(tests),
 	.run = run,
 };

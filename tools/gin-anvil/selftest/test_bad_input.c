@@ -43,7 +43,7 @@ static void see_error_reported(struct session *session, struct step put)
 	script_add(session, put);
 	script_run(session);
 	for (uint64_t start = anvil_now(); !host_error(session->host); anvil_backoff(start)) {
-		if (anvil_now() - start > session->job->options.deadline / 2) {
+		if (anvil_now() - start > session->plan->options.deadline / 2) {
 			rank_report(session->rank, "the host has not reported a put past the end of a window");
 			session->failures++;
 			return;

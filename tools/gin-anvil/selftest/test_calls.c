@@ -48,7 +48,7 @@ static const uint64_t sweep_sizes[] = {0,  1,  2,  3,  4,  5,	6,   7,	  8,   9, 
 /* Items of one size, a byte further out of alignment each; 256 of them meet every pair of alignments. */
 static struct step sweep_items(const struct session *session, uint64_t dst, uint64_t bytes)
 {
-	uint32_t count = session->job->on_gpu && bytes < 4 * KIB ? 256 : 18;
+	uint32_t count = session->plan->on_gpu && bytes < 4 * KIB ? 256 : 18;
 	return (struct step){.dst = dst,
 			     .src = SOURCE,
 			     .bytes = bytes,

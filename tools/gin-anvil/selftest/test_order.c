@@ -16,7 +16,7 @@ static void sample(struct session *session, uint64_t dst, uint64_t bytes, uint64
 
 void test_order(struct session *session)
 {
-	uint64_t bytes = LONG_PUT_BYTES(session->job);
+	uint64_t bytes = LONG_PUT_BYTES(session->plan);
 	int next = next_rank(session);
 	trial_begin(session, bytes + 8, bytes + 8);
 	uint64_t pattern = source_pattern(session, previous_rank(session));

@@ -83,10 +83,10 @@ static void must_api(struct site *site, int err)
 
 static void open_device(struct site *site)
 {
-	const struct job *job = site->rank->job;
+	const struct plan *plan = plan_of(site->rank);
 	const struct anvil_kernel_ops *kernels = site->platform->kernels;
 	must(site,
-	     anvil_device_acquire(site->platform, site->rank->index % job->devices, &job->settings, &site->device));
+	     anvil_device_acquire(site->platform, site->rank->index % plan->devices, &plan->settings, &site->device));
 	must(site, kernels->stream_create(site->device, &site->stream));
 	site->module = module_load(site->rank, site->device, &soak_image, (const char *[MAX_KERNELS]){"run_soak"});
 	must(site, site->platform->alloc(site->device, sizeof(struct soak_report), ANVIL_MEMORY_HOST,
@@ -117,7 +117,7 @@ static uint64_t take(uint64_t *size, uint64_t bytes)
 /* Returns the size of the window. */
 static uint64_t form_worker_groups(struct site *site, const struct anvil_context *contexts)
 {
-	bool on_gpu = site->rank->job->on_gpu;
+	bool on_gpu = plan_of(site->rank)->on_gpu;
 	unsigned threads = site->launch.blocks_per_worker_group * site->block_size;
 	uint64_t size = 0;
 	for (size_t i = 0; i < WORKER_GROUPS; i++) {
@@ -183,18 +183,18 @@ static void connect_worker_groups(struct site *site)
 
 struct site *site_open(struct rank *rank)
 {
-	const struct job *job = rank->job;
+	const struct plan *plan = plan_of(rank);
 	struct site *site = malloc(sizeof(*site));
 	if (!site)
 		rank_fail(rank, "no host memory");
 	/* All blocks of all ranks on a GPU must be resident at once, beside the pump. */
-	bool roomy = job->on_gpu && job->nranks <= 4 * job->devices;
+	bool roomy = plan->on_gpu && plan->nranks <= 4 * plan->devices;
 	*site = (struct site){.rank = rank,
-			      .platform = job->platform,
-			      .block_size = job->on_gpu ? SOAK_THREADS : 2,
+			      .platform = plan->platform,
+			      .block_size = plan->on_gpu ? SOAK_THREADS : 2,
 			      .launch = {.blocks_per_worker_group = roomy ? 2 : 1,
-					 .seed = job->options.seed,
-					 .timeout = job->options.deadline / 2}};
+					 .seed = plan->options.seed,
+					 .timeout = (uint64_t)(plan->options.deadline * ANVIL_SECOND) / 2}};
 	rank_doing(rank, "loading the kernel");
 	open_device(site);
 	rank_doing(rank, "connecting");

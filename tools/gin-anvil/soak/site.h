@@ -3,7 +3,7 @@
 #define ANVIL_TOOLS_SOAK_SITE_H
 
 #include "abi/context.h"
-#include "tools/gin-anvil/job.h"
+#include "tools/gin-anvil/command.h"
 
 struct site;
 

@@ -48,42 +48,42 @@ static struct progress measure(struct rank *rank, struct site *site, uint64_t st
 	now.counts.queued = rank_sum(rank, mine.queued);
 	now.counts.descriptors = rank_sum(rank, mine.descriptors);
 	now.host_memory = rank_max(rank, resident_bytes(rank));
-	now.gpu_free = rank_max(rank, rank->index ? 0 : vendor_free_memory(rank->job->platform));
+	now.gpu_free = rank_max(rank, rank->index ? 0 : vendor_free_memory(plan_of(rank)->platform));
 	return now;
 }
 
-static void print_heading(const struct job *job, const struct site *site)
+static void print_heading(const struct plan *plan, const struct site *site)
 {
 	char description[96];
-	job_describe(job, description, sizeof(description));
+	plan_describe(plan, description, sizeof(description));
 	printf("%s, %u threads each; seed %" PRIu64 "; %" PRIu64 " channels; ring indices start at %#" PRIx64
 	       "; shuffling is %s\n",
-	       description, site_threads(site), job->options.seed, job->settings.channels, job->settings.first_index,
-	       job->settings.shuffle ? "on" : "off");
+	       description, site_threads(site), plan->options.seed, plan->settings.channels, plan->settings.first_index,
+	       plan->settings.shuffle ? "on" : "off");
 	printf("%8s %14s %14s %14s %14s %9s%s\n", "seconds", "operations", "direct", "copy rings", "descriptors",
-	       "host MiB", job->on_gpu ? "  GPU MiB free" : "");
+	       "host MiB", plan->on_gpu ? "  GPU MiB free" : "");
 }
 
-static void print_progress(const struct job *job, const struct progress *now)
+static void print_progress(const struct plan *plan, const struct progress *now)
 {
 	const struct site_counts *counts = &now->counts;
 	printf("%8.1f %14" PRIu64 " %14" PRIu64 " %14" PRIu64 " %14" PRIu64 " %9.1f",
 	       (double)now->elapsed / ANVIL_SECOND, counts->operations,
 	       counts->operations - counts->queued - counts->descriptors, counts->queued, counts->descriptors,
 	       (double)now->host_memory / MIB);
-	if (job->on_gpu)
+	if (plan->on_gpu)
 		printf(" %13.1f", (double)now->gpu_free / MIB);
 	putchar('\n');
 }
 
-static bool judge(const struct job *job, const struct progress *warm, const struct progress *end)
+static bool judge(const struct plan *plan, const struct progress *warm, const struct progress *end)
 {
 	int64_t host = (int64_t)(end->host_memory - warm->host_memory), gpu = (int64_t)(warm->gpu_free - end->gpu_free);
 	bool flat = host <= ALLOWED_GROWTH && gpu <= ALLOWED_GROWTH;
 	printf("%s: %" PRIu64 " operations with no wrong byte, signal or counter. After the first tenth, host memory "
 	       "grew by %.1f MiB",
 	       flat ? "PASSED" : "FAILED", end->counts.operations, (double)host / MIB);
-	if (job->on_gpu)
+	if (plan->on_gpu)
 		printf(" and that of the GPU, which other programs may share, by %.1f MiB", (double)gpu / MIB);
 	printf("; %g MiB are allowed.\n", ALLOWED_GROWTH / MIB);
 	return flat;
@@ -91,12 +91,13 @@ static bool judge(const struct job *job, const struct progress *warm, const stru
 
 static bool soak(struct rank *rank)
 {
-	const struct job *job = rank->job;
-	uint64_t goal = job->options.operations ? job->options.operations : DEFAULT_OPERATIONS;
-	uint64_t tenth = ANVIL_MAX(goal / 10, 1), launch_time = ANVIL_MIN(LAUNCH_TIME, job->options.deadline / 16);
+	const struct plan *plan = plan_of(rank);
+	uint64_t goal = plan->options.operations ? plan->options.operations : DEFAULT_OPERATIONS;
+	uint64_t tenth = ANVIL_MAX(goal / 10, 1);
+	uint64_t launch_time = ANVIL_MIN(LAUNCH_TIME, (uint64_t)(plan->options.deadline * ANVIL_SECOND) / 16);
 	struct site *site = site_open(rank);
 	if (!rank->index)
-		print_heading(job, site);
+		print_heading(plan, site);
 
 	struct progress now = {0}, shown = {0}, warm = {0};
 	for (uint64_t start = anvil_now(), rounds = 1; now.counts.operations < goal;) {
@@ -110,7 +111,7 @@ static bool soak(struct rank *rank)
 		    now.elapsed - shown.elapsed > MAX_SILENCE) {
 			shown = now;
 			if (!rank->index)
-				print_progress(job, &now);
+				print_progress(plan, &now);
 		}
 		uint64_t rounds_to_mark = (tenth - done % tenth) * rounds / (done - before.counts.operations) + 1;
 		rounds = now.elapsed - before.elapsed < launch_time ? 2 * rounds : rounds - rounds / 2;
@@ -118,7 +119,7 @@ static bool soak(struct rank *rank)
 	}
 	site_run(site, 0);
 	site_close(site);
-	return rank->index || judge(job, &warm, &now);
+	return rank->index || judge(plan, &warm, &now);
 }
 
 static enum exit_status run(const struct options *options)

@@ -1,23 +1,14 @@
 /*
- * Times all-gather and all-to-all on each of gin-anvil's paths, beside NCCL's own, with every result checked.
- * usage: coll-bench [RANKS [BYTES...]]
- *
- * Ranks are threads, on as many GPUs as there are. BYTES is what one rank sends to one rank. A figure is the median of
- * three runs of back-to-back calls, from the first call until every rank's stream is idle, in microseconds per call.
- * Then come the default path and NCCL's in the columns of nccl-tests. Their median and 99th percentile are those of the
- * slowest rank, in further runs with an event after each call; events cost time, so these may exceed the mean.
+ * coll-bench: all-gather and all-to-all on each of gin-anvil's paths, beside NCCL's own. Ranks are threads, on as many
+ * GPUs as there are. A row's sample is a run of back-to-back calls, from the first call until every rank's stream is
+ * idle. The tables by size also time each call, in further runs with an event after it; events cost time.
  */
 #include <anvil/coll.h>
 
-#include <algorithm>
-#include <cstdio>
+#include <cinttypes>
 #include <cstdlib>
-#include <numeric>
-#include <string>
-#include <vector>
 
-#include "tools/gin-anvil/figures.h"
-#include "tools/nccl-job/own_queue.h"
+#include "tools/bench/beside_nccl.cuh"
 
 #define ANVIL(call) ((call) ? job_fail("%s: %s", #call, anvil_last_error()) : (void)0)
 
@@ -42,23 +33,15 @@ static const struct column {
 	int library;
 	bool graph;
 } columns[] = {
-	{"default", AUTO, false},      {"streams", STREAMS, false},	    {"kernel", KERNEL, false},
-	{"rings", RINGS, false},       {"g:streams", STREAMS, true},	    {"g:kernel", KERNEL, true},
-	{"NCCL", NCCL_DEFAULT, false}, {"NCCL-0CTA", NCCL_ZERO_CTA, false},
+	{"NCCL", NCCL_DEFAULT},
+	{"default", AUTO},
+	{"streams", STREAMS},
+	{"kernel", KERNEL},
+	{"rings", RINGS},
+	{"streams, in a graph", STREAMS, true},
+	{"kernel, in a graph", KERNEL, true},
+	{"NCCL with no CTAs", NCCL_ZERO_CTA},
 };
-
-static const char *const collectives[] = {"all-gather", "all-to-all"};
-
-struct table_row {
-	size_t bytes; /* of all blocks that a rank receives, as in nccl-tests */
-	size_t words; /* of one */
-	figures sides[2];
-};
-
-static bool is_tabled(const column &column)
-{
-	return column.library == AUTO || column.library == NCCL_DEFAULT;
-}
 
 struct bench {
 	job_rank *self;
@@ -139,55 +122,33 @@ static double time_calls(const bench &b, int library, cudaGraphExec_t graph, int
 /* A run's first call is not timed, as it waits for the last rank to start. */
 static spread time_each_call(const bench &b, int library, int calls)
 {
-	std::vector<cudaEvent_t> events(calls);
 	std::vector<double> times;
-	for (cudaEvent_t &event : events)
-		JOB_CUDA(cudaEventCreate(&event));
-	while (times.size() < MIN_SAMPLES) {
-		settle(b.self);
-		for (cudaEvent_t event : events) {
-			call(b, library);
-			JOB_CUDA(cudaEventRecord(event, b.self->stream));
-		}
-		settle(b.self);
-		for (int i = 1; i < calls; i++) {
-			float milliseconds;
-			JOB_CUDA(cudaEventElapsedTime(&milliseconds, events[i - 1], events[i]));
-			times.push_back(milliseconds * 1e3);
-		}
-	}
-	for (cudaEvent_t event : events)
-		JOB_CUDA(cudaEventDestroy(event));
-	spread slowest = spread_of(times.data(), times.size()), all[JOB_MAX_RANKS];
-	job_allgather(b.self, &slowest, all, sizeof(slowest));
-	for (int rank = 0; rank < b.self->nranks; rank++) {
-		slowest.median = std::max(slowest.median, all[rank].median);
-		slowest.p99 = std::max(slowest.p99, all[rank].p99);
-	}
-	return slowest;
+	while (times.size() < MIN_SAMPLES)
+		time_by_events(b.self, 1, calls - 1, times, [&](int) { call(b, library); });
+	return spread_of_slowest(b.self->launched, times.data(), times.size());
 }
 
-static unsigned count_wrong(const bench &b, uint32_t salt)
+static uint64_t count_wrong(const bench &b, uint32_t salt)
 {
 	job_rank *self = b.self;
-	unsigned mine, all[JOB_MAX_RANKS];
+	unsigned mine;
 	JOB_CUDA(cudaMemsetAsync(b.wrong, 0, sizeof(mine), self->stream));
 	check<<<128, 512, 0, self->stream>>>(b.recv, b.words, self->nranks, b.gathers ? 0 : self->rank * b.words, salt,
 					     b.wrong);
 	settle(self);
 	JOB_CUDA(cudaMemcpyAsync(&mine, b.wrong, sizeof(mine), cudaMemcpyDeviceToHost, self->stream));
 	settle(self);
-	job_allgather(self, &mine, all, sizeof(mine));
-	return std::accumulate(all, all + self->nranks, 0u);
+	return rank_sum(self->launched, mine);
 }
 
-static figures measure(const bench &b, const column &column)
+/* Microseconds a call. Fills in `tabled`, unless that is null. */
+static spread measure(const bench &b, const column &column, figures *tabled)
 {
 	static thread_local uint32_t salt;
 	job_rank *self = b.self;
 	size_t traffic = b.words * sizeof(uint32_t) * self->nranks * self->nranks;
 	int calls = (int)std::clamp<size_t>((4ull << 30) / traffic, 4, std::max(400 / self->nranks, 4));
-	job_step(self, column.name, 20);
+	rank_doing(self->launched, "%s", column.name);
 	job_own_queue(self);
 	cudaGraphExec_t graph = column.graph ? capture(b, column.library) : nullptr;
 	time_calls(b, column.library, graph, 2);
@@ -196,23 +157,50 @@ static figures measure(const bench &b, const column &column)
 	double times[runs];
 	for (double &time : times)
 		time = time_calls(b, column.library, graph, calls);
-	figures result = {percentile(times, runs, 50)};
-	result.algbw = b.words * sizeof(uint32_t) * self->nranks / result.time / 1e3;
-	result.busbw = result.algbw * (self->nranks - 1) / self->nranks;
-	result.wrong = count_wrong(b, salt);
-	if (is_tabled(column)) {
+	spread result = spread_of(times, runs);
+	uint64_t wrong = count_wrong(b, salt);
+	if (tabled) {
 		fill<<<128, 512, 0, self->stream>>>(b.send, b.words * self->nranks, ++salt, self->rank);
-		result.spread = time_each_call(b, column.library, calls);
-		result.wrong += count_wrong(b, salt);
+		double algbw = b.words * sizeof(uint32_t) * self->nranks / result.median / 1e3;
+		*tabled = {result.median, algbw, algbw * (self->nranks - 1) / self->nranks, 0,
+			   time_each_call(b, column.library, calls)};
+		wrong += count_wrong(b, salt);
 	}
 	if (column.library < PATHS)
 		ANVIL(anvil_comm_error(b.anvil[column.library]));
-	if (result.wrong && !self->rank)
-		fprintf(stderr, "\n%s: %" PRIu64 " elements are wrong\n", column.name, result.wrong);
+	if (wrong)
+		rank_fail(self->launched, "%" PRIu64 " elements are wrong", wrong);
 	if (graph)
 		JOB_CUDA(cudaGraphExecDestroy(graph));
 	return result;
 }
+
+static void measure_sizes(void *state, bool gathers, const size_table &table)
+{
+	bench &b = *(bench *)state;
+	b.gathers = gathers;
+	for (uint64_t bytes : ((const request *)b.self->arg)->sizes) {
+		b.words = bytes / sizeof(uint32_t);
+		/* As in nccl-tests, the size is that of all blocks that a rank receives. */
+		size_row by_size = {&table, bytes * b.self->nranks, b.words};
+		row row = {table.name, nullptr, "us", bytes, {}, "NCCL", measure(b, columns[0], &by_size.baseline)};
+		for (const column *column = columns + 1; column < std::end(columns); column++) {
+			std::string title = std::string(table.name) + ": " + column->name;
+			row.title = title.c_str();
+			row.value = measure(b, *column, column->library == AUTO ? &by_size.ours : nullptr);
+			bench_row(b.self->launched, &row);
+		}
+		bench_size(b.self->launched, &by_size);
+	}
+}
+
+static const size_table gathering = {"all-gather", "gin-anvil: all-gather", "NCCL", "each call", "uint32"};
+static const size_table exchanging = {"all-to-all", "gin-anvil: all-to-all", "NCCL", "each call", "uint32"};
+
+static const bench_case cases[] = {
+	{{"all-gather", "anvil_all_gather"}, [](void *state) { measure_sizes(state, true, gathering); }},
+	{{"all-to-all", "anvil_all_to_all"}, [](void *state) { measure_sizes(state, false, exchanging); }},
+};
 
 static anvil_comm *open_path(job_rank *self, const path &path, void *memory, size_t size)
 {
@@ -245,25 +233,9 @@ static ncclComm_t open_zero_cta(job_rank *self)
 	return comm;
 }
 
-template <typename... Values> static void print(job_rank *self, const char *format, Values... values)
-{
-	if (!self->rank) {
-		printf(format, values...);
-		fflush(stdout);
-	}
-}
-
-static void print_table(const char *collective, const std::vector<table_row> &rows)
-{
-	printf("\n# %s\n", collective);
-	print_figures_header("gin-anvil", "NCCL", "       each call");
-	for (const table_row &row : rows)
-		print_figures(row.bytes, row.words, "uint32", row.sides);
-}
-
 static void run_rank(job_rank *self)
 {
-	const std::vector<size_t> &sizes = *(const std::vector<size_t> *)self->arg;
+	const std::vector<uint64_t> &sizes = ((const request *)self->arg)->sizes;
 	size_t half = (*std::max_element(sizes.begin(), sizes.end()) * self->nranks + 4095) / 4096 * 4096;
 	bench b = {self};
 	job_window window = job_window_create(self, 2 * half);
@@ -277,40 +249,12 @@ static void run_rank(job_rank *self)
 	for (int path = 0; path < PATHS; path++)
 		b.anvil[path] = open_path(self, paths[path], window.memory, 2 * half);
 
-	cudaDeviceProp gpu;
-	JOB_CUDA(cudaGetDeviceProperties(&gpu, self->device));
-	print(self, "%d ranks, %s, NCCL %d.%d.%d; microseconds per call; g: is a graph of one call\n%-10s %9s",
-	      self->nranks, gpu.name, NCCL_MAJOR, NCCL_MINOR, NCCL_PATCH, "", "bytes");
-	for (const column &column : columns)
-		print(self, " %9s", column.name);
+	describe_job(self);
 	/* The first calls also wake the GPU's clocks and grow the driver's queues. */
 	b.words = 1;
-	uint64_t wrong = measure(b, columns[STREAMS]).wrong;
-	std::vector<table_row> tables[2];
-	for (size_t bytes : sizes) {
-		for (int collective = 0; collective < 2; collective++) {
-			b.gathers = !collective;
-			b.words = bytes / sizeof(uint32_t);
-			table_row row = {bytes * self->nranks, b.words};
-			print(self, "\n%-10s %9zu", collectives[collective], bytes);
-			for (const column &column : columns) {
-				figures result = measure(b, column);
-				print(self, " %9.1f", result.time);
-				wrong += result.wrong;
-				if (is_tabled(column))
-					row.sides[column.library == NCCL_DEFAULT] = result;
-			}
-			tables[collective].push_back(row);
-		}
-	}
-	if (!self->rank) {
-		printf("\n");
-		for (int collective = 0; collective < 2; collective++)
-			print_table(collectives[collective], tables[collective]);
-		fflush(stdout);
-		if (wrong)
-			job_fail("some data was wrong");
-	}
+	measure(b, {"warming up", STREAMS}, nullptr);
+	for (const bench_case &chosen : cases)
+		bench_run_case(self->launched, &chosen, &b);
 
 	job_step(self, "teardown", 20);
 	for (anvil_comm *comm : b.anvil)
@@ -322,24 +266,24 @@ static void run_rank(job_rank *self)
 	job_window_destroy(self, window);
 }
 
+extern const command coll_bench;
+
+static exit_status run(const options *given)
+{
+	request defaults = {2, {128, 8 << 10, 128 << 10, 1 << 20, 8 << 20, 64 << 20}};
+	return run_beside_nccl(coll_bench, given, defaults, sizeof(uint32_t), run_rank);
+}
+
+const command coll_bench = {
+	nullptr,
+	"Time the collectives on each path beside NCCL's. BYTES is what one rank sends to one rank.",
+	"[RANKS [BYTES...]]",
+	OPTION_ONLY | OPTION_JSON | OPTION_DEADLINE,
+	1,
+	PARTS(cases),
+	run};
+
 int main(int argc, char **argv)
 {
-	std::vector<size_t> sizes;
-	for (int i = 2; i < argc; i++)
-		sizes.push_back(strtoull(argv[i], nullptr, 0));
-	if (sizes.empty())
-		sizes = {128, 8 << 10, 128 << 10, 1 << 20, 8 << 20, 64 << 20};
-	job job = {};
-	job.nranks = argc > 1 ? atoi(argv[1]) : 2;
-	if (job.nranks < 1 ||
-	    std::any_of(sizes.begin(), sizes.end(), [](size_t bytes) { return !bytes || bytes % 4; })) {
-		fprintf(stderr, "usage: coll-bench [RANKS [BYTES...]], where BYTES is a multiple of 4\n");
-		return 2;
-	}
-	/* NCCL runs as it would without the plugin, with as many blocks as let all ranks fit on one GPU. */
-	std::string settings = "NCCL_GIN_PLUGIN=none NCCL_LSA_TEAM_SIZE= NCCL_MAX_CTAS=" +
-			       std::to_string(std::clamp(128 / job.nranks, 1, 64));
-	job.settings = settings.c_str();
-	job.arg = &sizes;
-	return job_run(&job, run_rank);
+	return command_main_alone(&coll_bench, argc, argv);
 }

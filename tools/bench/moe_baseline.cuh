@@ -2,11 +2,11 @@
  * The same exchange by NCCL's grouped ncclSend() and ncclRecv(): the same records, one per token and rank, and the same
  * sum. A rank's own records bypass NCCL. The half of the window for results that are sent back also stages the sends.
  */
-#ifndef MOE_BASELINE_CUH
-#define MOE_BASELINE_CUH
+#ifndef ANVIL_TOOLS_BENCH_MOE_BASELINE_CUH
+#define ANVIL_TOOLS_BENCH_MOE_BASELINE_CUH
 
-#include "exchange.h"
-#include "tools/nccl-job/job.h"
+#include "examples/moe/exchange.h"
+#include "tools/launch/nccl.h"
 
 /* What the host must know before it can post anything. */
 struct baseline_counts {
@@ -26,9 +26,11 @@ MOE_KERNEL(baseline_pack, moe_batch, batch)
 	uint32_t packs = x->shape.hidden / MOE_PACK, route_packs = sizeof(moe_route) / sizeof(moe_pack);
 	auto *rows = (const moe_pack *)anvil_dev_local_pointer(batch.window, 0);
 	auto *routes = (const moe_route *)anvil_dev_local_pointer(batch.window, batch.routes_at);
-	MOE_BLOCKS_SHARE (token, batch.tokens) {
+	MOE_BLOCKS_SHARE(token, batch.tokens)
+	{
 		moe_leg *legs = batch.legs + (uint64_t)token * MOE_TOP_K;
-		MOE_THREADS_SHARE (choice, MOE_TOP_K) {
+		MOE_THREADS_SHARE(choice, MOE_TOP_K)
+		{
 			moe_leg leg = {nullptr, moe_destination(x, &routes[token], choice), 0};
 			if (leg.peer >= 0) {
 				uint64_t half = leg.peer == anvil_dev_rank(x->context) ? 0 : x->returned_at;
@@ -65,10 +67,10 @@ MOE_KERNEL(baseline_pack, moe_batch, batch)
 MOE_KERNEL(baseline_sum, moe_batch, batch)
 {
 	if (!blockIdx.x)
-		MOE_THREADS_SHARE (peer, (uint32_t)anvil_dev_nranks(batch.exchange.context))
-			batch.exchange.sent[peer] = 0;
-	MOE_BLOCKS_SHARE (token, batch.tokens)
-		moe_sum_token(&batch, token);
+		MOE_THREADS_SHARE(peer, (uint32_t)anvil_dev_nranks(batch.exchange.context))
+	batch.exchange.sent[peer] = 0;
+	MOE_BLOCKS_SHARE(token, batch.tokens)
+	moe_sum_token(&batch, token);
 }
 
 /* `counts` is pinned. This waits for the stream, as every program must whose counts are made on the device. */

@@ -1,15 +1,16 @@
-/* The command line. */
-#include "command.h"
+#include "cli.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
-#include "plugin/util/log.h"
+#include "plugin/util/settings.h"
 #include "plugin/util/system.h"
 
-#define DEFAULT_DEADLINE (30 * ANVIL_SECOND)
+#define DEFAULT_DEADLINE 30
 #define MAX_DEADLINE (365 * 24 * 3600 * ANVIL_SECOND)
 #define OPTION_HELP (1 << 15)
 #define PROGRAM program_invocation_short_name
@@ -20,6 +21,7 @@ static const struct {
 } option_table[] = {
 	{OPTION_RANKS, "ranks", "N", "how many ranks (default: one per GPU, and at least 2); they share GPUs in turn"},
 	{OPTION_PROCESSES, "processes", NULL, "run ranks as processes rather than threads"},
+	{OPTION_HOSTED, "hosted", NULL, "let NCCL's proxy thread drive the plugin"},
 	{OPTION_ONLY, "only", "NAME,...", "run only these"},
 	{OPTION_OPERATIONS, "operations", "N",
 	 "stop after this many checked operations of all ranks (default: 1000000)"},
@@ -31,13 +33,32 @@ static const struct {
 	{OPTION_HELP, "help", NULL, "print this"},
 };
 
+static const char *name_of(const struct command *command)
+{
+	return command->name ? command->name : "it";
+}
+
+static const struct part *part_at(const struct command *command, size_t index)
+{
+	return (const struct part *)((const char *)command->parts.first + index * command->parts.stride);
+}
+
+static void print_invocation(const struct command *command, FILE *to)
+{
+	fputs(PROGRAM, to);
+	if (command && command->name)
+		fprintf(to, " %s", command->name);
+}
+
 enum exit_status command_refuse(const struct command *command, const char *format, ...)
 {
 	va_list arguments;
 	va_start(arguments, format);
 	fprintf(stderr, "%s: ", PROGRAM);
 	vfprintf(stderr, format, arguments);
-	fprintf(stderr, "; see `%s%s%s --help`\n", PROGRAM, command ? " " : "", command ? command->name : "");
+	fputs("; see `", stderr);
+	print_invocation(command, stderr);
+	fputs(" --help`\n", stderr);
 	va_end(arguments);
 	return STATUS_USAGE;
 }
@@ -55,7 +76,10 @@ static void print_commands(const struct command *const *commands, FILE *to)
 
 static void print_help(const struct command *command)
 {
-	printf("Usage: %s %s [OPTION...]\n%s\n\nOptions:\n", PROGRAM, command->name, command->summary);
+	printf("Usage: ");
+	print_invocation(command, stdout);
+	printf(" [OPTION...]%s%s\n%s\n\nOptions:\n", command->operands ? " " : "",
+	       command->operands ? command->operands : "", command->summary);
 	for (size_t i = 0; i < ANVIL_COUNT_OF(option_table); i++) {
 		char usage[32];
 		snprintf(usage, sizeof(usage), "--%s %s", option_table[i].name,
@@ -63,28 +87,43 @@ static void print_help(const struct command *command)
 		if ((command->options | OPTION_HELP) & (unsigned)option_table[i].flag)
 			printf("  %-20s %s\n", usage, option_table[i].help);
 	}
-	if (!command->part)
-		return;
-	printf("\nNames for --only:\n");
-	const struct part *part;
-	for (size_t i = 0; (part = command->part(i)); i++)
-		printf("  %-20s %s\n", part->name, part->summary);
+	if (command->parts.count)
+		printf("\nNames for --only:\n");
+	for (size_t i = 0; i < command->parts.count; i++)
+		printf("  %-20s %s\n", part_at(command, i)->name, part_at(command, i)->summary);
+}
+
+static bool starts_with_name(const char *list, const char *name)
+{
+	return strcspn(list, ",") == strlen(name) && !strncmp(list, name, strlen(name));
+}
+
+/* Null after the last. */
+static const char *next_name(const char *list)
+{
+	const char *comma = strchr(list, ',');
+	return comma ? comma + 1 : NULL;
+}
+
+bool options_select(const struct options *options, const char *name)
+{
+	for (const char *list = options->only; list; list = next_name(list))
+		if (starts_with_name(list, name))
+			return true;
+	return !options->only;
 }
 
 static enum exit_status check_names(const struct command *command, const char *list)
 {
-	for (;; list++) {
-		size_t length = strcspn(list, ","), i = 0;
-		const struct part *part;
-		while ((part = command->part(i++)) &&
-		       (strlen(part->name) != length || strncmp(part->name, list, length) != 0))
-			continue;
-		if (!part)
-			return command_refuse(command, "%s has nothing named '%.*s'", command->name, (int)length, list);
-		list += length;
-		if (!*list)
-			return STATUS_PASSED;
+	for (; list; list = next_name(list)) {
+		size_t i = 0;
+		while (i < command->parts.count && !starts_with_name(list, part_at(command, i)->name))
+			i++;
+		if (i == command->parts.count)
+			return command_refuse(command, "%s has nothing named '%.*s'", name_of(command),
+					      (int)strcspn(list, ","), list);
 	}
+	return STATUS_PASSED;
 }
 
 static bool parse(enum anvil_setting_type type, uint64_t least, uint64_t most, const char *text, uint64_t *out)
@@ -124,7 +163,7 @@ int command_next_option(const struct command *command, int argc, char **argv, co
 	if (flag == ':')
 		command_refuse(command, "%s needs a value", argv[at]);
 	else
-		command_refuse(command, "%s has no option %s", command->name, argv[at]);
+		command_refuse(command, "%s has no option %s", name_of(command), argv[at]);
 	return '?';
 }
 
@@ -152,7 +191,10 @@ static enum exit_status apply_option(const struct command *command, int flag, co
 		setenv(ANVIL_SETTING_PREFIX "PLATFORM", text, true);
 		break;
 	case OPTION_DEADLINE:
-		return command_parse_deadline(command, text, &options->deadline);
+		if (command_parse_deadline(command, text, &value))
+			return STATUS_USAGE;
+		options->deadline = (double)value / ANVIL_SECOND;
+		break;
 	case OPTION_ONLY:
 		if (options->only)
 			return command_refuse(command, "give --only once, with commas between the names");
@@ -160,6 +202,7 @@ static enum exit_status apply_option(const struct command *command, int flag, co
 		return check_names(command, text);
 	default:
 		options->processes |= flag == OPTION_PROCESSES;
+		options->hosted |= flag == OPTION_HOSTED;
 		options->json |= flag == OPTION_JSON;
 		options->markdown |= flag == OPTION_MARKDOWN;
 	}
@@ -175,7 +218,7 @@ static enum exit_status parse_and_run(const struct command *command, int argc, c
 						  option_table[i].flag};
 
 	struct options options = {.deadline = DEFAULT_DEADLINE};
-	for (int flag; (flag = command_next_option(command, argc, argv, known, false)) != -1;) {
+	for (int flag; (flag = command_next_option(command, argc, argv, known, command->operands)) != -1;) {
 		if (flag == OPTION_HELP || flag == 'h') {
 			print_help(command);
 			return STATUS_PASSED;
@@ -183,20 +226,12 @@ static enum exit_status parse_and_run(const struct command *command, int argc, c
 		if (flag == '?' || apply_option(command, flag, optarg, &options))
 			return STATUS_USAGE;
 	}
-	if (optind < argc)
-		return command_refuse(command, "%s takes only options, not '%s'", command->name, argv[optind]);
+	options.operands = argv + optind;
+	if (optind < argc && !command->operands)
+		return command_refuse(command, "%s takes only options, not '%s'", name_of(command), argv[optind]);
 	if (options.json && options.markdown)
 		return command_refuse(command, "give only one of --json and --markdown");
 	return command->run(&options);
-}
-
-enum exit_status command_run_job(const struct options *options, bool (*body)(struct rank *rank))
-{
-	struct job job;
-	if (job_plan(options, &job))
-		return job_run(&job, body);
-	fprintf(stderr, "%s: %s\n", PROGRAM, anvil_error_message());
-	return STATUS_NO_PLATFORM;
 }
 
 static enum exit_status dispatch(const struct command *const *commands, int argc, char **argv)
@@ -227,5 +262,24 @@ static enum exit_status dispatch(const struct command *const *commands, int argc
 enum exit_status command_main(const struct command *const *commands, int argc, char **argv)
 {
 	setvbuf(stdout, NULL, _IOLBF, 0);
-	return job_flush_output(dispatch(commands, argc, argv));
+	return launch_flush(dispatch(commands, argc, argv));
+}
+
+enum exit_status command_main_alone(const struct command *command, int argc, char **argv)
+{
+	setvbuf(stdout, NULL, _IOLBF, 0);
+	return launch_flush(parse_and_run(command, argc, argv));
+}
+
+/* NCCL_DEBUG_FILE=/dev/stderr would truncate a file. */
+void divert_log_to_stderr(void)
+{
+	FILE *output = fdopen(dup(STDOUT_FILENO), "w");
+	if (!output || dup2(STDERR_FILENO, STDOUT_FILENO) < 0) {
+		perror(PROGRAM);
+		rank_give_up();
+	}
+	setvbuf(output, NULL, _IOLBF, 0);
+	setvbuf(stdout, NULL, _IOLBF, 0);
+	stdout = output;
 }

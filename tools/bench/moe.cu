@@ -1,19 +1,14 @@
 /*
- * Times dispatch and combine beside the same exchange by NCCL's grouped send and receive.
- * usage: moe-bench [RANKS [TOKENS...]]
+ * moe-bench: the example's dispatch and combine, beside the same exchange by NCCL's grouped send and receive.
  *
  * Ranks are threads, on as many GPUs as there are. Rounds run back to back, without the experts, and take turns among
  * several routings. A round's time is the slowest rank's, between events on its stream. Each method first passes the
  * reference check with the experts, and the outputs of its last timed rounds are checked too.
  */
-#include <algorithm>
-#include <string>
-#include <vector>
-
-#include "baseline.cuh"
-#include "model.h"
-#include "setup.h"
-#include "tools/nccl-job/own_queue.h"
+#include "examples/moe/model.h"
+#include "examples/moe/setup.h"
+#include "tools/bench/beside_nccl.cuh"
+#include "tools/bench/moe_baseline.cuh"
 
 constexpr uint32_t hidden = 7168, experts = 256;
 constexpr int routings = 4, warm_up_rounds = 8;
@@ -39,13 +34,15 @@ struct bench {
 MOE_KERNEL(check_echo, moe_model, model)
 {
 	const moe_exchange *x = &model.batch.exchange;
-	MOE_BLOCKS_SHARE (token, model.batch.tokens) {
+	MOE_BLOCKS_SHARE(token, model.batch.tokens)
+	{
 		uint32_t key = moe_token_key(&model, token);
 		moe_route route = moe_route_of(&model, key);
 		uint64_t ranks = 0;
 		for (int32_t expert : route.expert)
 			ranks |= 1ULL << expert / x->experts_per_rank;
-		MOE_THREADS_SHARE (column, hidden / MOE_PACK) {
+		MOE_THREADS_SHARE(column, hidden / MOE_PACK)
+		{
 			moe_pack out = model.batch.out[(uint64_t)token * (hidden / MOE_PACK) + column];
 			for (int i = 0; i < MOE_PACK; i++)
 				if (moe_element(out, i) != __popcll(ranks) * moe_noise(key, column, i))
@@ -99,34 +96,17 @@ static void check_with_experts(const bench &b, method method)
 	settle(b, method);
 }
 
-/* Sorted, in microseconds. */
-static std::vector<float> time_rounds(const bench &b, method method, int rounds)
+/* Microseconds. */
+static spread time_rounds(const bench &b, method method, int rounds)
 {
-	job_rank *self = b.self;
-	std::vector<cudaEvent_t> ends(warm_up_rounds + rounds);
-	for (cudaEvent_t &end : ends)
-		JOB_CUDA(cudaEventCreate(&end));
-	job_barrier(self);
-	for (size_t round = 0; round < ends.size(); round++) {
-		run_round(b, method, round % routings, false);
-		JOB_CUDA(cudaEventRecord(ends[round], self->stream));
-	}
+	std::vector<double> times;
+	time_by_events(b.self, warm_up_rounds, rounds, times,
+		       [&](int round) { run_round(b, method, round % routings, false); });
 	settle(b, method);
 	for (const moe_model &model : b.models)
 		MOE_LAUNCH(check_echo, b.queue, model);
 	settle(b, method);
-
-	std::vector<float> times(rounds), all(rounds * self->nranks);
-	for (int round = 0; round < rounds; round++)
-		JOB_CUDA(cudaEventElapsedTime(&times[round], ends[warm_up_rounds + round - 1],
-					      ends[warm_up_rounds + round]));
-	for (cudaEvent_t end : ends)
-		JOB_CUDA(cudaEventDestroy(end));
-	job_allgather(self, times.data(), all.data(), rounds * sizeof(float));
-	for (size_t i = 0; i < all.size(); i++)
-		times[i % rounds] = std::max(times[i % rounds], 1000 * all[i]);
-	std::sort(times.begin(), times.end());
-	return times;
+	return spread_of_slowest(b.self->launched, times.data(), times.size());
 }
 
 static bench open_bench(job_rank *self, uint32_t tokens)
@@ -151,24 +131,22 @@ static bench open_bench(job_rank *self, uint32_t tokens)
 
 static void measure(job_rank *self, uint32_t tokens)
 {
-	job_step(self, "set-up", 30);
+	rank_doing(self->launched, "set-up");
 	bench b = open_bench(self, tokens);
 	int rounds = std::clamp<int>(128000 / tokens, 100, 1000);
-	float ours = 0;
+	std::string title = "dispatch and combine, " + std::to_string(tokens) + " tokens a rank";
+	row row = {"moe", title.c_str(), "us"};
 	for (method method : {ANVIL, NCCL, NCCL_COUNTS_KNOWN}) {
-		job_step(self, method_names[method], 30);
+		rank_doing(self->launched, "%s", method_names[method]);
 		job_own_queue(self);
 		b.queue.stream = self->stream;
 		check_with_experts(b, method);
-		std::vector<float> times = time_rounds(b, method, rounds);
-		float median = times[rounds / 2];
-		ours = method == ANVIL ? median : ours;
-		if (!self->rank)
-			printf("%6u  %-18s %6d %9.1f %9.1f %7.2fx\n", tokens, method_names[method], rounds, median,
-			       times[(rounds * 99 + 99) / 100 - 1], median / ours);
-		fflush(stdout);
+		row.baseline_title = method_names[method];
+		(method == ANVIL ? row.value : row.baseline) = time_rounds(b, method, rounds);
+		if (method != ANVIL)
+			bench_row(self->launched, &row);
 	}
-	job_step(self, "teardown", 30);
+	rank_doing(self->launched, "teardown");
 	JOB_NCCL(ncclCommDeregister(self->comm, b.nccl.registration));
 	job_barrier(self);
 	JOB_CUDA(cudaFreeHost(b.counts));
@@ -178,33 +156,29 @@ static void measure(job_rank *self, uint32_t tokens)
 
 static void run_rank(job_rank *self)
 {
-	cudaDeviceProp gpu;
-	JOB_CUDA(cudaGetDeviceProperties(&gpu, self->device));
+	describe_job(self);
 	if (!self->rank)
-		printf("%d ranks, %s, NCCL %d.%d.%d; hidden size %u, top %d of %u; microseconds for dispatch and combine\n"
-		       "%6s  %-18s %6s %9s %9s %8s\n",
-		       self->nranks, gpu.name, NCCL_MAJOR, NCCL_MINOR, NCCL_PATCH, hidden, MOE_TOP_K, experts, "tokens",
-		       "method", "rounds", "median", "99th", "ratio");
-	for (int tokens : *(const std::vector<int> *)self->arg)
-		measure(self, tokens);
+		bench_heading("Hidden size %u, top %d of %u", hidden, MOE_TOP_K, experts);
+	for (uint64_t tokens : ((const request *)self->arg)->sizes)
+		measure(self, (uint32_t)tokens);
 }
+
+extern const command moe_bench;
+
+static exit_status run(const options *given)
+{
+	return run_beside_nccl(moe_bench, given, {8, {128, 4096}}, 1, run_rank);
+}
+
+const command moe_bench = {nullptr,
+			   "Time the example's dispatch and combine beside NCCL's send and receive.",
+			   "[RANKS [TOKENS...]]",
+			   OPTION_JSON | OPTION_DEADLINE,
+			   2,
+			   {},
+			   run};
 
 int main(int argc, char **argv)
 {
-	std::vector<int> sizes;
-	for (int i = 2; i < argc; i++)
-		sizes.push_back(atoi(argv[i]));
-	if (sizes.empty())
-		sizes = {128, 4096};
-	job job = {};
-	job.nranks = argc > 1 ? atoi(argv[1]) : 8;
-	if (job.nranks < 2 || *std::min_element(sizes.begin(), sizes.end()) < 1) {
-		fprintf(stderr, "usage: moe-bench [RANKS [TOKENS...]], with at least 2 ranks and 1 token\n");
-		return 2;
-	}
-	/* NCCL runs as it would without the plugin, with as many blocks as let all ranks fit on one GPU. */
-	setenv("NCCL_MAX_CTAS", std::to_string(std::clamp(128 / job.nranks, 1, 64)).c_str(), false);
-	job.settings = "NCCL_GIN_PLUGIN=none NCCL_LSA_TEAM_SIZE=";
-	job.arg = &sizes;
-	return job_run(&job, run_rank);
+	return command_main_alone(&moe_bench, argc, argv);
 }

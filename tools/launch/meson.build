@@ -1,3 +1,5 @@
+launcher = static_library('launcher', 'launch.c', include_directories: includes, dependencies: system_deps)
+
 # Programs for real NCCL. nvcc is slow, so only `ninja gpu-programs` builds them. Add one for each release with:
 #
 #   foreach release : nccl_releases
@@ -8,6 +10,9 @@
 nccl_releases = []
 gpu_programs = []
 gin_builds = {'plain': [], 'header': ['-include', 'anvil/nccl_gin.h']}
+# For GPU programs that also call the library's host API.
+link_plugin = ['-L' + meson.project_build_root() / 'plugin', '-lnccl-gin-anvil', '-Xlinker',
+  '-rpath=' + meson.project_build_root() / 'plugin']
 
 nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: false)
 if nvcc.found() and get_option('b_sanitize') == 'none'
@@ -22,11 +27,13 @@ if nvcc.found() and get_option('b_sanitize') == 'none'
         check: true).stdout().strip()
     endforeach
     version = '.'.join(parts)
-    job = custom_target(input: 'job.c', output: 'job-@0@.o'.format(version), depfile: 'job-@0@.d'.format(version),
+    job = custom_target(input: 'nccl.c', output: 'job-@0@.o'.format(version), depfile: 'job-@0@.d'.format(version),
       command: [nvcc_flags, '-I' + prefix / 'include', '-D_GNU_SOURCE', '-c'])
-    command = [nvcc_flags, '-I' + prefix / 'include', nvcc_target, job, '-L' + prefix / 'lib', '-lnccl', '-lcuda',
+    compile = [nvcc_flags, '-I' + prefix / 'include', nvcc_target]
+    libraries = [job, launcher, '-L' + prefix / 'lib', '-lnccl', '-lcuda',
       '-Xlinker', '--as-needed,--allow-shlib-undefined,--enable-new-dtags,-rpath=' + prefix / 'lib']
-    nccl_releases += {'version': version, 'prefix': prefix, 'command': command,
-      'program': {'command': command, 'depfile': '@PLAINNAME@-@0@.d'.format(version)}}
+    command = [compile, libraries]
+    nccl_releases += {'version': version, 'prefix': prefix, 'compile': compile, 'libraries': libraries,
+      'command': command, 'program': {'command': command, 'depfile': '@PLAINNAME@-@0@.d'.format(version)}}
   endforeach
 endif

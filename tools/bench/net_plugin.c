@@ -4,8 +4,9 @@
 
 #include "abi/nccl_plugin.h"
 #include "include/anvil/anvil.h"
-#include "tools/net-bench/bench.h"
+#include "tools/bench/net.h"
 
+#define HANDLE_BYTES 128
 #define MAX_DEPTH 1024
 #define MUST(call) ((call) ? errx(EXIT_FAILURE, "%s: %s", #call, anvil_last_error()) : (void)0)
 
@@ -22,21 +23,22 @@ struct plugin {
 	uint64_t posted, complete;
 };
 
-static void *plugin_open(struct meeting *meeting, int rank, size_t bytes, bool on_gpu)
+static void *plugin_open(struct rank *rank, size_t bytes, bool on_gpu)
 {
 	struct plugin *side = calloc(1, sizeof(*side));
 	if (!side)
 		errx(EXIT_FAILURE, "out of memory");
-	side->peer = (uint32_t)((rank + 1) % meeting->nranks);
+	side->peer = (uint32_t)((rank->index + 1) % rank->count);
 	side->bytes = bytes;
 
-	void *listener, *handles[MAX_RANKS], *unused;
-	for (int peer = 0; peer < meeting->nranks; peer++)
-		handles[peer] = meeting->cards[peer];
+	char mine[HANDLE_BYTES] = {0}, all[LAUNCH_MAX_RANKS][HANDLE_BYTES];
+	void *listener, *handles[LAUNCH_MAX_RANKS], *unused;
+	for (int peer = 0; peer < rank->count; peer++)
+		handles[peer] = all[peer];
 	MUST(table->init(&side->instance, 0, NULL));
-	MUST(table->listen(side->instance, 0, handles[rank], &listener));
-	pthread_barrier_wait(&meeting->barrier);
-	MUST(table->connect(side->instance, handles, meeting->nranks, rank, listener, &side->comm));
+	MUST(table->listen(side->instance, 0, mine, &listener));
+	rank_gather(rank, mine, all, sizeof(mine));
+	MUST(table->connect(side->instance, handles, rank->count, rank->index, listener, &side->comm));
 	MUST(table->closeListen(listener));
 
 	MUST(anvil_mem_alloc(side->comm, 2 * bytes, (void **)&side->memory));

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "plugin/transport/fabric/provider.h"
-#include "tools/net-bench/bench.h"
+#include "tools/bench/net.h"
 
 #define MUST(call) must(side, #call, call)
 
@@ -14,7 +14,7 @@ char bare_provider[64];
 
 struct card {
 	uint64_t target, key;
-	char address[CARD_BYTES - 16];
+	char address[112];
 };
 
 struct bare {
@@ -58,14 +58,14 @@ static void choose_provider(struct bare *side, int rank)
 	side->library.freeinfo(hints);
 }
 
-static void *bare_open(struct meeting *meeting, int rank, size_t bytes, bool on_gpu)
+static void *bare_open(struct rank *rank, size_t bytes, bool on_gpu)
 {
 	(void)on_gpu;
 	struct bare *side = calloc(1, sizeof(*side));
 	if (!side || !(side->window = calloc(2, bytes)))
 		errx(EXIT_FAILURE, "out of memory");
 	side->bytes = bytes;
-	choose_provider(side, rank);
+	choose_provider(side, rank->index);
 	MUST(side->library.fabric(side->info->fabric_attr, &side->fabric, NULL));
 	MUST(fi_domain(side->fabric, side->info, &side->domain, NULL));
 	MUST(fi_av_open(side->domain, &(struct fi_av_attr){.count = 2}, &side->av, NULL));
@@ -79,10 +79,9 @@ static void *bare_open(struct meeting *meeting, int rank, size_t bytes, bool on_
 	const bool by_address = side->info->domain_attr->mr_mode & FI_MR_VIRT_ADDR;
 	struct card card = {.target = (by_address ? (uintptr_t)side->window : 0) + bytes, .key = fi_mr_key(side->mr)};
 	MUST(fi_getname(&side->ep->fid, card.address, &(size_t){sizeof(card.address)}));
-	memcpy(meeting->cards[rank], &card, sizeof(card));
-	pthread_barrier_wait(&meeting->barrier);
-	memcpy(&side->card, meeting->cards[!rank], sizeof(card));
-	pthread_barrier_wait(&meeting->barrier);
+	struct card cards[2];
+	rank_gather(rank, &card, cards, sizeof(card));
+	side->card = cards[!rank->index];
 	MUST(fi_av_insert(side->av, side->card.address, 1, &side->peer, 0, NULL));
 	return side;
 }
