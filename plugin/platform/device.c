@@ -13,9 +13,9 @@
 const struct anvil_platform *const anvil_platforms[] = {&anvil_hip_platform, &anvil_cuda_platform, &anvil_cpu_platform,
 							NULL};
 
+/* Guards the list of devices, and their `users`. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct anvil_device *devices;
-static struct anvil_queue *queues;
 
 static int probe(const struct anvil_platform *platform)
 {
@@ -47,6 +47,23 @@ int anvil_platform_select(const struct anvil_settings *settings, const struct an
 				  reasons);
 }
 
+/* A device's pump and rings serve all its communicators, so only the first can choose. */
+static void warn_of_ignored_settings(const struct anvil_device *device, const struct anvil_settings *settings)
+{
+	for (const struct anvil_setting *it = anvil_setting_table; it < anvil_setting_table + anvil_setting_count;
+	     it++) {
+		if (strncmp(it->name, "PUMP_", strlen("PUMP_")) != 0 && strcmp(it->name, "SDMA_RING_SIZE") != 0)
+			continue;
+		char kept[32], asked[32];
+		anvil_setting_format(it, &device->settings, kept, sizeof(kept));
+		anvil_setting_format(it, settings, asked, sizeof(asked));
+		if (strcmp(kept, asked) != 0)
+			anvil_warn(ANVIL_SETTING_PREFIX "%s=%s has no effect: device %s keeps %s while it has other "
+							"communicators. Set it before the first is created.",
+				   it->name, asked, device->id.text, kept);
+	}
+}
+
 int anvil_device_acquire(const struct anvil_platform *platform, int ordinal, const struct anvil_settings *settings,
 			 struct anvil_device **out)
 {
@@ -61,6 +78,7 @@ int anvil_device_acquire(const struct anvil_platform *platform, int ordinal, con
 		device->platform = platform;
 		device->ordinal = ordinal;
 		device->settings = *settings;
+		device->pool = (struct anvil_queue_pool){.lock = PTHREAD_MUTEX_INITIALIZER};
 		device->next = devices;
 		devices = device;
 	}
@@ -69,6 +87,8 @@ int anvil_device_acquire(const struct anvil_platform *platform, int ordinal, con
 		*out = device;
 	}
 	pthread_mutex_unlock(&lock);
+	if (!err)
+		warn_of_ignored_settings(device, settings);
 	return err;
 }
 
@@ -85,45 +105,56 @@ void anvil_device_release(struct anvil_device *device)
 static int create_queue(struct anvil_device *device, const struct anvil_queue_request *request, uint64_t key,
 			struct anvil_queue **out)
 {
+	struct anvil_queue_pool *pool = &device->pool;
 	if (anvil_fault("queue", request->rank))
 		return anvil_fail_quietly(-ENOSPC, "no copy ring could be made");
-	anvil_quiet_errors(true);
 	int err = device->platform->queue_create(device, request, out);
-	anvil_quiet_errors(false);
+	if (err == -ETIMEDOUT) {
+		snprintf(pool->last_timeout, sizeof(pool->last_timeout), "%s", anvil_error_message());
+		pool->timeouts[request->tier]++;
+	}
 	if (err)
 		return err;
 	(*out)->device = device;
 	(*out)->key = key;
-	(*out)->next = queues;
-	queues = *out;
+	(*out)->next = pool->queues;
+	pool->queues = *out;
 	return 0;
 }
 
 int anvil_queue_acquire(struct anvil_device *device, const struct anvil_queue_request *request,
 			struct anvil_queue **out)
 {
-	pthread_mutex_lock(&lock);
+	struct anvil_queue_pool *pool = &device->pool;
+	unsigned timeouts = pool->timeouts[request->tier];
+	pthread_mutex_lock(&pool->lock);
 	uint64_t key = device->platform->queue_key(device, request);
-	struct anvil_queue *queue = queues;
-	while (queue && (queue->device != device || queue->key != key || queue->failed))
+	struct anvil_queue *queue = pool->queues;
+	while (queue && (queue->key != key || queue->failed))
 		queue = queue->next;
-	int err = queue ? 0 : create_queue(device, request, key, &queue);
+	int err = 0;
+	/* Ranks that share a dead engine must not each wait out a proof in turn: the first to fail would time out. */
+	if (!queue && pool->timeouts[request->tier] != timeouts)
+		err = anvil_fail_quietly(-ETIMEDOUT, "%s", pool->last_timeout);
+	else if (!queue)
+		err = create_queue(device, request, key, &queue);
 	if (!err) {
 		queue->users++;
 		*out = queue;
 	}
-	pthread_mutex_unlock(&lock);
+	pthread_mutex_unlock(&pool->lock);
 	return err;
 }
 
 void anvil_queue_release(struct anvil_queue *queue)
 {
-	pthread_mutex_lock(&lock);
+	struct anvil_queue_pool *pool = &queue->device->pool;
+	pthread_mutex_lock(&pool->lock);
 	if (!--queue->users) {
-		ANVIL_UNLINK(queues, queue);
+		ANVIL_UNLINK(pool->queues, queue);
 		queue->device->platform->queue_destroy(queue);
 	}
-	pthread_mutex_unlock(&lock);
+	pthread_mutex_unlock(&pool->lock);
 }
 
 void anvil_queue_fail(struct anvil_queue *queue)

@@ -5,7 +5,10 @@
 #ifndef ANVIL_PLATFORM_PLATFORM_H
 #define ANVIL_PLATFORM_PLATFORM_H
 
+#include <pthread.h>
+
 #include "abi/context.h"
+#include "plugin/util/log.h"
 #include "plugin/util/settings.h"
 
 #define ANVIL_CURRENT_DEVICE (-1)
@@ -15,6 +18,22 @@
 struct anvil_device_id {
 	char text[32];		/* a PCI address */
 	unsigned char uuid[16]; /* where several devices may share one */
+};
+
+/* Ways to serve copy rings, best first. All ranks of a communicator use the same. */
+enum anvil_tier {
+	ANVIL_TIER_KERNEL_RINGS,  /* kernels and the proxy engine both have rings */
+	ANVIL_TIER_HOST_RINGS,	  /* only the proxy engine has */
+	ANVIL_TIER_DRIVER_COPIES, /* its rings are served by the driver's copy calls */
+	ANVIL_TIER_COUNT,
+};
+
+/* A device's copy rings. Making one may take seconds, so each device has a lock of its own. */
+struct anvil_queue_pool {
+	pthread_mutex_t lock;
+	struct anvil_queue *queues;
+	_Atomic unsigned timeouts[ANVIL_TIER_COUNT]; /* count the rings that carried nothing when they were tried */
+	char last_timeout[ANVIL_MESSAGE_BYTES];
 };
 
 /* One per process and device, shared by its communicators. Platforms embed it. */
@@ -33,6 +52,7 @@ struct anvil_device {
 
 	/* Kept by device.c. */
 	unsigned users;
+	struct anvil_queue_pool pool;
 	struct anvil_device *next;
 };
 
@@ -84,14 +104,6 @@ struct anvil_import {
 	uint64_t token;
 };
 
-/* Ways to serve copy rings, best first. All ranks of a communicator use the same. */
-enum anvil_tier {
-	ANVIL_TIER_KERNEL_RINGS,  /* kernels and the proxy engine both have rings */
-	ANVIL_TIER_HOST_RINGS,	  /* only the proxy engine has */
-	ANVIL_TIER_DRIVER_COPIES, /* its rings are served by the driver's copy calls */
-	ANVIL_TIER_COUNT,
-};
-
 struct anvil_queue_request {
 	enum anvil_tier tier;
 	bool host_producer; /* CPU threads produce, so every pointer of the ring must be theirs to use */
@@ -107,7 +119,8 @@ struct anvil_queue {
 	uint64_t key;
 
 	/* Kept by device.c. */
-	unsigned users;
+	_Atomic unsigned users;
+	_Atomic unsigned failed_users; /* those of them whose communicator has failed; they count themselves */
 	_Atomic bool failed;
 	struct anvil_queue *next;
 };
@@ -197,7 +210,10 @@ struct anvil_platform {
 
 	/* Requests with equal keys share one ring. */
 	uint64_t (*queue_key)(struct anvil_device *device, const struct anvil_queue_request *request);
-	/* Runs with its errors quiet. A ring that hardware runs has carried a copy and a signal. */
+	/*
+	 * Fails quietly where a lower tier may serve. A ring that hardware runs has carried a copy and a signal. Calls
+	 * of this and of queue_destroy overlap only for different devices.
+	 */
 	int (*queue_create)(struct anvil_device *device, const struct anvil_queue_request *request,
 			    struct anvil_queue **out);
 	/* When it returns, the engine no longer touches the ring. */

@@ -15,7 +15,6 @@ enum {
 
 static _Atomic(nccl_logger_fn) host_logger;
 static _Thread_local char last_error[ANVIL_MESSAGE_BYTES];
-static _Thread_local bool errors_are_quiet;
 
 void anvil_log_to(nccl_logger_fn logger)
 {
@@ -30,9 +29,11 @@ bool anvil_log_verbose(void)
 
 static void emit(int level, const char *message)
 {
+	/* NCCL applies NCCL_DEBUG_SUBSYS to warnings too, so its own carry every bit. */
+	unsigned long subsystems = level == NCCL_LEVEL_WARN ? ~0UL : NCCL_SUBSYSTEMS_INIT_AND_NET;
 	nccl_logger_fn logger = host_logger;
 	if (logger)
-		logger(level, NCCL_SUBSYSTEMS_INIT_AND_NET, "gin-anvil", 0, "gin-anvil: %s", message);
+		logger(level, subsystems, "gin-anvil", 0, "gin-anvil: %s", message);
 	else if (level == NCCL_LEVEL_WARN || anvil_log_verbose())
 		fprintf(stderr, "gin-anvil: %s\n", message);
 }
@@ -67,13 +68,7 @@ void anvil_log_error(const char *format, ...)
 {
 	FORMAT_MESSAGE(message, format);
 	memcpy(last_error, message, strlen(message) + 1);
-	if (!errors_are_quiet)
-		emit(NCCL_LEVEL_WARN, message);
-}
-
-void anvil_quiet_errors(bool quiet)
-{
-	errors_are_quiet = quiet;
+	emit(NCCL_LEVEL_WARN, message);
 }
 
 const char *anvil_error_message(void)

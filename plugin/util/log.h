@@ -23,8 +23,6 @@ void anvil_warn(const char *format, ...) ANVIL_PRINTF(1);
 void anvil_note_error(const char *format, ...) ANVIL_PRINTF(1);
 void anvil_log_error(const char *format, ...) ANVIL_PRINTF(1);
 const char *anvil_error_message(void);
-/* While set, this thread's errors are only noted: for a quiet call that is built on ones that log. */
-void anvil_quiet_errors(bool quiet);
 
 /* Both yield `err`. The message says who, what was observed, and what to do. */
 #define anvil_fail(err, ...) (anvil_log_error(__VA_ARGS__), (err))

@@ -8,6 +8,7 @@
 #include "tests/support/release.h"
 
 #define LEVEL_WARN 2
+#define SUBSYSTEM_COLL 2
 #define KEPT_MESSAGES 1024
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -33,7 +34,10 @@ static void keep(int level, const char *format, va_list args)
 
 void test_logger(int level, unsigned long subsystems, const char *file, int line, const char *format, ...)
 {
-	(void)subsystems, (void)file, (void)line;
+	(void)file, (void)line;
+	/* As under NCCL_DEBUG_SUBSYS=COLL, which a warning must get past. */
+	if (level == LEVEL_WARN && !(subsystems & SUBSYSTEM_COLL))
+		return;
 	va_list args;
 	va_start(args, format);
 	keep(level, format, args);

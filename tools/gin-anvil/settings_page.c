@@ -91,7 +91,9 @@ void settings_print_page(void)
 	printf("# Settings\n"
 	       "<!-- Made from plugin/util/setting_table.c: build/tools/gin-anvil info --markdown >docs/settings.md -->\n\n"
 	       "Settings are environment variables, read when a communicator is created. `gin-anvil info` shows the values\n"
-	       "in effect. A bad value gives a warning and the default; a misspelt name gives a warning with the nearest one.\n\n"
+	       "in effect. A bad value gives a warning and the default; a misspelt name gives a warning with the nearest one.\n"
+	       "`PUMP_*` and `SDMA_RING_SIZE` belong to the device: its first communicator chooses them, and a later one that asks\n"
+	       "for other values is warned.\n\n"
 	       "Sizes are bytes, or take `k`, `m` or `g` for powers of 1024. Times are seconds, or take `us`, `ms`, `s`, `min`\n"
 	       "or `h`. Switches also take `1`, `0`, `yes`, `no`, `true` and `false`.\n\n"
 	       "| Variable | Default | Values | Meaning |\n|---|---|---|---|\n");

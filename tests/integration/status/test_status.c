@@ -319,7 +319,47 @@ TEST(bad_usage_is_named)
 		CHECK_CONTAINS(tool(2, "%s", cases[i][0]), cases[i][1]);
 }
 
-TEST_MAIN(cmocka_unit_test(every_rank_of_a_process_is_shown), cmocka_unit_test(signals_are_shown_as_kernels_read_them),
+static _Atomic(const void *) stuck_word;
+static atomic_bool stuck;
+
+static int copy_that_sticks(struct anvil_device *device, void *dst, const void *src, size_t size)
+{
+	for (; src == stuck_word; test_sleep_us(1000))
+		stuck = true;
+	return anvil_cpu_platform.copy(device, dst, src, size);
+}
+
+static void a_stuck_driver_holds_up_no_other_communicator_body(struct test_rank *self)
+{
+	static struct anvil_platform platform;
+	platform = anvil_cpu_platform;
+	platform.copy = copy_that_sticks;
+	struct test_fixture fixture = status_fixture(self, 1, false);
+	struct anvil_comm *comm = fixture.comm;
+	anvil_monitor_remove(&comm->watched);
+	anvil_proxy_lock(comm->proxy);
+	comm->state.device->platform = &platform;
+	anvil_proxy_unlock(comm->proxy);
+	CHECK_OK(anvil_monitor_add(&comm->watched));
+	stuck_word = fixture.dev->state;
+	CHECK_EVENTUALLY(stuck);
+
+	/* The pool takes this for another device. */
+	struct test_fixture other = status_fixture(self, 1, false);
+	CHECK(other.comm->state.device != comm->state.device);
+	struct waiter waiter = {FOR_SIGNAL, other.dev, 0, .goal = 1};
+	waiter_start(&waiter);
+	anvil_sticky_fail(&other.comm->state.error, -EIO, "an error that only the monitor tells the kernels of");
+	CHECK_EQ(waiter_join(&waiter), ANVIL_DEV_ABORTED);
+	anvil_comm_destroy(other.comm);
+
+	stuck_word = NULL;
+	test_fixture_destroy(&fixture);
+}
+JOB_TEST(a_stuck_driver_holds_up_no_other_communicator, .settings = "TIMEOUT=4")
+
+TEST_MAIN(cmocka_unit_test(a_stuck_driver_holds_up_no_other_communicator),
+	  cmocka_unit_test(every_rank_of_a_process_is_shown), cmocka_unit_test(signals_are_shown_as_kernels_read_them),
 	  cmocka_unit_test(the_hosts_operations_are_shown),
 	  cmocka_unit_test(locks_that_stuck_threads_hold_do_not_stop_it),
 	  cmocka_unit_test(a_slow_driver_does_not_stop_the_proxy_engine),
