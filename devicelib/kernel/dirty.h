@@ -13,6 +13,9 @@
 /* A tail is 0, a position with the first of these, or the second alone. */
 #define ANVIL_TAIL_PENDING 1u
 #define ANVIL_TAIL_LOCKED 2u
+/* With ANVIL_TAIL_PENDING: a flush of a hardware ring has timed out, and the tail keeps its mark for the next. */
+#define ANVIL_TAIL_MARKED 4u
+#define ANVIL_TAIL_MARK_BITS 0x01FFFFFFFFFFFFE0ull
 
 /* Threads share a channel in runs of this many, so that a wave stays on one ring. */
 #define ANVIL_CHANNEL_RUN 64u
@@ -111,6 +114,31 @@ ANVIL_INLINE bool anvil_queue_settled(const struct anvil_dev_context *context, u
 		anvil_reached64(anvil_acquire64(ANVIL_FIXED(ring->rptr)), tail - ANVIL_TAIL_PENDING));
 }
 
+/* It reads as a position long before `tail`, so that the next producer replaces it as it would any other. */
+ANVIL_INLINE uint64_t anvil_marked_tail(uint64_t tail, uint64_t mark)
+{
+	return ((tail - (1ull << 62)) & ~ANVIL_TAIL_MARK_BITS) | mark * ANVIL_SDMA_SLOT_BYTES | ANVIL_TAIL_MARKED;
+}
+
+ANVIL_INLINE struct anvil_fence_point anvil_kept_mark(const struct anvil_ring *ring, uint64_t tail)
+{
+	struct anvil_fence_point fence_point = {&ANVIL_FIXED(ring->control)->marks_done,
+						(tail & ANVIL_TAIL_MARK_BITS) / ANVIL_SDMA_SLOT_BYTES};
+	return fence_point;
+}
+
+/* A wait for room cannot end early once it has reserved, so a mark first waits here for a full ring to move. */
+ANVIL_INLINE int anvil_await_ring_moving(const struct anvil_ring *ring, struct anvil_wait *wait)
+{
+	uint64_t rptr = anvil_load64(ANVIL_FIXED(ring->rptr));
+	uint64_t end = anvil_load64(&ANVIL_FIXED(ring->control)->reserved) + ANVIL_SDMA_SLOT_BYTES;
+	int status = 0;
+	if (end - rptr >= ANVIL_FIXED(ring->size))
+		while (!status && anvil_load64(ANVIL_FIXED(ring->rptr)) == rptr && !anvil_ring_failed(ring))
+			status = anvil_wait_step(wait);
+	return status;
+}
+
 /* Waits for the context's work in one queue. */
 ANVIL_INLINE int anvil_drain_queue(const struct anvil_peer_view *view, uint32_t queue, struct anvil_wait *wait)
 {
@@ -119,14 +147,25 @@ ANVIL_INLINE int anvil_drain_queue(const struct anvil_peer_view *view, uint32_t 
 	/* Pairs with the first release in anvil_retire(). */
 	uint64_t tail = anvil_acquire64(ANVIL_FIXED(context->queue_tails) + queue);
 	if (ring && tail & ANVIL_TAIL_PENDING) {
-		struct anvil_fence_point fence_point = anvil_ring_fence_point(ring, tail - ANVIL_TAIL_PENDING);
+		/* False at compile time in a put, which has no registers to spare. */
+		bool timed = wait->deadline != ANVIL_FOREVER && ANVIL_FIXED(ring->flags) & ANVIL_RING_HARDWARE;
+		bool retried = timed && tail & ANVIL_TAIL_MARKED, keeps_mark = timed && !retried;
+		int status = keeps_mark ? anvil_await_ring_moving(ring, wait) : 0;
+		if (status)
+			return status;
+		struct anvil_fence_point fence_point =
+			retried ? anvil_kept_mark(ring, tail) : anvil_ring_fence_point(ring, tail - ANVIL_TAIL_PENDING);
 		for (;;) {
 			bool reached = anvil_fence_point_reached(fence_point);
 			if (anvil_ring_failed(ring))
 				return anvil_raise(context, ANVIL_DEV_ENGINE_FAILED, view->peer, NULL, 0, 0, 0);
 			if (reached)
 				break;
-			int status = anvil_wait_step(wait);
+			status = anvil_wait_step(wait);
+			/* Or each retry would wait for a later mark, behind whatever others have queued since. */
+			if (status && keeps_mark)
+				anvil_cas64(ANVIL_FIXED(context->queue_tails) + queue, tail,
+					    anvil_marked_tail(tail, fence_point.goal));
 			if (status)
 				return status;
 		}

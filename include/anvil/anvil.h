@@ -59,7 +59,10 @@ ANVIL_API int anvil_comm_create(const struct anvil_comm_config *config, struct a
  */
 ANVIL_API void anvil_comm_destroy(struct anvil_comm *comm);
 
-/* Ends every wait of this rank's kernels in the device library. The communicator can then only be destroyed. */
+/*
+ * Ends every wait of this rank's kernels in the device library. The communicator can then only be destroyed. A wait for
+ * room in a stalled copy ring ends within a second, unless a healthy communicator shares the ring: then by its timeout.
+ */
 ANVIL_API void anvil_comm_abort(struct anvil_comm *comm);
 
 /* 0, or the first error of the communicator or of any of its contexts. */

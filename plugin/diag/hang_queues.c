@@ -33,7 +33,8 @@ static void add_contexts(struct anvil_hang *hang, const struct anvil_held_queue 
 					(uint64_t *)anvil_contexts_part(*group, (*group)->tails, i) + queue,
 					sizeof(tail));
 			if (tail & ANVIL_TAIL_PENDING &&
-			    (all_fetched || !anvil_reached64(state->rptr, tail - ANVIL_TAIL_PENDING)) &&
+			    (all_fetched || tail & ANVIL_TAIL_MARKED ||
+			     !anvil_reached64(state->rptr, tail - ANVIL_TAIL_PENDING)) &&
 			    found++ < MAX_CONTEXTS_IN_LINE)
 				anvil_text_add(line, "%s%u", found > 1 ? ", " : "; unfinished work of context ", i);
 		}

@@ -63,6 +63,8 @@ static void watch(struct anvil_watched *comm)
 			state->rank, dead);
 
 	uint64_t interval = ANVIL_MIN(state->settings.timeout / POLLS_PER_TIMEOUT, MAX_POLL_INTERVAL);
+	if (state->error.code)
+		interval = ANVIL_MIN(interval, ANVIL_ABANDONED_RING_TIMEOUT / 4);
 	bool poll = anvil_now() - comm->watched_at >= interval;
 	uint64_t tick = poll ? anvil_awake_since(&comm->watched_at, 2 * interval) : 0;
 	bool ring_stalled = poll && anvil_queues_watch(comm->engine->queues, tick);

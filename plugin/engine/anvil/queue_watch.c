@@ -85,15 +85,24 @@ void anvil_queues_drain(struct anvil_queues *queues)
 	}
 }
 
+/* A kernel that waits for room holds a reservation, so only the ring's own failure can end that wait. */
 static bool stalled(const struct anvil_queues *queues, const struct anvil_held_queue *held)
 {
-	return !held->lost && held->progress.still_for >= queues->comm->settings.timeout;
+	bool abandoned = held->counted_as_failed && held->queue->failed_users == held->queue->users;
+	if (held->lost)
+		return false;
+	return held->progress.still_for >= queues->comm->settings.timeout ||
+	       (abandoned && held->progress.still_for >= ANVIL_ABANDONED_RING_TIMEOUT);
 }
 
 bool anvil_queues_watch(struct anvil_queues *queues, uint64_t tick)
 {
 	bool any = false;
 	for (struct anvil_held_queue *held = queues->held; held < queues->held + queues->count; held++) {
+		if (queues->comm->error.code && !held->counted_as_failed) {
+			held->counted_as_failed = true;
+			held->queue->failed_users++;
+		}
 		struct anvil_ring_snapshot state;
 		/* Also after the communicator has failed: only its own failure ends the waits of a ring's producers. */
 		if (!held->for_kernels || held->lost)

@@ -11,8 +11,11 @@ static const char *const tier_names[ANVIL_TIER_COUNT] = {"kernel-driven rings", 
 
 static void release_all(struct anvil_queues *queues)
 {
-	while (queues->count)
-		anvil_queue_release(queues->held[--queues->count].queue);
+	while (queues->count) {
+		struct anvil_held_queue *held = &queues->held[--queues->count];
+		held->queue->failed_users -= held->counted_as_failed;
+		anvil_queue_release(held->queue);
+	}
 }
 
 static int hold(struct anvil_queues *queues, int peer, unsigned channel, bool for_kernels)

@@ -11,6 +11,7 @@ struct anvil_held_queue {
 	unsigned channel;
 	bool for_kernels;
 	bool lost;
+	bool counted_as_failed;		/* in the queue's failed_users */
 	struct anvil_progress progress; /* the monitor's */
 };
 
@@ -30,6 +31,9 @@ void anvil_queues_describe(const struct anvil_queues *queues, struct anvil_ring 
 
 /* Waits for what kernels have published. A ring that makes no progress for the timeout fails the communicator. */
 void anvil_queues_drain(struct anvil_queues *queues);
+/* A ring that stands still for this long is given up if every communicator that uses it has failed or was aborted. */
+#define ANVIL_ABANDONED_RING_TIMEOUT (500 * ANVIL_MS)
+
 /*
  * Only the monitor calls these two. The first is one look, `tick` after the last. If a ring has stalled, it fails the
  * communicator and returns true; the second then ends that ring's work and its producers' waits.

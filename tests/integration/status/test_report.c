@@ -253,7 +253,31 @@ static void a_descriptor_that_the_device_leaves_fails_its_set_body(struct test_r
 }
 JOB_TEST(a_descriptor_that_the_device_leaves_fails_its_set, .settings = PATIENT)
 
-TEST_MAIN(cmocka_unit_test(a_long_wait_is_reported_and_is_no_error),
+static void *fill_the_ring(void *argument)
+{
+	const struct test_fixture *fixture = argument;
+	while (!anvil_dev_put(fixture->dev, ANVIL_THREAD, 0, fixture->window.dev, 512, fixture->window.dev, 8, 100,
+			      anvil_no_action()))
+		continue;
+	return NULL;
+}
+
+/* The ring's own timeout is an hour. */
+static void an_abort_ends_a_wait_for_room_body(struct test_rank *self)
+{
+	struct test_fixture fixture = status_fixture(self, 1, false);
+	const struct anvil_ring *ring = fixture.dev->queues;
+	pthread_t thread;
+	CHECK_OK(pthread_create(&thread, NULL, fill_the_ring, &fixture));
+	CHECK_EVENTUALLY(anvil_load64(&ring->control->reserved) >= ring->size);
+	anvil_comm_abort(fixture.comm);
+	CHECK_EVENTUALLY(anvil_load32(&ring->control->failed));
+	CHECK_OK(pthread_join(thread, NULL));
+	anvil_comm_destroy(fixture.comm);
+}
+JOB_TEST(an_abort_ends_a_wait_for_room, .settings = STALLED_ENGINE)
+
+TEST_MAIN(cmocka_unit_test(an_abort_ends_a_wait_for_room), cmocka_unit_test(a_long_wait_is_reported_and_is_no_error),
 	  cmocka_unit_test(each_stall_is_reported_once_and_progress_never),
 	  cmocka_unit_test(lanes_that_are_done_make_room_for_one_that_waits),
 	  cmocka_unit_test(a_crowd_of_waiters_leaves_no_record),

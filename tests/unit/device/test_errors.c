@@ -153,6 +153,37 @@ TEST(a_timeout_is_not_sticky)
 	pair_destroy(&pair);
 }
 
+TEST(a_flush_that_is_repeated_waits_for_its_first_mark)
+{
+	struct pair pair = pair_create((struct world_config){.ring_flags = ANVIL_RING_HARDWARE}, 0);
+	const struct anvil_dev_context *sender = &pair.self->context;
+	const struct anvil_ring_control *control = pair.self->rings[1].control;
+	/* A put after a flush needs a mark of its own. */
+	for (uint64_t puts = 1; puts <= 2; puts++) {
+		CHECK_OK(WORLD_PUT(pair.self, ANVIL_THREAD, 1, 256 * puts, 256, anvil_no_action()));
+		for (int i = 0; i < 3; i++)
+			CHECK_EQ(anvil_dev_flush_for(sender, ANVIL_THREAD, 1, 0), ANVIL_DEV_TIMED_OUT);
+		CHECK_EQ(control->marks_posted, puts);
+	}
+	pair_serve(&pair, ALL_QUEUES);
+	CHECK_OK(anvil_dev_flush_for(sender, ANVIL_THREAD, 1, TEST_TIMEOUT_SECONDS * ANVIL_SECOND));
+	CHECK_BYTES(pair.peer->in + 256, pair.self->out + 256, 512);
+	CHECK_EQ(control->marks_posted, 2);
+	CHECK_EQ(*sender->dirty, 0);
+	pair_destroy(&pair);
+}
+
+TEST(a_flush_of_a_full_ring_keeps_its_timeout)
+{
+	struct pair pair = pair_create((struct world_config){.ring_flags = ANVIL_RING_HARDWARE}, 0);
+	for (uint32_t i = 1; i < pair.self->rings[1].size / ANVIL_SDMA_SLOT_BYTES; i++)
+		CHECK_OK(WORLD_PUT(pair.self, ANVIL_THREAD, 1, 0, 256, anvil_no_action()));
+	CHECK_EQ(anvil_dev_flush_for(&pair.self->context, ANVIL_THREAD, 1, ANVIL_MS), ANVIL_DEV_TIMED_OUT);
+	pair_serve(&pair, ALL_QUEUES);
+	CHECK_OK(anvil_dev_flush(&pair.self->context, ANVIL_THREAD));
+	pair_destroy(&pair);
+}
+
 TEST(waits_compare_across_the_wrap)
 {
 	struct world *world = world_create((struct world_config){.nranks = 1});
@@ -210,5 +241,6 @@ TEST(only_our_handles_give_a_context)
 TEST_MAIN(cmocka_unit_test(bad_transfers_are_named_and_change_nothing),
 	  cmocka_unit_test(a_deregistered_window_is_named), cmocka_unit_test(bad_waits_are_named),
 	  cmocka_unit_test(the_first_error_stays_and_stops_signals), cmocka_unit_test(a_timeout_is_not_sticky),
-	  cmocka_unit_test(waits_compare_across_the_wrap), cmocka_unit_test(a_ring_that_fails_releases_its_producers),
-	  cmocka_unit_test(only_our_handles_give_a_context))
+	  cmocka_unit_test(a_flush_that_is_repeated_waits_for_its_first_mark),
+	  cmocka_unit_test(a_flush_of_a_full_ring_keeps_its_timeout), cmocka_unit_test(waits_compare_across_the_wrap),
+	  cmocka_unit_test(a_ring_that_fails_releases_its_producers), cmocka_unit_test(only_our_handles_give_a_context))
