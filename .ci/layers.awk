@@ -1,5 +1,6 @@
 # usage: awk -f .ci/layers.awk FILE...
-# Prints each include that goes against the layers of docs/architecture.md, and fails if there is one.
+# Prints each include that goes against the layers of docs/architecture.md, and each pair of folders that include
+# each other. Fails if there is one.
 BEGIN {
 	# From the bottom up. The public headers are above the device library, which must not need them.
 	count = split("abi devicelib include plugin/util plugin/platform plugin/bootstrap,plugin/transport " \
@@ -15,6 +16,14 @@ function folder_of(path, parts) {
 	if (path ~ /^devicelib\/[^\/]*\.c$/)
 		return "include"
 	return parts[1] == "plugin" ? parts[1] "/" parts[2] : parts[1]
+}
+
+function parent_of(path) {
+	# The drop-in header is the entry to the folder of its name.
+	if (path == "include/anvil/nccl_gin.h")
+		return "include/anvil/nccl_gin"
+	sub(/\/[^\/]*$/, "", path)
+	return path
 }
 
 function exists(path, line, found) {
@@ -47,9 +56,18 @@ FNR == 1 {
 
 /^[ \t]*#[ \t]*include[ \t]*["<]/ && from in height {
 	split($0, words, /["<>]/)
-	to = folder_of(resolve(words[2], $0 ~ /include[ \t]*"/))
+	header = resolve(words[2], $0 ~ /include[ \t]*"/)
+	to = folder_of(header)
 	if (to in height && height[to] > height[from])
 		complain(from " may not include " words[2] ": " to " is above it")
+
+	here = parent_of(FILENAME)
+	there = parent_of(header)
+	if (header != "" && here != there && !((here, there) in first_include)) {
+		first_include[here, there] = FILENAME ":" FNR
+		if ((there, here) in first_include)
+			complain(here " and " there " include each other; see also " first_include[there, here])
+	}
 }
 
 END {
