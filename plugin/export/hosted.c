@@ -1,6 +1,13 @@
 #include "plugin/export/hosted.h"
 
 #include "plugin/util/system.h"
+#include "plugin/util/wait.h"
+
+#define MAX_IDLE_SLEEP (16 * ANVIL_MS)
+
+/* Of the host's thread. NCCL tests every request that is pending between two calls for progress. */
+static _Thread_local bool posted_or_tested;
+static _Thread_local uint64_t idle_since; /* 0: it is not idle */
 
 static struct anvil_proxy_place place_in(struct anvil_window *window, uint64_t offset)
 {
@@ -41,6 +48,7 @@ static ncclResult_t post(struct anvil_context *context, int index, const struct 
 		return anvil_result(anvil_sticky_fail(&context->error, -EINVAL,
 						      "rank %d: refused an operation for rank %d on context %d: %s.",
 						      rank, op->peer, index, fault));
+	posted_or_tested = true;
 	return anvil_result(anvil_proxy_post(context->client, op, (struct anvil_proxy_request **)request));
 }
 
@@ -107,8 +115,45 @@ ncclResult_t anvil_slot_test(void *comm, void *request, int *done)
 	(void)comm;
 	if (!request || !done)
 		return anvil_result(anvil_fail(-EINVAL, "test: the request or the output is null"));
+	posted_or_tested = true;
 	bool complete;
 	int err = anvil_proxy_test(request, &complete);
 	*done = complete;
 	return anvil_result(err);
+}
+
+/*
+ * NCCL's thread for one-sided calls never sleeps, used or not, so it is put to sleep here. Its thread for hosted GIN
+ * is not: in 2.30 that calls under a lock, which ncclDevCommDestroy() would then never get.
+ */
+static uint64_t time_to_sleep(void)
+{
+	if (posted_or_tested) {
+		posted_or_tested = false;
+		idle_since = 0;
+		return 0;
+	}
+	uint64_t now = anvil_now();
+	if (!idle_since)
+		idle_since = now;
+	uint64_t sleep_time = anvil_backoff_time(now - idle_since, MAX_IDLE_SLEEP);
+	if (!sleep_time || anvil_slot_serves_gin_natively())
+		return sleep_time;
+	idle_since = 0;
+	return 0;
+}
+
+/* An error would end NCCL's progress thread, which other contexts need: `test` and `queryLastError` report it. */
+ncclResult_t anvil_slot_progress(void *opaque)
+{
+	struct anvil_context *context = opaque;
+	if (!context || !context->comm || !context->comm->hosted)
+		return ncclSuccess;
+	/* While this thread sleeps, the engine's own serves the peers. */
+	uint64_t sleep_time = time_to_sleep();
+	if (sleep_time)
+		anvil_sleep(sleep_time);
+	else
+		anvil_proxy_progress(context->comm->proxy);
+	return ncclSuccess;
 }

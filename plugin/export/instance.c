@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "plugin/export/own_collectives.h"
 #include "plugin/export/slots.h"
 
 struct instance {
@@ -54,6 +55,8 @@ static ncclResult_t init(void **out, nccl_logger_fn logger, bool gin)
 	int err = gin ? anvil_mode_choose(logger, &instance->settings, &instance->mode) : 0;
 	if (!err && (err = anvil_platform_select(&instance->settings, &instance->platform)))
 		anvil_log_error("%s", anvil_error_message());
+	if (!err && gin && logger)
+		err = anvil_keep_own_collectives_off_gin();
 	if (err) {
 		free(instance);
 		stop_logging_if_unused();
@@ -158,12 +161,27 @@ ncclResult_t anvil_slot_finalize(void *opaque)
 	return ncclSuccess;
 }
 
-struct anvil_mode anvil_slot_latest_gin_mode(void)
+static const struct instance *latest_gin_instance(void)
 {
-	pthread_mutex_lock(&lock);
 	struct instance *latest = LIST_FIRST(&instances);
 	while (latest && !latest->gin)
 		latest = LIST_NEXT(latest, node);
+	return latest;
+}
+
+bool anvil_slot_serves_gin_natively(void)
+{
+	pthread_mutex_lock(&lock);
+	const struct instance *latest = latest_gin_instance();
+	bool native = latest && !latest->mode.hosted;
+	pthread_mutex_unlock(&lock);
+	return native;
+}
+
+struct anvil_mode anvil_slot_latest_gin_mode(void)
+{
+	pthread_mutex_lock(&lock);
+	const struct instance *latest = latest_gin_instance();
 	struct anvil_mode mode = latest ? latest->mode : anvil_mode_before_init();
 	pthread_mutex_unlock(&lock);
 	return mode;

@@ -103,15 +103,6 @@ ncclResult_t anvil_slot_destroy_context(void *context)
 	return ncclSuccess;
 }
 
-/* An error would end NCCL's progress thread, which other contexts need: `test` and `queryLastError` report it. */
-ncclResult_t anvil_slot_progress(void *opaque)
-{
-	struct anvil_context *context = opaque;
-	if (context && context->comm && context->comm->hosted)
-		anvil_proxy_progress(context->comm->proxy);
-	return ncclSuccess;
-}
-
 ncclResult_t anvil_slot_query_last_error(void *context, bool *has_error)
 {
 	if (!has_error)

@@ -22,6 +22,8 @@ ncclResult_t anvil_slot_rma_init(void **instance, uint64_t comm_id, nccl_logger_
 ncclResult_t anvil_slot_finalize(void *instance);
 /* Of the latest open instance of a GIN table, or with none, the mode before `init`. */
 struct anvil_mode anvil_slot_latest_gin_mode(void);
+/* Whether there is such an instance, and not in hosted mode. */
+bool anvil_slot_serves_gin_natively(void);
 
 int anvil_slot_check_device(int dev);
 ncclResult_t anvil_slot_devices(int *count);

@@ -3,7 +3,7 @@ mappings = static_library('test-mappings', 'mappings.c', dependencies: test_supp
 host_test_dep = declare_dependency(link_whole: mappings, dependencies: [test_support_dep, cpu_archive_dep])
 
 # The first few reach the library through dlopen() alone.
-host_tests = {'connection': [], 'contexts': [], 'modes': [], 'views': [], 'windows': [],
+host_tests = {'connection': [], 'contexts': [], 'guest': [], 'modes': [], 'views': [], 'windows': [],
   'api': plugin_dep, 'endings': plugin_dep, 'faults': plugin_dep}
 host_programs = {}
 host_args = ['-DANVIL_VERSION="@0@"'.format(meson.project_version()), '-DHAVE_LIBFABRIC=@0@'.format(libfabric.found().to_int())]
