@@ -18,6 +18,8 @@ struct anvil_comm *test_comm_create(struct test_rank *self)
 
 struct test_window test_window_create(struct anvil_comm *comm, size_t size, bool from_malloc)
 {
+	/* The pump reaches no memory from malloc(). */
+	from_malloc &= !getenv("ANVIL_TEST_DEVICE_WINDOWS");
 	void *memory;
 	if (from_malloc)
 		memory = calloc(1, size);

@@ -52,6 +52,8 @@ void test_die(struct test_rank *self)
 /* Present when a test runs over the fake AMD driver. */
 __attribute__((weak)) int hipGetDeviceCount(int *count);
 __attribute__((weak)) int hipSetDevice(int ordinal);
+/* Likewise over the fake CUDA driver. */
+__attribute__((weak)) void fake_cuda_use_gpu(int gpu);
 
 static bool run_rank(struct rank *rank)
 {
@@ -59,6 +61,8 @@ static bool run_rank(struct rank *rank)
 	int gpus;
 	if (hipGetDeviceCount && !hipGetDeviceCount(&gpus))
 		CHECK_OK(hipSetDevice(rank->index % gpus));
+	if (fake_cuda_use_gpu)
+		fake_cuda_use_gpu(rank->index);
 	/* Threads that the body has started may use it until the process ends. */
 	static struct test_rank selves[LAUNCH_MAX_RANKS];
 	selves[rank->index] = (struct test_rank){rank->index, rank->count, run->job.arg, rank};

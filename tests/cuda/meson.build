@@ -1,0 +1,27 @@
+cuda_headers = nvcc.found() ? ['-isystem', import('fs').parent(nvcc.full_path()) / '..' / 'include'] : []
+if 'ptx' not in kernel_compilers or not cc.has_header_symbol('cuda.h', 'CU_MEM_HANDLE_TYPE_FABRIC', args: cuda_headers)
+  test('cuda-fake-driver', skip, args: 'it needs the headers of CUDA 12.3 or later, and built-in kernels for PTX', suite: 'cuda')
+  subdir_done()
+endif
+subdir('fake')
+cuda_test = {'suite': 'cuda', 'timeout': 600}
+over_fake_cuda = declare_dependency(link_with: [fake_cuda, fake_nvml], link_args: '-Wl,--no-as-needed',
+  dependencies: [test_support_dep, plugin_dep, cpu_archive_dep])
+
+test('cuda-machines', executable('test-cuda-machines', 'test_machines.c', dependencies: over_fake_cuda), kwargs: cuda_test)
+if libfabric.found()
+  test('cuda-network', executable('test-cuda-network', 'test_network.c', '../integration/net/traffic.c', c_args: unruly_path,
+    dependencies: over_fake_cuda), depends: unruly_provider, kwargs: cuda_test)
+endif
+
+# The property tests, unchanged. A sanitizer must be loaded before a preloaded driver.
+if get_option('b_sanitize') != 'none'
+  subdir_done()
+endif
+foreach rerun : [['programs', 'h100', 'all'], ['programs', 'l40s', 'all'], ['programs', 'bridged', 'all'],
+    ['programs', 'geforce', 'all'], ['programs', 'h100', 'own'], ['programs', 'gb200', 'all'], ['programs', 'exclusive', 'all'],
+    ['order', 'h100', 'all'], ['order', 'l40s', 'all'], ['refusals', 'h100', 'all']]
+  test('cuda-' + '-'.join(rerun), property_tests[rerun[0]], depends: [fake_cuda, fake_nvml], kwargs: cuda_test,
+    env: {'LD_PRELOAD': fake_cuda.full_path(), 'FAKE_CUDA_MACHINE': rerun[1], 'FAKE_CUDA_VISIBLE': rerun[2],
+      'NCCL_GIN_ANVIL_PLATFORM': 'cuda', 'ANVIL_TEST_SEEDS': '2', 'ANVIL_TEST_DEVICE_WINDOWS': '1'})
+endforeach
