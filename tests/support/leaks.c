@@ -12,12 +12,16 @@ static int count_entries(const char *pattern, FILE *listing)
 {
 	glob_t found;
 	CHECK_OK(glob(pattern, 0, NULL, &found));
-	for (size_t i = 0; listing && i < found.gl_pathc; i++) {
+	int count = 0;
+	for (size_t i = 0; i < found.gl_pathc; i++) {
 		char target[256];
-		ssize_t length = readlink(found.gl_pathv[i], target, sizeof(target));
-		fprintf(listing, "%s %.*s\n", found.gl_pathv[i], length < 0 ? 0 : (int)length, target);
+		ssize_t length = readlink(found.gl_pathv[i], target, sizeof(target) - 1);
+		target[length < 0 ? 0 : length] = '\0';
+		/* librdmacm keeps a card open for as long as the process lives. */
+		count += !strstr(target, "/infiniband/uverbs") && !strstr(target, "[infinibandevent]");
+		if (listing)
+			fprintf(listing, "%s %s\n", found.gl_pathv[i], target);
 	}
-	int count = (int)found.gl_pathc;
 	globfree(&found);
 	return count;
 }

@@ -39,13 +39,24 @@ static const char *card_name(const struct fi_info *info)
 	return name ? name : "";
 }
 
+/* verbs also lists a card by a link-local address, and by a GID, which connects only on InfiniBand. */
+static bool has_usable_address(const struct fi_info *info)
+{
+	const union anvil_address *source = info->src_addr;
+	if (source && info->addr_format == FI_SOCKADDR_IN6)
+		return !IN6_IS_ADDR_LINKLOCAL(&source->v6.sin6_addr);
+	const char *network = info->nic && info->nic->link_attr ? info->nic->link_attr->network_type : NULL;
+	return info->addr_format != FI_SOCKADDR_IB || (network && !strcmp(network, "InfiniBand"));
+}
+
 static bool is_allowed(const struct fi_info *info)
 {
 	if (info->nic && info->nic->link_attr && info->nic->link_attr->state == FI_LINK_DOWN)
 		return false;
+	if (!starts_with(info->fabric_attr->prov_name, "verbs"))
+		return true;
 	const char *names = getenv("NCCL_IB_HCA");
-	return !names || !*names || !starts_with(info->fabric_attr->prov_name, "verbs") ||
-	       anvil_name_matches(card_name(info), names);
+	return has_usable_address(info) && (!names || !*names || anvil_name_matches(card_name(info), names));
 }
 
 /* libfabric 1.17 has plain TCP under the name "net"; from 1.18 on, that is "tcp". */
@@ -83,12 +94,12 @@ static struct fi_info *make_hints(const struct anvil_libfabric *library)
 	return hints;
 }
 
-/* The first of the best that have at least that merit, or NULL. */
-static const struct fi_info *best_of(const struct fi_info *all, enum merit least)
+/* The first of the best within those merits, or NULL. */
+static const struct fi_info *best_of(const struct fi_info *all, enum merit least, enum merit most)
 {
 	const struct fi_info *best = NULL;
 	for (const struct fi_info *info = all; info; info = info->next)
-		if (merit_of(info) >= least && (!best || merit_of(info) > merit_of(best)))
+		if (merit_of(info) >= least && merit_of(info) <= most && (!best || merit_of(info) > merit_of(best)))
 			best = info;
 	return best;
 }
@@ -164,7 +175,7 @@ static struct fi_info *find_rdma(const struct anvil_libfabric *library, const st
 	struct fi_info *all, *found = NULL;
 	if (library->getinfo(api_version(library), NULL, NULL, 0, hints, &all))
 		return NULL;
-	const struct fi_info *first = best_of(all, RDMA);
+	const struct fi_info *first = best_of(all, RDMA, RDMA);
 	bool on_other_socket = false;
 	if (first)
 		found = library->dupinfo(nearest_card(first, request, &on_other_socket));
@@ -187,7 +198,8 @@ static int find_sockets(const struct anvil_libfabric *library, int rank, struct 
 	hints->addr_format = interface.address.any.sa_family == AF_INET ? FI_SOCKADDR_IN : FI_SOCKADDR_IN6;
 	struct fi_info *all;
 	if (!library->getinfo(api_version(library), interface.text, NULL, FI_SOURCE, hints, &all)) {
-		const struct fi_info *best = best_of(all, OVER_DATAGRAMS);
+		/* verbs answers for any address, if only with an entry that does not open. */
+		const struct fi_info *best = best_of(all, OVER_DATAGRAMS, PLAIN_TCP);
 		*out = best ? library->dupinfo(best) : NULL;
 		library->freeinfo(all);
 	}

@@ -195,6 +195,7 @@ TEST(a_cards_own_address_speed_and_state_count)
 
 TEST(datagrams_rank_below_tcp_with_a_warning)
 {
+	offer("verbs;ofi_rxm", "mlx5_0")->addr_format = FI_SOCKADDR_IB;
 	offer_cards("verbs;ofi_rxd");
 	offer("udp;ofi_rxd", "lo");
 	offer("tcp;ofi_rxm", "lo");
