@@ -85,7 +85,12 @@ static void run_thread(const void *argument)
 static void run_kernel(const void *argument)
 {
 	const struct launch *launch = argument;
-	REQUIRE(!anvil_cpu_launch(launch->grid, run_thread, launch));
+	/* The pump must make do with the blocks that get onto a GPU together, and here that is one. */
+	struct anvil_cpu_grid grid = launch->grid;
+	if (strstr(launch->body->name, "pump"))
+		grid.blocks = 1;
+	for (uint32_t done = 0; done < launch->grid.blocks; done += grid.blocks)
+		REQUIRE(!anvil_cpu_launch(grid, run_thread, launch));
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned blocks_y, unsigned blocks_z, unsigned threads,
@@ -94,9 +99,6 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned blocks_y,
 {
 	REQUIRE(function->context == fake_context() && blocks && threads && threads <= 1024);
 	REQUIRE(blocks_y * blocks_z * threads_y * threads_z == 1 && !shared_bytes && parameters && !extra);
-	/* The pump makes do with the blocks that get onto a GPU. */
-	if (strstr(function->body->name, "pump"))
-		blocks = 1;
 	struct launch launch = {
 		function->body, {blocks, ANVIL_MIN(threads, BLOCK_THREADS), 1, true}, function->context->gpu, {0}};
 	memcpy(launch.argument, parameters[0], function->argument_bytes);
