@@ -7,13 +7,13 @@ sanitized = get_option('b_sanitize') != 'none'
 command_kernels = files('gin-anvil/script_kernels.c', 'gin-anvil/bench/bench_kernels.c')
 # gin-anvil-nccl has no soak, so this is not among the kernels that nvcc compiles.
 soak_kernels = files('gin-anvil/soak/soak_kernels.c')
-command_sources = files('gin-anvil/module.c',
-  'gin-anvil/plan.c', 'gin-anvil/script.c', 'gin-anvil/session.c', 'gin-anvil/vendor.c',
+command_sources = files('gin-anvil/device.c', 'gin-anvil/debug/process.c', 'gin-anvil/debug/status.c',
+  'gin-anvil/plan.c', 'gin-anvil/script.c', 'gin-anvil/session.c',
   'gin-anvil/bench/bench.c', 'gin-anvil/bench/measure.c', 'gin-anvil/bench/sweep.c',
   'gin-anvil/selftest/selftest.c', 'gin-anvil/selftest/test_bad_input.c', 'gin-anvil/selftest/test_calls.c',
   'gin-anvil/selftest/test_order.c', 'gin-anvil/soak/site.c', 'gin-anvil/soak/soak.c')
 command_main_sources = files('gin-anvil/host_api.c', 'gin-anvil/info.c', 'gin-anvil/main.c', 'gin-anvil/settings_page.c',
-  'gin-anvil/debug/decode.c', 'gin-anvil/debug/process.c', 'gin-anvil/debug/status.c',
+  'gin-anvil/debug/decode.c',
   'gin-anvil/run/linked.c', 'gin-anvil/run/run.c')
 command_args = sanitized ? ['-DANVIL_SANITIZED'] : []
 
@@ -34,8 +34,8 @@ command_library = static_library('command', command_sources, include_directories
 command_main = static_library('command-main', command_main_sources, command_ptx,
   include_directories: includes)
 
-# The shipped library comes before the internals, which have the public API too.
-command_dep = declare_dependency(link_whole: [command_main, command_library], link_with: [runner, launcher, plugin, internals, cpu_archive],
+# The shipped library comes first. The internals add only helpers that keep no state of its: settings, formats and waits.
+command_dep = declare_dependency(link_whole: [command_main, command_library], link_with: [runner, launcher, plugin, cpu_archive, internals],
   dependencies: system_deps)
 
 # The tool finds the plugin beside it, wherever the prefix is moved; lib/ is where gpu-pack puts that.
@@ -66,7 +66,9 @@ if nccl_releases.length() > 0
       '-MD', '-MF', '@DEPFILE@', '-MT', '@OUTPUT@', '@INPUT@'])
   cubins = static_library('command-cubins', nvcc_kernels.process(command_kernels), build_by_default: false)
   nccl_tool = custom_target(input: 'gin-anvil/host_nccl.cu', output: 'gin-anvil-nccl', depfile: 'gin-anvil-nccl.d',
-    command: [nvcc_flags, nvcc_target, '--no-device-link', '-I' + prefix / 'include', command_library, cubins, runner, launcher, internals, cpu_archive,
+    depends: plugin,
+    command: [nvcc_flags, nvcc_target, '--no-device-link', '-I' + prefix / 'include', command_library, cubins, runner, launcher,
+      link_plugin, cpu_archive, internals,
       '-L' + prefix / 'lib', '-lnccl', '-Xlinker', '--allow-shlib-undefined,--enable-new-dtags,-rpath=' + prefix / 'lib'])
   gpu_programs += nccl_tool
 endif

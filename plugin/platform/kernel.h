@@ -60,7 +60,7 @@
 	}                                              \
 	static void name##_body(const type *argument)
 
-#define ANVIL_ENTRY(name) {#name, name##_on_cpu}
+#define ANVIL_ENTRY(name) {#name, name##_on_cpu, anvil_cpu_launch}
 
 #define ANVIL_IMAGE(image, file, ...)                                                                               \
 	extern const char anvil_##file##_ptx[], anvil_##file##_gfx90a[], anvil_##file##_gfx942[],                   \
@@ -68,13 +68,13 @@
 	const struct anvil_image image = {ANVIL_IF_PTX(anvil_##file##_ptx), ANVIL_IF_GFX90A(anvil_##file##_gfx90a), \
 					  ANVIL_IF_GFX942(anvil_##file##_gfx942),                                   \
 					  ANVIL_IF_GFX950(anvil_##file##_gfx950),                                   \
-					  (const struct anvil_cpu_kernel[]){__VA_ARGS__, {NULL, NULL}}};
+					  (const struct anvil_cpu_kernel[]){__VA_ARGS__, {0}}};
 
 /* For a file that goes only through kernel_compilers['ptx']. */
 #define ANVIL_PTX_IMAGE(image, file, ...)                                          \
 	extern const char anvil_##file##_ptx[];                                    \
 	const struct anvil_image image = {.ptx = ANVIL_IF_PTX(anvil_##file##_ptx), \
-					  .cpu = (const struct anvil_cpu_kernel[]){__VA_ARGS__, {NULL, NULL}}};
+					  .cpu = (const struct anvil_cpu_kernel[]){__VA_ARGS__, {0}}};
 
 /* For a file that goes through all the others. */
 #define ANVIL_AMDGCN_IMAGE(image, file, ...)                                                         \
@@ -82,7 +82,7 @@
 	const struct anvil_image image = {.gfx90a = ANVIL_IF_GFX90A(anvil_##file##_gfx90a),          \
 					  .gfx942 = ANVIL_IF_GFX942(anvil_##file##_gfx942),          \
 					  .gfx950 = ANVIL_IF_GFX950(anvil_##file##_gfx950),          \
-					  .cpu = (const struct anvil_cpu_kernel[]){__VA_ARGS__, {NULL, NULL}}};
+					  .cpu = (const struct anvil_cpu_kernel[]){__VA_ARGS__, {0}}};
 
 #ifdef ANVIL_WITHOUT_AMD_CODE
 #undef ANVIL_IMAGE

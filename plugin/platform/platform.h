@@ -142,6 +142,8 @@ struct anvil_drain_ops {
 	void (*destroy)(struct anvil_device *device, struct anvil_drain *drain);
 };
 
+struct anvil_cpu_grid;
+
 /* A module's code for each kind of device; a member is null if it was not built. */
 struct anvil_image {
 	const char *ptx;
@@ -149,6 +151,9 @@ struct anvil_image {
 	const struct anvil_cpu_kernel {
 		const char *name; /* null ends the list */
 		void (*run)(const void *argument);
+		/* The anvil_cpu_launch() of the program or library that has `run`, whose threads ask it for their
+		 * place. */
+		int (*launch)(struct anvil_cpu_grid grid, void (*kernel)(const void *argument), const void *argument);
 	} *cpu;
 };
 
@@ -179,6 +184,11 @@ struct anvil_platform {
 	/* Opens the vendor's libraries and looks for a device. Fails quietly, with the cause and the remedy. */
 	int (*probe)(void);
 	int (*current_device)(void);
+	/* These four are for the gin-anvil command, which acts as an application. They fail quietly. */
+	int (*count_devices)(void);
+	int (*use_device)(int ordinal); /* as the calling thread's current one, which the next two ask */
+	uint64_t (*free_memory)(void);	/* 0 if that is not known */
+	int (*wait_for_device)(void);	/* for every kernel of this process */
 	/* Cheap: engines start with the first queue or drain. */
 	int (*open)(int ordinal, const struct anvil_settings *settings, struct anvil_device **out);
 	void (*close)(struct anvil_device *device);

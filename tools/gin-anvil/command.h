@@ -12,6 +12,9 @@ extern "C" {
 extern const struct command info_command, selftest_command, bench_command, soak_command, run_command, status_command,
 	decode_command;
 
+/* Prints the hang report of this process on stderr. */
+void status_show_own(void);
+
 /* What a job runs on. */
 struct plan {
 	struct options options;

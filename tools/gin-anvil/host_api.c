@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "device.h"
 #include "host.h"
 
 struct host {
@@ -10,12 +11,6 @@ struct host {
 	struct anvil_comm *comm;
 	struct anvil_context *context;
 };
-
-static void must(struct host *host, int err)
-{
-	if (err)
-		rank_fail(host->rank, "%s", anvil_last_error());
-}
 
 struct host *host_open(struct rank *rank, char *description, size_t size)
 {
@@ -34,10 +29,10 @@ void host_connect(struct host *host, const struct anvil_dev_context *contexts[HO
 					 .nranks = host->rank->count,
 					 .allgather = rank_gather,
 					 .allgather_arg = host->rank};
-	must(host, anvil_comm_create(&comm, &host->comm));
+	rank_must(host->rank, anvil_comm_create(&comm, &host->comm));
 	struct anvil_context_config context = {
 		.size = sizeof(context), .contexts = HOST_CONTEXTS, .signals = HOST_SIGNALS, .counters = HOST_COUNTERS};
-	must(host, anvil_context_create(host->comm, &context, &host->context));
+	rank_must(host->rank, anvil_context_create(host->comm, &context, &host->context));
 	for (int i = 0; i < HOST_CONTEXTS; i++)
 		contexts[i] = anvil_context_device(host->context, i);
 }
@@ -53,15 +48,15 @@ struct window host_window_create(struct host *host, size_t size)
 {
 	void *address;
 	struct anvil_window *window;
-	must(host, anvil_mem_alloc(host->comm, size, &address));
-	must(host, anvil_window_register(host->comm, address, size, 0, &window));
+	rank_must(host->rank, anvil_mem_alloc(host->comm, size, &address));
+	rank_must(host->rank, anvil_window_register(host->comm, address, size, 0, &window));
 	return (struct window){anvil_window_device(window), 0, address, window};
 }
 
 void host_window_destroy(struct host *host, const struct window *window)
 {
 	anvil_window_deregister(window->handle);
-	must(host, anvil_mem_free(host->comm, window->address));
+	rank_must(host->rank, anvil_mem_free(host->comm, window->address));
 }
 
 const char *host_error(struct host *host)

@@ -4,13 +4,11 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "command.h"
-#include "plugin/platform/platform.h"
+#include "device.h"
 #include "plugin/util/log.h"
 #include "plugin/util/system.h"
 #include "settings_page.h"
 #include "tools/cli/json.h"
-#include "vendor.h"
 
 #define MAX_PLATFORMS 4
 #define TEXT_BYTES 256
@@ -108,13 +106,14 @@ static void find_facts(const struct options *options, struct facts *facts)
 		snprintf(facts->problem, sizeof(facts->problem), "%s", anvil_error_message());
 
 	/* After the ranks have run: if they are processes, they must start before this one uses a driver. */
-	for (size_t i = 0; i < MAX_PLATFORMS && anvil_platforms[i]; i++) {
+	const struct anvil_platform *const *known = library_ops()->platforms;
+	for (size_t i = 0; i < MAX_PLATFORMS && known[i]; i++) {
 		struct platform_facts *platform = &facts->platforms[i];
-		platform->name = anvil_platforms[i]->name;
-		if (anvil_platforms[i]->probe())
-			snprintf(platform->reason, sizeof(platform->reason), "%s", anvil_error_message());
+		platform->name = known[i]->name;
+		if (known[i]->probe())
+			snprintf(platform->reason, sizeof(platform->reason), "%s", anvil_last_error());
 		else
-			platform->devices = vendor_count_devices(anvil_platforms[i]);
+			platform->devices = known[i]->count_devices();
 	}
 	Dl_info library;
 	facts->library = dladdr(anvil_version(), &library) ? library.dli_fname : "unknown";

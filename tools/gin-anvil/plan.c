@@ -5,11 +5,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "command.h"
-#include "plugin/platform/platform.h"
+#include "device.h"
 #include "plugin/util/log.h"
 #include "plugin/util/system.h"
-#include "vendor.h"
 
 struct findings {
 	const struct anvil_platform *platform;
@@ -19,10 +17,10 @@ struct findings {
 
 static void look_for_devices(const struct anvil_settings *settings, struct findings *found)
 {
-	if (anvil_platform_select(settings, &found->platform))
-		snprintf(found->problem, sizeof(found->problem), "%s", anvil_error_message());
+	if (library_ops()->platform_select(settings, &found->platform))
+		snprintf(found->problem, sizeof(found->problem), "%s", anvil_last_error());
 	else
-		found->devices = vendor_count_devices(found->platform);
+		found->devices = found->platform->count_devices();
 }
 
 bool plan_make(const struct options *options, struct plan *plan)
@@ -31,6 +29,7 @@ bool plan_make(const struct options *options, struct plan *plan)
 	setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", false);
 	setenv("GPU_MAX_HW_QUEUES", "16", false);
 
+	library_ops();
 	*plan = (struct plan){.options = *options};
 	anvil_settings_read(&plan->settings);
 	struct findings *found = launch_shared(sizeof(*found));
@@ -48,7 +47,7 @@ bool plan_make(const struct options *options, struct plan *plan)
 	if (!found->devices)
 		return anvil_fail_quietly(false, "%s", found->problem);
 	plan->platform = found->platform;
-	plan->on_gpu = plan->platform != &anvil_cpu_platform;
+	plan->on_gpu = strcmp(plan->platform->name, "cpu") != 0;
 	plan->nranks = options->nranks ? options->nranks : ANVIL_MIN(ANVIL_MAX(found->devices, 2), MAX_RANKS);
 	plan->devices = ANVIL_MIN(found->devices, plan->nranks);
 	return true;
@@ -57,8 +56,10 @@ bool plan_make(const struct options *options, struct plan *plan)
 static bool run_rank(struct rank *rank)
 {
 	const struct plan *plan = plan_of(rank);
-	if (plan->platform->probe() || vendor_use_device(plan->platform, rank->index % plan->devices))
-		rank_fail(rank, "%s", anvil_error_message());
+	rank_must(rank, plan->platform->probe());
+	if (plan->platform->use_device(rank->index % plan->devices))
+		rank_fail(rank, "GPU %d cannot be used: %s. See whether another program holds it.",
+			  rank->index % plan->devices, anvil_last_error());
 	return plan->body(rank);
 }
 

@@ -3,30 +3,20 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "plugin/util/log.h"
-#include "plugin/util/system.h"
-#include "vendor.h"
-
 #define MAX_THRESHOLD (1U << 30)
 
 extern const struct anvil_image script_image;
 
-static void must(struct session *session, int err)
-{
-	if (err)
-		rank_fail(session->rank, "%s", anvil_error_message());
-}
-
 void session_copy(struct session *session, void *dst, const void *src, size_t size)
 {
-	must(session, session->plan->platform->copy(session->device, dst, src, size));
+	rank_must(session->rank, session->plan->platform->copy(session->device, dst, src, size));
 }
 
 void session_launch(struct session *session, const struct anvil_launch *launch)
 {
 	const struct anvil_kernel_ops *kernels = session->plan->platform->kernels;
-	must(session, kernels->launch(session->device, session->stream, launch));
-	must(session, kernels->stream_wait(session->device, session->stream));
+	rank_must(session->rank, kernels->launch(session->device, session->stream, launch));
+	rank_must(session->rank, kernels->stream_wait(session->device, session->stream));
 }
 
 void session_fail(struct session *session, const char *what, uint64_t status)
@@ -60,36 +50,13 @@ bool session_maps(struct session *session, int peer)
 	return mapping.base;
 }
 
-static struct anvil_ring read_ring(struct session *session, uint32_t queue)
-{
-	struct anvil_ring ring = {0};
-	if (session->first_context.queues)
-		session_copy(session, &ring, &session->first_context.queues[queue], sizeof(ring));
-	return ring.slots ? ring : (struct anvil_ring){0};
-}
-
 struct anvil_ring session_ring(struct session *session, int peer)
 {
-	return read_ring(session, (uint32_t)peer * session->first_context.channels);
-}
-
-static void explain_ring(struct session *session, uint32_t queue)
-{
-	struct anvil_ring ring = read_ring(session, queue);
-	if (!ring.size)
-		return;
-	struct anvil_ring_control control;
-	uint64_t published, fetched;
-	session_copy(session, &fetched, ring.rptr, sizeof(fetched));
-	session_copy(session, &published, ring.published, sizeof(published));
-	session_copy(session, &control, ring.control, sizeof(control));
-	if (control.reserved != fetched || control.failed)
-		rank_report(session->rank,
-			    "the %scopy ring to rank %u, channel %u, has %" PRIu64
-			    " packets that its engine has not finished and %" PRIu64 " that are not published",
-			    control.failed ? "failed " : "", queue / session->first_context.channels,
-			    queue % session->first_context.channels, (published - fetched) / ANVIL_SDMA_SLOT_BYTES,
-			    (control.reserved - published) / ANVIL_SDMA_SLOT_BYTES);
+	const struct anvil_dev_context *context = &session->first_context;
+	struct anvil_ring ring = {0};
+	if (context->queues)
+		session_copy(session, &ring, &context->queues[(size_t)peer * context->channels], sizeof(ring));
+	return ring.slots ? ring : (struct anvil_ring){0};
 }
 
 static void explain_stall(void *argument)
@@ -103,26 +70,23 @@ static void explain_stall(void *argument)
 		step_describe(&step, text, sizeof(text));
 		rank_report(session->rank, "its kernel is at step %u, %s", progress, text);
 	}
-	for (uint32_t queue = 0; queue < session->first_context.nranks * session->first_context.channels; queue++)
-		explain_ring(session, queue);
+	/* The report is of every rank of the process. */
+	if (session->plan->options.processes || !session->rank->index)
+		status_show_own();
 	const char *error = host_error(session->host);
 	if (error)
 		rank_report(session->rank, "%s", error);
 	host_abort(session->host);
 }
 
-static void open_device(struct session *session, const struct session_config *config)
+static void load_kernels(struct session *session, const struct session_config *config)
 {
 	static const char *const script_kernels[MAX_KERNELS] = {"run_script"};
-	const struct plan *plan = session->plan;
-	const struct anvil_platform *platform = plan->platform;
-	must(session,
-	     anvil_device_acquire(platform, session->rank->index % plan->devices, &plan->settings, &session->device));
-	must(session, platform->kernels->stream_create(session->device, &session->stream));
-	must(session,
-	     platform->alloc(session->device, sizeof(struct scratch), ANVIL_MEMORY_DATA, (void **)&session->scratch));
-	must(session,
-	     platform->alloc(session->device, sizeof(struct mailbox), ANVIL_MEMORY_HOST, (void **)&session->mailbox));
+	const struct anvil_platform *platform = session->plan->platform;
+	rank_must(session->rank, platform->alloc(session->device, sizeof(struct scratch), ANVIL_MEMORY_DATA,
+						 (void **)&session->scratch));
+	rank_must(session->rank, platform->alloc(session->device, sizeof(struct mailbox), ANVIL_MEMORY_HOST,
+						 (void **)&session->mailbox));
 	session->mailbox->abort = 1;
 	session->script_module = module_load(session->rank, session->device, &script_image, script_kernels);
 	session->module = module_load(session->rank, session->device, config->image, config->kernels);
@@ -135,7 +99,7 @@ static uint64_t memory_taken(struct session *session, uint64_t *available)
 {
 	uint64_t before = *available;
 	rank_barrier(session->rank);
-	*available = vendor_free_memory(session->plan->platform);
+	*available = session->plan->platform->free_memory();
 	rank_barrier(session->rank);
 	return before > *available ? before - *available : 0;
 }
@@ -160,17 +124,21 @@ struct session *session_open(struct rank *rank, const struct session_config *con
 		rank_fail(rank, "no host memory");
 	session->rank = rank;
 	session->plan = plan_of(rank);
-	rank_doing(rank, "loading the kernels");
-	open_device(session, config);
-
 	uint64_t available = 0;
+	memory_taken(session, &available);
+	/* The plugin finds the device open, and would otherwise have taken this memory itself. */
+	session->device = device_open(rank, &session->stream);
+	session->plugin_memory = memory_taken(session, &available);
+	rank_doing(rank, "loading the kernels");
+	load_kernels(session, config);
+
 	memory_taken(session, &available);
 	rank_doing(rank, "starting the host library");
 	session->host = host_open(rank, session->host_name, sizeof(session->host_name));
 	session->host_memory = memory_taken(session, &available);
 	rank_doing(rank, "connecting");
 	host_connect(session->host, session->contexts);
-	session->plugin_memory = memory_taken(session, &available);
+	session->plugin_memory += memory_taken(session, &available);
 
 	rank_doing(rank, "registering a window");
 	session->target = SOURCE + config->half;
@@ -195,7 +163,6 @@ void session_close(struct session *session)
 	module_unload(session->rank, session->device, &session->script_module);
 	platform->free(session->device, session->mailbox, sizeof(struct mailbox), ANVIL_MEMORY_HOST);
 	platform->free(session->device, session->scratch, sizeof(struct scratch), ANVIL_MEMORY_DATA);
-	platform->kernels->stream_destroy(session->device, session->stream);
-	anvil_device_release(session->device);
+	device_close(session->device, session->stream);
 	free(session);
 }

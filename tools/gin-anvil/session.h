@@ -2,9 +2,8 @@
 #ifndef ANVIL_TOOLS_SESSION_H
 #define ANVIL_TOOLS_SESSION_H
 
+#include "device.h"
 #include "host.h"
-#include "module.h"
-#include "plugin/platform/platform.h"
 #include "step.h"
 
 #define KIB 1024ULL
@@ -60,7 +59,7 @@ struct session {
 	struct anvil_dev_context first_context; /* as it is on the device */
 	struct window window;
 	uint64_t target;
-	/* GPU memory, of all processes on this rank's GPU, that host_open() and host_connect() took. */
+	/* GPU memory, of all processes on this rank's GPU, that the host library and the plugin took. */
 	uint64_t host_memory, plugin_memory;
 
 	/* What steps get, though one may name its own context. */

@@ -31,6 +31,26 @@ static int current_device(void)
 	return 0;
 }
 
+static int count_devices(void)
+{
+	return 1;
+}
+
+static int use_device(int ordinal)
+{
+	return ordinal ? anvil_fail_quietly(-ENODEV, "the CPU platform has one device") : 0;
+}
+
+static uint64_t free_memory(void)
+{
+	return 0;
+}
+
+static int wait_for_device(void)
+{
+	return anvil_fail_quietly(-ENOTSUP, "the CPU platform waits only for a stream");
+}
+
 static int open_device(int ordinal, const struct anvil_settings *settings, struct anvil_device **out)
 {
 	(void)ordinal;
@@ -123,6 +143,10 @@ const struct anvil_platform anvil_cpu_platform = {
 	.engine = "an engine thread",
 	.probe = probe,
 	.current_device = current_device,
+	.count_devices = count_devices,
+	.use_device = use_device,
+	.free_memory = free_memory,
+	.wait_for_device = wait_for_device,
 	.open = open_device,
 	.close = close_device,
 	.can_map = can_map,

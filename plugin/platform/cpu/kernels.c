@@ -181,7 +181,7 @@ static int run_grid(const void *argument)
 		task->kernel->run(task->argument);
 		return 0;
 	}
-	int err = anvil_cpu_launch(task->grid, task->kernel->run, task->argument);
+	int err = task->kernel->launch(task->grid, task->kernel->run, task->argument);
 	return err ? anvil_fail(err, "cannot run %s on %u blocks of %u threads: %s", task->kernel->name,
 				task->grid.blocks, task->grid.threads, strerror(-err))
 		   : 0;

@@ -30,6 +30,31 @@ static int current_device(void)
 	return anvil_cuda.cuCtxGetDevice(&ordinal) == CU_SUCCESS ? ordinal : 0;
 }
 
+static int count_devices(void)
+{
+	int count = 0;
+	anvil_cuda.cuDeviceGetCount(&count);
+	return count;
+}
+
+static int use_device(int ordinal)
+{
+	void *primary;
+	int err = CU(cuDevicePrimaryCtxRetain, &primary, ordinal);
+	return err ? err : CU(cuCtxSetCurrent, primary);
+}
+
+static uint64_t free_memory(void)
+{
+	size_t available, total;
+	return CU(cuMemGetInfo, &available, &total) ? 0 : available;
+}
+
+static int wait_for_device(void)
+{
+	return anvil_cuda_check("cuCtxSynchronize", anvil_cuda.cuCtxSynchronize());
+}
+
 /* NCCL trusts the order from Hopper on, but not where the host reaches the GPU by another link than the card does. */
 static bool orders_rdma_writes(int ordinal)
 {
@@ -144,6 +169,10 @@ const struct anvil_platform anvil_cuda_platform = {
 	.tiers = 1,
 	.probe = anvil_cuda_probe,
 	.current_device = current_device,
+	.count_devices = count_devices,
+	.use_device = use_device,
+	.free_memory = free_memory,
+	.wait_for_device = wait_for_device,
 	.open = open_device,
 	.close = close_device,
 	.can_map = anvil_cuda_can_map,

@@ -84,6 +84,9 @@ struct cu_copy_attributes {
 	X(cuCtxDestroy, "_v2", void *)                                                                              \
 	X(cuCtxPushCurrent, "_v2", void *)                                                                          \
 	X(cuCtxPopCurrent, "_v2", void **)                                                                          \
+	X(cuCtxSetCurrent, "", void *)                                                                              \
+	X(cuCtxSynchronize, "", void)                                                                               \
+	X(cuMemGetInfo, "_v2", size_t *, size_t *)                                                                  \
 	X(cuCtxGetDevice, "", int *)                                                                                \
 	X(cuCtxSetLimit, "", int, size_t)                                                                           \
 	X(cuCtxGetStreamPriorityRange, "", int *, int *)                                                            \

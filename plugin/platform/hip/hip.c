@@ -32,7 +32,7 @@ static int identify(int ordinal, struct anvil_device_id *id, struct anvil_kfd_no
 				  id->text, node->target);
 }
 
-static int device_count(void)
+static int count_devices(void)
 {
 	int count = 0;
 	anvil_hip.hipGetDeviceCount(&count);
@@ -47,7 +47,7 @@ static int probe(void)
 		return err;
 	struct anvil_device_id id;
 	struct anvil_kfd_node node;
-	int ordinal = device_count();
+	int ordinal = count_devices();
 	do
 		err = identify(--ordinal, &id, &node);
 	while (err && ordinal > 0);
@@ -61,11 +61,27 @@ static int current_device(void)
 	return ordinal;
 }
 
+static int use_device(int ordinal)
+{
+	return ANVIL_HIP(hipSetDevice, ordinal);
+}
+
+static uint64_t free_memory(void)
+{
+	size_t available, total;
+	return ANVIL_HIP(hipMemGetInfo, &available, &total) ? 0 : available;
+}
+
+static int wait_for_device(void)
+{
+	return anvil_hip_check(anvil_hip.hipDeviceSynchronize(), "hipDeviceSynchronize");
+}
+
 /* A queue on the wrong partition would pass its proof, and then fault on the first window. */
 static int open_kfd(struct anvil_hip_device *hip, int ordinal)
 {
 	struct anvil_device_id id;
-	for (int other = 0; other < device_count(); other++)
+	for (int other = 0; other < count_devices(); other++)
 		if (other != ordinal && !pci_address(other, &id) && !strcmp(id.text, hip->base.id.text))
 			return anvil_fail_quietly(-ENOTSUP,
 						  "HIP gives GPUs %d and %d one PCI address; set the partition mode to "
@@ -204,6 +220,10 @@ const struct anvil_platform anvil_hip_platform = {
 	.tiers = ANVIL_TIER_COUNT,
 	.probe = probe,
 	.current_device = current_device,
+	.count_devices = count_devices,
+	.use_device = use_device,
+	.free_memory = free_memory,
+	.wait_for_device = wait_for_device,
 	.open = open_device,
 	.close = close_device,
 	.can_map = can_map,

@@ -74,6 +74,8 @@ struct anvil_drm_import {
 	F(int, hipGetDeviceCount, (int *))                                                     \
 	F(int, hipGetDevice, (int *))                                                          \
 	F(int, hipSetDevice, (int))                                                            \
+	F(int, hipDeviceSynchronize, (void))                                                   \
+	F(int, hipMemGetInfo, (size_t *, size_t *))                                            \
 	F(int, hipDeviceGetPCIBusId, (char *, int, int))                                       \
 	F(int, hipThreadExchangeStreamCaptureMode, (int *))                                    \
 	F(int, hipExtMallocWithFlags, (void **, size_t, unsigned))                             \

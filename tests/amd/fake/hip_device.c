@@ -74,6 +74,18 @@ int hipSetDevice(int ordinal)
 	return 0;
 }
 
+/* Only the benchmark asks for these two, and it does without. */
+int hipDeviceSynchronize(void)
+{
+	return fake_hip_error(FAKE_HIP_NOT_SUPPORTED);
+}
+
+int hipMemGetInfo(size_t *available, size_t *total)
+{
+	*available = *total = 0;
+	return fake_hip_error(FAKE_HIP_NOT_SUPPORTED);
+}
+
 /* Older releases leave a partition's number out. */
 int hipDeviceGetPCIBusId(char *text, int size, int ordinal)
 {

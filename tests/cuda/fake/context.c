@@ -83,6 +83,18 @@ CUresult cuCtxGetDevice(CUdevice *device)
 	return CUDA_SUCCESS;
 }
 
+/* Only the benchmark asks for these two, and it does without. */
+CUresult cuCtxSynchronize(void)
+{
+	return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+CUresult cuMemGetInfo(size_t *available, size_t *total)
+{
+	*available = *total = 0;
+	return CUDA_ERROR_NOT_SUPPORTED;
+}
+
 /* The application's limits are its own. */
 CUresult cuCtxSetLimit(CUlimit limit, size_t value)
 {

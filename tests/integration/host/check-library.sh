@@ -14,6 +14,7 @@ exported=$(nm --dynamic --defined-only --format=just-symbols "$library" | sort)
 expected=$({
 	printf 'ncclGinPlugin_v%s\n' 13 14
 	printf 'ncclRmaPlugin_v%s\n' 13 14 15 16
+	echo anvil_private_tool_ops
 	sed -n 's/^ANVIL_API [^(]*\b\(anvil_[a-z0-9_]*\)(.*/\1/p' "$headers"/*.h
 } | sort)
 diff <(echo "$expected") <(echo "$exported") || fail "these symbols are missing (<) or should be hidden (>)"

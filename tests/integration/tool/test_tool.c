@@ -93,6 +93,14 @@ TEST(info_shows_the_shipped_library_paths_and_settings)
 		CHECK_CONTAINS(output, anvil_setting_table[i].help);
 }
 
+/* A second copy would have devices of its own, and on CUDA a second side context. */
+TEST(the_command_has_no_platform_of_its_own)
+{
+	run(0, "nm \"$TOOL\" | grep ' anvil_'");
+	CHECK_CONTAINS(output, "U anvil_private_tool_ops");
+	CHECK(!strstr(output, "anvil_device_acquire") && !strstr(output, "_platform\n"));
+}
+
 TEST(unusable_platform_is_explained)
 {
 	run(77, SETTING("FAULT=probe") TOOL "info --platform auto");
@@ -179,7 +187,7 @@ TEST(deadline_says_what_hung)
 	for (int processes = 0; processes < 2; processes++) {
 		/* On a busy machine a short deadline passes at an earlier step. */
 		output[0] = '\0';
-		for (int ms = 400; ms < 1000 * TEST_TIMEOUT_SECONDS && !strstr(output, "has not finished"); ms *= 3) {
+		for (int ms = 400; ms < 1000 * TEST_TIMEOUT_SECONDS && !strstr(output, "posted, 0 done"); ms *= 3) {
 			char command[256];
 			snprintf(command, sizeof(command),
 				 ON_CPU SETTING("CPU_DELAY=1h") TOOL "selftest --only barrier --deadline %dms %s", ms,
@@ -189,7 +197,7 @@ TEST(deadline_says_what_hung)
 		CHECK_CONTAINS(output, "rank 0, test barrier, queued, by a thread: hung");
 		CHECK_CONTAINS(output, "rank 1, test barrier, queued, by a thread: hung");
 		CHECK_CONTAINS(line_of("its kernel is at step"), "barrier");
-		CHECK_CONTAINS(output, "the copy ring to rank 1, channel 0, has");
+		CHECK_CONTAINS(output, "rank 0: copy ring to rank 1, channel 0: ");
 	}
 }
 
@@ -295,11 +303,11 @@ TEST(bench_writes_sizes_as_json)
 
 TEST_MAIN(cmocka_unit_test(help_lists_commands_options_and_names), cmocka_unit_test(bad_usage_is_named),
 	  cmocka_unit_test(info_shows_the_shipped_library_paths_and_settings),
-	  cmocka_unit_test(unusable_platform_is_explained), cmocka_unit_test(lost_output_is_an_error),
-	  cmocka_unit_test(settings_page_is_current), cmocka_unit_test(selftest_passes_and_uses_the_rings),
-	  cmocka_unit_test(selftest_passes_on_shuffled_processes), cmocka_unit_test(selftest_passes_on_one_rank),
-	  cmocka_unit_test(selftest_finds_faults), cmocka_unit_test(dead_rank_ends_the_job),
-	  cmocka_unit_test(stopped_rank_ends_the_job),
+	  cmocka_unit_test(the_command_has_no_platform_of_its_own), cmocka_unit_test(unusable_platform_is_explained),
+	  cmocka_unit_test(lost_output_is_an_error), cmocka_unit_test(settings_page_is_current),
+	  cmocka_unit_test(selftest_passes_and_uses_the_rings), cmocka_unit_test(selftest_passes_on_shuffled_processes),
+	  cmocka_unit_test(selftest_passes_on_one_rank), cmocka_unit_test(selftest_finds_faults),
+	  cmocka_unit_test(dead_rank_ends_the_job), cmocka_unit_test(stopped_rank_ends_the_job),
 	  cmocka_unit_test(processes_are_awaited_whatever_the_launcher_left), cmocka_unit_test(deadline_says_what_hung),
 	  cmocka_unit_test(bench_prints_each_row_beside_its_baseline), cmocka_unit_test(bench_finds_wrong_data),
 	  cmocka_unit_test(info_writes_json), cmocka_unit_test(percentiles_are_samples_by_rank),

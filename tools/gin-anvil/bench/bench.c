@@ -1,7 +1,6 @@
 /* `gin-anvil bench` */
 #include "measure.h"
 #include "plugin/util/system.h"
-#include "tools/gin-anvil/vendor.h"
 
 #define SAMPLES 5
 #define SIZES_SAMPLES 3
@@ -110,7 +109,7 @@ static void bench_bandwidth(void *state)
 static double device_wait_us(struct session *session)
 {
 	uint64_t start = anvil_now();
-	bool waited = vendor_wait_for_device(session->plan->platform);
+	bool waited = !session->plan->platform->wait_for_device();
 	double time = (double)rank_max(session->rank, anvil_now() - start) / ANVIL_US;
 	return waited ? time : NAN;
 }

@@ -65,7 +65,7 @@ static int write_rings(const char *folder, long pid, const char *dumps, uint64_t
 	return 0;
 }
 
-static int show(long pid, const struct request *request)
+static int show(long pid, const struct request *request, FILE *to)
 {
 	struct anvil_status_question question = {ANVIL_STATUS_VERSION, (uint32_t)request->lines,
 						 request->folder != NULL};
@@ -80,11 +80,17 @@ static int show(long pid, const struct request *request)
 	close(file);
 	if (bytes == MAP_FAILED)
 		return anvil_fail_quietly(-EIO, "the report of process %ld cannot be read", pid);
-	printf("process %ld\n", pid);
-	fwrite(bytes + dump_bytes, 1, size - dump_bytes, stdout);
+	fprintf(to, "process %ld\n", pid);
+	fwrite(bytes + dump_bytes, 1, size - dump_bytes, to);
 	err = request->folder ? write_rings(request->folder, pid, bytes, dump_bytes) : 0;
 	munmap(bytes, size);
 	return err;
+}
+
+void status_show_own(void)
+{
+	if (show(getpid(), &(struct request){.lines = 8, .deadline = 2 * ANVIL_SECOND}, stderr))
+		fprintf(stderr, "%s: %s\n", program_invocation_short_name, anvil_error_message());
 }
 
 static enum exit_status show_all(int count, char **words, const struct request *request)
@@ -99,7 +105,7 @@ static enum exit_status show_all(int count, char **words, const struct request *
 	for (int i = 0; i < count; i++) {
 		command_parse_number(words[i], 1, INT_MAX, &pid);
 		fputs(i ? "\n" : "", stdout);
-		if (show((long)pid, request)) {
+		if (show((long)pid, request, stdout)) {
 			fprintf(stderr, "%s: %s\n", program_invocation_short_name, anvil_error_message());
 			status = STATUS_FAILED;
 		}

@@ -4,10 +4,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "plugin/platform/platform.h"
-#include "plugin/util/log.h"
 #include "plugin/util/system.h"
-#include "tools/gin-anvil/module.h"
+#include "tools/gin-anvil/device.h"
 #include "workers.h"
 
 #define WORKER_GROUPS ANVIL_COUNT_OF(roles)
@@ -68,29 +66,12 @@ struct site {
 
 extern const struct anvil_image soak_image;
 
-static void must(struct site *site, int err)
-{
-	if (err)
-		rank_fail(site->rank, "%s", anvil_error_message());
-}
-
-/* The shipped library keeps its messages apart from those of the platform that this program links. */
-static void must_api(struct site *site, int err)
-{
-	if (err)
-		rank_fail(site->rank, "%s", anvil_last_error());
-}
-
 static void open_device(struct site *site)
 {
-	const struct plan *plan = plan_of(site->rank);
-	const struct anvil_kernel_ops *kernels = site->platform->kernels;
-	must(site,
-	     anvil_device_acquire(site->platform, site->rank->index % plan->devices, &plan->settings, &site->device));
-	must(site, kernels->stream_create(site->device, &site->stream));
+	site->device = device_open(site->rank, &site->stream);
 	site->module = module_load(site->rank, site->device, &soak_image, (const char *[MAX_KERNELS]){"run_soak"});
-	must(site, site->platform->alloc(site->device, sizeof(struct soak_report), ANVIL_MEMORY_HOST,
-					 (void **)&site->launch.report));
+	rank_must(site->rank, site->platform->alloc(site->device, sizeof(struct soak_report), ANVIL_MEMORY_HOST,
+						    (void **)&site->launch.report));
 }
 
 /* Only what is not direct is counted, as counting turns the short cuts off. */
@@ -140,8 +121,8 @@ static uint64_t form_worker_groups(struct site *site, const struct anvil_context
 		worker_group->shelf = take(&size, slot);
 
 		struct anvil_dev_context context;
-		must_api(site,
-			 anvil_mem_copy(site->comm, &context, anvil_context_device(contexts, (int)i), sizeof(context)));
+		rank_must(site->rank, anvil_mem_copy(site->comm, &context, anvil_context_device(contexts, (int)i),
+						     sizeof(context)));
 		for (int path = 0; path < WORKER_GROUP_PATHS; path++) {
 			site->copy.paths[i][path] = steer(context, role->ways[path]);
 			/* The CPU's few threads would all take one channel. */
@@ -160,22 +141,22 @@ static void connect_worker_groups(struct site *site)
 					 .nranks = rank->count,
 					 .allgather = rank_gather,
 					 .allgather_arg = rank};
-	must_api(site, anvil_comm_create(&comm, &site->comm));
+	rank_must(site->rank, anvil_comm_create(&comm, &site->comm));
 	int threads = (int)(site->launch.blocks_per_worker_group * site->block_size);
 	struct anvil_context_config config = {.size = sizeof(config),
 					      .contexts = WORKER_GROUPS,
 					      .signals = threads * SIGNALS_PER_CALLER,
 					      .counters = threads};
 	struct anvil_context *contexts;
-	must_api(site, anvil_context_create(site->comm, &config, &contexts));
-	must_api(site, anvil_mem_alloc(site->comm, sizeof(*site->tables), (void **)&site->tables));
+	rank_must(site->rank, anvil_context_create(site->comm, &config, &contexts));
+	rank_must(site->rank, anvil_mem_alloc(site->comm, sizeof(*site->tables), (void **)&site->tables));
 	uint64_t size = form_worker_groups(site, contexts);
-	must_api(site, anvil_mem_copy(site->comm, site->tables, &site->copy, sizeof(site->copy)));
+	rank_must(site->rank, anvil_mem_copy(site->comm, site->tables, &site->copy, sizeof(site->copy)));
 
 	void *memory;
 	struct anvil_window *window;
-	must_api(site, anvil_mem_alloc(site->comm, size, &memory));
-	must_api(site, anvil_window_register(site->comm, memory, size, 0, &window));
+	rank_must(site->rank, anvil_mem_alloc(site->comm, size, &memory));
+	rank_must(site->rank, anvil_window_register(site->comm, memory, size, 0, &window));
 	site->launch.window = anvil_window_device(window);
 	site->launch.worker_groups = site->tables->worker_groups;
 	site->launch.tally = &site->tables->tally;
@@ -221,7 +202,7 @@ static _Noreturn void report_finding(struct site *site, enum finding finding)
 		    roles[report->worker_group].name, site->launch.seed);
 	if (finding >= FOUND_WRONG_PUT)
 		rank_report(site->rank, "that word is at offset %" PRIu64 " of the window", report->offset);
-	must_api(site, anvil_comm_error(site->comm));
+	rank_must(site->rank, anvil_comm_error(site->comm));
 	rank_give_up();
 }
 
@@ -235,7 +216,7 @@ void site_run(struct site *site, uint64_t rounds)
 	rank_doing(site->rank, "in launch %u", launch->number);
 	struct anvil_launch grid = {site->module.kernels[0], WORKER_GROUPS * launch->blocks_per_worker_group,
 				    site->block_size, launch, sizeof(*launch)};
-	must(site, site->platform->kernels->launch(site->device, site->stream, &grid));
+	rank_must(site->rank, site->platform->kernels->launch(site->device, site->stream, &grid));
 	/* A kernel that has found something never ends. */
 	for (unsigned block = 0; block < grid.blocks;) {
 		uint32_t finding = __atomic_load_n(&launch->report->finding, __ATOMIC_ACQUIRE);
@@ -246,19 +227,19 @@ void site_run(struct site *site, uint64_t rounds)
 		else
 			anvil_sleep(POLL_INTERVAL);
 	}
-	must(site, site->platform->kernels->stream_wait(site->device, site->stream));
-	must_api(site, anvil_comm_error(site->comm));
+	rank_must(site->rank, site->platform->kernels->stream_wait(site->device, site->stream));
+	rank_must(site->rank, anvil_comm_error(site->comm));
 }
 
 struct site_counts site_count(struct site *site)
 {
 	struct site_counts counts = {0};
-	must_api(site,
-		 anvil_mem_copy(site->comm, &counts.operations, &site->tables->tally.operations, sizeof(uint64_t)));
+	rank_must(site->rank,
+		  anvil_mem_copy(site->comm, &counts.operations, &site->tables->tally.operations, sizeof(uint64_t)));
 	for (size_t i = 0; i < WORKER_GROUPS; i++) {
 		uint64_t by_path[ANVIL_PATH_COUNT];
-		must_api(site, anvil_mem_copy(site->comm, by_path, site->copy.paths[i][0].state->operations,
-					      sizeof(by_path)));
+		rank_must(site->rank, anvil_mem_copy(site->comm, by_path, site->copy.paths[i][0].state->operations,
+						     sizeof(by_path)));
 		counts.queued += by_path[ANVIL_PATH_QUEUED];
 		counts.descriptors += by_path[ANVIL_PATH_DESCRIPTOR];
 	}
@@ -278,7 +259,6 @@ void site_close(struct site *site)
 	rank_barrier(site->rank);
 	site->platform->free(site->device, site->launch.report, sizeof(struct soak_report), ANVIL_MEMORY_HOST);
 	module_unload(site->rank, site->device, &site->module);
-	site->platform->kernels->stream_destroy(site->device, site->stream);
-	anvil_device_release(site->device);
+	device_close(site->device, site->stream);
 	free(site);
 }

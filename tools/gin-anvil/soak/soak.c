@@ -4,10 +4,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "plugin/platform/platform.h"
 #include "plugin/util/system.h"
 #include "site.h"
 #include "tools/gin-anvil/command.h"
-#include "tools/gin-anvil/vendor.h"
 
 #define DEFAULT_OPERATIONS 1000000
 #define LAUNCH_TIME (250 * ANVIL_MS)
@@ -48,7 +48,7 @@ static struct progress measure(struct rank *rank, struct site *site, uint64_t st
 	now.counts.queued = rank_sum(rank, mine.queued);
 	now.counts.descriptors = rank_sum(rank, mine.descriptors);
 	now.host_memory = rank_max(rank, resident_bytes(rank));
-	now.gpu_free = rank_max(rank, rank->index ? 0 : vendor_free_memory(plan_of(rank)->platform));
+	now.gpu_free = rank_max(rank, rank->index ? 0 : plan_of(rank)->platform->free_memory());
 	return now;
 }
 
