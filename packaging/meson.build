@@ -42,7 +42,7 @@ install_data('../README.md', install_dir: doc_folder)
 install_subdir('../docs', install_dir: doc_folder)
 
 # For a test that installs the build.
-installed_targets = [plugin, cpu_archive, tool, one_gpu_shim]
+installed_targets = [plugin, plugin_links, cpu_archive, tool, one_gpu_shim]
 foreach target, file : bitcode
   installed_targets += file
 endforeach

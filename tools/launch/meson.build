@@ -11,7 +11,7 @@ nccl_releases = []
 gpu_programs = []
 gin_builds = {'plain': [], 'header': ['-include', 'anvil/nccl_gin.h']}
 # For GPU programs that also call the library's host API.
-link_plugin = ['-L' + meson.project_build_root() / 'plugin', '-lnccl-gin-anvil', '-Xlinker',
+link_plugin = ['-L' + meson.project_build_root() / 'plugin', '-lgin-anvil', '-Xlinker',
   '-rpath=' + meson.project_build_root() / 'plugin']
 
 nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: false)

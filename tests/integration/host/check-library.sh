@@ -10,14 +10,14 @@ fail() {
 	status=1
 }
 
-exported=$(nm --dynamic --defined-only --format=just-symbols "$library" | sort)
+exported=$(nm --dynamic --defined-only --format=just-symbols "$library" | sed '/^GIN_ANVIL_/d; s/@@GIN_ANVIL_.*//' | sort)
 expected=$({
 	printf 'ncclGinPlugin_v%s\n' 13 14
 	printf 'ncclRmaPlugin_v%s\n' 13 14 15 16
 	echo anvil_private_tool_ops
 	sed -n 's/^ANVIL_API [^(]*\b\(anvil_[a-z0-9_]*\)(.*/\1/p' "$headers"/*.h
 } | sort)
-diff <(echo "$expected") <(echo "$exported") || fail "these symbols are missing (<) or should be hidden (>)"
+diff <(echo "$expected") <(echo "$exported") || fail "these symbols are missing from exports.map (<) or should be hidden (>)"
 
 # Neither a vendor's runtime nor anything else that a host may lack. A sanitizer brings its own.
 dynamic=$(readelf --dynamic "$library")
@@ -30,9 +30,11 @@ fi
 if nm --dynamic --undefined-only --format=just-symbols "$library" | grep -E '^(_?exit|abort|__assert_fail)(@|$)'; then
 	fail "the library must never end the process"
 fi
+grep -qF 'soname: [libgin-anvil.so.0]' <<<"$dynamic" || fail "programs that are linked already need libgin-anvil.so.0"
+[[ $(basename "$(realpath "$library")") != *libnccl* ]] || fail "DeepEP takes a file of this name for a second NCCL"
 grep -q NODELETE <<<"$dynamic" || fail "the library must be linked with -z nodelete"
 
-for link in libnccl-rma-anvil.so librccl-gin-anvil.so; do
+for link in lib{n,r}ccl-{gin,rma}-anvil.so; do
 	[[ $(dirname "$library")/$link -ef $library ]] || fail "$link does not lead to the library"
 done
 exit $status

@@ -84,7 +84,7 @@ TEST(bad_usage_is_named)
 TEST(info_shows_the_shipped_library_paths_and_settings)
 {
 	run(0, SETTING("SDMA_THRESHOLD=2k") TOOL "info --platform cpu --ranks 3 --processes" PATIENT);
-	CHECK_CONTAINS(line_of("gin-anvil "), "/libnccl-gin-anvil.so");
+	CHECK_CONTAINS(line_of("gin-anvil "), "/libgin-anvil.so.0");
 	CHECK_CONTAINS(output, "direct up to 2048 bytes");
 	CHECK_CONTAINS(output, "to ranks 1-2: mapped (");
 	CHECK_CONTAINS(line_of("* SDMA_THRESHOLD"), "2048");

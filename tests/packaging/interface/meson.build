@@ -1,17 +1,28 @@
-if get_option('b_sanitize') == 'none'
-  llvm_nm = find_program('llvm-nm-19', 'llvm-nm-22', 'llvm-nm', required: false)
-  pdwtags = find_program('pdwtags', required: false)
-  if clang.found() and llvm_nm.found() and pdwtags.found()
-    describe = [find_program('describe').full_path(), llvm_nm.full_path(), plugin, cpu_archive, amdgcn_bitcode,
-      nvptx_bitcode]
-    test('interface', find_program('check'), args: describe, timeout: 300)
-    run_target('record-interface', command: [find_program('record'), describe])
-  else
-    test('interface', skip, args: 'it needs clang-19, llvm-19 and pahole')
-  endif
+abidiff = find_program('abidiff', required: false)
+if abidiff.found() and type_information.length() > 0
+  # The bitcode is compiled from the same source.
+  device_library = shared_library('device-library', '../../../devicelib/library.c', cpu_launch_source,
+    include_directories: includes, dependencies: system_deps, c_args: type_information,
+    override_options: ['optimization=0'], implicit_include_directories: false)
+  public_only = ['--no-architecture', '--suppressions', files('private.abignore')]
+  records = []
+  foreach name, library : {'host': plugin, 'device': device_library}
+    record = meson.current_source_dir() / name + '.abi'
+    test('interface-' + name, abidiff, timeout: 300,
+      args: [public_only, '--no-added-syms', record, library])
+    records += run_target('record-interface-' + name, command: [find_program('abidw'), public_only,
+      '--exported-interfaces-only', '--no-corpus-path', '--no-comp-dir-path', '--no-elf-needed', '--no-show-locs',
+      '--out-file', record, library])
+  endforeach
+  alias_target('record-interface', records)
+elif get_option('b_sanitize') == 'none'
+  test('interface', skip, args: 'it needs abigail-tools, and a build with debug information')
 endif
 
-# This folder of the build comes first in the include path, so the frozen headers hide today's.
+test('interface-released', executable('test-released', 'test_released.c', dependencies: [test_support_dep, internals_dep],
+  implicit_include_directories: false))
+
+# This folder of the build comes first in the include path, so for these the frozen headers hide today's.
 frozen = custom_target(input: 'frozen.tar.xz', output: ['frozen.c', 'frozen.h'],
   command: [find_program('tar'), '--extract', '--touch', '--no-same-owner', '--file=@INPUT@', '--directory=@OUTDIR@'])
 foreach name, device_library : {'old': frozen[0], 'relinked': []}

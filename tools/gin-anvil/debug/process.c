@@ -71,7 +71,7 @@ static bool lacks_plugin(const struct process *process)
 		return false;
 	bool found = false;
 	while (!found && fgets(line, sizeof(line), maps))
-		found = strstr(line, "libnccl-gin-anvil.so");
+		found = strstr(line, "gin-anvil.so");
 	fclose(maps);
 	return !found;
 }

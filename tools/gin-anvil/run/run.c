@@ -94,7 +94,7 @@ static bool find_plugin(char path[PATH_MAX])
 {
 	Dl_info library;
 	if (!dladdr(anvil_version(), &library) || !realpath(library.dli_fname, path)) {
-		say("%s", "the file of libnccl-gin-anvil.so is gone; install it again");
+		say("%s", "the file of libgin-anvil.so.0 is gone; install it again");
 		return false;
 	}
 	if (strlen(path) > MAX_PLUGIN_NAME || strchr(path, ',')) {
