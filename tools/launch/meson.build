@@ -30,7 +30,8 @@ if nvcc.found() and get_option('b_sanitize') == 'none'
     job = custom_target(input: 'nccl.c', output: 'job-@0@.o'.format(version), depfile: 'job-@0@.d'.format(version),
       command: [nvcc_flags, '-I' + prefix / 'include', '-D_GNU_SOURCE', '-c'])
     compile = [nvcc_flags, '-I' + prefix / 'include', nvcc_target]
-    libraries = [job, launcher, '-L' + prefix / 'lib', '-lnccl', '-lcuda',
+    # nvlink, which has nothing to do here, cannot read Meson's thin archives.
+    libraries = ['--no-device-link', job, launcher, '-L' + prefix / 'lib', '-lnccl', '-lcuda',
       '-Xlinker', '--as-needed,--allow-shlib-undefined,--enable-new-dtags,-rpath=' + prefix / 'lib']
     command = [compile, libraries]
     nccl_releases += {'version': version, 'prefix': prefix, 'compile': compile, 'libraries': libraries,
