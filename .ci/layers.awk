@@ -4,7 +4,7 @@
 BEGIN {
 	# From the bottom up. The public headers are above the device library, which must not need them.
 	count = split("abi devicelib include plugin/util plugin/platform plugin/bootstrap,plugin/transport " \
-		"plugin/engine plugin/diag plugin/core plugin/coll plugin/export tools,examples,tests", layers, " ")
+		"plugin/engine plugin/diag plugin/core plugin/coll plugin/export examples tools,tests", layers, " ")
 	for (i = 1; i <= count; i++)
 		for (j = split(layers[i], folders, ","); j; j--)
 			height[folders[j]] = i
