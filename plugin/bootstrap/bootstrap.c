@@ -3,14 +3,20 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
 
 #include "abi/context.h"
 #include "plugin/bootstrap/exchange.h"
-#include "plugin/bootstrap/shortage.h"
+#include "plugin/bootstrap/relay.h"
 #include "plugin/util/fault.h"
+#include "plugin/util/process.h"
+
+#define NOTICE_POLL_MS 20
+/* How long a rank that is going down waits for a peer, or for another of its threads. */
+#define LAST_WAIT ANVIL_SECOND
 
 struct anvil_bootstrap {
-	pthread_mutex_t lock; /* held throughout an exchange */
 	struct anvil_mesh mesh;
 	struct anvil_handle handles[];
 };
@@ -34,9 +40,7 @@ static int read_handle(const void *bytes, int rank, int peer, struct anvil_handl
 /* All ranks see the same handles, so all refuse alike. */
 static int check_addresses(const struct anvil_handle *handles, int nranks, int rank)
 {
-	bool spans_hosts = false;
-	for (int peer = 0; peer < nranks; peer++)
-		spans_hosts |= anvil_tree_locality(handles, rank, peer) == ANVIL_OTHER_HOST;
+	bool spans_hosts = anvil_tree_spans_hosts(handles, nranks);
 	for (int peer = 0; spans_hosts && peer < nranks; peer++)
 		if (!handles[peer].ip_version)
 			return anvil_fail(-ENETUNREACH,
@@ -60,16 +64,26 @@ static int read_handles(const struct anvil_listener *listener, void *const handl
 	return check_addresses(out, nranks, rank);
 }
 
-static int meet(struct anvil_bootstrap *bootstrap, struct anvil_listener *listener, int nranks, int rank)
+static void lock(struct anvil_bootstrap *bootstrap)
 {
-	struct anvil_mesh *mesh = &bootstrap->mesh;
-	int err = anvil_mesh_open(mesh, listener, bootstrap->handles, nranks, rank);
+	pthread_mutex_lock(&bootstrap->mesh.lock);
+}
+
+static void unlock(struct anvil_bootstrap *bootstrap)
+{
+	pthread_mutex_unlock(&bootstrap->mesh.lock);
+	anvil_relay_wake();
+}
+
+static int meet(struct anvil_mesh *mesh, struct anvil_listener *listener, int status)
+{
+	int err = anvil_mesh_open(mesh, listener);
 	if (err)
 		return err;
-	if (anvil_fault("exchange", rank))
-		err = anvil_fail(-EIO, "rank %d: the exchange between ranks failed in connect.", rank);
-	err = anvil_exchange_allgather(mesh, "connect", err, NULL, NULL, 0);
-	anvil_mesh_stop_admitting(mesh);
+	if (anvil_fault("exchange", mesh->rank))
+		status = anvil_fail(-EIO, "rank %d: the exchange between ranks failed in connect.", mesh->rank);
+	err = anvil_exchange_allgather(mesh, "connect", status, NULL, NULL, 0);
+	anvil_mesh_end_connect(mesh, !err);
 	return err;
 }
 
@@ -82,16 +96,23 @@ int anvil_bootstrap_connect(struct anvil_listener *listener, void *const handles
 		return anvil_fail(-EINVAL, "rank %d is not one of %d ranks.", rank, nranks);
 	if (!listener || !handles)
 		return anvil_fail(-EINVAL, "rank %d: connect needs a listener and the handles of all ranks.", rank);
+	if (listener->kept)
+		return anvil_fail(-EINVAL, "rank %d: this listener has served a connection. Listen again for each.",
+				  rank);
 	struct anvil_bootstrap *bootstrap =
 		anvil_realloc_retrying(NULL, sizeof(*bootstrap) + sizeof(struct anvil_handle) * (size_t)nranks);
 	if (!bootstrap)
 		return anvil_fail(-ENOMEM, "rank %d: no host memory for the handles of %d ranks.", rank, nranks);
-	memset(bootstrap, 0, sizeof(*bootstrap));
-	pthread_mutex_init(&bootstrap->lock, NULL);
+	bootstrap->mesh = (struct anvil_mesh){
+		.lock = PTHREAD_MUTEX_INITIALIZER, .rank = rank, .nranks = nranks, .handles = bootstrap->handles};
 
 	int err = read_handles(listener, handles, nranks, rank, bootstrap->handles);
-	if (!err)
-		err = meet(bootstrap, listener, nranks, rank);
+	if (!err) {
+		int status = anvil_relay_add(&bootstrap->mesh);
+		lock(bootstrap);
+		err = meet(&bootstrap->mesh, listener, status);
+		unlock(bootstrap);
+	}
 	if (err) {
 		anvil_bootstrap_close(bootstrap);
 		return err;
@@ -104,9 +125,24 @@ void anvil_bootstrap_close(struct anvil_bootstrap *bootstrap)
 {
 	if (!bootstrap)
 		return;
+	anvil_relay_remove(&bootstrap->mesh);
 	anvil_mesh_close(&bootstrap->mesh);
-	pthread_mutex_destroy(&bootstrap->lock);
+	anvil_news_destroy(bootstrap->mesh.news);
+	pthread_mutex_destroy(&bootstrap->mesh.lock);
 	free(bootstrap);
+}
+
+void anvil_bootstrap_hang_up(struct anvil_bootstrap *bootstrap)
+{
+	if (!anvil_lock_within(&bootstrap->mesh.lock, LAST_WAIT))
+		return;
+	anvil_mesh_close(&bootstrap->mesh);
+	unlock(bootstrap);
+}
+
+struct anvil_news *anvil_bootstrap_news(const struct anvil_bootstrap *bootstrap)
+{
+	return bootstrap->mesh.news;
 }
 
 enum anvil_locality anvil_bootstrap_locality(const struct anvil_bootstrap *bootstrap, int peer)
@@ -130,9 +166,9 @@ const unsigned char *anvil_bootstrap_secret(const struct anvil_bootstrap *bootst
 int anvil_bootstrap_allgather(struct anvil_bootstrap *bootstrap, const char *step, int status, const void *mine,
 			      void *all, size_t bytes)
 {
-	pthread_mutex_lock(&bootstrap->lock);
+	lock(bootstrap);
 	int err = anvil_exchange_allgather(&bootstrap->mesh, step, status, mine, all, bytes);
-	pthread_mutex_unlock(&bootstrap->lock);
+	unlock(bootstrap);
 	return err;
 }
 
@@ -140,24 +176,73 @@ int anvil_bootstrap_share(struct anvil_bootstrap *bootstrap, const char *step, c
 			  const int *fds, size_t nfds, anvil_offer_fn take, void *arg)
 {
 	const struct anvil_offer offer = {data, bytes, fds, nfds};
-	pthread_mutex_lock(&bootstrap->lock);
+	anvil_cover_standard_fds();
+	lock(bootstrap);
 	int err = anvil_exchange_share(&bootstrap->mesh, step, &offer, take, arg);
-	pthread_mutex_unlock(&bootstrap->lock);
+	unlock(bootstrap);
 	return err;
 }
 
-int anvil_bootstrap_dead_peer(struct anvil_bootstrap *bootstrap)
+void anvil_bootstrap_take_notices(struct anvil_bootstrap *bootstrap, anvil_notice_fn take, void *arg)
 {
-	/* An exchange that holds the lock is serving the connections itself. */
-	if (!pthread_mutex_trylock(&bootstrap->lock)) {
-		anvil_mesh_serve(&bootstrap->mesh, 0);
-		pthread_mutex_unlock(&bootstrap->lock);
-	}
-	return bootstrap->mesh.dead;
+	lock(bootstrap);
+	bootstrap->mesh.take_notice = take;
+	bootstrap->mesh.notice_arg = arg;
+	unlock(bootstrap);
 }
 
-bool anvil_bootstrap_has_left(struct anvil_bootstrap *bootstrap, int peer)
+/* Returns the socket on which the answer will come. */
+static int send_notice(const struct anvil_mesh *mesh, int peer, uint64_t notice)
 {
-	anvil_for_each_neighbour(neighbour, &bootstrap->mesh) if (neighbour->peer.rank == peer) return neighbour->left;
-	return false;
+	struct {
+		struct anvil_mesh_frame_header header;
+		struct anvil_hello hello;
+	} greeting = {{.type = ANVIL_FRAME_HELLO, .bytes = sizeof(greeting.hello)},
+		      anvil_mesh_hello(mesh, peer, ANVIL_FOR_NOTICE)};
+	greeting.hello.notice = notice;
+	int fd = anvil_listener_dial(NULL, &mesh->handles[peer], true, mesh->rank);
+	/* A fresh socket has room, and a failure shows when it is read. */
+	if (fd >= 0 && send(fd, &greeting, sizeof(greeting), MSG_NOSIGNAL) < 0)
+		shutdown(fd, SHUT_RDWR);
+	return fd;
+}
+
+/* One try. Returns -EAGAIN if it is worth another, and -ETIMEDOUT if the peer is to be waited for no more. */
+static int await_answer(const struct anvil_mesh *mesh, int peer, int fd, struct anvil_waiter *waiter)
+{
+	for (uint64_t warn_at = ANVIL_LATE_WARNING;;) {
+		char answer;
+		if (poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, NOTICE_POLL_MS) > 0)
+			return recv(fd, &answer, 1, 0) == 1 ? 0 : -EAGAIN;
+		if (anvil_news_fate(mesh->news, peer) != ANVIL_ALIVE)
+			return 0;
+		bool going_down = anvil_news_fate(mesh->news, mesh->rank) != ANVIL_ALIVE;
+		if (anvil_waiter_timed_out(waiter) || (going_down && waiter->waited >= LAST_WAIT))
+			return -ETIMEDOUT;
+		if (waiter->waited >= warn_at) {
+			anvil_warn("rank %d: a deregistration has waited %g s for rank %d to stop using the "
+				   "window. " ANVIL_GOES_ON_WAITING,
+				   mesh->rank, (double)warn_at / ANVIL_SECOND, peer);
+			warn_at *= 2;
+		}
+	}
+}
+
+int anvil_bootstrap_notify(struct anvil_bootstrap *bootstrap, int peer, uint64_t notice)
+{
+	const struct anvil_mesh *mesh = &bootstrap->mesh;
+	struct anvil_waiter waiter = anvil_waiter_begin(mesh->timeout);
+	int err = -EAGAIN;
+	while (err == -EAGAIN) {
+		int fd = anvil_news_fate(mesh->news, peer) == ANVIL_ALIVE ? send_notice(mesh, peer, notice)
+									  : -ECONNREFUSED;
+		if (fd == -ECONNREFUSED)
+			return 0;
+		err = fd < 0 ? fd : await_answer(mesh, peer, fd, &waiter);
+		if (fd >= 0)
+			close(fd);
+		if (err == -EAGAIN && !anvil_waiter_pause(&waiter))
+			err = -ETIMEDOUT;
+	}
+	return err;
 }

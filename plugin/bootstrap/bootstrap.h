@@ -1,6 +1,7 @@
 /*
- * Rendezvous from the listen handles, and the collective exchanges of the control path. Each exchange ends within
- * the timeout, with the same outcome on every rank that reached it. One thread calls at a time, except as noted.
+ * Rendezvous from the listen handles, and the collective exchanges of the control path. An exchange waits for
+ * ranks that are alive, and has the same outcome on every rank that reached it. One thread calls at a time, except as
+ * noted.
  */
 #ifndef ANVIL_BOOTSTRAP_BOOTSTRAP_H
 #define ANVIL_BOOTSTRAP_BOOTSTRAP_H
@@ -17,6 +18,7 @@
 
 struct anvil_listener;
 struct anvil_bootstrap;
+struct anvil_news;
 
 enum anvil_locality {
 	ANVIL_SAME_PROCESS,
@@ -28,11 +30,16 @@ enum anvil_locality {
 int anvil_listener_open(const struct anvil_settings *settings, void *handle, struct anvil_listener **out);
 void anvil_listener_close(struct anvil_listener *listener);
 
-/* Collective. The result outlives the listener. */
+/* Collective. The result outlives the listener, which serves no other. */
 int anvil_bootstrap_connect(struct anvil_listener *listener, void *const handles[], int nranks, int rank,
 			    struct anvil_bootstrap **out);
 /* Local. Peers learn that this rank left on purpose. */
 void anvil_bootstrap_close(struct anvil_bootstrap *bootstrap);
+/* Any thread. Tells them the same, but frees nothing: for a process that is ending, after anvil_news_leave(). */
+void anvil_bootstrap_hang_up(struct anvil_bootstrap *bootstrap);
+
+/* Any thread. See news.h. Once this rank has a fate there, its exchanges fail, one that is waiting too. */
+struct anvil_news *anvil_bootstrap_news(const struct anvil_bootstrap *bootstrap);
 
 /* Any thread. With FORCE_NET every other rank is on another host. */
 enum anvil_locality anvil_bootstrap_locality(const struct anvil_bootstrap *bootstrap, int peer);
@@ -66,12 +73,10 @@ typedef int (*anvil_offer_fn)(void *arg, int peer, const void *data, size_t byte
 int anvil_bootstrap_share(struct anvil_bootstrap *bootstrap, const char *step, const void *data, size_t bytes,
 			  const int *fds, size_t nfds, anvil_offer_fn take, void *arg);
 
-/*
- * Any thread. Returns a rank that ended without closing, or -1. Call it often: it relays the news. It waits for no peer
- * and no exchange, but may pause for memory: see shortage.h.
- */
-int anvil_bootstrap_dead_peer(struct anvil_bootstrap *bootstrap);
-/* Any thread. Whether the calls above have heard that the peer closed. Only its neighbours in the tree do. */
-bool anvil_bootstrap_has_left(struct anvil_bootstrap *bootstrap, int peer);
+/* Acts on a peer's notice. It runs on the relay's thread or within an exchange, and so must wait for no rank. */
+typedef void (*anvil_notice_fn)(void *arg, int peer, uint64_t notice);
+void anvil_bootstrap_take_notices(struct anvil_bootstrap *bootstrap, anvil_notice_fn take, void *arg);
+/* Returns once a peer of this host has acted on the notice, or has left. Logs no error. */
+int anvil_bootstrap_notify(struct anvil_bootstrap *bootstrap, int peer, uint64_t notice);
 
 #endif

@@ -5,8 +5,9 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "plugin/bootstrap/shortage.h"
+#include "plugin/util/system.h"
 
+#define MAX_TRIES 100
 #define HEADER_BYTES sizeof(struct anvil_mesh_frame_header)
 static_assert(offsetof(struct anvil_frame, body) == offsetof(struct anvil_frame, header) + HEADER_BYTES,
 	      "a frame is sent as one piece");
@@ -20,6 +21,23 @@ union control {
 	struct cmsghdr header;
 	char space[CMSG_SPACE(sizeof(int) * ANVIL_MAX_SHARED_FDS)];
 };
+
+/* After a failed call: pauses and returns true if errno tells of a shortage, until `*tries`, from 0, is too many. */
+static bool shortage_may_pass(unsigned *tries)
+{
+	if ((errno != ENOMEM && errno != ENOBUFS) || ++*tries == MAX_TRIES)
+		return false;
+	anvil_sleep(ANVIL_MS);
+	return true;
+}
+
+void *anvil_realloc_retrying(void *memory, size_t bytes)
+{
+	void *moved;
+	for (unsigned tries = 0; !(moved = realloc(memory, bytes)) && shortage_may_pass(&tries);) {
+	}
+	return moved;
+}
 
 struct anvil_frame *anvil_frame_create(enum anvil_frame_type type, uint64_t round, const void *body, size_t bytes)
 {
@@ -73,7 +91,7 @@ static ssize_t send_from(int fd, struct anvil_frame *frame, size_t offset)
 		message.msg_controllen = CMSG_SPACE(fd_bytes);
 	}
 	ssize_t sent;
-	for (unsigned tries = 0; (sent = sendmsg(fd, &message, MSG_NOSIGNAL)) < 0 && anvil_shortage_may_pass(&tries);) {
+	for (unsigned tries = 0; (sent = sendmsg(fd, &message, MSG_NOSIGNAL)) < 0 && shortage_may_pass(&tries);) {
 	}
 	return sent;
 }
@@ -141,7 +159,7 @@ static int receive_chunk(struct anvil_channel *channel, void *chunk, size_t star
 		struct msghdr message = {
 			.msg_iov = &rest, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = sizeof(control)};
 		ssize_t received = recvmsg(channel->socket.fd, &message, MSG_CMSG_CLOEXEC);
-		if (received < 0 && anvil_shortage_may_pass(&tries))
+		if (received < 0 && shortage_may_pass(&tries))
 			continue;
 		if (received < 0)
 			return -errno;
@@ -193,6 +211,6 @@ void anvil_channel_close(struct anvil_channel *channel)
 	while (channel->outgoing)
 		drop_first_parcel(channel);
 	anvil_frame_release(channel->incoming);
-	channel->incoming = NULL;
 	anvil_lifeline_drop(&channel->socket);
+	*channel = (struct anvil_channel){.socket.fd = -1};
 }

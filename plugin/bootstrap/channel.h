@@ -28,6 +28,12 @@ struct anvil_channel {
 	struct anvil_mesh_frame_header announced;
 };
 
+/*
+ * A rank that lacks the memory to speak cannot say so either: its peers would take a call for done that failed here. So
+ * the bootstrap, alone in the library, waits a moment for memory before it gives up. This is such a realloc().
+ */
+void *anvil_realloc_retrying(void *memory, size_t bytes);
+
 /* Copies `body` unless it is null. Returns NULL without memory. */
 struct anvil_frame *anvil_frame_create(enum anvil_frame_type type, uint64_t round, const void *body, size_t bytes);
 void anvil_frame_release(struct anvil_frame *frame);

@@ -26,8 +26,8 @@ static int unpack(struct anvil_mesh *mesh, const struct anvil_frame *frame, unsi
 	for (const void *data; (data = anvil_records_next(&records, &record)) && record.bytes == bytes; count++)
 		memcpy(all + record.rank * bytes, data, bytes);
 	if (count != mesh->nranks)
-		return anvil_mesh_abort(mesh, -EPROTO, "rank %d got the data of %d ranks, not of %d. %s", mesh->rank,
-					count, mesh->nranks, anvil_mesh_remedy(-EPROTO));
+		return anvil_fail(-EPROTO, "rank %d got the data of %d ranks, not of %d. %s", mesh->rank, count,
+				  mesh->nranks, anvil_mesh_remedy(-EPROTO));
 	return 0;
 }
 

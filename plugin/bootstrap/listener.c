@@ -1,16 +1,19 @@
 #include "plugin/bootstrap/listener.h"
 
 #include <arpa/inet.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <netinet/tcp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/random.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "plugin/bootstrap/identity.h"
 #include "plugin/util/fault.h"
+#include "plugin/util/process.h"
 #include "plugin/util/system.h"
 
 enum {
@@ -19,6 +22,45 @@ enum {
 };
 
 #define SOCKET_FLAGS (SOCK_CLOEXEC | SOCK_NONBLOCK)
+
+static uint64_t hash_namespace(uint64_t hash, const char *path)
+{
+	struct stat status;
+	return stat(path, &status) ? hash : anvil_hash(hash, &status.st_ino, sizeof(status.st_ino));
+}
+
+/*
+ * Abstract sockets, and so descriptors and memory, reach as far as one network namespace of one running kernel.
+ * Where NCCL sees two hosts, by name or by NCCL_HOSTID, so do we.
+ */
+static uint64_t host_identity(const char *host_name)
+{
+	char boot_id[40] = "";
+	int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
+	ssize_t length = 0;
+	if (fd >= 0) {
+		length = read(fd, boot_id, sizeof(boot_id));
+		close(fd);
+	}
+	const char *given = getenv("NCCL_HOSTID");
+	const char *name = given ? given : host_name;
+	uint64_t hash = anvil_hash(ANVIL_HASH_SEED, boot_id, (size_t)ANVIL_MAX(length, 0));
+	return hash_namespace(anvil_hash(hash, name, strlen(name)), "/proc/thread-self/ns/net");
+}
+
+static int identify(struct anvil_handle *handle)
+{
+	char host_name[256] = "";
+	if (getrandom(handle->secret, sizeof(handle->secret), 0) < 0 ||
+	    getrandom(&handle->socket_name, sizeof(handle->socket_name), 0) < 0 ||
+	    gethostname(host_name, sizeof(host_name) - 1))
+		return -errno;
+	handle->socket_name |= 1;
+	handle->host = host_identity(host_name);
+	handle->process = anvil_process_token();
+	memcpy(handle->host_name, host_name, sizeof(handle->host_name) - 1);
+	return 0;
+}
 
 static socklen_t unix_address(const struct anvil_handle *handle, struct sockaddr_un *out)
 {
@@ -55,6 +97,7 @@ static int open_socket(int family, int rank)
 {
 	if (anvil_fault("socket", rank))
 		return -EMFILE;
+	anvil_cover_standard_fds();
 	int fd = socket(family, SOCK_STREAM | SOCKET_FLAGS, 0);
 	return fd < 0 ? -errno : fd;
 }
@@ -79,7 +122,7 @@ static int listen_on_this_host(struct anvil_listener *listener)
 	int fd = listen_at(&address, unix_address(&listener->handle, &address));
 	if (fd < 0)
 		return fd;
-	listener->sockets[UNIX_SOCKET] = fd;
+	anvil_lifeline_hold(&listener->sockets[UNIX_SOCKET], fd);
 	return 0;
 }
 
@@ -100,7 +143,7 @@ static int listen_for_other_hosts(struct anvil_listener *listener)
 	}
 	if (fd < 0)
 		return fd;
-	listener->sockets[TCP_SOCKET] = fd;
+	anvil_lifeline_hold(&listener->sockets[TCP_SOCKET], fd);
 	if (getsockname(fd, &address.any, &bytes))
 		return -errno;
 
@@ -123,9 +166,12 @@ int anvil_listener_open(const struct anvil_settings *settings, void *handle, str
 	if (!listener)
 		return anvil_fail(-ENOMEM, "no host memory for a listener.");
 	listener->timeout = settings->timeout;
-	listener->sockets[UNIX_SOCKET] = listener->sockets[TCP_SOCKET] = -1;
+	listener->rank_timeout = settings->rank_timeout;
+	listener->users = 1;
+	listener->sockets[UNIX_SOCKET].fd = listener->sockets[TCP_SOCKET].fd = -1;
+	anvil_hold_standard_fds();
 
-	int err = anvil_handle_identify(&listener->handle);
+	int err = identify(&listener->handle);
 	if (settings->force_net)
 		listener->handle.socket_name = 0;
 	else if (!err)
@@ -143,14 +189,36 @@ int anvil_listener_open(const struct anvil_settings *settings, void *handle, str
 	return 0;
 }
 
+static void stop_listening(struct anvil_listener *listener)
+{
+	for (size_t i = 0; i < ANVIL_LISTENING_SOCKETS; i++)
+		anvil_lifeline_drop(&listener->sockets[i]);
+	anvil_listener_drop_callers(listener);
+}
+
 void anvil_listener_close(struct anvil_listener *listener)
 {
-	if (!listener)
+	if (!listener || --listener->users)
 		return;
-	for (size_t i = 0; i < ANVIL_LISTENING_SOCKETS; i++)
-		if (listener->sockets[i] >= 0)
-			close(listener->sockets[i]);
+	stop_listening(listener);
 	free(listener);
+	anvil_release_standard_fds();
+}
+
+void anvil_listener_keep(struct anvil_listener *listener, bool for_other_hosts)
+{
+	listener->users++;
+	listener->kept = true;
+	/* A peer that is dropped here dials again. */
+	anvil_listener_drop_callers(listener);
+	if (!for_other_hosts)
+		anvil_lifeline_drop(&listener->sockets[TCP_SOCKET]);
+}
+
+void anvil_listener_let_go(struct anvil_listener *listener)
+{
+	stop_listening(listener);
+	anvil_listener_close(listener);
 }
 
 /* Has the kernel give up on a silent host within the timeout, or about 2 s if that is longer. */
@@ -196,7 +264,8 @@ size_t anvil_listener_polls(const struct anvil_listener *listener, struct pollfd
 {
 	size_t count = 0;
 	for (size_t i = 0; i < ANVIL_LISTENING_SOCKETS; i++)
-		out[count++] = (struct pollfd){.fd = listener->sockets[i], .events = POLLIN};
+		if (listener->sockets[i].fd >= 0)
+			out[count++] = (struct pollfd){.fd = listener->sockets[i].fd, .events = POLLIN};
 	for (size_t i = 0; i < listener->ncallers; i++)
 		out[count++] = (struct pollfd){.fd = listener->callers[i].fd, .events = POLLIN};
 	return count;
@@ -218,11 +287,12 @@ void anvil_listener_drop_callers(struct anvil_listener *listener)
 
 static int accept_caller(struct anvil_listener *listener, size_t kind, int rank)
 {
-	struct pollfd waiting = {.fd = listener->sockets[kind], .events = POLLIN};
+	struct pollfd waiting = {.fd = listener->sockets[kind].fd, .events = POLLIN};
 	if (poll(&waiting, 1, 0) <= 0)
 		return 0;
 	if (anvil_fault("socket", rank))
 		return -EMFILE;
+	anvil_cover_standard_fds();
 	int fd = accept4(waiting.fd, NULL, NULL, SOCKET_FLAGS);
 	/* Any other error is the caller's, who may be a stranger. */
 	if (fd < 0)

@@ -3,8 +3,10 @@
 #define ANVIL_BOOTSTRAP_LISTENER_H
 
 #include <poll.h>
+#include <stdatomic.h>
 
 #include "plugin/bootstrap/interface.h"
+#include "plugin/bootstrap/lifeline.h"
 #include "plugin/bootstrap/wire.h"
 
 #define ANVIL_LISTENING_SOCKETS 2
@@ -20,12 +22,18 @@ struct anvil_caller {
 
 struct anvil_listener {
 	struct anvil_handle handle;
-	uint64_t timeout;
+	uint64_t timeout, rank_timeout;
+	atomic_uint users;
+	bool kept; /* by a mesh */
 	struct anvil_interface interface;
-	int sockets[ANVIL_LISTENING_SOCKETS]; /* unix and TCP; either may be -1 */
+	struct anvil_lifeline sockets[ANVIL_LISTENING_SOCKETS]; /* unix and TCP; either may be -1 */
 	struct anvil_caller callers[ANVIL_MAX_CALLERS];
 	size_t ncallers;
 };
+
+/* A mesh goes on listening after anvil_listener_close(), until it lets go: its ring may have to be mended. */
+void anvil_listener_keep(struct anvil_listener *listener, bool for_other_hosts);
+void anvil_listener_let_go(struct anvil_listener *listener);
 
 /* Returns a socket whose connection may be still under way, or a negative errno. Logs nothing. */
 int anvil_listener_dial(const struct anvil_listener *listener, const struct anvil_handle *peer, bool same_host,

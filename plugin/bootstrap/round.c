@@ -5,6 +5,12 @@
 #include <stdio.h>
 #include <string.h>
 
+/* Another thread's abort does not interrupt a poll. */
+#define ABORT_POLL (20 * ANVIL_MS)
+
+/* Whether the round still needs something of this link. */
+typedef bool (*pending_fn)(const struct anvil_neighbour *neighbour, bool host_only);
+
 static bool is(const struct anvil_neighbour *neighbour, enum anvil_relation relation, bool host_only)
 {
 	return neighbour->peer.relation == relation && (neighbour->peer.same_host || !host_only);
@@ -24,6 +30,140 @@ static bool has_yet_to_answer(const struct anvil_neighbour *neighbour, bool host
 static bool has_yet_to_be_told(const struct anvil_neighbour *neighbour, bool host_only)
 {
 	return is(neighbour, ANVIL_CHILD, host_only) && neighbour->channel.outgoing;
+}
+
+int anvil_round_log_failure(const struct anvil_mesh *mesh)
+{
+	return anvil_fail(mesh->failure.status, "rank %d: %s failed: %s", mesh->rank, mesh->step,
+			  mesh->failure.message);
+}
+
+static int check_round(struct anvil_mesh *mesh)
+{
+	enum anvil_fate own = anvil_news_fate(mesh->news, mesh->rank);
+	if (mesh->failure.status && mesh->failed_round <= mesh->round)
+		return anvil_round_log_failure(mesh);
+	if (own == ANVIL_ALIVE)
+		return 0;
+	struct anvil_report cause = anvil_news_failure(mesh->news);
+	return anvil_round_fail(mesh, own == ANVIL_FAILED ? cause.status : -ECANCELED, "rank %d on %s %s. %.360s",
+				mesh->rank, mesh->handles[mesh->rank].host_name, anvil_fate_words(own),
+				own == ANVIL_FAILED ? cause.message : "Destroy the communicator.");
+}
+
+static int fail_ended_neighbour(struct anvil_mesh *mesh, const struct anvil_neighbour *neighbour)
+{
+	const int peer = neighbour->peer.rank;
+	const struct anvil_handle *handle = &mesh->handles[peer];
+	if (neighbour->state == ANVIL_NEIGHBOUR_CLOSED)
+		return anvil_round_fail(mesh, -ECONNRESET,
+					"rank %d on %s closed its communicator without joining %s. See its log.", peer,
+					handle->host_name, mesh->step);
+	if (neighbour->peer.same_host || !mesh->connecting)
+		return anvil_round_fail(mesh, -ECONNRESET, "rank %d on %s is gone (%s). See its log.", peer,
+					handle->host_name, strerror(-neighbour->error));
+	char address[64];
+	anvil_handle_describe(handle, address, sizeof(address));
+	return anvil_round_fail(mesh, -ECONNRESET,
+				"rank %d on %s cannot be reached at %s (%s). See its log, and check that "
+				"NCCL_SOCKET_IFNAME names a network that all hosts share.",
+				peer, handle->host_name, address, strerror(-neighbour->error));
+}
+
+static bool has_answered(const struct anvil_mesh *mesh, int rank)
+{
+	return anvil_news_bulletin(mesh->news, rank).roll_call >= mesh->roll_call;
+}
+
+/*
+ * By the roll call: a rank that is running but has not begun the round, or else a neighbour that is silent. Any other
+ * silent rank may only be cut off by the one that is to blame, so it is a `guess`. Returns -1 if there is none.
+ */
+static int find_absent(struct anvil_mesh *mesh, pending_fn pending, bool host_only, bool guess)
+{
+	for (int rank = 0; rank < mesh->nranks; rank++) {
+		struct anvil_bulletin bulletin = anvil_news_bulletin(mesh->news, rank);
+		bool takes_part =
+			!host_only || anvil_tree_locality(mesh->handles, mesh->rank, rank) != ANVIL_OTHER_HOST;
+		if (takes_part && rank != mesh->rank && bulletin.roll_call >= mesh->roll_call &&
+		    bulletin.round < mesh->round)
+			return rank;
+	}
+	anvil_for_each_neighbour(neighbour, mesh)
+	{
+		if (pending(neighbour, host_only) && !has_answered(mesh, neighbour->peer.rank))
+			return neighbour->peer.rank;
+	}
+	for (int rank = 0; guess && rank < mesh->nranks; rank++)
+		if (!has_answered(mesh, rank))
+			return rank;
+	return -1;
+}
+
+/* Calls the roll a little before a warning or the timeout is due, and then names the rank that is late. */
+static int mind_lateness(struct anvil_mesh *mesh, pending_fn pending, bool host_only, int slow_neighbour)
+{
+	const uint64_t due = ANVIL_MIN(mesh->warn_at, mesh->timeout), grace = ANVIL_MIN(due / 2, ANVIL_SECOND);
+	const uint64_t waited = mesh->waiter.waited;
+	if (!mesh->roll_call && waited >= due - grace)
+		mesh->roll_call = anvil_news_call_roll(mesh->news);
+	if (waited < due)
+		return 0;
+	bool last_chance = waited >= due + grace;
+	int absent = find_absent(mesh, pending, host_only, last_chance);
+	if (absent < 0 && !last_chance)
+		return 0;
+	int late = absent < 0 ? slow_neighbour : absent;
+	const char *host = mesh->handles[late].host_name;
+	if (due == mesh->timeout)
+		return anvil_round_fail(mesh, -ETIMEDOUT,
+					"rank %d on %s did not %s %s within %g s. Check that it makes the same calls, "
+					"or raise " ANVIL_SETTING_PREFIX "TIMEOUT.",
+					late, host, absent < 0 ? "finish" : "join", mesh->step,
+					(double)due / ANVIL_SECOND);
+	anvil_warn("rank %d: %s has waited %g s for rank %d on %s. " ANVIL_GOES_ON_WAITING, mesh->rank, mesh->step,
+		   (double)due / ANVIL_SECOND, late, host);
+	mesh->warn_at *= 2;
+	mesh->roll_call = 0;
+	return 0;
+}
+
+static int await(struct anvil_mesh *mesh, pending_fn pending, bool host_only)
+{
+	for (;;) {
+		const struct anvil_neighbour *slow = NULL, *ended = NULL;
+		anvil_for_each_neighbour(neighbour, mesh)
+		{
+			if (!pending(neighbour, host_only))
+				continue;
+			slow = neighbour;
+			if (neighbour->state == ANVIL_NEIGHBOUR_CLOSED || neighbour->state == ANVIL_NEIGHBOUR_LOST)
+				ended = neighbour;
+		}
+		if (!slow)
+			return 0;
+		int err = check_round(mesh);
+		if (err)
+			return err;
+		err = ended ? fail_ended_neighbour(mesh, ended)
+			    : mind_lateness(mesh, pending, host_only, slow->peer.rank);
+		if (err)
+			return err;
+		/* Before the links are served, so that being descheduled never makes a peer look late. */
+		anvil_waiter_timed_out(&mesh->waiter);
+		anvil_mesh_serve(mesh, ANVIL_MIN(anvil_waiter_max_pause(&mesh->waiter), ABORT_POLL));
+	}
+}
+
+static int begin(struct anvil_mesh *mesh, const struct anvil_round *round)
+{
+	mesh->step = round->step;
+	mesh->round = round->number;
+	mesh->waiter = anvil_waiter_begin(mesh->timeout);
+	mesh->warn_at = ANVIL_LATE_WARNING;
+	mesh->roll_call = 0;
+	anvil_mesh_heed_departures(mesh);
+	return check_round(mesh);
 }
 
 static struct anvil_report own_report(const struct anvil_mesh *mesh, const struct anvil_round *round)
@@ -124,16 +264,19 @@ static int combine(struct anvil_mesh *mesh, const struct anvil_round *round, str
 
 static int fail_to_relay(struct anvil_mesh *mesh, int err)
 {
-	return anvil_mesh_abort(mesh, err, "rank %d cannot pass on the data of %s: %s. %s", mesh->rank, mesh->step,
+	return anvil_round_fail(mesh, err, "rank %d cannot pass on the data of %s: %s. %s", mesh->rank, mesh->step,
 				strerror(-err), anvil_mesh_remedy(err));
 }
 
 static int send_to(struct anvil_mesh *mesh, enum anvil_relation relation, bool host_only, struct anvil_frame *frame)
 {
-	anvil_for_each_neighbour(neighbour, mesh) if (is(neighbour, relation, host_only) &&
-						      neighbour->state == ANVIL_NEIGHBOUR_OPEN &&
-						      anvil_channel_send(&neighbour->channel,
-									 frame)) return fail_to_relay(mesh, -ENOMEM);
+	anvil_for_each_neighbour(neighbour, mesh)
+	{
+		if (!is(neighbour, relation, host_only) || neighbour->state != ANVIL_NEIGHBOUR_OPEN)
+			continue;
+		if (anvil_channel_send(&neighbour->channel, frame))
+			return fail_to_relay(mesh, -ENOMEM);
+	}
 	return 0;
 }
 
@@ -148,7 +291,7 @@ static int ask_parent(struct anvil_mesh *mesh, bool host_only, struct anvil_repo
 		anvil_frame_release(*frame);
 		*frame = NULL;
 		if (!err)
-			err = anvil_mesh_wait(mesh, has_yet_to_answer, host_only);
+			err = await(mesh, has_yet_to_answer, host_only);
 		if (err)
 			return err;
 		*frame = neighbour->inbox;
@@ -164,17 +307,23 @@ int anvil_round_run(struct anvil_mesh *mesh, const struct anvil_round *round, st
 {
 	struct anvil_report outcome = own_report(mesh, round);
 	struct anvil_frame *frame = NULL;
-	int err = anvil_mesh_begin(mesh, round->step, round->number);
+	int err = begin(mesh, round);
 	if (!err)
-		err = anvil_mesh_wait(mesh, has_yet_to_report, round->host_only);
-	if (!err && (err = combine(mesh, round, &outcome, &frame)))
-		fail_to_relay(mesh, err);
-	if (!err)
+		err = await(mesh, has_yet_to_report, round->host_only);
+	if (!err) {
+		err = combine(mesh, round, &outcome, &frame);
+		if (err)
+			fail_to_relay(mesh, err);
+	}
+	if (!err) {
+		mesh->contributed = round->number;
 		err = ask_parent(mesh, round->host_only, &outcome, &frame);
+	}
 	if (!err)
 		err = send_to(mesh, ANVIL_CHILD, round->host_only, frame);
 	if (!err)
-		err = anvil_mesh_wait(mesh, has_yet_to_be_told, round->host_only);
+		err = await(mesh, has_yet_to_be_told, round->host_only);
+	mesh->step = NULL;
 
 	if (round->status)
 		err = round->status;

@@ -19,6 +19,10 @@ struct anvil_round {
 	size_t nfds;
 };
 
+/* Fails this round and all later ones, on every rank. Logs the failure, and returns it. */
+#define anvil_round_fail(mesh, ...) (anvil_mesh_break(mesh, __VA_ARGS__), anvil_round_log_failure(mesh))
+int anvil_round_log_failure(const struct anvil_mesh *mesh);
+
 /* On success the caller releases *out, whose records have been checked to lie inside it and to name real ranks. */
 int anvil_round_run(struct anvil_mesh *mesh, const struct anvil_round *round, struct anvil_frame **out);
 

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "plugin/bootstrap/shortage.h"
+#include "plugin/bootstrap/channel.h"
 
 /* Ranks in rising order, laid out as a heap. */
 struct heap {
@@ -26,6 +26,14 @@ enum anvil_locality anvil_tree_locality(const struct anvil_handle *handles, int 
 	if (!same_host(&handles[rank], &handles[peer]))
 		return ANVIL_OTHER_HOST;
 	return same_process(&handles[rank], &handles[peer]) ? ANVIL_SAME_PROCESS : ANVIL_SAME_HOST;
+}
+
+bool anvil_tree_spans_hosts(const struct anvil_handle *handles, int nranks)
+{
+	for (int peer = 1; peer < nranks; peer++)
+		if (!same_host(&handles[0], &handles[peer]))
+			return true;
+	return false;
 }
 
 static void push(struct heap *heap, int member, int rank)
@@ -60,17 +68,6 @@ static int add_family(const struct heap *heap, bool local, struct anvil_tree_edg
 	return count;
 }
 
-/* The first two leaders are parent and child already, and threads of one process need no news of each other. */
-static int add_spares(const struct heap *leaders, const struct anvil_handle *handles, struct anvil_tree_edge *out)
-{
-	int count = 0;
-	for (int other = leaders->own - 1; other <= leaders->own + 1; other += 2)
-		if (leaders->own > 0 && other > 0 && other < leaders->count &&
-		    !same_process(&handles[leaders->ranks[other]], &handles[leaders->ranks[leaders->own]]))
-			out[count++] = (struct anvil_tree_edge){leaders->ranks[other], ANVIL_SPARE, false};
-	return count;
-}
-
 int anvil_tree_neighbours(const struct anvil_handle *handles, int nranks, int rank, struct anvil_tree_edge *out)
 {
 	int *ranks = anvil_realloc_retrying(NULL, 2 * (size_t)nranks * sizeof(*ranks));
@@ -84,10 +81,8 @@ int anvil_tree_neighbours(const struct anvil_handle *handles, int nranks, int ra
 			push(&leaders, peer, rank);
 	}
 	int count = add_family(&host, true, out);
-	if (leaders.own >= 0) {
+	if (leaders.own >= 0)
 		count += add_family(&leaders, false, out + count);
-		count += add_spares(&leaders, handles, out + count);
-	}
 	free(ranks);
 	return count;
 }

@@ -8,13 +8,13 @@
 #include "plugin/bootstrap/wire.h"
 
 #define ANVIL_TREE_ARITY 8
-/* A parent, children on this host and on others, and two spares. */
-#define ANVIL_MAX_NEIGHBOURS (1 + 2 * ANVIL_TREE_ARITY + 2)
+/* A parent, and children on this host and on others. */
+#define ANVIL_MAX_NEIGHBOURS (1 + 2 * ANVIL_TREE_ARITY)
 
 enum anvil_relation {
 	ANVIL_PARENT,
 	ANVIL_CHILD,
-	ANVIL_SPARE, /* the leader of the previous or next host: bad news goes round a rank that has closed */
+	ANVIL_RING, /* not of the tree: see ring.c */
 };
 
 struct anvil_tree_edge {
@@ -24,6 +24,7 @@ struct anvil_tree_edge {
 };
 
 enum anvil_locality anvil_tree_locality(const struct anvil_handle *handles, int rank, int peer);
+bool anvil_tree_spans_hosts(const struct anvil_handle *handles, int nranks);
 
 /* Fills at most ANVIL_MAX_NEIGHBOURS entries. Returns how many, or -ENOMEM. */
 int anvil_tree_neighbours(const struct anvil_handle *handles, int nranks, int rank, struct anvil_tree_edge *out);

@@ -2,7 +2,12 @@
 
 #include <string.h>
 
+#include "abi/context.h"
+
 #define MAX_ERRNO 4095
+#define MAX_NEWS_BYTES                 \
+	(sizeof(struct anvil_report) + \
+	 ANVIL_MAX_RANKS * (sizeof(struct anvil_mesh_record) + sizeof(struct anvil_bulletin)))
 
 /* FNV-1a: it tells accidents apart, and keeps nobody out. */
 uint64_t anvil_hash(uint64_t hash, const void *data, size_t bytes)
@@ -61,12 +66,12 @@ bool anvil_frame_header_valid(const struct anvil_mesh_frame_header *header)
 	case ANVIL_FRAME_DOWN:
 		return header->bytes >= sizeof(struct anvil_report) && header->bytes <= ANVIL_MAX_FRAME_BYTES &&
 		       header->nfds <= ANVIL_MAX_SHARED_FDS;
+	case ANVIL_FRAME_NEWS:
+		return header->bytes >= sizeof(struct anvil_report) && header->bytes <= MAX_NEWS_BYTES && !header->nfds;
 	case ANVIL_FRAME_ABORT:
-	case ANVIL_FRAME_DEATH:
 		return header->bytes == sizeof(struct anvil_report) && !header->nfds;
-	case ANVIL_FRAME_PROBE:
+	case ANVIL_FRAME_READ:
 	case ANVIL_FRAME_BYE:
-	case ANVIL_FRAME_LEFT:
 		return !header->bytes && !header->nfds;
 	default:
 		return false;

@@ -10,14 +10,14 @@
 
 #define ANVIL_WIRE_MAGIC 0x4c564e41U /* "ANVL" */
 /* Raise it with any change to these layouts, to the network's envelope or to the shape of the tree. */
-#define ANVIL_WIRE_VERSION 1U
+#define ANVIL_WIRE_VERSION 2U
 #define ANVIL_MAX_FRAME_BYTES (1U << 30)
 #define ANVIL_HASH_SEED 0xcbf29ce484222325ULL
 
 struct anvil_handle {
 	uint32_t magic, version; /* these two never move */
 	uint64_t host;
-	uint64_t process;     /* unique on its host */
+	uint64_t process;     /* its token */
 	uint64_t socket_name; /* abstract, so public; 0 if the rank counts as a host of its own */
 	unsigned char secret[ANVIL_SECRET_BYTES];
 	unsigned char ip[16];
@@ -32,11 +32,10 @@ enum anvil_frame_type {
 	ANVIL_FRAME_HELLO = 1, /* a hello: the first frame of whoever dialled */
 	ANVIL_FRAME_UP,	       /* a report, then the records of a subtree */
 	ANVIL_FRAME_DOWN,      /* a report, then everybody's records */
-	ANVIL_FRAME_PROBE,     /* empty: "this round is overdue, and I am in it" */
 	ANVIL_FRAME_ABORT,     /* a report: this round and all later ones fail */
-	ANVIL_FRAME_DEATH,     /* a report that names the dead rank */
+	ANVIL_FRAME_NEWS,      /* a report of the first failure, if any, then a record for each bulletin */
+	ANVIL_FRAME_READ,      /* empty: the last news has been read */
 	ANVIL_FRAME_BYE,       /* empty: the end of this link is no death */
-	ANVIL_FRAME_LEFT,      /* the same, and the sender has closed its communicator */
 };
 
 struct anvil_mesh_frame_header {
@@ -46,11 +45,19 @@ struct anvil_mesh_frame_header {
 	uint64_t bytes; /* that follow */
 };
 
+enum anvil_purpose {
+	ANVIL_FOR_TREE,
+	ANVIL_FOR_RING,
+	ANVIL_FOR_NOTICE, /* one byte comes back once it has been acted on, and the connection ends */
+};
+
 struct anvil_hello {
 	unsigned char secret[ANVIL_SECRET_BYTES]; /* the listener's */
 	uint64_t job;				  /* a hash of all handles */
 	uint32_t rank;
 	uint32_t version;
+	uint64_t purpose;
+	uint64_t notice;
 };
 
 #define ANVIL_GREETING_BYTES (sizeof(struct anvil_mesh_frame_header) + sizeof(struct anvil_hello))
@@ -62,6 +69,33 @@ struct anvil_report {
 	uint64_t bytes; /* that each rank gives to this step */
 	char step[64];
 	char message[ANVIL_MESSAGE_BYTES];
+};
+
+/* In the order of gravity. */
+enum anvil_fate {
+	ANVIL_ALIVE,
+	ANVIL_CLOSED, /* or returned from main() */
+	ANVIL_ABORTED,
+	ANVIL_FAILED, /* its communicator has an error of its own */
+	ANVIL_DIED,
+};
+
+/* That a rank no longer has links, which others may be the first to know. */
+enum anvil_mark {
+	ANVIL_MARK_LEFT = 1 << 0,
+	ANVIL_MARK_LOST = 1 << 1, /* a link ended with no goodbye */
+};
+
+/* What a rank says of itself. */
+struct anvil_bulletin {
+	uint64_t version; /* the higher holds */
+	uint16_t fate;
+	uint16_t out_of_fds; /* at the roll call */
+	uint32_t marks;
+	uint64_t barriers;	   /* once closed: how many its kernels had entered */
+	uint64_t roll_call, round; /* the last that it has answered, and the last that it had begun by then */
+	uint64_t refused_call;	   /* the number of the last collective that it has refused */
+	uint64_t refusals;	   /* in all */
 };
 
 /* One rank's part of a round. Its data follow it; its descriptors are the frame's next `nfds`. */
@@ -77,7 +111,7 @@ struct anvil_records {
 	size_t bytes, nfds;
 };
 
-static_assert(ANVIL_GREETING_BYTES == 56 && sizeof(struct anvil_report) == 592 &&
+static_assert(ANVIL_GREETING_BYTES == 72 && sizeof(struct anvil_bulletin) == 56 && sizeof(struct anvil_report) == 592 &&
 		      sizeof(struct anvil_mesh_record) == 12,
 	      "the wire has no padding");
 

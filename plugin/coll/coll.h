@@ -1,7 +1,7 @@
 /*
- * The collectives' chunks. A call becomes a plan (plan.c), which a stream carries out as a ready sync, a batch of
- * copies and a complete sync (sync.c, batch.c, streamed.c), or a kernel does (launch.c). Neither can time out on its
- * own, so a watchdog (watchdog.c) names the rank that they wait for and ends their waits.
+ * The parts of the collectives. A call becomes a plan (plan.c), which a stream carries out as a ready sync, a batch of
+ * copies and a complete sync (streamed.c), or a kernel does (launch.c). Neither can give up by itself, so a watchdog on
+ * the monitor (watchdog.c) names the rank that they wait for, and ends their waits.
  */
 #ifndef ANVIL_COLL_COLL_H
 #define ANVIL_COLL_COLL_H
@@ -19,7 +19,7 @@ enum anvil_coll_fault {
 };
 
 /* Two syncs, the clearing of their slots, and a few marks of progress. */
-#define ANVIL_COLL_MAX_OPS (6 * ANVIL_MAX_MAPPED_RANKS + 8)
+#define ANVIL_COLL_MAX_OPS (6 * ANVIL_MAX_MAPPED_RANKS + 16)
 
 struct anvil_coll_ops {
 	size_t count;
@@ -33,11 +33,31 @@ struct anvil_coll_batch {
 
 struct anvil_coll_module {
 	void *handle;
-	void *kernel[2]; /* for even blocks, and for all-to-all-v */
+	void *even, *uneven; /* the kernels */
 	unsigned max_blocks, threads;
 };
 
-struct anvil_coll_watchdog;
+struct anvil_coll_stall {
+	bool seen;
+	uint32_t mark; /* of the collective */
+	uint64_t waited, warned_at;
+	int doubts; /* looks in a row that found a reason to give up */
+};
+
+/* The watchdog's, which alone writes what is not atomic. */
+struct anvil_coll_watch {
+	struct anvil_context *_Atomic context;
+	/* 1 << 32 | the last tag queued; 0 while the slot set is unused. */
+	_Atomic uint64_t awaited[ANVIL_COLL_SLOT_SETS];
+	uint32_t left; /* as last read */
+	struct anvil_coll_stall streams[ANVIL_COLL_SLOT_SETS], kernel;
+	uint64_t watched_at;
+	uint64_t edition,
+		next_refused; /* the news that was heard, and the first call in it that is still to come here */
+	bool marked;	      /* every rank's `gave_up` is set */
+};
+
+#define ANVIL_COLL_SKIPS_KEPT 64
 
 /* A communicator's state. It outlives anvil_coll_finalize(), and is initialised exactly when `ready` is not null. */
 struct anvil_coll {
@@ -45,8 +65,15 @@ struct anvil_coll {
 	struct anvil_comm_state *state;
 	const struct anvil_stream_ops *streams;
 	const struct anvil_kernel_ops *kernels;
-	unsigned faults; /* enum anvil_coll_fault */
+	unsigned faults;      /* enum anvil_coll_fault */
+	pthread_mutex_t lock; /* held by other threads while they look, and to change the next */
+	bool watched;
 
+	/* Calls are numbered from 1. One that queues nothing, as it is refused or empty, is a skip. */
+	_Atomic uint64_t calls, skips;
+	_Atomic uint64_t skipped[ANVIL_COLL_SKIPS_KEPT]; /* the latest skips' calls, by their count */
+
+	/* From here on all is zero unless it is initialised. */
 	struct anvil_window *window;
 	struct anvil_coll_control *control; /* device memory, as are the next two */
 	uint32_t *ready, *complete;
@@ -65,10 +92,13 @@ struct anvil_coll {
 	/* The last eager collective has finished when this wait would end. No word, no collective. */
 	struct anvil_stream_op last;
 	void *last_stream;
+	uint64_t finished_call;			 /* all up to this one are known to have */
+	uint64_t asking_call;			 /* the last that may use any window, at the peers' wish */
+	_Atomic uintptr_t unsynchronized_stream; /* plus 1, until anvil_stream_synchronize() has reported on it */
 
 	_Atomic uint64_t timeout;
 	struct anvil_coll_report *report;
-	struct anvil_coll_watchdog *watchdog;
+	struct anvil_coll_watch watch;
 };
 
 /* Returns the communicator's state, which it makes, uninitialised, on first use. */
@@ -92,6 +122,7 @@ struct anvil_coll_sync {
 	enum anvil_coll_slot_set_kind slot_set;
 	enum anvil_coll_phase phase;
 	uint32_t digest;
+	struct anvil_coll_placement placement;
 };
 
 /* What the next sync of that kind exchanges. */
@@ -112,7 +143,7 @@ struct anvil_coll_call {
 	const void *send;
 	void *recv;
 	size_t count;
-	const size_t *send_counts, *send_offsets, *recv_counts, *recv_offsets, *peer_offsets;
+	const size_t *send_counts, *send_offsets, *recv_counts, *recv_offsets;
 	int datatype, root;
 };
 
@@ -120,19 +151,30 @@ struct anvil_coll_call {
 struct anvil_coll_plan {
 	const struct anvil_coll_call *call;
 	const char *name;
-	const struct anvil_window_state *local, *remote; /* `remote` is null if there is nothing to do */
-	struct anvil_coll_pattern pattern;		 /* for all-to-all-v, only the buffers' offsets */
-	uint64_t block_bytes;				 /* for all-to-all-v, this rank's largest */
+	int rank;
+	bool empty; /* on every rank */
+	/*
+	 * Each receiver says where it wants its blocks, and no buffer need be symmetric: for all-to-all-v, and wherever
+	 * windows overlap, as a buffer's address then does not tell which one is meant.
+	 */
+	bool asks;
+	/* If it asks, those of the send and the receive buffer; null for one that this rank does not use. */
+	const struct anvil_window_state *local, *remote;
+	struct anvil_coll_pattern pattern; /* if it asks, only the buffers' offsets */
+	uint64_t block_bytes;		   /* for all-to-all-v, this rank's largest */
 	size_t element;
 	bool pull, in_place;
 	bool mapped;	 /* every rank has mapped every other's part of the remote window */
 	uint32_t digest; /* of all that the ranks must agree on */
+	struct anvil_coll_placement placement;
 };
 
-/* Local. */
-int anvil_coll_plan(struct anvil_comm *comm, const struct anvil_coll_call *call, struct anvil_coll_plan *plan);
-/* For all-to-all-v, the call must have peer_offsets. */
+/* Local. `number` is the call's. */
+int anvil_coll_plan(struct anvil_comm *comm, const struct anvil_coll_call *call, uint64_t number,
+		    struct anvil_coll_plan *plan);
+/* What passes between this rank and a peer: the first for a plan that does not ask, the second for one that does. */
 struct anvil_coll_move anvil_coll_plan_move(const struct anvil_coll_plan *plan, int peer);
+struct anvil_coll_pair anvil_coll_plan_pair(const struct anvil_coll_plan *plan, int peer);
 
 /* The two ways to carry out a plan. A failure after something was queued is sticky. */
 int anvil_coll_stream(struct anvil_coll *coll, const struct anvil_coll_plan *plan, void *stream, bool captured);
@@ -142,14 +184,16 @@ int anvil_coll_launch(struct anvil_coll *coll, const struct anvil_coll_plan *pla
 /* Local. Fails with -ENOEXEC if the library was built without kernels for this GPU. */
 int anvil_coll_load_kernels(struct anvil_coll *coll, bool routed);
 
-int anvil_coll_watchdog_start(struct anvil_coll *coll);
-/* Accepts a state without one. */
-void anvil_coll_watchdog_stop(struct anvil_coll *coll);
-/* Fails the communicator if a peer has given up, which a stream that has finished may not have noticed. */
+/* One look of the watchdog. */
+void anvil_coll_watch(struct anvil_coll *coll);
+/* These fail the communicator. The second does if a rank has given up, which a finished stream may not have noticed. */
+int anvil_coll_fail(struct anvil_coll *coll, enum anvil_coll_error_kind kind, int peer);
 int anvil_coll_check_peers(struct anvil_coll *coll);
-/* Data path: a sync is about to be queued on that slot set; an eager collective will end with `last_tag`. */
-void anvil_coll_watch_slot_set(struct anvil_coll *coll, enum anvil_coll_slot_set_kind slot_set, uint32_t last_tag);
-/* The context's errors then end the kernels' waits. */
-void anvil_coll_watch_context(struct anvil_coll *coll, struct anvil_context *context);
+
+/* Whether the watchdog has ended the waits, so that a collective may have stopped short. */
+static inline bool anvil_coll_released(const struct anvil_coll *coll)
+{
+	return __atomic_load_n(&coll->report->released, __ATOMIC_ACQUIRE);
+}
 
 #endif

@@ -19,14 +19,15 @@
 struct job {
 	const struct anvil_coll_round *round;
 	const struct anvil_coll_pattern *pattern;
-	const struct anvil_coll_uneven_round *table; /* null unless it is an all-to-all-v */
+	const struct anvil_coll_uneven_round *table; /* null unless the call asks where the peers want their blocks */
 	bool routed;
 	uint64_t number; /* of this round, from 1 */
 };
 
-struct wait_state {
-	uint64_t deadline;
-	uint32_t spins;
+/* A move, and the window that it has at the peer. */
+struct route {
+	struct anvil_coll_move move;
+	const struct anvil_dev_window *window;
 };
 
 ANVIL_INLINE uint64_t box_offset(uint32_t rank, size_t field)
@@ -66,6 +67,7 @@ ANVIL_INLINE void report_error(const struct job *job, enum anvil_coll_error_kind
 
 ANVIL_INLINE bool await_release(const struct job *job)
 {
+	anvil_store32(&job->round->report->waiting, 1);
 	/* Pairs with the watchdog's store of `released`: the error is set before the stream moves on. */
 	while (!anvil_acquire32(&job->round->report->released))
 		anvil_sleep_briefly();
@@ -73,21 +75,22 @@ ANVIL_INLINE bool await_release(const struct job *job)
 	return false;
 }
 
-/* One pause of a wait for `peer`. Returns false if the wait is to end in failure. */
-ANVIL_INLINE bool keep_waiting(const struct job *job, struct wait_state *wait_state, enum anvil_coll_error_kind kind,
-			       uint32_t peer)
+/* One pause of a wait, which only the watchdog can end in failure. Returns false then. */
+ANVIL_INLINE bool keep_waiting(const struct job *job, uint32_t *spins)
 {
 	anvil_relax();
-	if (!ANVIL_UNLIKELY(++wait_state->spins % SLOW_WAIT_SPINS == 0))
+	if (!ANVIL_UNLIKELY(++*spins % SLOW_WAIT_SPINS == 0))
 		return true;
 	if (anvil_load32(&job->round->report->released))
 		return await_release(job);
-	if (!wait_state->deadline)
-		wait_state->deadline = anvil_clock() + job->round->timeout;
-	if (anvil_clock() < wait_state->deadline)
-		return true;
-	report_error(job, kind, peer);
-	return await_release(job);
+	anvil_store32(&job->round->report->waiting, 1);
+	return true;
+}
+
+ANVIL_INLINE uint32_t digest_for(const struct job *job, uint32_t peer)
+{
+	const struct anvil_coll_round *round = job->round;
+	return round->digest + (job->table ? 0 : anvil_coll_pair_digest(round->placement, round->rank, peer));
 }
 
 /* A barrier. Returns whether every thread of the block is still valid. */
@@ -103,10 +106,12 @@ ANVIL_INLINE void announce_directly(const struct job *job, uint32_t peer, uint64
 	const struct anvil_coll_round *round = job->round;
 	struct anvil_coll_pair pair;
 	bool paired = pair_with(job, peer, &pair);
-	if (paired)
-		anvil_store_pair((uint64_t *)address_at(round->sync, peer, OURS_AT_PEER(job, offset)), pair.recv_offset,
-				 pair.recv_bytes);
-	/* Pairs with the peer's await_ready(), after which it reads these two words or our buffer, if it reads. */
+	if (paired) {
+		uint64_t *words = (uint64_t *)address_at(round->sync, peer, OURS_AT_PEER(job, offset));
+		anvil_store_pair(words, pair.recv_offset, pair.recv_bytes);
+		anvil_store64(words + 2, job->table->recv_window);
+	}
+	/* Pairs with the peer's await_ready(), after which it reads these words or our buffer, if it reads. */
 	if (paired || round->pull)
 		anvil_release(ANVIL_SCOPE_SYSTEM);
 	anvil_store64((uint64_t *)address_at(round->sync, peer, OURS_AT_PEER(job, ready)), ready);
@@ -118,10 +123,12 @@ ANVIL_INLINE void announce_by_route(const struct job *job, uint32_t peer, uint64
 	struct anvil_coll_pair pair;
 	bool paired = pair_with(job, peer, &pair);
 #pragma GCC unroll 1
-	for (uint32_t word = 0; paired && word < 2; word++)
+	for (uint32_t word = 0; paired && word < 3; word++) {
+		uint64_t value = word ? pair.recv_bytes : pair.recv_offset;
 		anvil_dev_put_value(round->context, ANVIL_THREAD, (int)peer, round->sync,
-				    OURS_AT_PEER(job, offset) + 8 * word, word ? pair.recv_bytes : pair.recv_offset, 8,
-				    anvil_no_action());
+				    OURS_AT_PEER(job, offset) + 8 * word, word == 2 ? job->table->recv_window : value,
+				    8, anvil_no_action());
+	}
 	/* Only a signal arrives in one chunk on every route, and a signal adds. */
 	uint64_t step = ready - anvil_load64(&round->control->boxes[peer].announced);
 	anvil_dev_signal(round->context, ANVIL_THREAD, (int)peer,
@@ -131,10 +138,10 @@ ANVIL_INLINE void announce_by_route(const struct job *job, uint32_t peer, uint64
 ANVIL_INLINE void announce(const struct job *job)
 {
 	const struct anvil_coll_round *round = job->round;
-	uint64_t ready = job->number << 32 | round->digest;
 	for (uint32_t peer = anvil_thread_index(); peer < round->nranks; peer += anvil_block_size()) {
 		if (peer == round->rank)
 			continue;
+		uint64_t ready = job->number << 32 | digest_for(job, peer);
 		if (job->routed)
 			announce_by_route(job, peer, ready);
 		else
@@ -146,14 +153,14 @@ ANVIL_INLINE void announce(const struct job *job)
 ANVIL_INLINE bool await_ready(const struct job *job, uint32_t peer)
 {
 	const struct anvil_coll_mailbox *box = &job->round->control->boxes[peer];
-	struct wait_state wait_state = {0, 0};
+	uint32_t spins = 0;
 	uint64_t ready;
 	/* Pairs with the peer's announce_directly(), or with the signal of its announce_by_route(). */
 	while (!anvil_reached32((uint32_t)((ready = anvil_acquire64(&box->ready)) >> 32), (uint32_t)job->number))
-		if (!keep_waiting(job, &wait_state, ANVIL_COLL_ABSENT, peer))
+		if (!keep_waiting(job, &spins))
 			return false;
 	/* A peer that is a round ahead has had all of its data, from blocks that checked. */
-	if ((uint32_t)(ready >> 32) != (uint32_t)job->number || (uint32_t)ready == job->round->digest)
+	if ((uint32_t)(ready >> 32) != (uint32_t)job->number || (uint32_t)ready == digest_for(job, peer))
 		return true;
 	report_error(job, ANVIL_COLL_MISMATCH, peer);
 	return await_release(job);
@@ -161,18 +168,34 @@ ANVIL_INLINE bool await_ready(const struct job *job, uint32_t peer)
 
 ANVIL_INLINE bool await_done(const struct job *job, uint32_t peer)
 {
-	struct wait_state wait_state = {0, 0};
+	uint32_t spins = 0;
 	/* Pairs with the peer's move_directly(), or with its signal on a route: its bytes are then in place. */
 	while (!anvil_reached64(anvil_acquire64(&job->round->control->boxes[peer].done),
 				job->number << ANVIL_COLL_ROUND_SHIFT))
-		if (!keep_waiting(job, &wait_state, ANVIL_COLL_UNFINISHED, peer))
+		if (!keep_waiting(job, &spins))
 			return false;
 	return true;
 }
 
-/* Returns false, in all threads, if the peer expects another count. */
-ANVIL_INLINE bool find_move(const struct job *job, uint32_t peer, struct anvil_coll_move *move)
+/* Null if it is not registered here. */
+ANVIL_INLINE const struct anvil_dev_window *find_window(const struct job *job, uint64_t serial)
 {
+	if (serial == job->table->recv_window)
+		return job->round->remote;
+	const uint64_t *entries = (const uint64_t *)(job->table->windows + 1);
+	for (uint64_t left = anvil_load64(&job->table->windows->count); left--;) {
+		const struct anvil_dev_window *window = (const struct anvil_dev_window *)anvil_load64(entries + left);
+		if (window && anvil_load64(&window->serial) == serial)
+			return window;
+	}
+	return NULL;
+}
+
+/* Returns false, in all threads, if the peer expects another count, or in a window that is not to be had. */
+ANVIL_INLINE bool find_route(const struct job *job, uint32_t peer, struct route *route)
+{
+	struct anvil_coll_move *move = &route->move;
+	struct anvil_coll_pair pair;
 	if (!job->table) {
 		*move = job->pattern->first;
 		move->local += peer * job->pattern->local_stride;
@@ -181,25 +204,33 @@ ANVIL_INLINE bool find_move(const struct job *job, uint32_t peer, struct anvil_c
 			move->bytes = 0;
 		return true;
 	}
-	struct anvil_coll_pair pair;
-	*move = (struct anvil_coll_move){0, 0, 0};
 	if (!pair_with(job, peer, &pair))
 		return true;
 	struct anvil_data wanted = {pair.recv_offset, pair.recv_bytes};
-	if (peer != job->round->rank)
-		wanted = anvil_load_pair(&job->round->control->boxes[peer].offset);
+	if (peer != job->round->rank) {
+		const struct anvil_coll_mailbox *box = &job->round->control->boxes[peer];
+		wanted = anvil_load_pair(&box->offset);
+		if (wanted.high)
+			route->window = find_window(job, anvil_load64(&box->window));
+	}
 	*move = (struct anvil_coll_move){pair.send_offset, wanted.low, pair.send_bytes};
-	if (wanted.high == pair.send_bytes)
+	if (wanted.high == pair.send_bytes && (route->window || !wanted.high))
 		return true;
-	report_error(job, ANVIL_COLL_BAD_COUNT, peer);
+	report_error(job, wanted.high == pair.send_bytes ? ANVIL_COLL_NO_WINDOW : ANVIL_COLL_BAD_COUNT, peer);
 	return await_release(job);
 }
 
-ANVIL_INLINE void copy_slice(const struct job *job, uint32_t peer, struct anvil_coll_move move, uint32_t slice)
+/* Returns false if the peer has deregistered the window, as one that has given up may. */
+ANVIL_INLINE bool copy_slice(const struct job *job, uint32_t peer, struct route route, uint32_t slice)
 {
 	const struct anvil_coll_round *round = job->round;
-	uint64_t here = ANVIL_FIXED(round->local->local.base) + move.local;
-	uint64_t there = address_at(round->remote, peer, move.remote);
+	struct anvil_coll_move move = route.move;
+	uint64_t base = address_at(route.window, peer, 0);
+	if (ANVIL_UNLIKELY(!base)) {
+		report_error(job, ANVIL_COLL_NO_WINDOW, peer);
+		return await_release(job);
+	}
+	uint64_t here = ANVIL_FIXED(round->local->local.base) + move.local, there = base + move.remote;
 	uint64_t length = ((move.bytes >> round->slice_shift) + SLICE_ALIGNMENT) & ~(uint64_t)(SLICE_ALIGNMENT - 1);
 	uint64_t start = anvil_min64(slice * length, move.bytes);
 	struct anvil_op op = anvil_empty_op();
@@ -207,15 +238,15 @@ ANVIL_INLINE void copy_slice(const struct job *job, uint32_t peer, struct anvil_
 	op.src = (round->pull ? there : here) + start;
 	op.bytes = anvil_min64(length, move.bytes - start);
 	anvil_move_directly(&op, anvil_thread_index(), anvil_block_size(), true);
+	return true;
 }
 
-ANVIL_INLINE void move_directly(const struct job *job, uint32_t peer, struct anvil_coll_move move, uint32_t slice,
-				bool valid)
+ANVIL_INLINE void move_directly(const struct job *job, uint32_t peer, struct route route, uint32_t slice, bool valid)
 {
 	const struct anvil_coll_round *round = job->round;
 	uint64_t done = address_at(round->sync, peer, OURS_AT_PEER(job, done));
-	if (valid)
-		copy_slice(job, peer, move, slice);
+	if (valid && route.move.bytes)
+		valid = copy_slice(job, peer, route, slice);
 	if (!all_valid(job, valid) || anvil_thread_index())
 		return;
 	/* Pairs with await_done(), the peer's and our own, or the collective could end before this slice. */
@@ -225,16 +256,17 @@ ANVIL_INLINE void move_directly(const struct job *job, uint32_t peer, struct anv
 }
 
 /* After a fault the context raises no signal, and the watchdog, which sees its error, ends the waits. */
-ANVIL_INLINE void move_by_route(const struct job *job, uint32_t peer, struct anvil_coll_move move, bool valid)
+ANVIL_INLINE void move_by_route(const struct job *job, uint32_t peer, struct route route, bool valid)
 {
 	const struct anvil_coll_round *round = job->round;
+	struct anvil_coll_move move = route.move;
 	bool self = peer == round->rank;
 	if (!valid)
 		move.bytes = 0;
 	struct anvil_peer_view link = anvil_peer_view_of(round->context, (int)peer);
 	struct anvil_request request = {round->pull ? ANVIL_VERB_GET : ANVIL_VERB_PUT,
 					round->local,
-					round->remote,
+					route.window,
 					move.local,
 					move.remote,
 					move.bytes,
@@ -287,12 +319,12 @@ ANVIL_INLINE void exchange(struct job *job)
 	/* Each rank starts with the next, so that they do not all write to one. */
 	for (uint32_t item = block; item < round->nranks << round->slice_shift; item += round->blocks) {
 		uint32_t peer = (round->rank + 1 + (item >> round->slice_shift)) % round->nranks;
-		struct anvil_coll_move move = {0, 0, 0};
-		valid = valid && find_move(job, peer, &move);
+		struct route route = {{0, 0, 0}, round->remote};
+		valid = valid && find_route(job, peer, &route);
 		if (job->routed)
-			move_by_route(job, peer, move, valid);
+			move_by_route(job, peer, route, valid);
 		else
-			move_directly(job, peer, move, item & ((1u << round->slice_shift) - 1), valid);
+			move_directly(job, peer, route, item & ((1u << round->slice_shift) - 1), valid);
 	}
 	if (job->routed)
 		finish_routes(job, valid);

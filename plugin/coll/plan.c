@@ -16,59 +16,45 @@ struct planner {
 	const struct anvil_coll_call *call;
 	struct anvil_coll_plan *plan;
 	int rank, nranks;
+	uint64_t number;
 };
 
 struct buffer {
 	const char *role;
 	const char *address;
 	uint64_t bytes;
-	bool uneven; /* symmetric, but `bytes` differs between the ranks */
-	const struct anvil_window *window;
+	struct anvil_window *window;
 	uint64_t offset;
 };
 
 #define REFUSE(planner, err, format, ...) \
 	anvil_fail(err, "rank %d: %s: " format, (planner)->rank, (planner)->plan->name, __VA_ARGS__)
 
-/* Over all ranks, as a window's size may differ between them. */
-static uint64_t room_from(const struct planner *planner, const struct anvil_window_state *window, uint64_t offset)
+/* Of several windows that hold the buffer, it takes the oldest that all ranks have mapped. */
+static bool is_better(const struct anvil_window *window, const struct anvil_window *best)
 {
-	uint64_t room = 0;
-	for (int peer = 0; peer < planner->nranks; peer++)
-		room += ANVIL_MAX(window->peers[peer].size, offset) - offset;
-	return room;
-}
-
-/* Of overlapping windows all ranks must pick the same: the oldest, and for an uneven buffer first the roomiest. */
-static bool is_better(const struct planner *planner, const struct buffer *buffer,
-		      const struct anvil_window_state *window, uint64_t offset)
-{
-	const struct anvil_window_state *best = &buffer->window->state;
-	uint64_t room = buffer->uneven ? room_from(planner, window, offset) : 0;
-	uint64_t best_room = buffer->uneven ? room_from(planner, best, buffer->offset) : 0;
-	return room == best_room ? window->serial < best->serial : room > best_room;
+	return !best || window->all_mapped || !best->all_mapped;
 }
 
 static int locate(const struct planner *planner, struct buffer *buffer)
 {
 	const struct anvil_window_state *too_short = NULL;
-	const struct anvil_window *window;
+	struct anvil_window *window;
+	/* The newest comes first. */
 	LIST_FOREACH (window, &planner->comm->windows, node) {
 		const struct anvil_window_state *state = &window->state;
 		uint64_t offset = (uintptr_t)buffer->address - (uintptr_t)state->address;
 		if (offset >= state->size)
 			continue;
-		if (!buffer->uneven && buffer->bytes > state->size - offset) {
+		if (buffer->bytes > state->size - offset) {
 			too_short = state;
-		} else if (!buffer->window || is_better(planner, buffer, state, offset)) {
+		} else if (is_better(window, buffer->window)) {
 			buffer->window = window;
 			buffer->offset = offset;
 		}
 	}
-	if (buffer->window && buffer->bytes > buffer->window->state.size - buffer->offset) {
-		too_short = &buffer->window->state;
-		buffer->window = NULL;
-	}
+	if (buffer->window)
+		buffer->window->last_collective = planner->number;
 	if (buffer->window && !buffer->window->state.reach.engine)
 		return REFUSE(
 			planner, -EINVAL,
@@ -86,21 +72,30 @@ static int locate(const struct planner *planner, struct buffer *buffer)
 		      (const void *)buffer->address);
 }
 
+static bool overlap(const struct buffer *a, const struct buffer *b)
+{
+	uintptr_t from = (uintptr_t)a->address, to = (uintptr_t)b->address;
+	return a->bytes && b->bytes && from < to + b->bytes && to < from + a->bytes;
+}
+
+static int refuse_overlap(const struct planner *planner)
+{
+	const struct anvil_coll_call *call = planner->call;
+	bool exchanges = call->collective == ANVIL_ALL_TO_ALL || call->collective == ANVIL_ALL_TO_ALL_V;
+	return REFUSE(planner, -EINVAL, "the send buffer %p and the receive buffer %p overlap. %s", call->send,
+		      call->recv,
+		      exchanges ? "It cannot run in place: use two buffers."
+				: "In place, the smaller one starts rank * count elements into the larger.");
+}
+
 static int locate_apart(const struct planner *planner, struct buffer *send, struct buffer *recv)
 {
 	int err = locate(planner, send);
-	if (err || (err = locate(planner, recv)))
-		return err;
-	uintptr_t from = (uintptr_t)send->address, to = (uintptr_t)recv->address;
-	if (!planner->plan->in_place && send->bytes && recv->bytes && from < to + recv->bytes &&
-	    to < from + send->bytes)
-		return REFUSE(planner, -EINVAL, "the send buffer %p and the receive buffer %p overlap. %s",
-			      planner->call->send, planner->call->recv,
-			      planner->call->collective == ANVIL_ALL_TO_ALL ||
-					      planner->call->collective == ANVIL_ALL_TO_ALL_V
-				      ? "It cannot run in place: use two buffers."
-				      : "In place, the smaller one starts rank * count elements into the larger.");
-	return 0;
+	if (!err)
+		err = locate(planner, recv);
+	if (!err && !planner->plan->in_place && overlap(send, recv))
+		err = refuse_overlap(planner);
+	return err;
 }
 
 static void digest(struct anvil_coll_plan *plan, uint64_t value)
@@ -109,7 +104,7 @@ static void digest(struct anvil_coll_plan *plan, uint64_t value)
 	plan->digest = (uint32_t)((mixed ^ mixed >> 29) * 0xBF58476D1CE4E5B9ULL >> 32);
 }
 
-/* `base` is the offset in the remote window that every rank must have. */
+/* `base` is rank 0's offset in the remote window. */
 static void settle(struct anvil_coll_plan *plan, const struct buffer *local, const struct buffer *remote, uint64_t base)
 {
 	plan->local = &local->window->state;
@@ -117,9 +112,7 @@ static void settle(struct anvil_coll_plan *plan, const struct buffer *local, con
 	plan->mapped = remote->window->all_mapped;
 	plan->pattern.first.local = local->offset;
 	plan->pattern.first.remote = base;
-	digest(plan, plan->call->collective);
 	digest(plan, plan->remote->serial);
-	digest(plan, base);
 }
 
 static int plan_all_to_any(const struct planner *planner)
@@ -134,6 +127,7 @@ static int plan_all_to_any(const struct planner *planner)
 	if (err)
 		return err;
 	settle(plan, &send, &recv, recv.offset);
+	digest(plan, recv.offset);
 	plan->pattern.first.remote += planner->rank * bytes;
 	plan->pattern.first.bytes = bytes;
 	plan->pattern.local_stride = gathers ? 0 : bytes;
@@ -151,34 +145,64 @@ static int plan_rooted(const struct planner *planner)
 	struct buffer *large = plan->pull ? &recv : &send, *small = plan->pull ? &send : &recv;
 	large->bytes = bytes * planner->nranks;
 	small->bytes = bytes;
-	plan->in_place = (uintptr_t)small->address == (uintptr_t)large->address + own;
-
 	bool is_root = planner->rank == call->root;
+	plan->in_place = is_root && (uintptr_t)small->address == (uintptr_t)large->address + own;
+
 	int err = is_root ? locate_apart(planner, &send, &recv) : locate(planner, small);
 	if (err)
 		return err;
 	settle(plan, is_root ? large : small, small, small->offset - (plan->in_place ? own : 0));
-	digest(plan, 2 * (uint64_t)call->root + plan->in_place);
 	plan->pattern.first.bytes = is_root ? bytes : 0;
 	plan->pattern.local_stride = is_root ? bytes : 0;
 	plan->pattern.remote_stride = plan->in_place ? bytes : 0;
+	plan->placement = (struct anvil_coll_placement){(uint32_t)call->root + 1,
+							(uint32_t)(plan->pattern.first.remote % ANVIL_COLL_PLACES),
+							(uint32_t)(plan->pattern.remote_stride % ANVIL_COLL_PLACES)};
 	return 0;
 }
 
-/* Extends a buffer to hold a block. */
-static int reach_block(const struct planner *planner, struct buffer *buffer, int peer, size_t offset, size_t count)
+/* With the offsets from the call's own pointers. */
+static struct anvil_coll_pair blocks_of(const struct anvil_coll_plan *plan, int peer)
 {
-	size_t element = planner->plan->element;
-	if (!count)
-		return 0;
-	if (count > MAX_BYTES / element || offset > MAX_BYTES / element)
+	const struct anvil_coll_call *call = plan->call;
+	uint64_t bytes = plan->block_bytes, theirs = peer * bytes;
+	uint64_t if_root = plan->rank == call->root ? bytes : 0, if_to_root = peer == call->root ? bytes : 0;
+	if (plan->in_place && peer == plan->rank)
+		return (struct anvil_coll_pair){0};
+	switch (call->collective) {
+	case ANVIL_ALL_GATHER:
+		return (struct anvil_coll_pair){0, bytes, theirs, bytes};
+	case ANVIL_ALL_TO_ALL:
+		return (struct anvil_coll_pair){theirs, bytes, theirs, bytes};
+	case ANVIL_SCATTER:
+		return (struct anvil_coll_pair){theirs, if_root, 0, if_to_root};
+	case ANVIL_GATHER:
+		return (struct anvil_coll_pair){0, if_to_root, theirs, if_root};
+	default:
+		return (struct anvil_coll_pair){
+			call->send_offsets[peer] * plan->element, call->send_counts[peer] * plan->element,
+			call->recv_offsets[peer] * plan->element, call->recv_counts[peer] * plan->element};
+	}
+}
+
+struct anvil_coll_pair anvil_coll_plan_pair(const struct anvil_coll_plan *plan, int peer)
+{
+	struct anvil_coll_pair pair = blocks_of(plan, peer);
+	pair.send_offset += plan->pattern.first.local;
+	pair.recv_offset += plan->pattern.first.remote;
+	return pair;
+}
+
+static int check_block(const struct planner *planner, const char *role, int peer, size_t offset, size_t count)
+{
+	size_t most = MAX_BYTES / planner->plan->element;
+	if (count && (count > most || offset > most))
 		return REFUSE(planner, -ERANGE, "the %s block of rank %d, %zu elements at %zu, ends past any window.",
-			      buffer->role, peer, count, offset);
-	buffer->bytes = ANVIL_MAX(buffer->bytes, (offset + count) * element);
+			      role, peer, count, offset);
 	return 0;
 }
 
-static int plan_uneven(const struct planner *planner)
+static int check_arrays(const struct planner *planner)
 {
 	const struct anvil_coll_call *call = planner->call;
 	struct anvil_coll_plan *plan = planner->plan;
@@ -189,42 +213,94 @@ static int plan_uneven(const struct planner *planner)
 	if (call->send_counts[rank] != call->recv_counts[rank])
 		return REFUSE(planner, -EINVAL, "it sends itself %zu elements but expects %zu.",
 			      call->send_counts[rank], call->recv_counts[rank]);
-	if (call->peer_offsets && call->send_counts[rank] && call->peer_offsets[rank] != call->recv_offsets[rank])
-		return REFUSE(planner, -EINVAL,
-			      "peer_offsets[%d] is %zu, but must equal its own recv_offsets[%d], %zu.", rank,
-			      call->peer_offsets[rank], rank, call->recv_offsets[rank]);
-
-	struct buffer send = {.role = "send", .address = call->send};
-	struct buffer recv = {.role = "receive", .address = call->recv, .uneven = true};
-	struct buffer there = {.role = "remote"};
 	for (int peer = 0; peer < planner->nranks && !err; peer++) {
-		size_t count = call->send_counts[peer];
-		if (!(err = reach_block(planner, &send, peer, call->send_offsets[peer], count)) &&
-		    !(err = reach_block(planner, &recv, peer, call->recv_offsets[peer], call->recv_counts[peer])) &&
-		    call->peer_offsets)
-			err = reach_block(planner, &there, peer, call->peer_offsets[peer], count);
-		plan->block_bytes = ANVIL_MAX(plan->block_bytes, count * plan->element);
+		err = check_block(planner, "send", peer, call->send_offsets[peer], call->send_counts[peer]);
+		if (!err)
+			err = check_block(planner, "receive", peer, call->recv_offsets[peer], call->recv_counts[peer]);
+		plan->block_bytes = ANVIL_MAX(plan->block_bytes, call->send_counts[peer] * plan->element);
 	}
-	if (!send.bytes)
-		send.address = recv.address;
-	if (err || (err = locate_apart(planner, &send, &recv)))
+	return err;
+}
+
+static struct buffer block_at(const void *pointer, uint64_t offset, uint64_t bytes)
+{
+	return (struct buffer){.address = (const char *)((uintptr_t)pointer + offset), .bytes = bytes};
+}
+
+static struct buffer send_block(const struct anvil_coll_plan *plan, int peer)
+{
+	struct anvil_coll_pair pair = blocks_of(plan, peer);
+	return block_at(plan->call->send, pair.send_offset, pair.send_bytes);
+}
+
+static struct buffer recv_block(const struct anvil_coll_plan *plan, int peer)
+{
+	struct anvil_coll_pair pair = blocks_of(plan, peer);
+	return block_at(plan->call->recv, pair.recv_offset, pair.recv_bytes);
+}
+
+static void extend(struct buffer *span, struct buffer block)
+{
+	if (!block.bytes)
+		return;
+	uintptr_t start = (uintptr_t)block.address, end = start + block.bytes;
+	if (span->bytes) {
+		end = ANVIL_MAX(end, (uintptr_t)span->address + span->bytes);
+		start = ANVIL_MIN(start, (uintptr_t)span->address);
+	}
+	span->address = (const char *)start;
+	span->bytes = end - start;
+}
+
+/* The blocks of the two buffers may lie among each other. */
+static bool any_blocks_overlap(const struct planner *planner, const struct buffer *recv_span)
+{
+	for (int to = 0; to < planner->nranks; to++) {
+		struct buffer sent = send_block(planner->plan, to);
+		for (int from = 0; from < planner->nranks && overlap(&sent, recv_span); from++) {
+			struct buffer received = recv_block(planner->plan, from);
+			if (overlap(&sent, &received))
+				return true;
+		}
+	}
+	return false;
+}
+
+/* Only the blocks that have bytes need lie in a window. */
+static int plan_asking(const struct planner *planner)
+{
+	const struct anvil_coll_call *call = planner->call;
+	struct anvil_coll_plan *plan = planner->plan;
+	struct buffer send = {.role = "send"}, recv = {.role = "receive"};
+	plan->in_place = send_block(plan, planner->rank).address == recv_block(plan, planner->rank).address;
+	for (int peer = 0; peer < planner->nranks; peer++) {
+		extend(&send, send_block(plan, peer));
+		extend(&recv, recv_block(plan, peer));
+	}
+	int err = send.bytes ? locate(planner, &send) : 0;
+	if (!err && recv.bytes)
+		err = locate(planner, &recv);
+	if (!err && any_blocks_overlap(planner, &recv))
+		err = refuse_overlap(planner);
+	if (err)
 		return err;
-	settle(plan, &send, &recv, recv.offset);
+	if (send.window) {
+		plan->local = &send.window->state;
+		plan->pattern.first.local = (uintptr_t)call->send - (uintptr_t)plan->local->address;
+	}
+	if (recv.window) {
+		plan->remote = &recv.window->state;
+		plan->pattern.first.remote = (uintptr_t)call->recv - (uintptr_t)plan->remote->address;
+	}
+	plan->mapped = !recv.window || recv.window->all_mapped;
 	return 0;
 }
 
 struct anvil_coll_move anvil_coll_plan_move(const struct anvil_coll_plan *plan, int peer)
 {
-	const struct anvil_coll_call *call = plan->call;
 	struct anvil_coll_move move = plan->pattern.first;
-	if (call->collective != ANVIL_ALL_TO_ALL_V) {
-		move.local += peer * plan->pattern.local_stride;
-		move.remote += peer * plan->pattern.remote_stride;
-	} else if (call->send_counts[peer]) {
-		move.local += call->send_offsets[peer] * plan->element;
-		move.remote += call->peer_offsets[peer] * plan->element;
-		move.bytes = call->send_counts[peer] * plan->element;
-	}
+	move.local += peer * plan->pattern.local_stride;
+	move.remote += peer * plan->pattern.remote_stride;
 	return move;
 }
 
@@ -243,10 +319,11 @@ static int check_peers(const struct planner *planner)
 	return 0;
 }
 
-int anvil_coll_plan(struct anvil_comm *comm, const struct anvil_coll_call *call, struct anvil_coll_plan *plan)
+int anvil_coll_plan(struct anvil_comm *comm, const struct anvil_coll_call *call, uint64_t number,
+		    struct anvil_coll_plan *plan)
 {
-	const struct planner planner = {comm, call, plan, comm->state.rank, comm->state.nranks};
-	*plan = (struct anvil_coll_plan){.call = call, .name = names[call->collective]};
+	const struct planner planner = {comm, call, plan, comm->state.rank, comm->state.nranks, number};
+	*plan = (struct anvil_coll_plan){.call = call, .name = names[call->collective], .rank = planner.rank};
 	if ((unsigned)call->datatype >= ANVIL_COUNT_OF(element_sizes))
 		return REFUSE(&planner, -EINVAL,
 			      "%d is no data type. Pass an enum anvil_datatype or an ncclDataType_t.", call->datatype);
@@ -257,15 +334,19 @@ int anvil_coll_plan(struct anvil_comm *comm, const struct anvil_coll_call *call,
 	if (call->count > MAX_BYTES / ANVIL_MAX_RANKS / plan->element)
 		return REFUSE(&planner, -ERANGE, "%zu elements end past any window. Check the count.", call->count);
 
-	int err;
-	if (call->collective == ANVIL_ALL_TO_ALL_V) {
-		err = plan_uneven(&planner);
-		return err || !call->peer_offsets ? err : check_peers(&planner);
-	}
+	/* With the number, a call never pairs with an earlier or a later one. */
 	plan->block_bytes = call->count * plan->element;
-	if (!plan->block_bytes)
-		return 0;
+	digest(plan, number);
 	digest(plan, plan->block_bytes);
+	digest(plan, call->collective + (uint64_t)call->root * ANVIL_COUNT_OF(names));
+	bool uneven = call->collective == ANVIL_ALL_TO_ALL_V;
+	plan->empty = !uneven && !plan->block_bytes;
+	plan->asks = uneven || comm->windows_overlap;
+	int err = uneven ? check_arrays(&planner) : 0;
+	if (err || plan->empty)
+		return err;
+	if (plan->asks)
+		return plan_asking(&planner);
 	bool rooted = call->collective == ANVIL_SCATTER || call->collective == ANVIL_GATHER;
 	err = rooted ? plan_rooted(&planner) : plan_all_to_any(&planner);
 	return err ? err : check_peers(&planner);

@@ -1,5 +1,6 @@
 /* The life of a communicator's collectives. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "plugin/coll/coll.h"
 #include "plugin/util/fault.h"
@@ -20,10 +21,17 @@ static size_t control_bytes(const struct anvil_coll *coll)
 	return sizeof(struct anvil_coll_control) + coll->state->nranks * sizeof(struct anvil_coll_mailbox);
 }
 
+static void set_watched(struct anvil_coll *coll, bool watched)
+{
+	pthread_mutex_lock(&coll->lock);
+	coll->watched = watched;
+	pthread_mutex_unlock(&coll->lock);
+}
+
 static void cleanup(struct anvil_coll *coll)
 {
 	struct anvil_device *device = coll->state->device;
-	anvil_coll_watchdog_stop(coll);
+	set_watched(coll, false);
 	anvil_context_destroy(coll->context);
 	for (size_t i = 0; i < ANVIL_COUNT_OF(coll->modules); i++)
 		if (coll->modules[i].handle)
@@ -35,26 +43,84 @@ static void cleanup(struct anvil_coll *coll)
 	if (coll->report)
 		device->platform->free(device, coll->report, sizeof(*coll->report), ANVIL_MEMORY_HOST);
 	anvil_coll_batch_destroy(&coll->batch);
-	*coll = (struct anvil_coll){.comm = coll->comm,
-				    .state = coll->state,
-				    .streams = coll->streams,
-				    .kernels = coll->kernels,
-				    .faults = coll->faults};
+	memset((void *)&coll->window, 0, sizeof(*coll) - offsetof(struct anvil_coll, window));
 }
 
-static bool destroy(struct anvil_comm *comm)
+/* Returns false if `timeout` passes, or the timeout for what stands still once the waits have been ended. */
+static bool await_last(struct anvil_coll *coll, uint64_t timeout)
 {
-	anvil_coll_finalize(comm);
-	if (comm->collectives->ready) {
-		anvil_warn("rank %d: the communicator is left behind, as queued collectives may yet use its memory. "
-			   "Synchronize their stream first.",
-			   comm->state.rank);
-		return false;
+	struct anvil_device *device = coll->state->device;
+	struct anvil_waiter waiter = anvil_waiter_begin(timeout);
+	uint32_t seen = 0;
+	while (coll->last.word) {
+		uint32_t before = seen;
+		if (device->platform->copy(device, &seen, coll->last.word, sizeof(seen)) || seen == coll->last.value)
+			break;
+		if (seen != before)
+			anvil_waiter_progress(&waiter);
+		if (anvil_coll_released(coll) && waiter.timeout > coll->state->settings.timeout)
+			waiter = anvil_waiter_begin(coll->state->settings.timeout);
+		if (!anvil_waiter_pause(&waiter))
+			return false;
 	}
-	free(comm->collectives);
-	comm->collectives = NULL;
+	coll->finished_call = coll->calls;
 	return true;
 }
+
+/* Fails the communicator if the queued calls take too long. *ended tells whether they have let go of its memory. */
+static int await_queued(struct anvil_coll *coll, bool *ended)
+{
+	*ended = await_last(coll, ANVIL_MIN(coll->timeout, ANVIL_NEVER) + GRACE);
+	if (*ended)
+		return 0;
+	int err = anvil_sticky_fail(&coll->state->error, -ETIMEDOUT,
+				    "rank %d: collectives are still queued after the timeout. Synchronize their stream "
+				    "before you finalize them or destroy the communicator.",
+				    coll->state->rank);
+	*ended = await_last(coll, GRACE);
+	return err;
+}
+
+static bool destroy(struct anvil_coll *coll)
+{
+	anvil_coll_finalize(coll->comm);
+	if (coll->ready)
+		anvil_warn("rank %d: the communicator is left behind, as queued collectives may yet use its memory. "
+			   "Synchronize their stream first.",
+			   coll->state->rank);
+	return !coll->ready;
+}
+
+static bool let_go(struct anvil_coll *coll, const struct anvil_window *window)
+{
+	bool ended = true;
+	if (coll->ready && ANVIL_MAX(window->last_collective, coll->asking_call) > coll->finished_call)
+		await_queued(coll, &ended);
+	if (!ended)
+		anvil_warn(
+			"rank %d: a window stays registered, as queued collectives may yet use it. Synchronize their "
+			"stream first.",
+			coll->state->rank);
+	return ended;
+}
+
+static int check(struct anvil_coll *coll)
+{
+	pthread_mutex_lock(&coll->lock);
+	int err = coll->watched ? anvil_coll_check_peers(coll) : 0;
+	pthread_mutex_unlock(&coll->lock);
+	return err;
+}
+
+static void watch(struct anvil_coll *coll)
+{
+	pthread_mutex_lock(&coll->lock);
+	if (coll->watched)
+		anvil_coll_watch(coll);
+	pthread_mutex_unlock(&coll->lock);
+}
+
+static const struct anvil_coll_hooks hooks = {destroy, let_go, check, watch};
 
 int anvil_coll_state(struct anvil_comm *comm, struct anvil_coll **out)
 {
@@ -63,11 +129,12 @@ int anvil_coll_state(struct anvil_comm *comm, struct anvil_coll **out)
 		if (!coll)
 			return anvil_fail(-ENOMEM, "rank %d: no host memory for the collectives", comm->state.rank);
 		coll->comm = comm;
+		pthread_mutex_init(&coll->lock, NULL);
 		coll->state = &comm->state;
 		coll->streams = comm->state.device->platform->streams;
 		coll->kernels = comm->state.device->platform->kernels;
 		comm->collectives = coll;
-		comm->destroy_collectives = destroy;
+		comm->coll_hooks = &hooks;
 	}
 	*out = comm->collectives;
 	return 0;
@@ -78,10 +145,11 @@ static int preset_slot_set(struct anvil_coll *coll)
 {
 	struct anvil_device *device = coll->state->device;
 	coll->sequence = (uint32_t)coll->state->settings.first_index;
-	struct anvil_coll_slot_set slot_set = {.entered = coll->sequence - 1, .left = coll->sequence};
+	struct anvil_coll_slot_set slot_set = {.marks = {.entered = coll->sequence - 1, .left = coll->sequence}};
+	coll->watch.left = coll->sequence;
 	for (int peer = 0; peer < ANVIL_MAX_MAPPED_RANKS; peer++) {
-		slot_set.slots[ANVIL_COLL_READY][peer] = slot_set.entered;
-		slot_set.slots[ANVIL_COLL_COMPLETE][peer] = slot_set.left;
+		slot_set.slots[ANVIL_COLL_READY][peer] = slot_set.marks.entered;
+		slot_set.slots[ANVIL_COLL_COMPLETE][peer] = slot_set.marks.left;
 	}
 	return device->platform->copy(device, &coll->control->slot_sets[ANVIL_COLL_EAGER], &slot_set, sizeof(slot_set));
 }
@@ -90,7 +158,7 @@ static int build(struct anvil_coll *coll)
 {
 	struct anvil_comm_state *state = coll->state;
 	char *control, *report;
-	coll->timeout = state->settings.timeout;
+	coll->timeout = state->settings.rank_timeout;
 	if (coll->faults & ANVIL_COLL_FAULT_INIT || anvil_fault("collectives", state->rank))
 		return anvil_fail(-EIO, "rank %d: the collectives' init fault is set", state->rank);
 	int err = anvil_comm_alloc(state, control_bytes(coll), ANVIL_MEMORY_SIGNALS, &control);
@@ -108,14 +176,13 @@ static int build(struct anvil_coll *coll)
 }
 
 /* The most cautious of the ranks' settings holds for all. */
-static int agree_on_paths(struct anvil_coll *coll, int status)
+static int agree_on_paths(struct anvil_coll *coll)
 {
 	struct anvil_comm_state *state = coll->state;
 	const struct offer mine = {ANVIL_COLL_PROTOCOL, coll->modules[false].handle != NULL,
 				   (uint8_t)state->settings.coll_rings, (uint32_t)state->settings.coll_threshold};
 	struct offer *all = calloc((size_t)state->nranks, sizeof(*all));
-	if (!all && !status)
-		status = anvil_fail(-ENOMEM, "rank %d: no host memory for the collectives", state->rank);
+	int status = all ? 0 : anvil_fail(-ENOMEM, "rank %d: no host memory for the collectives", state->rank);
 	int err = anvil_bootstrap_allgather(state->bootstrap, "anvil_coll_init", status, &mine, all, sizeof(mine));
 	coll->use_kernels = coll->use_rings = true;
 	coll->threshold = mine.threshold;
@@ -154,24 +221,17 @@ int anvil_coll_prepare_routes(struct anvil_coll *coll)
 		err = anvil_context_open(coll->comm, anvil_coll_load_kernels(coll, true), &config,
 					 (struct anvil_view_format){.gfd_version = 2}, &coll->context);
 	if (!err)
-		anvil_coll_watch_context(coll, coll->context);
+		coll->watch.context = coll->context;
 	return err;
-}
-
-/* Under the lock, as anvil_comm_error() may come from any thread, and the check needs the control block. */
-static void set_check(struct anvil_comm *comm, int (*check)(struct anvil_coll *coll))
-{
-	pthread_mutex_lock(&comm->lock);
-	comm->check_collectives = check;
-	pthread_mutex_unlock(&comm->lock);
 }
 
 int anvil_coll_init(struct anvil_comm *comm)
 {
-	if (!comm)
-		return anvil_fail(-EINVAL, "anvil_coll_init: the communicator is null");
+	int err = anvil_comm_check(comm, "anvil_coll_init");
+	if (err)
+		return err;
 	struct anvil_coll *coll;
-	int err = anvil_coll_state(comm, &coll);
+	err = anvil_coll_state(comm, &coll);
 	if (err)
 		return anvil_bootstrap_agree(comm->state.bootstrap, "anvil_coll_init", err);
 	if (coll->ready)
@@ -180,7 +240,7 @@ int anvil_coll_init(struct anvil_comm *comm)
 		return err;
 	int status = build(coll);
 	if (!(err = anvil_window_open(comm, status, coll->control, control_bytes(coll), &coll->window)))
-		err = agree_on_paths(coll, anvil_coll_watchdog_start(coll));
+		err = agree_on_paths(coll);
 	if (!err && coll->use_kernels && (coll->use_rings || !coll->window->all_mapped))
 		err = anvil_coll_prepare_routes(coll);
 	if (err) {
@@ -189,43 +249,22 @@ int anvil_coll_init(struct anvil_comm *comm)
 	}
 	coll->ready = coll->control->slot_sets[ANVIL_COLL_EAGER].slots[ANVIL_COLL_READY];
 	coll->complete = coll->control->slot_sets[ANVIL_COLL_EAGER].slots[ANVIL_COLL_COMPLETE];
-	if (coll->window->all_mapped)
-		set_check(comm, anvil_coll_check_peers);
+	set_watched(coll, true);
 	return 0;
-}
-
-static bool await_last(struct anvil_coll *coll, uint64_t timeout)
-{
-	struct anvil_device *device = coll->state->device;
-	struct anvil_waiter waiter = anvil_waiter_begin(timeout);
-	do {
-		uint32_t seen;
-		if (!coll->last.word || device->platform->copy(device, &seen, coll->last.word, sizeof(seen)) ||
-		    seen == coll->last.value)
-			return true;
-	} while (anvil_waiter_pause(&waiter));
-	return false;
 }
 
 int anvil_coll_finalize(struct anvil_comm *comm)
 {
-	struct anvil_coll *coll = comm ? comm->collectives : NULL;
+	struct anvil_coll *coll = comm && !anvil_comm_inherited(comm) ? comm->collectives : NULL;
 	if (!coll || !coll->ready)
 		return 0;
-	int err = 0;
-	if (!await_last(coll, coll->timeout + GRACE)) {
-		err = anvil_sticky_fail(
-			&coll->state->error, -ETIMEDOUT,
-			"rank %d: collectives are still queued after the timeout. Synchronize their stream "
-			"before you finalize them or destroy the communicator.",
-			coll->state->rank);
-		/* The stream may yet reach them, and then needs the control block, the kernels and the watchdog. */
-		if (!await_last(coll, GRACE))
-			return err;
-	}
+	bool ended;
+	int err = await_queued(coll, &ended);
+	/* The stream may yet reach them, and then needs the control block, the kernels and the watchdog. */
+	if (!ended)
+		return err;
 	/* For a later anvil_comm_error(). */
 	anvil_coll_check_peers(coll);
-	set_check(comm, NULL);
 	cleanup(coll);
 	return err;
 }

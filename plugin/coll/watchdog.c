@@ -1,310 +1,390 @@
 /*
- * A stream's wait has no timeout, and a kernel cannot set the communicator's error. This thread names the rank that
- * either waits for, and after any error of the communicator it lets all that is queued run to its end.
+ * Neither a stream's wait nor a kernel's can tell a rank that is late from one that will never come. The monitor looks
+ * at them for that, and after an error lets all that is queued run to its end.
  */
-#include <stdlib.h>
+#include <inttypes.h>
 
+#include "plugin/bootstrap/news.h"
 #include "plugin/coll/coll.h"
-#include "plugin/util/system.h"
+#include "plugin/diag/report.h"
 
-#define TICK (50 * ANVIL_MS)
-#define RELEASE_TICK (200 * ANVIL_US)
-/* Added to a tag, it gives a value that no wait is for and that lies ahead: its writer has given up. */
-#define GAVE_UP 64
+#define MAX_TICK (100 * ANVIL_MS)
+/* One visit releases queued collectives for this long, with such pauses. */
+#define RELEASE_FOR (20 * ANVIL_MS)
+#define RELEASE_PAUSE (200 * ANVIL_US)
+#define BOXES_AT_ONCE 64
 
-struct stall {
-	bool seen;
-	uint32_t tag;
-	uint64_t since;
-	int doubts; /* looks in a row that found a reason to give up early */
-	bool told;  /* the peers know that this rank has given it up */
+/* What a collective is waiting for. Each is a rank, or -1. */
+struct finding {
+	int absent;	/* it has not joined */
+	int unfinished; /* its copies have not ended */
+	int gone;	/* likewise, and it has left */
+	int different;	/* it is in another call */
 };
 
-struct anvil_coll_watchdog {
-	struct anvil_coll *coll;
-	pthread_t thread;
-	pthread_mutex_t lock;
-	pthread_cond_t wake;
-	bool quit;
+#define NOTHING_FOUND ((struct finding){-1, -1, -1, -1})
 
-	struct anvil_context *_Atomic context;
-	_Atomic uint64_t
-		awaited[ANVIL_COLL_SLOT_SETS]; /* 1 << 32 | the last tag queued; 0 while the slot set is unused */
-	uint32_t left;			       /* as last read */
-	struct stall stalls[ANVIL_COLL_SLOT_SETS];
-	bool marked; /* every peer's `gave_up` is set */
-};
-
-static int report_peer(struct anvil_coll *coll, enum anvil_coll_error_kind kind, int peer)
+static struct anvil_news *news_of(const struct anvil_coll *coll)
 {
-	struct anvil_comm_state *state = coll->state;
-	double seconds = (double)coll->timeout / ANVIL_SECOND;
-	switch (kind) {
-	case ANVIL_COLL_MISMATCH:
-		return anvil_sticky_fail(
-			&state->error, -EINVAL,
-			"rank %d: rank %d called a collective with other arguments. All ranks make the same "
-			"calls in the same order, with the same size and root, in place or not, and with "
-			"symmetric buffers at the same offset of the same window.",
-			state->rank, peer);
-	case ANVIL_COLL_BAD_COUNT:
-		return anvil_sticky_fail(
-			&state->error, -EINVAL,
-			"rank %d: anvil_all_to_all_v: send_counts[%d] differs from rank %d's recv_counts[%d].",
-			state->rank, peer, peer, state->rank);
-	case ANVIL_COLL_ABSENT:
-		return anvil_sticky_fail(
-			&state->error, -ETIMEDOUT,
-			"rank %d: rank %d has not joined a collective after %g s. Check that it makes the same "
-			"call, captured if this one is, or raise " ANVIL_SETTING_PREFIX "TIMEOUT.",
-			state->rank, peer, seconds);
-	default:
-		return anvil_sticky_fail(
-			&state->error, -ETIMEDOUT,
-			"rank %d: rank %d joined a collective but has not finished its copies after %g s. See "
-			"its log, or raise " ANVIL_SETTING_PREFIX "TIMEOUT.",
-			state->rank, peer, seconds);
-	}
+	return anvil_bootstrap_news(coll->state->bootstrap);
 }
 
-static void hear_kernels(struct anvil_coll *coll)
+static int read_device(struct anvil_coll *coll, void *copy, const void *words, size_t bytes)
 {
-	for (int kind = 0; kind < ANVIL_COLL_ERROR_KINDS; kind++) {
-		/* Pairs with the kernel's report_error(). */
-		uint32_t peer_at_fault = __atomic_load_n(&coll->report->peer_at_fault[kind], __ATOMIC_ACQUIRE);
-		if (peer_at_fault) {
-			report_peer(coll, kind, (int)peer_at_fault - 1);
-			return;
-		}
-	}
+	return coll->state->device->platform->copy(coll->state->device, copy, words, bytes);
 }
 
 /* Words that streams poll are copied a few at a time, which every platform does without tearing them. */
 static int read_words(struct anvil_coll *coll, uint32_t *copy, const uint32_t *words, size_t count)
 {
-	struct anvil_device *device = coll->state->device;
 	int err = 0;
 	for (size_t at = 0; at < count && !err; at += 16)
-		err = device->platform->copy(device, copy + at, words + at, ANVIL_MIN(count - at, 16) * sizeof(*words));
+		err = read_device(coll, copy + at, words + at, ANVIL_MIN(count - at, 16) * sizeof(*words));
 	return err;
 }
 
 static int write_word(struct anvil_coll *coll, uint32_t *word, uint32_t value)
 {
-	struct anvil_device *device = coll->state->device;
-	return device->platform->copy(device, word, &value, sizeof(value));
+	return coll->state->device->platform->copy(coll->state->device, word, &value, sizeof(value));
 }
 
-static int report_departed(struct anvil_comm_state *state, int peer)
+int anvil_coll_fail(struct anvil_coll *coll, enum anvil_coll_error_kind kind, int peer)
 {
-	return anvil_sticky_fail(&state->error, -ECANCELED,
-				 "rank %d: rank %d has given up a collective. Its log says why.", state->rank, peer);
+	struct anvil_comm_state *state = coll->state;
+	if (kind == ANVIL_COLL_BAD_COUNT)
+		return anvil_sticky_fail(
+			&state->error, -EINVAL,
+			"rank %d: anvil_all_to_all_v: send_counts[%d] differs from rank %d's recv_counts[%d].",
+			state->rank, peer, peer, state->rank);
+	if (kind == ANVIL_COLL_NO_WINDOW)
+		return anvil_sticky_fail(
+			&state->error, -EINVAL,
+			"rank %d: a collective's buffer on rank %d is in a window that one of the two has "
+			"deregistered. Keep it registered on all ranks.",
+			state->rank, peer);
+	return anvil_sticky_fail(&state->error, -EINVAL,
+				 "rank %d: rank %d called a collective with other arguments. All ranks make the same "
+				 "calls in the same order, with the same size and root, in place or not, and with "
+				 "symmetric buffers at the same offset of the same window.",
+				 state->rank, peer);
 }
 
 int anvil_coll_check_peers(struct anvil_coll *coll)
 {
 	uint32_t gave_up;
-	int err = read_words(coll, &gave_up, &coll->control->gave_up, 1);
-	return err || !gave_up ? err : report_departed(coll->state, (int)gave_up - 1);
+	int err = coll->window->all_mapped ? read_words(coll, &gave_up, &coll->control->gave_up, 1) : 0;
+	if (err || !coll->window->all_mapped || !gave_up)
+		return err;
+	return anvil_sticky_fail(&coll->state->error, -ECANCELED,
+				 "rank %d: rank %u has given up a collective. Its log says why.", coll->state->rank,
+				 gave_up - 1);
 }
 
-/* Reads a slot set's marks. Returns whether a stream is inside one of its collectives, and that one's ready tag. */
-static bool find_stream(struct anvil_coll_watchdog *dog, enum anvil_coll_slot_set_kind kind,
-			struct anvil_coll_slot_set *seen, uint32_t *tag)
+/* Whether this rank, too, had skipped so many calls by that one, and no fewer. What is too long ago counts as a yes. */
+static bool also_skipped(struct anvil_coll *coll, uint64_t call, uint64_t count)
 {
-	uint64_t awaited = dog->awaited[kind];
-	if (!awaited || (kind == ANVIL_COLL_EAGER && (uint32_t)awaited == dog->left))
-		return false;
-	if (read_words(dog->coll, (uint32_t *)seen, (const uint32_t *)&dog->coll->control->slot_sets[kind], 3))
-		return false;
-	*tag = seen->entered;
-	if (kind == ANVIL_COLL_CAPTURED) {
-		*tag -= (uint8_t)seen->entered - ANVIL_COLL_CAPTURED_SEQUENCE;
-		return seen->entered;
-	}
-	dog->left = seen->left;
-	return seen->left != seen->entered + 1;
+	uint64_t own = coll->skips;
+	return own >= count && (coll->skipped[count % ANVIL_COLL_SKIPS_KEPT] == call ||
+				coll->skips - count >= ANVIL_COLL_SKIPS_KEPT - 1);
 }
 
-struct outcome {
-	int behind, different, gave_up; /* a rank, or -1 */
-};
-
-static struct outcome judge(struct anvil_coll *coll, const uint32_t *slots, uint32_t tag)
-{
-	struct outcome outcome = {-1, -1, -1};
-	uint32_t seen[ANVIL_MAX_MAPPED_RANKS];
-	if (read_words(coll, seen, slots, (size_t)coll->state->nranks))
-		return outcome;
-	for (int peer = coll->state->nranks - 1; peer >= 0; peer--) {
-		int8_t lead = (int8_t)(seen[peer] - tag);
-		/* A valid peer may be in the next collective, while the last one's word to this rank is on its way. */
-		if (peer != coll->state->rank && seen[peer] != tag && lead != ANVIL_COLL_PHASES)
-			*(lead < 0 ? &outcome.behind : lead ? &outcome.gave_up : &outcome.different) = peer;
-	}
-	return outcome;
-}
-
-static void examine(struct anvil_coll *coll, struct anvil_coll_slot_set *slot_set, struct stall *stall, bool past_ready)
+/* A call that all ranks refuse harms nothing. One that only some do can never end on the others. */
+static void hear_refusals(struct anvil_coll *coll)
 {
 	struct anvil_comm_state *state = coll->state;
-	struct outcome ready = {-1, -1, -1};
-	if (!past_ready)
-		ready = judge(coll, slot_set->slots[ANVIL_COLL_READY], stall->tag);
-	struct outcome complete = judge(coll, slot_set->slots[ANVIL_COLL_COMPLETE], stall->tag + 1);
-	int departed = ready.gave_up >= 0 ? ready.gave_up : complete.gave_up;
-	uint32_t gave_up;
-	if (departed < 0 && !read_words(coll, &gave_up, &coll->control->gave_up, 1))
-		departed = (int)gave_up - 1;
-
-	/* The slots may be newer than the marks, unless the next look finds the stream at the same place. */
-	stall->doubts = ready.different >= 0 || departed >= 0 ? stall->doubts + 1 : 0;
-	if (stall->doubts < 2 && anvil_now() - stall->since < coll->timeout)
+	struct anvil_coll_watch *watch = &coll->watch;
+	uint64_t edition = anvil_news_edition(news_of(coll)), calls = coll->calls;
+	if (edition == watch->edition && calls < watch->next_refused)
 		return;
-	if (ready.different >= 0)
-		report_peer(coll, ANVIL_COLL_MISMATCH, ready.different);
-	else if (departed >= 0 && (ready.behind < 0 || ready.behind == departed))
-		report_departed(state, departed);
-	else if (anvil_now() - stall->since < coll->timeout)
-		return;
-	else if (ready.behind >= 0)
-		report_peer(coll, ANVIL_COLL_ABSENT, ready.behind);
-	else
-		report_peer(coll, ANVIL_COLL_UNFINISHED, complete.behind >= 0 ? complete.behind : state->rank);
-}
-
-static void watch_slot_set(struct anvil_coll_watchdog *dog, enum anvil_coll_slot_set_kind kind)
-{
-	struct anvil_coll_slot_set seen, *slot_set = &dog->coll->control->slot_sets[kind];
-	struct stall *stall = &dog->stalls[kind];
-	bool captured = kind == ANVIL_COLL_CAPTURED;
-	uint32_t tag;
-	if (!find_stream(dog, kind, &seen, &tag)) {
-		stall->seen = false;
-	} else if (stall->seen && stall->tag == tag && (!captured || seen.watched)) {
-		examine(dog->coll, slot_set, stall, seen.entered != tag);
-	} else {
-		*stall = (struct stall){.seen = true, .tag = tag, .since = anvil_now()};
-		if (captured)
-			write_word(dog->coll, &slot_set->watched, 1);
+	watch->edition = edition;
+	watch->next_refused = UINT64_MAX;
+	for (int peer = 0; peer < state->nranks; peer++) {
+		struct anvil_bulletin theirs = anvil_news_bulletin(news_of(coll), peer);
+		if (theirs.refused_call > calls)
+			watch->next_refused = ANVIL_MIN(watch->next_refused, theirs.refused_call);
+		else if (theirs.refusals && !also_skipped(coll, theirs.refused_call, theirs.refusals))
+			anvil_sticky_fail(
+				&state->error, -EINVAL,
+				"rank %d: rank %d refused a collective that this rank has accepted, or gave it a "
+				"count of 0. See its log, and destroy the communicator.",
+				state->rank, peer);
 	}
 }
 
-/*
- * A released stream goes on to write its peers' buffers and slots, whether they are ready or not. What it leaves may
- * look like a valid collective, so they get a word that no stream overwrites.
- */
-static void mark_peers(struct anvil_coll_watchdog *dog)
+static void note_unfinished(const struct anvil_coll *coll, struct finding *finding, int peer)
 {
-	struct anvil_coll *coll = dog->coll;
-	int rank = coll->state->rank;
-	dog->marked = true;
-	for (int peer = 0; peer < coll->state->nranks; peer++)
-		if (peer != rank &&
-		    write_word(coll, anvil_coll_word_at(coll, peer, &coll->control->gave_up), (uint32_t)rank + 1))
-			dog->marked = false;
+	if (finding->unfinished < 0)
+		finding->unfinished = peer;
+	/* The gravest fate is the likeliest cause of the others. */
+	enum anvil_fate so_far = finding->gone < 0 ? ANVIL_ALIVE : anvil_news_fate(news_of(coll), finding->gone);
+	if (anvil_news_fate(news_of(coll), peer) > so_far)
+		finding->gone = peer;
 }
 
-/* Returns whether a stream was there to release. */
-static bool release_slot_set(struct anvil_coll_watchdog *dog, enum anvil_coll_slot_set_kind kind)
+static void mind_lateness(struct anvil_coll *coll, struct anvil_coll_stall *stall, struct finding finding)
 {
-	struct anvil_coll *coll = dog->coll;
-	struct anvil_coll_slot_set seen, *slot_set = &coll->control->slot_sets[kind];
-	int rank = coll->state->rank;
-	uint32_t tag;
-	if (!find_stream(dog, kind, &seen, &tag))
-		return false;
-	if (!dog->marked)
-		mark_peers(dog);
-	/* This holds a peer that comes late, unless a replay overwrites it first. */
-	bool told = dog->stalls[kind].told && dog->stalls[kind].tag == tag;
-	dog->stalls[kind] = (struct stall){.tag = tag, .told = true};
-	for (int peer = 0; peer < coll->state->nranks && !told; peer++)
-		if (peer != rank)
-			write_word(coll, anvil_coll_word_at(coll, peer, &slot_set->slots[ANVIL_COLL_READY][rank]),
-				   tag + GAVE_UP);
-	for (int phase = 0; phase < ANVIL_COLL_PHASES; phase++)
-		for (int peer = 0; peer < coll->state->nranks; peer++)
-			write_word(coll, &slot_set->slots[phase][peer], tag + (uint32_t)phase);
+	struct anvil_comm_state *state = coll->state;
+	bool joined = finding.absent < 0;
+	int late = joined ? finding.unfinished : finding.absent;
+	uint64_t timeout = coll->timeout, warn_at = ANVIL_MAX(2 * stall->warned_at, ANVIL_LATE_WARNING);
+	if (stall->waited >= timeout) {
+		anvil_sticky_fail(&state->error, -ETIMEDOUT,
+				  "rank %d: rank %d has not %s a collective after %g s. Check that it makes the same "
+				  "call, or raise " ANVIL_SETTING_PREFIX "TIMEOUT.",
+				  state->rank, late < 0 ? state->rank : late, joined ? "finished" : "joined",
+				  (double)timeout / ANVIL_SECOND);
+	} else if (stall->waited >= warn_at && late >= 0) {
+		stall->warned_at = warn_at;
+		anvil_warn("rank %d: a collective has waited %g s for rank %d to %s it. " ANVIL_GOES_ON_WAITING,
+			   state->rank, (double)warn_at / ANVIL_SECOND, late, joined ? "finish" : "join");
+		anvil_report_long_wait(&coll->comm->watched);
+	}
+}
+
+/* Returns whether the collective cannot end by itself. */
+static bool judge(struct anvil_coll *coll, struct anvil_coll_stall *stall, struct finding finding)
+{
+	struct anvil_comm_state *state = coll->state;
+	/* What was read may be of different moments, unless the next look finds the collective at the same place. */
+	stall->doubts = finding.different >= 0 || finding.gone >= 0 ? stall->doubts + 1 : 0;
+	if (stall->doubts < 2) {
+		mind_lateness(coll, stall, finding);
+		return stall->waited >= coll->timeout;
+	}
+	if (finding.different >= 0)
+		anvil_coll_fail(coll, ANVIL_COLL_MISMATCH, finding.different);
+	else
+		anvil_sticky_fail(&state->error, -ECONNRESET,
+				  "rank %d: a collective waits for rank %d, which %s. See its log.", state->rank,
+				  finding.gone, anvil_fate_words(anvil_news_fate(news_of(coll), finding.gone)));
 	return true;
 }
 
-/* Returns how long to sleep. */
-static uint64_t look(struct anvil_coll_watchdog *dog)
+/* Returns whether the last look found the same collective. */
+static bool stands_still(struct anvil_coll_stall *stall, uint32_t mark, uint64_t tick)
 {
-	struct anvil_coll *coll = dog->coll;
-	struct anvil_sticky_error *error = &coll->state->error;
-	struct anvil_context *context = dog->context;
-	int err = context ? anvil_context_error(context) : 0;
-	if (err)
-		anvil_sticky_fail(error, err, "rank %d: a collective failed: %s", coll->state->rank,
-				  anvil_error_message());
-	hear_kernels(coll);
-	for (int kind = 0; kind < ANVIL_COLL_SLOT_SETS && !error->code; kind++)
-		watch_slot_set(dog, kind);
-	if (!error->code)
-		return TICK;
+	bool same = stall->seen && stall->mark == mark;
+	if (same)
+		stall->waited += tick;
+	else
+		*stall = (struct anvil_coll_stall){.seen = true, .mark = mark};
+	return same;
+}
 
+static uint32_t round_of(uint64_t ready)
+{
+	return (uint32_t)(ready >> 32);
+}
+
+static bool is_behind(uint32_t round, uint32_t other)
+{
+	return (int32_t)(round - other) < 0;
+}
+
+/* The latest round that a kernel has begun is unfinished if a peer is. */
+static struct finding inspect_kernel(struct anvil_coll *coll, uint32_t *round)
+{
+	struct finding finding = NOTHING_FOUND;
+	struct anvil_coll_mailbox boxes[BOXES_AT_ONCE];
+	int nranks = coll->state->nranks;
+	for (int peer = 0; peer < nranks; peer++) {
+		const struct anvil_coll_mailbox *box = &boxes[peer % BOXES_AT_ONCE];
+		size_t count = (size_t)ANVIL_MIN(nranks - peer, BOXES_AT_ONCE);
+		if (box == boxes && read_device(coll, boxes, &coll->control->boxes[peer], count * sizeof(*box)))
+			return NOTHING_FOUND;
+		if (peer == coll->state->rank)
+			continue;
+		*round = round_of(box->announced);
+		if (finding.absent < 0 && is_behind(round_of(box->ready), *round))
+			finding.absent = peer;
+		if (is_behind((uint32_t)(box->done >> ANVIL_COLL_ROUND_SHIFT), *round))
+			note_unfinished(coll, &finding, peer);
+	}
+	return finding;
+}
+
+/* These two return whether the collective cannot end by itself. */
+static bool watch_kernel(struct anvil_coll *coll, uint64_t tick)
+{
+	struct anvil_coll_stall *stall = &coll->watch.kernel;
+	for (int kind = 0; kind < ANVIL_COLL_ERROR_KINDS; kind++) {
+		/* Pairs with the kernel's report_error(). */
+		uint32_t peer_at_fault = __atomic_load_n(&coll->report->peer_at_fault[kind], __ATOMIC_ACQUIRE);
+		if (peer_at_fault)
+			return anvil_coll_fail(coll, kind, (int)peer_at_fault - 1);
+	}
+	if (!__atomic_exchange_n(&coll->report->waiting, 0, __ATOMIC_RELAXED) && !stall->seen)
+		return false;
+	/* Any error halts the context of the routed kernels. */
+	if (coll->state->error.code && coll->watch.context)
+		return true;
+	uint32_t round = 0;
+	struct finding finding = inspect_kernel(coll, &round);
+	if (finding.unfinished >= 0)
+		return stands_still(stall, round, tick) && judge(coll, stall, finding);
+	stall->seen = false;
+	return false;
+}
+
+/* Where a stream is. */
+struct position {
+	struct anvil_coll_marks marks;
+	uint32_t tag; /* of the collective's ready sync */
+};
+
+/* Returns whether a stream is inside one of that slot set's collectives. */
+static bool find_stream(struct anvil_coll *coll, enum anvil_coll_slot_set_kind kind, struct position *at)
+{
+	struct anvil_coll_watch *watch = &coll->watch;
+	struct anvil_coll_marks *marks = &at->marks;
+	uint64_t awaited = watch->awaited[kind];
+	if (!awaited || (kind == ANVIL_COLL_EAGER && (uint32_t)awaited == watch->left))
+		return false;
+	if (read_device(coll, marks, &coll->control->slot_sets[kind].marks, sizeof(*marks)))
+		return false;
+	at->tag = marks->entered;
+	if (kind == ANVIL_COLL_CAPTURED) {
+		at->tag -= (uint8_t)marks->entered - ANVIL_COLL_CAPTURED_SEQUENCE;
+		return marks->entered;
+	}
+	watch->left = marks->left;
+	return marks->left != marks->entered + 1;
+}
+
+static uint32_t ready_tag(const struct anvil_coll *coll, const struct position *at, int peer)
+{
+	bool rooted = at->marks.placed == at->tag;
+	uint32_t term =
+		rooted ? anvil_coll_pair_digest(at->marks.placement, (uint32_t)coll->state->rank, (uint32_t)peer) : 0;
+	return at->tag + (term << ANVIL_COLL_DIGEST_SHIFT);
+}
+
+/* Calls run in order, so a peer that has not joined this one but has begun one of another kind is in another call. */
+static bool took_another_path(struct anvil_coll *coll, enum anvil_coll_slot_set_kind kind, int peer)
+{
+	struct anvil_coll_mailbox box;
+	uint32_t replaying = 0;
+	const struct anvil_coll_slot_set *captured = &coll->control->slot_sets[ANVIL_COLL_CAPTURED];
+	if (kind == ANVIL_COLL_EAGER)
+		read_words(coll, &replaying, &captured->slots[ANVIL_COLL_READY][peer], 1);
+	return replaying || (!read_device(coll, &box, &coll->control->boxes[peer], sizeof(box)) &&
+			     is_behind(round_of(box.announced), round_of(box.ready)));
+}
+
+static struct finding inspect_stream(struct anvil_coll *coll, enum anvil_coll_slot_set_kind kind,
+				     const struct position *at)
+{
+	struct finding finding = NOTHING_FOUND;
+	uint32_t seen[ANVIL_COLL_PHASES][ANVIL_MAX_MAPPED_RANKS];
+	for (int phase = 0; phase < ANVIL_COLL_PHASES; phase++)
+		if (read_words(coll, seen[phase], coll->control->slot_sets[kind].slots[phase],
+			       (size_t)coll->state->nranks))
+			return finding;
+	bool past_ready = at->marks.entered != at->tag;
+	for (int peer = 0; peer < coll->state->nranks; peer++) {
+		if (peer == coll->state->rank || seen[ANVIL_COLL_COMPLETE][peer] == at->tag + 1)
+			continue;
+		note_unfinished(coll, &finding, peer);
+		uint32_t ready = seen[ANVIL_COLL_READY][peer];
+		int8_t lead = (int8_t)(ready - at->tag);
+		if (!past_ready && lead < 0 && finding.absent < 0)
+			finding.absent = peer;
+		else if (!past_ready && !lead && ready != ready_tag(coll, at, peer))
+			finding.different = peer;
+	}
+	if (finding.absent >= 0 && took_another_path(coll, kind, finding.absent))
+		finding.different = finding.absent;
+	return finding;
+}
+
+static bool watch_stream(struct anvil_coll *coll, enum anvil_coll_slot_set_kind kind, uint64_t tick)
+{
+	struct anvil_coll_stall *stall = &coll->watch.streams[kind];
+	struct position at;
+	bool inside = find_stream(coll, kind, &at);
+	if (!inside || (kind == ANVIL_COLL_CAPTURED && !at.marks.watched))
+		stall->seen = false;
+	if (!inside)
+		return false;
+	if (stands_still(stall, at.tag, tick))
+		return judge(coll, stall, inspect_stream(coll, kind, &at));
+	if (kind == ANVIL_COLL_CAPTURED)
+		write_word(coll, &coll->control->slot_sets[kind].marks.watched, 1);
+	return false;
+}
+
+/*
+ * A released stream goes on to write its peers' slots, and on a GPU their buffers, whether they are ready or not. What
+ * it leaves may look like a valid collective, so every rank gets a word that no stream overwrites.
+ */
+static void mark_all(struct anvil_coll *coll)
+{
+	if (coll->watch.marked || !coll->window->all_mapped)
+		return;
+	coll->watch.marked = true;
+	for (int peer = 0; peer < coll->state->nranks; peer++)
+		if (write_word(coll, anvil_coll_word_at(coll, peer, &coll->control->gave_up),
+			       (uint32_t)coll->state->rank + 1))
+			coll->watch.marked = false;
+}
+
+/* Returns whether a stream was there to release. */
+static bool release_stream(struct anvil_coll *coll, enum anvil_coll_slot_set_kind kind)
+{
+	struct anvil_coll_slot_set *slot_set = &coll->control->slot_sets[kind];
+	struct position at;
+	if (!find_stream(coll, kind, &at))
+		return false;
+	mark_all(coll);
+	for (int peer = 0; peer < coll->state->nranks; peer++)
+		write_word(coll, &slot_set->slots[ANVIL_COLL_READY][peer], ready_tag(coll, &at, peer));
+	for (int peer = 0; peer < coll->state->nranks; peer++)
+		write_word(coll, &slot_set->slots[ANVIL_COLL_COMPLETE][peer], at.tag + 1);
+	return true;
+}
+
+static void release_kernels(struct anvil_coll *coll)
+{
+	struct anvil_sticky_error *error = &coll->state->error;
+	uint32_t round;
+	anvil_news_fail(news_of(coll), error->code, error->message);
+	/* A peer may be reading this rank's buffer, which the application is about to have back. */
+	struct finding finding = inspect_kernel(coll, &round);
+	if (finding.unfinished >= 0 && finding.absent < 0)
+		mark_all(coll);
 	/* Pairs with the kernel's await_release(): whoever sees the stream end finds the error. */
 	__atomic_store_n(&coll->report->released, 1, __ATOMIC_RELEASE);
-	bool busy = false;
-	for (int kind = 0; kind < ANVIL_COLL_SLOT_SETS; kind++)
-		busy |= release_slot_set(dog, kind);
-	return busy ? RELEASE_TICK : TICK;
 }
 
-static void *run(void *argument)
+static void release(struct anvil_coll *coll)
 {
-	struct anvil_coll_watchdog *dog = argument;
-	for (bool quit = false; !quit;) {
-		uint64_t pause = look(dog);
-		pthread_mutex_lock(&dog->lock);
-		if (!dog->quit)
-			anvil_cond_wait_for(&dog->wake, &dog->lock, pause);
-		quit = dog->quit;
-		pthread_mutex_unlock(&dog->lock);
+	if (!anvil_coll_released(coll))
+		release_kernels(coll);
+	for (uint64_t since = anvil_now(); anvil_now() - since < RELEASE_FOR; anvil_sleep(RELEASE_PAUSE)) {
+		bool eager = release_stream(coll, ANVIL_COLL_EAGER);
+		if (!release_stream(coll, ANVIL_COLL_CAPTURED) && !eager)
+			return;
 	}
-	return NULL;
 }
 
-int anvil_coll_watchdog_start(struct anvil_coll *coll)
+void anvil_coll_watch(struct anvil_coll *coll)
 {
-	struct anvil_coll_watchdog *dog = malloc(sizeof(*dog));
-	if (!dog)
-		return anvil_fail(-ENOMEM, "rank %d: no host memory for the collectives' watchdog", coll->state->rank);
-	*dog = (struct anvil_coll_watchdog){.coll = coll,
-					    .lock = PTHREAD_MUTEX_INITIALIZER,
-					    .wake = PTHREAD_COND_INITIALIZER,
-					    .left = coll->sequence};
-	int err = anvil_thread_start(&dog->thread, "anvil-coll", run, dog);
-	if (err)
-		free(dog);
-	else
-		coll->watchdog = dog;
-	return err;
-}
+	struct anvil_comm_state *state = coll->state;
+	struct anvil_coll_watch *watch = &coll->watch;
+	uint64_t tick = anvil_awake_since(&watch->watched_at, ANVIL_MIN(coll->timeout / 4, MAX_TICK));
+	struct anvil_context *context = watch->context;
+	if (context && anvil_sticky_check(&context->error))
+		anvil_sticky_fail(&state->error, context->error.code, "rank %d: a collective failed: %s", state->rank,
+				  anvil_error_message());
+	if (!state->error.code)
+		hear_refusals(coll);
 
-void anvil_coll_watchdog_stop(struct anvil_coll *coll)
-{
-	struct anvil_coll_watchdog *dog = coll->watchdog;
-	if (!dog)
-		return;
-	pthread_mutex_lock(&dog->lock);
-	dog->quit = true;
-	pthread_cond_signal(&dog->wake);
-	pthread_mutex_unlock(&dog->lock);
-	pthread_join(dog->thread, NULL);
-	free(dog);
-	coll->watchdog = NULL;
-}
-
-void anvil_coll_watch_slot_set(struct anvil_coll *coll, enum anvil_coll_slot_set_kind slot_set, uint32_t last_tag)
-{
-	/* Pairs with the load in find_stream(), which goes on to read the slot set. */
-	atomic_store_explicit(&coll->watchdog->awaited[slot_set], 1ULL << 32 | last_tag, memory_order_release);
-}
-
-void anvil_coll_watch_context(struct anvil_coll *coll, struct anvil_context *context)
-{
-	coll->watchdog->context = context;
+	/* Another rank's end lets a collective finish to which that rank has done its part. */
+	bool ends = anvil_coll_released(coll) || (state->error.code && !state->failed_by_peer) ||
+		    anvil_news_fate(news_of(coll), state->rank) != ANVIL_ALIVE;
+	ends = ends || watch_kernel(coll, tick);
+	for (int kind = 0; kind < ANVIL_COLL_SLOT_SETS; kind++)
+		ends = ends || watch_stream(coll, kind, tick);
+	if (ends && state->error.code)
+		release(coll);
 }

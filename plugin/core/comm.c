@@ -1,10 +1,12 @@
 /* A communicator's life, and its errors. */
 #include <stdlib.h>
 
+#include "plugin/bootstrap/news.h"
 #include "plugin/core/core.h"
 #include "plugin/diag/report.h"
 #include "plugin/diag/trace.h"
 #include "plugin/engine/anvil/watch.h"
+#include "plugin/util/process.h"
 
 const char *anvil_version(void)
 {
@@ -30,6 +32,7 @@ static void cleanup(struct anvil_comm *comm)
 {
 	anvil_monitor_remove(&comm->watched);
 	anvil_proxy_destroy(comm->proxy);
+	anvil_comm_say_farewell(comm);
 	anvil_engine_close(&comm->engine);
 	anvil_trace_close(comm->state.trace);
 	anvil_window_free_quarantine(&comm->state);
@@ -37,6 +40,7 @@ static void cleanup(struct anvil_comm *comm)
 	if (comm->state.device)
 		anvil_device_release(comm->state.device);
 	anvil_bootstrap_close(comm->state.bootstrap);
+	free(comm->collectives);
 	free(comm);
 }
 
@@ -49,6 +53,19 @@ static const char *engine_name(const struct anvil_comm *comm)
 	return state->tier == ANVIL_TIER_KERNEL_RINGS ? state->device->platform->engine
 	       : state->tier == ANVIL_TIER_HOST_RINGS ? "copy rings that the proxy engine drives"
 						      : "the driver's copy calls";
+}
+
+static void visit(struct anvil_watched *watched)
+{
+	struct anvil_comm *comm = ANVIL_CONTAINER_OF(watched, struct anvil_comm, watched);
+	const struct anvil_coll_hooks *hooks = comm->coll_hooks;
+	if (hooks)
+		hooks->watch(comm->collectives);
+}
+
+static void take_notice(void *state, int peer, uint64_t serial)
+{
+	anvil_window_revoke(state, serial, peer);
 }
 
 static int assemble(struct anvil_comm *comm, const struct anvil_platform *platform)
@@ -66,10 +83,12 @@ static int assemble(struct anvil_comm *comm, const struct anvil_platform *platfo
 					       .engine = &comm->engine,
 					       .proxy = comm->proxy,
 					       .hosted = comm->hosted,
+					       .visit = visit,
 					       .lock = &comm->lock,
 					       .list_lock = PTHREAD_MUTEX_INITIALIZER,
 					       .groups = TAILQ_HEAD_INITIALIZER(comm->watched.groups),
 					       .visit_lock = PTHREAD_MUTEX_INITIALIZER};
+	anvil_bootstrap_take_notices(state->bootstrap, take_notice, state);
 	return anvil_bootstrap_agree(state->bootstrap, "connect", anvil_monitor_add(&comm->watched));
 }
 
@@ -80,7 +99,7 @@ int anvil_comm_connect(const struct anvil_comm_request *request, struct anvil_co
 					  &bootstrap);
 	if (err)
 		return err;
-	err = request->status ? request->status : anvil_monitor_check_process(request->rank);
+	err = request->status ? request->status : anvil_check_process(request->rank);
 	struct anvil_comm *comm = err ? NULL : malloc(sizeof(*comm));
 	if (!comm) {
 		if (!err)
@@ -95,6 +114,7 @@ int anvil_comm_connect(const struct anvil_comm_request *request, struct anvil_co
 					      .bootstrap = bootstrap,
 					      .observer = &anvil_report_observer,
 					      .windows_lock = PTHREAD_RWLOCK_INITIALIZER},
+				    .process = anvil_process_token(),
 				    .hosted = request->hosted,
 				    .lock = PTHREAD_MUTEX_INITIALIZER};
 	if ((err = assemble(comm, request->platform))) {
@@ -104,6 +124,7 @@ int anvil_comm_connect(const struct anvil_comm_request *request, struct anvil_co
 	anvil_info("rank %d of %d: %s mode on %s; %s; %s", request->rank, request->nranks,
 		   comm->hosted ? "hosted" : "native", comm->state.device->description, engine_name(comm),
 		   comm->state.all_mapped ? "all peers are mapped" : "not all peers are mapped");
+	anvil_comm_enlist(comm);
 	*out = comm;
 	return 0;
 }
@@ -122,17 +143,21 @@ void anvil_comm_drain(struct anvil_comm *comm)
 
 void anvil_comm_destroy(struct anvil_comm *comm)
 {
-	if (!comm)
+	if (!comm || anvil_comm_inherited(comm))
 		return;
-	if (comm->destroy_collectives && !comm->destroy_collectives(comm))
+	const struct anvil_coll_hooks *hooks = comm->coll_hooks;
+	if (hooks && !hooks->destroy(comm->collectives))
 		return;
-	anvil_comm_drain(comm);
+	anvil_comm_delist(comm);
+	anvil_comm_settle(comm);
 	for (struct anvil_context *context = LIST_FIRST(&comm->contexts), *next; context; context = next) {
 		next = LIST_NEXT(context, node);
 		anvil_context_destroy(context);
 	}
 	for (struct anvil_window *window = LIST_FIRST(&comm->windows), *next; window; window = next) {
 		next = LIST_NEXT(window, node);
+		if (!anvil_mem_ends_with_comm(window))
+			anvil_window_recall(window);
 		anvil_window_close(window);
 	}
 	anvil_mem_free_all(comm);
@@ -148,8 +173,11 @@ void anvil_comm_poll(struct anvil_comm *comm)
 
 void anvil_comm_abort(struct anvil_comm *comm)
 {
-	if (!comm)
+	if (!comm || anvil_comm_inherited(comm))
 		return;
+	/* First, or the monitor would spread the error as a failure. */
+	if (!comm->state.error.code || comm->state.failed_by_peer)
+		anvil_news_leave(anvil_bootstrap_news(comm->state.bootstrap), ANVIL_ABORTED, 0);
 	anvil_sticky_fail(&comm->state.error, -ECANCELED, "rank %d: the communicator was aborted", comm->state.rank);
 	pthread_mutex_lock(&comm->lock);
 	anvil_comm_poll(comm);
@@ -158,24 +186,26 @@ void anvil_comm_abort(struct anvil_comm *comm)
 
 int anvil_comm_error(struct anvil_comm *comm)
 {
-	if (!comm)
-		return anvil_fail(-EINVAL, "anvil_comm_error: the communicator is null");
-	int err = 0;
+	int err = anvil_comm_check(comm, "anvil_comm_error");
+	if (err)
+		return err;
 	pthread_mutex_lock(&comm->lock);
 	anvil_comm_poll(comm);
 	for (struct anvil_context *context = LIST_FIRST(&comm->contexts); context && !err;
 	     context = LIST_NEXT(context, node))
 		err = anvil_sticky_check(&context->error);
-	if (!err && !comm->state.error.code && comm->check_collectives)
-		err = comm->check_collectives(comm->collectives);
 	pthread_mutex_unlock(&comm->lock);
+	const struct anvil_coll_hooks *hooks = comm->coll_hooks;
+	if (!err && !comm->state.error.code && hooks)
+		err = hooks->check(comm->collectives);
 	return err ? err : anvil_sticky_check(&comm->state.error);
 }
 
 int anvil_comm_exchange(struct anvil_comm *comm, const void *mine, void *all, size_t bytes)
 {
-	if (!comm)
-		return anvil_fail(-EINVAL, "anvil_comm_exchange: the communicator is null");
+	int err = anvil_comm_check(comm, "anvil_comm_exchange");
+	if (err)
+		return err;
 	int status = bytes && !(mine && all) ? anvil_fail(-EINVAL, "anvil_comm_exchange: a buffer is null")
 					     : anvil_sticky_check(&comm->state.error);
 	return anvil_bootstrap_allgather(comm->state.bootstrap, "anvil_comm_exchange", status, mine, all, bytes);

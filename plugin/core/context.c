@@ -131,6 +131,7 @@ int anvil_context_open(struct anvil_comm *comm, int status, const struct anvil_c
 		return err;
 	}
 	pthread_mutex_lock(&comm->lock);
+	comm->farewell.dropped_work = false;
 	LIST_INSERT_HEAD(&comm->contexts, context, node);
 	context->watched = (struct anvil_watched_group){.group = &context->group, .client = context->client};
 	if (context->cells)
@@ -142,8 +143,9 @@ int anvil_context_open(struct anvil_comm *comm, int status, const struct anvil_c
 
 int anvil_context_create(struct anvil_comm *comm, const struct anvil_context_config *given, struct anvil_context **out)
 {
-	if (!comm)
-		return anvil_fail(-EINVAL, "anvil_context_create: the communicator is null");
+	int err = anvil_comm_check(comm, "anvil_context_create");
+	if (err)
+		return err;
 	struct anvil_context_config config = {0};
 	int status = out ? anvil_read_sized("anvil_context_config", given, &config, sizeof(config),
 					    ANVIL_SIZE_THROUGH(anvil_context_config, queue_depth))
@@ -165,12 +167,13 @@ static void log_counts(struct anvil_context *context)
 
 void anvil_context_destroy(struct anvil_context *context)
 {
-	if (!context)
+	if (!context || anvil_comm_inherited(context->comm))
 		return;
 	struct anvil_comm *comm = context->comm;
 	anvil_comm_drain(comm);
 	pthread_mutex_lock(&comm->lock);
 	anvil_comm_poll(comm);
+	comm->farewell.dropped_work |= context->error.code != 0;
 	LIST_REMOVE(context, node);
 	if (context->cells)
 		anvil_monitor_remove_group(&comm->watched, &context->watched);
@@ -191,11 +194,14 @@ int anvil_context_error(struct anvil_context *context)
 	if (!context)
 		return anvil_fail(-EINVAL, "anvil_context_error: the context is null");
 	struct anvil_comm *comm = context->comm;
+	int err = anvil_comm_check(comm, "anvil_context_error");
+	if (err)
+		return err;
 	if (context->cells) {
 		pthread_mutex_lock(&comm->lock);
 		anvil_contexts_poll(&context->group);
 		pthread_mutex_unlock(&comm->lock);
 	}
-	int err = anvil_sticky_check(&context->error);
+	err = anvil_sticky_check(&context->error);
 	return err ? err : anvil_sticky_check(&comm->state.error);
 }

@@ -11,8 +11,12 @@
 struct anvil_window {
 	struct anvil_window_state state;
 	struct anvil_comm *comm;
-	uint32_t entry;	 /* in the IPC table, if the window has a handle */
-	bool all_mapped; /* by every rank, and so the same on all */
+	uint32_t entry;		  /* in the IPC table, if the window has a handle */
+	bool all_mapped;	  /* by every rank, and so the same on all */
+	bool internal;		  /* the library's own, which the application cannot name */
+	bool offered;		  /* to the ranks of this host */
+	uint64_t pin;		  /* see anvil_mem_pin() */
+	uint64_t last_collective; /* the number of the last call that used it */
 	size_t n_mappings;
 	struct anvil_mapping **mappings;
 	LIST_ENTRY(anvil_window) node;
@@ -35,8 +39,21 @@ struct anvil_zombies {
 	LIST_HEAD(, anvil_window) windows;
 };
 
+struct anvil_coll;
+
+/* What a communicator asks of its collectives. */
+struct anvil_coll_hooks {
+	/* These two wait for the queued calls that may use the object. They return false if some are still queued. */
+	bool (*destroy)(struct anvil_coll *coll);
+	bool (*let_go)(struct anvil_coll *coll, const struct anvil_window *window);
+	/* Any thread may call these two. */
+	int (*check)(struct anvil_coll *coll);
+	void (*watch)(struct anvil_coll *coll);
+};
+
 struct anvil_comm {
 	struct anvil_comm_state state;
+	uint64_t process; /* the token of the one that made it */
 	bool hosted;
 	char **unmapped_reasons; /* [nranks]; null where the locality says it all */
 	struct anvil_engine engine;
@@ -48,14 +65,22 @@ struct anvil_comm {
 	pthread_mutex_t lock; /* of the contexts' list and their sets, which the monitor looks at */
 	LIST_HEAD(, anvil_context) contexts;
 	LIST_HEAD(, anvil_window) windows; /* without the contexts' cells */
-	LIST_HEAD(, anvil_allocation) allocations;
 
-	/* The collectives' state. anvil_comm_destroy() calls its destructor first, and stops if that fails. */
+	/* The same on every rank, and never cleared: of the application's windows, on any rank. */
+	bool windows_overlap, windows_unmapped;
+	void *disjoint_windows; /* a tree by address, until two overlap */
+
 	struct anvil_coll *collectives;
-	bool (*destroy_collectives)(struct anvil_comm *comm);
-	int (*check_collectives)(struct anvil_coll *coll); /* for anvil_comm_error(); under `lock`, and may be null */
+	const struct anvil_coll_hooks *_Atomic coll_hooks; /* null until that is set */
 
 	struct anvil_watched watched;
+
+	struct {
+		bool ready;
+		bool dropped_work; /* a context has failed, and none has been made since */
+		uint64_t barriers;
+	} farewell;
+	LIST_ENTRY(anvil_comm) node;
 };
 
 struct anvil_comm_request {
@@ -84,11 +109,35 @@ void anvil_peers_free(struct anvil_comm *comm);
 /* Why NCCL would offer no GIN to these ranks, or null. */
 const char *anvil_peers_nccl_obstacle(const struct anvil_comm *comm);
 
-void anvil_mem_free_all(struct anvil_comm *comm);
+/* leave.c */
 
-/* Collective: a registration that is on no list. It fails on all ranks if `status` is an error on one. */
+/* Whether this is a forked child, to which the communicator's threads, links and memory do not belong. */
+bool anvil_comm_inherited(const struct anvil_comm *comm);
+/* Fails for such a one, and for null. */
+int anvil_comm_check(const struct anvil_comm *comm, const char *call);
+/* Fails in a child that has inherited any. */
+int anvil_check_process(int rank);
+/* Those that are listed when the process exits take leave by themselves. */
+void anvil_comm_enlist(struct anvil_comm *comm);
+void anvil_comm_delist(struct anvil_comm *comm);
+/* Drains it, and notes what the second will tell the peers. */
+void anvil_comm_settle(struct anvil_comm *comm);
+void anvil_comm_say_farewell(struct anvil_comm *comm);
+
+/* memory.c */
+
+void anvil_mem_free_all(struct anvil_comm *comm);
+/* Keeps the allocations that a window lies in, whichever communicator's they are. */
+void anvil_mem_pin(struct anvil_window *window);
+void anvil_mem_unpin(const struct anvil_window *window);
+/* Whether destroying the window's communicator frees all of its memory. */
+bool anvil_mem_ends_with_comm(const struct anvil_window *window);
+
+/* Collective: an internal window, which is on no list. It fails on all ranks if `status` is an error on one. */
 int anvil_window_open(struct anvil_comm *comm, int status, void *address, size_t size, struct anvil_window **out);
 void anvil_window_close(struct anvil_window *window);
+/* Before that, if the memory lives on: returns once no peer that has mapped it will write there. */
+void anvil_window_recall(const struct anvil_window *window);
 
 /* The layout that the host's stock kernels expect. */
 struct anvil_view_format {

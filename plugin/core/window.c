@@ -1,6 +1,8 @@
 /* Registration: every rank learns every size, and maps what it can of its neighbours' memory. */
 #include <inttypes.h>
+#include <search.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "plugin/core/core.h"
 #include "plugin/core/registry.h"
@@ -101,6 +103,31 @@ static int import_memory(void *argument, int peer, const void *data, size_t byte
 	return check_shared(window, err, peer);
 }
 
+/* Ranges that overlap count as equal. */
+static int compare_ranges(const void *a, const void *b)
+{
+	const struct anvil_window_state *left = a, *right = b;
+	return ((uintptr_t)left->address >= (uintptr_t)right->address + right->size) -
+	       ((uintptr_t)left->address + left->size <= (uintptr_t)right->address);
+}
+
+/* Lists the window among the disjoint ones, unless it overlaps one. Without the memory to, it counts as if it did. */
+static bool overlaps_another(struct anvil_window *window)
+{
+	struct anvil_comm *comm = window->comm;
+	if (window->internal || !window->state.size || comm->windows_overlap)
+		return false;
+	void **node = (void **)tsearch(&window->state, &comm->disjoint_windows, compare_ranges);
+	return !node || *node != &window->state;
+}
+
+static void forget_range(struct anvil_window *window)
+{
+	void **tree = &window->comm->disjoint_windows, **node = (void **)tfind(&window->state, tree, compare_ranges);
+	if (node && *node == &window->state)
+		tdelete(&window->state, tree, compare_ranges);
+}
+
 static int list(struct anvil_window *window, const uint64_t *sizes)
 {
 	struct anvil_comm *comm = window->comm;
@@ -117,21 +144,30 @@ static int list(struct anvil_window *window, const uint64_t *sizes)
 	if (comm->engine.debugged)
 		anvil_info("rank %d: window %" PRIu64 " is the %zu bytes at %p", comm->state.rank, registered->serial,
 			   registered->size, (void *)registered->address);
-	return anvil_registry_add(window, ANVIL_OBJECT_WINDOW);
+	return window->internal ? 0 : anvil_registry_add(window, ANVIL_OBJECT_WINDOW);
 }
 
 /* The last exchange. `votes` has room for every rank. */
 static int agree_on_mappings(struct anvil_window *window, int status, uint64_t *votes)
 {
-	struct anvil_comm_state *state = &window->comm->state;
-	uint64_t maps_all = true;
-	for (int peer = 0; peer < state->nranks; peer++)
-		maps_all &= window->state.peers[peer].base != 0;
-	int err = anvil_bootstrap_allgather(state->bootstrap, "map", status, &maps_all, votes, sizeof(maps_all));
-	window->all_mapped = !err;
-	for (int peer = 0; peer < state->nranks; peer++)
-		window->all_mapped &= votes[peer];
-	return err;
+	enum {
+		UNMAPPED = 1 << 0,
+		OVERLAPS = 1 << 1,
+	};
+	struct anvil_comm *comm = window->comm;
+	uint64_t vote = !status && overlaps_another(window) ? OVERLAPS : 0;
+	for (int peer = 0; peer < comm->state.nranks; peer++)
+		if (window->state.peers[peer].size && !anvil_window_base(&window->state, peer))
+			vote |= UNMAPPED;
+	int err = anvil_bootstrap_allgather(comm->state.bootstrap, "map", status, &vote, votes, sizeof(vote));
+	if (err)
+		return err;
+	for (int peer = 0; peer < comm->state.nranks; peer++)
+		vote |= votes[peer];
+	window->all_mapped = !(vote & UNMAPPED);
+	comm->windows_unmapped |= !window->all_mapped && !window->internal;
+	comm->windows_overlap |= (vote & OVERLAPS) != 0;
+	return 0;
 }
 
 /* A rank lists the window before the last exchange, as a peer may use it straight after. */
@@ -141,6 +177,7 @@ static int exchange(struct anvil_window *window, int status, uint64_t *sizes)
 	struct anvil_export exported = {0};
 	if (!status && !(status = inspect(window)))
 		status = export_memory(window, &exported);
+	window->offered = exported.record.segments;
 	uint64_t size = window->state.size;
 	int err = anvil_bootstrap_allgather(state->bootstrap, "register", status, &size, sizes, sizeof(size));
 	if (!err && !status) {
@@ -155,14 +192,16 @@ static int exchange(struct anvil_window *window, int status, uint64_t *sizes)
 	return status ? status : err;
 }
 
-int anvil_window_open(struct anvil_comm *comm, int status, void *address, size_t size, struct anvil_window **out)
+static int open_window(const struct anvil_window *wanted, int status, struct anvil_window **out)
 {
-	struct anvil_comm_state *state = &comm->state;
+	struct anvil_comm_state *state = &wanted->comm->state;
 	struct anvil_window *window = malloc(sizeof(*window));
 	uint64_t *sizes = calloc((size_t)state->nranks, sizeof(*sizes));
 	int err = -ENOMEM;
 	if (window && sizes) {
-		*window = (struct anvil_window){.state = {.address = address, .size = size}, .comm = comm};
+		*window = *wanted;
+		if (!window->internal)
+			anvil_mem_pin(window);
 		err = exchange(window, status ? status : anvil_sticky_check(&state->error), sizes);
 		if (err)
 			anvil_window_close(window);
@@ -177,11 +216,34 @@ int anvil_window_open(struct anvil_comm *comm, int status, void *address, size_t
 	return err;
 }
 
+int anvil_window_open(struct anvil_comm *comm, int status, void *address, size_t size, struct anvil_window **out)
+{
+	return open_window(
+		&(struct anvil_window){.state = {.address = address, .size = size}, .comm = comm, .internal = true},
+		status, out);
+}
+
+void anvil_window_recall(const struct anvil_window *window)
+{
+	const struct anvil_comm_state *state = &window->comm->state;
+	for (int peer = 0; window->offered && peer < state->nranks; peer++) {
+		if (peer == state->rank || state->peers[peer].locality == ANVIL_OTHER_HOST)
+			continue;
+		int err = anvil_bootstrap_notify(state->bootstrap, peer, window->state.serial);
+		if (err)
+			anvil_warn("rank %d: cannot tell rank %d that window %" PRIu64
+				   " is deregistered: %s. A late put "
+				   "of that rank can still reach its memory.",
+				   state->rank, peer, window->state.serial, strerror(-err));
+	}
+}
+
 void anvil_window_close(struct anvil_window *window)
 {
 	struct anvil_comm *comm = window->comm;
 	struct anvil_device *device = comm->state.device;
 	anvil_registry_remove(window);
+	forget_range(window);
 	anvil_window_remove(&comm->state, &window->state);
 	if (comm->proxy)
 		anvil_proxy_forget_window(comm->proxy, &window->state);
@@ -189,6 +251,8 @@ void anvil_window_close(struct anvil_window *window)
 		anvil_tables_remove_window(comm->engine.tables, &window->state, window->entry);
 	while (window->n_mappings)
 		anvil_mapping_release(&comm->mappings, device, window->mappings[--window->n_mappings]);
+	if (!window->internal)
+		anvil_mem_unpin(window);
 	free((void *)window->mappings);
 	free(window->state.copy_bases);
 	free(window->state.peers);
@@ -201,8 +265,9 @@ void anvil_window_close(struct anvil_window *window)
 int anvil_window_register(struct anvil_comm *comm, void *address, size_t size, unsigned flags,
 			  struct anvil_window **out)
 {
-	if (!comm)
-		return anvil_fail(-EINVAL, "anvil_window_register: the communicator is null");
+	int err = anvil_comm_check(comm, "anvil_window_register");
+	if (err)
+		return err;
 	int status = 0;
 	if (!out || (size && !address))
 		status = anvil_fail(-EINVAL, "rank %d: cannot register a window: the %s is null", comm->state.rank,
@@ -211,7 +276,8 @@ int anvil_window_register(struct anvil_comm *comm, void *address, size_t size, u
 		status = anvil_fail(-EINVAL, "rank %d: window flags %#x are not known. Pass 0.", comm->state.rank,
 				    flags);
 	struct anvil_window *window;
-	int err = anvil_window_open(comm, status, address, size, &window);
+	err = open_window(&(struct anvil_window){.state = {.address = address, .size = size}, .comm = comm}, status,
+			  &window);
 	if (err)
 		return err;
 	LIST_INSERT_HEAD(&comm->windows, window, node);
@@ -221,9 +287,14 @@ int anvil_window_register(struct anvil_comm *comm, void *address, size_t size, u
 
 void anvil_window_deregister(struct anvil_window *window)
 {
-	if (!window)
+	if (!window || anvil_comm_inherited(window->comm))
 		return;
-	anvil_comm_drain(window->comm);
+	struct anvil_comm *comm = window->comm;
+	const struct anvil_coll_hooks *hooks = comm->coll_hooks;
+	if (hooks && !hooks->let_go(comm->collectives, window))
+		return;
+	anvil_comm_drain(comm);
+	anvil_window_recall(window);
 	LIST_REMOVE(window, node);
 	anvil_window_close(window);
 }

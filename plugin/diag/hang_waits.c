@@ -125,16 +125,16 @@ bool anvil_hang_watch(struct anvil_context_group *group, uint64_t tick)
 	struct anvil_ring_watch *watches = group->halted ? NULL : anvil_contexts_watches(group);
 	if (!watches)
 		return false;
-	uint64_t timeout = group->engine->comm->settings.timeout;
+	uint64_t timeout = group->engine->comm->settings.timeout, long_wait = ANVIL_MIN(timeout, ANVIL_LATE_WARNING);
 	watch_waits(group, watches->waits, tick);
 	anvil_contexts_watch_rings(group, tick);
 	/* The proxy engine knows better why its rings stall, and has had the time to make that an error. */
-	if (group->halted || !(any_unreported(watches->waits, watches->n_waits, timeout) ||
+	if (group->halted || !(any_unreported(watches->waits, watches->n_waits, long_wait) ||
 			       any_unreported(watches->rings, watches->n_rings, 2 * timeout)))
 		return false;
 	/* Those that began a little later belong to the same stall. */
 	for (size_t i = 0; i < watches->n_waits + watches->n_rings; i++)
-		watches->waits[i].reported |= watches->waits[i].still_for >= timeout / 2;
+		watches->waits[i].reported |= watches->waits[i].still_for >= long_wait / 2;
 	return true;
 }
 

@@ -1,8 +1,8 @@
 #include "plugin/diag/monitor.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
+#include "plugin/diag/departures.h"
 #include "plugin/diag/hang.h"
 #include "plugin/diag/report.h"
 #include "plugin/diag/status.h"
@@ -12,6 +12,8 @@
 /* A poll of the rings takes copies from the device, so it is rarer. */
 #define POLLS_PER_TIMEOUT 8
 #define MAX_POLL_INTERVAL (2 * ANVIL_SECOND)
+/* Once a peer has left, as a wait for it must then end soon. */
+#define SHORT_POLL_INTERVAL (80 * ANVIL_MS)
 /* How long `gin-anvil status` waits for a communicator that its monitor is visiting. */
 #define VISIT_TIMEOUT (2 * ANVIL_SECOND)
 
@@ -26,8 +28,6 @@ struct monitor {
 /* Guards the list of monitors. Held across a thread's start and its join, and taken before `lock`. */
 static pthread_mutex_t life = PTHREAD_MUTEX_INITIALIZER;
 static struct monitor *monitors;
-/* In which they run, or 0. Read without a lock, as a child of fork() may find both held. */
-static _Atomic pid_t process;
 
 /* Guards the list of communicators, their `visitors`, and each `quit`. Never held during a visit. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -54,15 +54,11 @@ static bool visit_groups(struct anvil_watched *comm, uint64_t tick)
 static void watch(struct anvil_watched *comm)
 {
 	struct anvil_comm_state *state = comm->state;
-	int dead = anvil_bootstrap_dead_peer(state->bootstrap);
-	if (dead >= 0)
-		anvil_sticky_fail(
-			&state->error, -ECONNRESET,
-			"rank %d: rank %d ended, or was cut off, without closing its communicator. Look at its "
-			"log, and destroy this one.",
-			state->rank, dead);
+	bool peer_left = anvil_departures_hear(comm);
+	comm->visit(comm);
 
-	uint64_t interval = ANVIL_MIN(state->settings.timeout / POLLS_PER_TIMEOUT, MAX_POLL_INTERVAL);
+	uint64_t interval = ANVIL_MIN(state->settings.timeout / POLLS_PER_TIMEOUT,
+				      peer_left ? SHORT_POLL_INTERVAL : MAX_POLL_INTERVAL);
 	if (state->error.code)
 		interval = ANVIL_MIN(interval, ANVIL_ABANDONED_RING_TIMEOUT / 4);
 	bool poll = anvil_now() - comm->watched_at >= interval;
@@ -79,6 +75,8 @@ static void watch(struct anvil_watched *comm)
 	if (!locked)
 		return;
 	bool hangs = visit_groups(comm, tick);
+	if (poll && peer_left)
+		anvil_departures_end_waits(comm);
 	pthread_mutex_unlock(comm->lock);
 	if (hangs)
 		anvil_report_long_wait(comm);
@@ -173,7 +171,6 @@ static int acquire_monitor(const struct anvil_device *device)
 	if (err)
 		goto err_close_status;
 	monitors = monitor;
-	process = getpid();
 	return 0;
 
 err_close_status:
@@ -198,19 +195,6 @@ static void release_monitor(const struct anvil_device *device)
 		anvil_status_close();
 	ANVIL_UNLINK(monitors, monitor);
 	free(monitor);
-	if (!monitors)
-		process = 0;
-}
-
-int anvil_monitor_check_process(int rank)
-{
-	pid_t home = process;
-	if (!home || home == getpid())
-		return 0;
-	return anvil_fail(-ENOTSUP,
-			  "rank %d: this process was forked from process %d while that had a communicator, and lacks "
-			  "the threads that serve one. Fork first, or start the child with exec.",
-			  rank, home);
 }
 
 int anvil_monitor_add(struct anvil_watched *comm)
@@ -260,6 +244,7 @@ void anvil_monitor_add_group(struct anvil_watched *comm, struct anvil_watched_gr
 
 void anvil_monitor_remove_group(struct anvil_watched *comm, struct anvil_watched_group *group)
 {
+	comm->past_barriers += anvil_group_barriers(group->group);
 	pthread_mutex_lock(&comm->list_lock);
 	TAILQ_REMOVE(&comm->groups, group, node);
 	pthread_mutex_unlock(&comm->list_lock);

@@ -23,7 +23,8 @@ struct anvil_watched {
 	struct anvil_engine *engine;
 	struct anvil_proxy *proxy; /* or null */
 	bool hosted;
-	pthread_mutex_t *lock; /* of the groups */
+	void (*visit)(struct anvil_watched *comm); /* at every tick, without the lock: for the layers above */
+	pthread_mutex_t *lock;			   /* of the groups */
 	/* Taken after that to change the list. A report takes it alone, as a drain may hold the other for long. */
 	pthread_mutex_t list_lock;
 	TAILQ_HEAD(, anvil_watched_group) groups; /* the oldest first */
@@ -31,14 +32,13 @@ struct anvil_watched {
 	/* Kept by monitor.c. */
 	uint32_t number; /* counts those of the process, from 1 */
 	uint64_t watched_at;
+	uint64_t past_barriers; /* those of the groups that are gone */
 	pthread_mutex_t visit_lock;
 	unsigned visitors;
 	bool listed;
 	TAILQ_ENTRY(anvil_watched) node;
 };
 
-/* Fails in a child of fork() that has inherited communicators, and so neither these threads nor its devices'. */
-int anvil_monitor_check_process(int rank);
 int anvil_monitor_add(struct anvil_watched *comm);
 /* Accepts one that was never added. A thread ends with the last communicator that needs it. */
 void anvil_monitor_remove(struct anvil_watched *comm);

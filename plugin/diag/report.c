@@ -90,7 +90,7 @@ void anvil_report_long_wait(struct anvil_watched *comm)
 		&hang,
 		"hang report: a kernel has made no progress for %g s. That is no error, and it goes on waiting. If it "
 		"should not, look at the ranks that it waits for with `gin-anvil status PID`; this one is %d.",
-		(double)comm->state->settings.timeout / ANVIL_SECOND, getpid());
+		(double)ANVIL_MIN(comm->state->settings.timeout, ANVIL_LATE_WARNING) / ANVIL_SECOND, getpid());
 	write_report(comm, &hang);
 	anvil_trace_save_all("hang report");
 }

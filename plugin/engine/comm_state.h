@@ -17,7 +17,8 @@ struct anvil_peer {
 	struct anvil_device_id device;
 };
 
-/* A registered window. Immutable while it is in the communicator's table. */
+/* A registered window. While it is in the communicator's table, only a peer's base changes: to 0, if that deregisters.
+ */
 struct anvil_window_state {
 	uint64_t serial; /* the same on every rank, and never used again */
 	char *address;
@@ -29,6 +30,11 @@ struct anvil_window_state {
 	struct anvil_mr *mr;  /* its registration with the network; without one it is staged */
 	_Atomic bool retired; /* it has left the table, and only `serial` and `handle` still hold */
 };
+
+static inline uint64_t anvil_window_base(const struct anvil_window_state *window, int peer)
+{
+	return __atomic_load_n(&window->peers[peer].base, __ATOMIC_RELAXED);
+}
 
 /* The first error of a communicator or of a context. It stays. */
 struct anvil_sticky_error {
@@ -59,6 +65,7 @@ struct anvil_comm_state {
 	bool all_mapped;
 	enum anvil_tier tier;
 	struct anvil_sticky_error error; /* fails every context */
+	atomic_bool failed_by_peer;	 /* that error is the news of another rank's death or failure */
 	struct anvil_trace *trace;	 /* or null */
 	const struct anvil_observer *observer;
 
@@ -90,6 +97,9 @@ void anvil_window_remove(struct anvil_comm_state *comm, struct anvil_window_stat
 /* Null if there is none. A window is freed only after its removal and anvil_proxy_forget_window(). */
 struct anvil_window_state *anvil_window_by_serial(struct anvil_comm_state *comm, uint64_t serial);
 struct anvil_window_state *anvil_window_by_handle(struct anvil_comm_state *comm, uint64_t handle);
+
+/* The peer has deregistered its part, so what is meant for it goes to its proxy engine, which drops it. Any thread. */
+void anvil_window_revoke(struct anvil_comm_state *comm, uint64_t serial, int peer);
 
 /* Frees the memory that holds a removed window. Checking mode keeps the latest, to name them if they are used again. */
 void anvil_window_retire(struct anvil_comm_state *comm, const struct anvil_window_state *window, void *memory);

@@ -73,6 +73,26 @@ struct anvil_window_state *anvil_window_by_handle(struct anvil_comm_state *comm,
 	return find(comm, &comm->windows_by_handle, &key, compare_handles);
 }
 
+void anvil_window_revoke(struct anvil_comm_state *comm, uint64_t serial, int peer)
+{
+	static const uint64_t unmapped = 0;
+	/* The lock keeps the window, and its record on the device, from going. */
+	pthread_rwlock_rdlock(&comm->windows_lock);
+	struct anvil_window_state **node = (struct anvil_window_state **)tfind(
+		&(struct anvil_window_state){.serial = serial}, &comm->windows_by_serial, compare_serials);
+	struct anvil_window_state *window = node ? *node : NULL;
+	if (window) {
+		__atomic_store_n(&window->peers[peer].base, unmapped, __ATOMIC_RELAXED);
+		if (window->copy_bases)
+			__atomic_store_n(&window->copy_bases[peer], unmapped, __ATOMIC_RELAXED);
+	}
+	if (window && window->handle) {
+		struct anvil_dev_mapping *mappings = (struct anvil_dev_mapping *)(window->handle + 1);
+		comm->device->platform->copy(comm->device, &mappings[peer].base, &unmapped, sizeof(unmapped));
+	}
+	pthread_rwlock_unlock(&comm->windows_lock);
+}
+
 void anvil_window_retire(struct anvil_comm_state *comm, const struct anvil_window_state *window, void *memory)
 {
 	pthread_rwlock_wrlock(&comm->windows_lock);

@@ -92,6 +92,13 @@ int anvil_device_acquire(const struct anvil_platform *platform, int ordinal, con
 	return err;
 }
 
+void anvil_device_retain(struct anvil_device *device)
+{
+	pthread_mutex_lock(&lock);
+	device->users++;
+	pthread_mutex_unlock(&lock);
+}
+
 void anvil_device_release(struct anvil_device *device)
 {
 	pthread_mutex_lock(&lock);

@@ -248,6 +248,7 @@ int anvil_platform_select(const struct anvil_settings *settings, const struct an
 
 int anvil_device_acquire(const struct anvil_platform *platform, int ordinal, const struct anvil_settings *settings,
 			 struct anvil_device **out);
+void anvil_device_retain(struct anvil_device *device);
 void anvil_device_release(struct anvil_device *device);
 
 /* Fails quietly, as a lower tier may serve. */

@@ -54,6 +54,7 @@ struct anvil_copies {
 	size_t count;
 	void **dsts, **srcs;
 	size_t *sizes;
+	const uint32_t *called_off; /* may be null. The CPU platform skips them once it is set; a GPU cannot */
 };
 
 /* A stream is the vendor's own handle; null is the default stream. */

@@ -10,6 +10,7 @@
 #include "plugin/transport/transport.h"
 #include "plugin/util/fault.h"
 #include "plugin/util/log.h"
+#include "plugin/util/process.h"
 #include "plugin/util/system.h"
 
 #define CACHE_LINE 64
@@ -23,7 +24,6 @@
 struct ring {
 	alignas(CACHE_LINE) _Atomic uint64_t written;
 	alignas(CACHE_LINE) _Atomic uint64_t read;
-	atomic_bool closed; /* by the reader */
 	alignas(CACHE_LINE) char entries[RING_BYTES - 2 * CACHE_LINE];
 };
 _Static_assert(sizeof(struct ring) == RING_BYTES, "a sender maps its ring alone");
@@ -152,11 +152,6 @@ static int poll_inbox(struct anvil_transport *transport, anvil_deliver_fn delive
 	return total;
 }
 
-static bool has_left(struct anvil_transport *transport, int peer)
-{
-	return neighbour_of(transport, peer)->to->closed;
-}
-
 /* Null if it is gone: its owner may have failed since it made the offer, and another may have got its address. */
 static struct inbox *retain_inbox(uintptr_t address, ino_t file)
 {
@@ -186,8 +181,6 @@ static void destroy(struct anvil_transport *transport)
 	struct shm *shm = shm_of(transport);
 	for (unsigned place = 0; place < shm->count; place++) {
 		struct neighbour *neighbour = &shm->neighbours[place];
-		if (neighbour->to)
-			shm->inbox->rings[place].closed = true;
 		if (neighbour->inbox)
 			release_inbox(neighbour->inbox);
 		else if (neighbour->to)
@@ -203,7 +196,6 @@ static const struct anvil_transport_ops shm_ops = {
 	.reserve = reserve,
 	.send = send_frame,
 	.poll = poll_inbox,
-	.has_left = has_left,
 	.destroy = destroy,
 };
 
@@ -246,9 +238,12 @@ static int open_inbox(struct shm *shm, int *fd)
 {
 	size_t bytes = shm->count * sizeof(struct ring);
 	struct stat file;
+	*fd = anvil_memory_file("gin-anvil-inbox", bytes);
+	if (*fd < 0)
+		return anvil_fail(-ENOMEM, "rank %d: cannot set up shared memory for the ranks of this host: %s",
+				  shm->config.rank, anvil_error_message());
 	errno = ENOMEM;
-	if (anvil_fault("inbox", shm->config.rank) || (*fd = memfd_create("gin-anvil-inbox", MFD_CLOEXEC)) < 0 ||
-	    ftruncate(*fd, (off_t)bytes) || fstat(*fd, &file))
+	if (anvil_fault("inbox", shm->config.rank) || fstat(*fd, &file))
 		return no_memory(&shm->config);
 	struct inbox *inbox = malloc(sizeof(*inbox));
 	void *rings = inbox ? mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, *fd, 0) : MAP_FAILED;

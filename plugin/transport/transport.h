@@ -52,8 +52,6 @@ struct anvil_transport_ops {
 	 * Returns how many frames and completions it saw.
 	 */
 	int (*poll)(struct anvil_transport *transport, anvil_deliver_fn deliver, void *arg);
-	/* Whether the peer is known to have closed its end on purpose. May be null. */
-	bool (*has_left)(struct anvil_transport *transport, int peer);
 	/* For a peer that is waited for and has not left: fails if a frame to it was lost. May be null. */
 	int (*check_peer)(struct anvil_transport *transport, int peer);
 

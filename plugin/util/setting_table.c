@@ -8,8 +8,9 @@
 const struct anvil_setting anvil_setting_table[] = {
 	{"PLATFORM", ANVIL_SETTING_CHOICE, FIELD(platform), "auto", 0, 0, "auto, hip, cuda, cpu",
 	 "Where ranks run. auto takes a GPU platform, never cpu."},
-	{"TIMEOUT", ANVIL_SETTING_DURATION, FIELD(timeout), "60", ANVIL_MS, 365 * DAY, NULL,
-	 "Seconds to wait for a rank in a collective call, or for an engine that makes no progress."},
+	{"TIMEOUT", ANVIL_SETTING_TIMEOUT, FIELD(rank_timeout), "auto", ANVIL_MS, 365 * DAY, NULL,
+	 "Seconds after which a wait for a rank or an engine fails; 0 or inf for never. auto waits for any rank that is "
+	 "alive, and 60 s for all else."},
 
 	{"SDMA_THRESHOLD", ANVIL_SETTING_BYTES, FIELD(threshold), "auto", 0, 1U << 30, NULL,
 	 "The largest put or get that a kernel copies itself. auto is the platform's crossover."},

@@ -13,6 +13,7 @@
 #include "plugin/util/system.h"
 
 #define TEXT_BYTES 128
+#define DEFAULT_TIMEOUT (60 * ANVIL_SECOND)
 
 static const char padding[] = " \t\r\n\"'";
 
@@ -103,11 +104,19 @@ static bool parse_trimmed(const struct anvil_setting *setting, const char *text,
 	case ANVIL_SETTING_POWER_OF_TWO:
 		return parse_quantity(text, byte_units, out) && !(*out & (*out - 1));
 	case ANVIL_SETTING_DURATION:
+	case ANVIL_SETTING_TIMEOUT:
 		return parse_quantity(text, time_units, out);
 	case ANVIL_SETTING_TEXT:
 		break;
 	}
 	return false;
+}
+
+static bool means_never(const char *text)
+{
+	uint64_t duration;
+	return word_index("inf, infinity, none, never", text) >= 0 ||
+	       (parse_quantity(text, time_units, &duration) && !duration);
 }
 
 bool anvil_setting_parse(const struct anvil_setting *setting, const char *text, uint64_t *out)
@@ -116,7 +125,9 @@ bool anvil_setting_parse(const struct anvil_setting *setting, const char *text, 
 	if (!anvil_trim(text, trimmed, sizeof(trimmed)))
 		return false;
 	uint64_t value = ANVIL_AUTO;
-	if (setting->choices || strcasecmp(trimmed, "auto") != 0 || strcmp(setting->fallback, "auto") != 0) {
+	if (setting->type == ANVIL_SETTING_TIMEOUT && means_never(trimmed)) {
+		value = ANVIL_NEVER;
+	} else if (setting->choices || strcasecmp(trimmed, "auto") != 0 || strcmp(setting->fallback, "auto") != 0) {
 		if (!parse_trimmed(setting, trimmed, &value))
 			return false;
 		if (!setting->choices && (value < setting->min || value > setting->max))
@@ -135,7 +146,9 @@ static void format_value(const struct anvil_setting *setting, uint64_t value, ch
 	} else if (setting->type == ANVIL_SETTING_CHOICE) {
 		const char *word = nth_word(setting->choices, value);
 		snprintf(out, size, "%.*s", (int)strcspn(word, ","), word);
-	} else if (setting->type == ANVIL_SETTING_DURATION) {
+	} else if (setting->type == ANVIL_SETTING_TIMEOUT && value == ANVIL_NEVER) {
+		snprintf(out, size, "inf");
+	} else if (setting->type == ANVIL_SETTING_DURATION || setting->type == ANVIL_SETTING_TIMEOUT) {
 		snprintf(out, size, "%.9gs", (double)value / ANVIL_SECOND);
 	} else {
 		snprintf(out, size, "%" PRIu64, value);
@@ -226,6 +239,7 @@ void anvil_settings_read(struct anvil_settings *out)
 		if (text && !anvil_setting_parse(setting, text, value))
 			warn_of_value(setting, text);
 	}
+	out->timeout = out->rank_timeout == ANVIL_AUTO ? DEFAULT_TIMEOUT : out->rank_timeout;
 	for (char **assignment = environ; assignment && *assignment; assignment++)
 		warn_if_misspelt(*assignment);
 }

@@ -11,6 +11,9 @@
 /* The value of a setting that is left to the platform or to the job's shape. */
 #define ANVIL_AUTO UINT64_MAX
 
+/* A century, which sums of times can bear. */
+#define ANVIL_NEVER (36500ULL * 86400 * 1000000000)
+
 enum anvil_platform_choice {
 	ANVIL_PLATFORM_AUTO,
 	ANVIL_PLATFORM_HIP,
@@ -21,7 +24,8 @@ enum anvil_platform_choice {
 /* Durations are in nanoseconds. */
 struct anvil_settings {
 	uint64_t platform;
-	uint64_t timeout;
+	uint64_t rank_timeout; /* for a rank that is alive; ANVIL_AUTO, which is none, unless the user has set it */
+	uint64_t timeout;      /* for all else that stands still; it follows from that */
 
 	uint64_t threshold;
 	uint64_t channels;
@@ -55,6 +59,7 @@ enum anvil_setting_type {
 	ANVIL_SETTING_BYTES,	    /* a number, with k, m or g for powers of 1024 */
 	ANVIL_SETTING_POWER_OF_TWO, /* bytes */
 	ANVIL_SETTING_DURATION,	    /* seconds, or with us, ms, s or min */
+	ANVIL_SETTING_TIMEOUT,	    /* a duration; 0 or inf is ANVIL_NEVER */
 	ANVIL_SETTING_CHOICE,	    /* the index of a word in `choices` */
 	ANVIL_SETTING_TEXT,	    /* read where it is used, by anvil_setting_text() */
 };

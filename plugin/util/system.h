@@ -28,6 +28,14 @@
 /* 2^64 over the golden ratio. It is odd, so multiplying by it loses nothing, and it spreads every bit upwards. */
 #define ANVIL_GOLDEN_RATIO 0x9E3779B97F4A7C15ull
 
+#if defined(__SANITIZE_THREAD__)
+#define ANVIL_THREAD_SANITIZED 1
+#elif defined(__has_feature)
+#define ANVIL_THREAD_SANITIZED __has_feature(thread_sanitizer)
+#else
+#define ANVIL_THREAD_SANITIZED 0
+#endif
+
 #define ANVIL_US 1000ull
 #define ANVIL_MS 1000000ull
 #define ANVIL_SECOND 1000000000ull

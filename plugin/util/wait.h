@@ -8,6 +8,11 @@
 
 #define ANVIL_NO_TIMEOUT UINT64_MAX
 
+/* A wait for a rank that is alive warns after this long, and again whenever it has lasted twice as long. */
+#define ANVIL_LATE_WARNING (60 * ANVIL_SECOND)
+#define ANVIL_GOES_ON_WAITING \
+	"That is no error, and it goes on waiting. Look at that rank with `gin-anvil status`, or set a limit with NCCL_GIN_ANVIL_TIMEOUT."
+
 /*
  * The time since *polled_at, which becomes now. A gap longer than `max_gap` counts as that much only: the rest is time
  * for which this process was suspended, by a scheduler or in a debugger, and nobody else is to blame for it.

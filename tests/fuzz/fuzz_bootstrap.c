@@ -42,8 +42,8 @@ static void write_frame(int fd, struct fuzz_input *input)
 	} frame = {.report.step = STEP};
 	const uint8_t type = fuzz_byte(input), round = fuzz_byte(input), bytes = fuzz_byte(input);
 	frame.header =
-		(struct anvil_mesh_frame_header){type % 8 + 1, type / 128, (uint64_t)round / 16 << 16 | round % 16, 0};
-	if (frame.header.type != ANVIL_FRAME_PROBE && frame.header.type < ANVIL_FRAME_BYE) {
+		(struct anvil_mesh_frame_header){type % 7 + 1, type / 128, (uint64_t)round / 16 << 16 | round % 16, 0};
+	if (frame.header.type < ANVIL_FRAME_READ) {
 		frame.report.status = type & 8 ? (int8_t)fuzz_byte(input) : 0;
 		frame.report.rank = type / 16 % 4;
 		frame.report.bytes = fuzz_byte(input);
@@ -78,8 +78,17 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
 	static const struct anvil_handle handles[2] = {{.socket_name = 1}, {.socket_name = 3}};
 	const int rank = mode % 2;
-	struct anvil_mesh mesh = {
-		.rank = rank, .nranks = 2, .handles = handles, .timeout = UINT32_MAX, .n_neighbours = 1, .dead = -1};
+	struct anvil_listener deaf = {.sockets = {{.fd = -1}, {.fd = -1}}};
+	/* As if it were still connecting, or it would dial the other rank. */
+	struct anvil_mesh mesh = {.rank = rank,
+				  .nranks = 2,
+				  .handles = handles,
+				  .news = anvil_news_create(rank, 2),
+				  .listener = &deaf,
+				  .connecting = true,
+				  .timeout = UINT32_MAX,
+				  .n_neighbours = 1};
+	mesh.neighbours[0].answered = true;
 	mesh.neighbours[0].peer = (struct anvil_tree_edge){!rank, rank ? ANVIL_PARENT : ANVIL_CHILD, true};
 	mesh.neighbours[0].state = ANVIL_NEIGHBOUR_OPEN;
 	anvil_lifeline_hold(&mesh.neighbours[0].channel.socket, ends[0]);
@@ -89,8 +98,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		anvil_exchange_share(&mesh, STEP, &(struct anvil_offer){&mode, 1, NULL, 0}, take_offer, NULL);
 	else
 		anvil_exchange_allgather(&mesh, STEP, 0, &mode, all, 1);
-	REQUIRE(mesh.dead >= -1 && mesh.dead < 2);
+	struct anvil_departures gone = anvil_news_departures(mesh.news);
+	REQUIRE(!gone.count || (gone.count == 1 && gone.rank == !rank && gone.fate <= ANVIL_DIED));
 	anvil_mesh_close(&mesh);
+	anvil_news_destroy(mesh.news);
 	close(ends[1]);
 	return 0;
 }

@@ -16,12 +16,6 @@ const struct anvil_window_state *anvil_proxy_window_by_serial(struct anvil_proxy
 	return serial < ANVIL_COUNT_OF(windows) ? &windows[serial] : NULL;
 }
 
-int anvil_bootstrap_dead_peer(struct anvil_bootstrap *bootstrap)
-{
-	(void)bootstrap;
-	return -1;
-}
-
 static int reserve(struct anvil_transport *transport, int peer, void **frame)
 {
 	(void)transport, (void)peer;

@@ -9,8 +9,8 @@ fuzz_targets = {
   'frames': util + ['../devicelib/cpu_launch.c', 'engine/proxy/inbound.c', 'engine/proxy/link.c',
     'engine/proxy/producer.c', 'engine/proxy/outbound.c', 'engine/proxy/staging.c', 'engine/comm_state.c'],
   'bootstrap': util + ['bootstrap/channel.c', 'bootstrap/exchange.c', 'bootstrap/interface.c', 'bootstrap/lifeline.c',
-    'bootstrap/listener.c', 'bootstrap/mesh.c', 'bootstrap/round.c', 'bootstrap/shortage.c',
-    'bootstrap/tree.c', 'bootstrap/wire.c', 'bootstrap/connect.c', 'bootstrap/identity.c'],
+    'bootstrap/listener.c', 'bootstrap/mesh.c', 'bootstrap/round.c', 'bootstrap/news.c', 'bootstrap/ring.c',
+    'bootstrap/tree.c', 'bootstrap/wire.c', 'bootstrap/connect.c'],
 }
 
 fuzz_compiler = [clang.found() ? clang.full_path() : 'false', '-std=c11', '-D_GNU_SOURCE', '-g', '-O1',

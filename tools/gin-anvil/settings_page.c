@@ -60,7 +60,8 @@ static void print_quantity(const struct anvil_setting *setting, uint64_t value)
 		uint64_t scale;
 	} sizes[] = {{"g", 1U << 30}, {"m", 1U << 20}, {"k", 1U << 10}, {"", 1}},
 	  times[] = {{"h", 3600 * ANVIL_SECOND}, {"s", ANVIL_SECOND}, {"ms", ANVIL_MS}, {"us", ANVIL_US}, {"ns", 1}};
-	const struct unit *unit = setting->type == ANVIL_SETTING_DURATION ? times : sizes;
+	bool is_time = setting->type == ANVIL_SETTING_DURATION || setting->type == ANVIL_SETTING_TIMEOUT;
+	const struct unit *unit = is_time ? times : sizes;
 	if (!value || setting->type == ANVIL_SETTING_NUMBER)
 		unit = &sizes[ANVIL_COUNT_OF(sizes) - 1];
 	while (value % unit->scale)

@@ -120,6 +120,14 @@ bool anvil_queues_watch(struct anvil_queues *queues, uint64_t tick)
 	return any;
 }
 
+bool anvil_queues_busy(const struct anvil_queues *queues)
+{
+	bool busy = false;
+	for (const struct anvil_held_queue *held = queues->held; held < queues->held + queues->count; held++)
+		busy |= held->progress.waited;
+	return busy;
+}
+
 void anvil_queues_fail_stalled(struct anvil_queues *queues)
 {
 	for (const struct anvil_held_queue *held = queues->held; held < queues->held + queues->count; held++)

@@ -39,6 +39,8 @@ void anvil_queues_drain(struct anvil_queues *queues);
  * communicator and returns true; the second then ends that ring's work and its producers' waits.
  */
 bool anvil_queues_watch(struct anvil_queues *queues, uint64_t tick);
+/* Whether that last found work in any. */
+bool anvil_queues_busy(const struct anvil_queues *queues);
 void anvil_queues_fail_stalled(struct anvil_queues *queues);
 
 struct anvil_ring_snapshot {

@@ -38,7 +38,7 @@ static bool check_signal_address(struct anvil_dev_report *report, const struct a
 	const struct anvil_window_state *window = op->signal.window;
 	if (!check_range(report, ANVIL_DEV_BAD_SIGNAL_ADDRESS, op->signal, sizeof(uint64_t), op->peer))
 		return false;
-	uint64_t base = op->peer == rank ? (uint64_t)window->address : window->peers[op->peer].base;
+	uint64_t base = op->peer == rank ? (uint64_t)window->address : anvil_window_base(window, op->peer);
 	return (base + op->signal.offset) % sizeof(uint64_t) == 0;
 }
 

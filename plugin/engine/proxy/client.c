@@ -77,7 +77,7 @@ static bool await_drain_goals(struct anvil_proxy_client *client, struct anvil_wa
 						  "%.3g s. See that rank's log, or raise " ANVIL_SETTING_PREFIX
 						  "TIMEOUT.",
 						  comm->rank, flow->drain_goal - flow->completed, flow->peer,
-						  (double)comm->settings.timeout / ANVIL_SECOND);
+						  (double)comm->settings.rank_timeout / ANVIL_SECOND);
 				return false;
 			}
 			if (progress_of(flow) != before)
@@ -88,7 +88,7 @@ static bool await_drain_goals(struct anvil_proxy_client *client, struct anvil_wa
 
 void anvil_proxy_drain(struct anvil_proxy *proxy)
 {
-	struct anvil_waiter waiter = anvil_waiter_begin(proxy->comm->settings.timeout);
+	struct anvil_waiter waiter = anvil_waiter_begin(proxy->comm->settings.rank_timeout);
 	bool on_time = true;
 	anvil_proxy_lock(proxy);
 	for (struct anvil_proxy_client *client = proxy->clients; client; client = client->next)
@@ -106,7 +106,7 @@ void anvil_proxy_client_destroy(struct anvil_proxy_client *client)
 	struct anvil_proxy *proxy = client->proxy;
 	anvil_proxy_lock(proxy);
 	set_drain_goals(client);
-	struct anvil_waiter waiter = anvil_waiter_begin(proxy->comm->settings.timeout);
+	struct anvil_waiter waiter = anvil_waiter_begin(proxy->comm->settings.rank_timeout);
 	await_drain_goals(client, &waiter, true);
 	for (size_t i = 0; i < client->n_flows; i++)
 		anvil_flow_unlist(&client->flows[i]);

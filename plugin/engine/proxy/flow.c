@@ -120,14 +120,15 @@ static struct anvil_memory peer_memory(const struct anvil_flow *flow, struct anv
 {
 	if (flow->peer == flow->client->proxy->comm->rank)
 		return anvil_own_memory(place);
-	uint64_t base = place.window->peers[flow->peer].base;
+	uint64_t base = anvil_window_base(place.window, flow->peer);
 	return (struct anvil_memory){base ? (char *)(base + place.offset) : NULL, {.engine = true}};
 }
 
 /* A link without atomics still carries data. The signal then goes to the peer's proxy engine, once that has landed. */
 static struct anvil_memory peer_data(const struct anvil_flow *flow, struct anvil_proxy_place place)
 {
-	const uint64_t base = place.window->copy_bases ? place.window->copy_bases[flow->peer] : 0;
+	const uint64_t base =
+		place.window->copy_bases ? __atomic_load_n(&place.window->copy_bases[flow->peer], __ATOMIC_RELAXED) : 0;
 	if (!base)
 		return peer_memory(flow, place);
 	return (struct anvil_memory){(char *)(base + place.offset), {.engine = true}};

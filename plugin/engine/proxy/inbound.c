@@ -206,28 +206,12 @@ static void hold(struct anvil_link *link, uint64_t position, const char *records
 
 static bool take_header(struct anvil_link *link, const struct anvil_frame_header *header)
 {
-	struct anvil_comm_state *comm = link->proxy->comm;
 	if (header->version != ANVIL_PROXY_WIRE_VERSION)
 		return reject(link, "a frame that is not in this release's version of the proxy protocol");
 	if (header->acknowledged > link->out.sent)
 		return reject(link, "an acknowledgement of more than it was sent");
 	link->out.acknowledged = ANVIL_MAX(link->out.acknowledged, header->acknowledged);
 	anvil_link_end_rndv(link, link->out.acknowledged);
-	uint32_t lost = header->flags >> ANVIL_FRAME_LOST_SHIFT;
-	if (lost > (uint32_t)comm->nranks)
-		return reject(link, "news of a rank that does not exist");
-	if (lost) {
-		link->proxy->reported_dead = lost;
-		anvil_sticky_fail(
-			&comm->error, -ECONNRESET,
-			"rank %d: rank %u ended, or was cut off, without closing its communicator, as rank %d "
-			"reports. See its log for the cause.",
-			comm->rank, lost - 1, link->peer);
-	}
-	if (header->flags & ANVIL_FRAME_FAILED)
-		anvil_sticky_fail(&comm->error, -ECONNABORTED,
-				  "rank %d: rank %d has failed or was aborted. See its log for the cause.", comm->rank,
-				  link->peer);
 	link->peer_left |= header->flags & ANVIL_FRAME_LEFT;
 	return true;
 }

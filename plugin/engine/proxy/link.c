@@ -42,10 +42,11 @@ bool anvil_link_progress(struct anvil_link *link)
 {
 	struct anvil_comm_state *comm = link->proxy->comm;
 	if (link->peer_left && link->in.applied.gets != link->in.gets_asked)
-		anvil_sticky_fail(&comm->error, -ECONNRESET,
-				  "rank %d: rank %d closed its communicator before it had answered a get. Keep a "
-				  "rank's communicator until its peers have finished reading from it.",
-				  comm->rank, link->peer);
+		anvil_sticky_fail(
+			&comm->error, -ECONNRESET,
+			"rank %d: rank %d closed its communicator, or aborted, before it had answered a get. Keep a "
+			"rank's communicator until its peers have finished reading from it.",
+			comm->rank, link->peer);
 	bool settled = !anvil_proxy_failed(link->proxy) && anvil_link_settle(link);
 	return anvil_link_send(link) || settled;
 }

@@ -88,6 +88,10 @@ struct anvil_link {
 	bool listed;	 /* among the proxy's busy links */
 	TAILQ_ENTRY(anvil_link) busy;
 	struct anvil_progress progress;
+	/* Of the present stall. A peer that does not answer the roll call is stopped, and the link is not to blame. */
+	struct {
+		uint64_t roll_call, call_at, silent_for, warned_at;
+	} stall;
 	struct anvil_outbound out;
 	struct anvil_inbound in;
 };

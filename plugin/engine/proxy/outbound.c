@@ -250,14 +250,6 @@ static bool drop_records(struct anvil_link *link)
 	}
 }
 
-/* The frame may overtake the bootstrap's news of a death, and its sender would then get the blame. */
-static uint32_t failure_flags(const struct anvil_proxy *proxy)
-{
-	int lost = proxy->reported_dead ? (int)proxy->reported_dead
-					: anvil_bootstrap_dead_peer(proxy->comm->bootstrap) + 1;
-	return ANVIL_FRAME_FAILED | (uint32_t)lost << ANVIL_FRAME_LOST_SHIFT;
-}
-
 bool anvil_link_send(struct anvil_link *link)
 {
 	if (!link->transport)
@@ -266,8 +258,6 @@ bool anvil_link_send(struct anvil_link *link)
 		return drop_records(link);
 	if (!anvil_proxy_failed(link->proxy))
 		queue_replies(link);
-	else if (!(link->out.flags & ANVIL_FRAME_FAILED))
-		link->out.flags |= failure_flags(link->proxy);
 	bool sent = false;
 	while ((records_due(link) || header_due(link)) && send_frame(link))
 		sent = true;

@@ -252,7 +252,7 @@ static bool links_owe(struct anvil_proxy *proxy)
 
 static void say_goodbye(struct anvil_proxy *proxy)
 {
-	struct anvil_waiter waiter = anvil_waiter_begin(proxy->comm->settings.timeout);
+	struct anvil_waiter waiter = anvil_waiter_begin(proxy->comm->settings.rank_timeout);
 	while (links_owe(proxy) && anvil_proxy_wait_step(proxy, &waiter))
 		continue;
 	for (int peer = 0; peer < proxy->comm->nranks; peer++)

@@ -33,7 +33,6 @@ struct anvil_proxy {
 	TAILQ_HEAD(, anvil_flow) busy_flows;
 	TAILQ_HEAD(, anvil_link) busy_links;
 	uint64_t watched_at, active_at;
-	uint32_t reported_dead; /* 0, or one more than a rank that a peer has lost */
 	bool warned_of_staging;
 	bool dumped; /* since the communicator failed */
 

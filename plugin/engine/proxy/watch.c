@@ -1,8 +1,12 @@
 /* Turns work that makes no progress into the communicator's error. */
 #include "devicelib/kernel/ring.h"
+#include "plugin/bootstrap/news.h"
 #include "plugin/engine/proxy/link.h"
+#include "plugin/util/process.h"
 
 #define MAX_TICK (100 * ANVIL_MS)
+/* A link that has stood still for this long is looked into. */
+#define SUSPECT_AFTER (500 * ANVIL_MS)
 
 static void watch_producer(struct anvil_proxy *proxy, struct anvil_producer *producer, uint64_t tick)
 {
@@ -23,16 +27,57 @@ static void watch_producer(struct anvil_proxy *proxy, struct anvil_producer *pro
 	anvil_queue_fail(producer->queue);
 }
 
+/* A network connects at the first frame, and only retries where either end has no descriptor for that. */
+static void check_descriptors(struct anvil_link *link, bool peer_is_out)
+{
+	struct anvil_comm_state *comm = link->proxy->comm;
+	if (link->transport != link->proxy->network || link->out.acknowledged || link->in.applied.position)
+		return;
+	if (peer_is_out || anvil_out_of_fds())
+		anvil_sticky_fail(&comm->error, -EMFILE,
+				  "rank %d: cannot connect to rank %d, as rank %d has too many open files. Raise the "
+				  "limit there (ulimit -n).",
+				  comm->rank, link->peer, peer_is_out ? link->peer : comm->rank);
+}
+
+/* Counts only the time for which the peer is known to be running. */
+static void watch_stall(struct anvil_link *link, uint64_t tick)
+{
+	struct anvil_comm_state *comm = link->proxy->comm;
+	struct anvil_news *news = anvil_bootstrap_news(comm->bootstrap);
+	if (link->stall.silent_for >= link->stall.call_at) {
+		link->stall.roll_call = anvil_news_call_roll(news);
+		link->stall.call_at += comm->settings.timeout / 4;
+	}
+	struct anvil_bulletin peer = anvil_news_bulletin(news, link->peer);
+	bool running = peer.roll_call >= link->stall.roll_call;
+	if (running)
+		link->stall.silent_for += tick;
+	check_descriptors(link, running && peer.out_of_fds);
+	uint64_t warn_at = ANVIL_MAX(2 * link->stall.warned_at, ANVIL_LATE_WARNING);
+	if (!running && link->progress.still_for >= warn_at) {
+		link->stall.warned_at = warn_at;
+		anvil_warn(
+			"rank %d: work has waited %g s for rank %d, which seems to be stopped. " ANVIL_GOES_ON_WAITING,
+			comm->rank, (double)warn_at / ANVIL_SECOND, link->peer);
+	}
+}
+
 static void watch_link(struct anvil_proxy *proxy, struct anvil_link *link, uint64_t tick)
 {
 	struct anvil_comm_state *comm = proxy->comm;
 	const struct anvil_transport_ops *ops = link->transport->ops;
-	link->peer_left |= ops->has_left && ops->has_left(link->transport, link->peer);
+	enum anvil_fate fate = anvil_news_fate(anvil_bootstrap_news(comm->bootstrap), link->peer);
+	link->peer_left |= fate == ANVIL_CLOSED || fate == ANVIL_ABORTED;
 	anvil_progress_poll(&link->progress, tick, anvil_link_waits(link),
 			    link->out.acknowledged + link->in.settled.position);
+	if (link->progress.still_for >= SUSPECT_AFTER)
+		watch_stall(link, tick);
+	else
+		link->stall = (__typeof__(link->stall)){0};
 	if (ops->check_peer && !link->peer_left && anvil_link_waits(link))
 		anvil_link_succeeded(link, ops->check_peer(link->transport, link->peer));
-	if (link->progress.still_for < comm->settings.timeout)
+	if (link->stall.silent_for < comm->settings.timeout && link->progress.still_for < comm->settings.rank_timeout)
 		return;
 	anvil_sticky_fail(&comm->error, -ETIMEDOUT,
 			  "rank %d: rank %d has not answered for %.3g s. Check that it is running%s, or "
@@ -50,11 +95,6 @@ void anvil_proxy_watch(struct anvil_proxy *proxy)
 	for (struct anvil_link *link = TAILQ_FIRST(&proxy->busy_links); link; link = TAILQ_NEXT(link, busy))
 		if (!anvil_proxy_failed(proxy))
 			watch_link(proxy, link, tick);
-	if (!anvil_proxy_failed(proxy))
-		return;
-	anvil_proxy_dump(proxy);
-	/* A peer with no work for this rank may still be waiting for its signal. */
-	for (int peer = 0; peer < proxy->comm->nranks; peer++)
-		if (proxy->links[peer] && !(proxy->links[peer]->out.flags & ANVIL_FRAME_FAILED))
-			anvil_link_open(proxy, peer);
+	if (anvil_proxy_failed(proxy))
+		anvil_proxy_dump(proxy);
 }

@@ -18,11 +18,8 @@
 #define ANVIL_MAX_GETS 128
 
 enum anvil_frame_flags {
-	ANVIL_FRAME_LEFT = 1 << 0,   /* the sender has closed, and drops what it has not acknowledged */
-	ANVIL_FRAME_FAILED = 1 << 1, /* its communicator has failed */
+	ANVIL_FRAME_LEFT = 1 << 0, /* the sender has closed, and drops what it has not acknowledged */
 };
-/* With ANVIL_FRAME_FAILED, the flags from this bit on are 0, or one more than a rank that the sender has lost. */
-#define ANVIL_FRAME_LOST_SHIFT 16
 
 struct anvil_frame_header {
 	uint32_t version;

@@ -7,6 +7,7 @@
 
 #include "plugin/platform/cpu/cpu.h"
 #include "plugin/util/log.h"
+#include "plugin/util/process.h"
 #include "plugin/util/system.h"
 
 struct allocation {
@@ -65,15 +66,14 @@ int anvil_cpu_alloc(struct anvil_device *device, size_t size, enum anvil_memory_
 		*out = address;
 		return 0;
 	}
+	int fd = anvil_memory_file("gin-anvil", size);
+	if (fd < 0)
+		return anvil_fail(-ENOMEM, "cannot allocate %zu bytes: %s", size, anvil_error_message());
 	struct allocation *allocation = malloc(sizeof(*allocation));
-	int fd = memfd_create("gin-anvil", MFD_CLOEXEC);
-	void *address = MAP_FAILED;
-	if (allocation && fd >= 0 && !ftruncate(fd, (off_t)size))
-		address = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	void *address = allocation ? mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0) : MAP_FAILED;
 	if (address == MAP_FAILED) {
 		int error = errno;
-		if (fd >= 0)
-			close(fd);
+		close(fd);
 		free(allocation);
 		return out_of_memory(size, error);
 	}

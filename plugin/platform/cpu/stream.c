@@ -16,6 +16,7 @@ ANVIL_STATIC_ASSERT(sizeof(struct op_task) <= ANVIL_CPU_TASK_BYTES);
 
 struct copy_task {
 	uint64_t delay;
+	const uint32_t *called_off;
 	size_t count;
 	struct copy {
 		void *dst, *src;
@@ -65,6 +66,8 @@ static int run_copies(const void *argument)
 	for (const struct copy *copy = task->copies; copy < task->copies + task->count; copy++) {
 		if (task->delay)
 			anvil_sleep(task->delay);
+		if (task->called_off && __atomic_load_n(task->called_off, __ATOMIC_ACQUIRE))
+			break;
 		memcpy(copy->dst, copy->src, copy->size);
 	}
 	return 0;
@@ -75,6 +78,7 @@ static int queue_copies(struct anvil_device *device, void *stream, const struct 
 	int err = 0;
 	for (size_t done = 0; done < copies->count && !err; done += PER_TASK) {
 		struct copy_task task;
+		task.called_off = copies->called_off;
 		task.delay = device->settings.cpu_delay;
 		task.count = ANVIL_MIN(copies->count - done, PER_TASK);
 		for (size_t i = 0, at = done; i < task.count; i++, at++)

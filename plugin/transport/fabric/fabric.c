@@ -5,6 +5,7 @@
 #include <rdma/fi_rma.h>
 #include <stdlib.h>
 
+#include "plugin/bootstrap/news.h"
 #include "plugin/transport/fabric/envelope.h"
 #include "plugin/transport/fabric/memory.h"
 #include "plugin/util/wait.h"
@@ -35,7 +36,6 @@ struct operation {
 
 	unsigned char *message;
 	size_t bytes;
-	uint64_t refused_at; /* a send that the provider has yet to take */
 
 	bool *done;
 	bool unflushed;		     /* a fetch that the GPU may not see yet when it completes */
@@ -153,11 +153,8 @@ static void post_send(struct fabric *fabric, struct operation *send)
 			       ? -FI_ENOTCONN
 			       : fi_send(fabric->endpoint.ep, send->message, send->bytes, fabric->buffers->descriptor,
 					 fabric->endpoint.addresses[send->peer], send);
-	if (code == -FI_EAGAIN && !send->refused_at)
-		send->refused_at = anvil_now();
-	else if (code == -FI_EAGAIN && anvil_now() - send->refused_at > fabric->timeout)
-		code = -FI_ETIMEDOUT;
-	if (code == -FI_EAGAIN && anvil_bootstrap_has_left(fabric->bootstrap, send->peer))
+	/* A peer that is stopped refuses too, so only the engine's watch can tell when to give up. */
+	if (code == -FI_EAGAIN && anvil_news_fate(anvil_bootstrap_news(fabric->bootstrap), send->peer) != ANVIL_ALIVE)
 		code = -FI_ENOTCONN;
 	peer->refusing = code == -FI_EAGAIN;
 	if (peer->refusing)
@@ -184,15 +181,9 @@ static void fabric_send(struct anvil_transport *transport, int peer, void *frame
 	memcpy(send->message, &fabric->envelope, sizeof(fabric->envelope));
 	send->peer = peer;
 	send->bytes = sizeof(fabric->envelope) + bytes;
-	send->refused_at = 0;
 	fabric->peers[peer].sends++;
 	fabric->sends++;
 	post_send(fabric, send);
-}
-
-static bool fabric_has_left(struct anvil_transport *transport, int peer)
-{
-	return anvil_bootstrap_has_left(fabric_of(transport)->bootstrap, peer);
 }
 
 static int fabric_check_peer(struct anvil_transport *transport, int peer)
@@ -356,7 +347,6 @@ static const struct anvil_transport_ops fabric_ops = {
 	.reserve = fabric_reserve,
 	.send = fabric_send,
 	.poll = fabric_poll,
-	.has_left = fabric_has_left,
 	.check_peer = fabric_check_peer,
 	.describe = fabric_describe,
 	.fetch = fabric_fetch,

@@ -42,14 +42,12 @@ static void make_bad_calls(struct test_rank *self)
 	CHECK_REFUSED(anvil_all_to_all(window, window, 8, ANVIL_UINT8, comm, NULL), -EINVAL, "cannot run in place");
 	CHECK_REFUSED(anvil_all_gather(window + 1, window, 8, ANVIL_UINT8, comm, NULL), -EINVAL, "overlap");
 	CHECK_REFUSED(anvil_all_gather(window, window + 64, 8, ANVIL_UINT8, NULL, NULL), -EINVAL, "is null");
-	if (!self->rank)
-		CHECK_REFUSED(anvil_all_gather(window, window + SIZE / 2 - 4, 8, ANVIL_UINT8, comm, NULL), -ERANGE,
-			      "past rank 1's window of 2048");
+	CHECK_REFUSED(anvil_all_gather(window, window + SIZE / 2 - 4, 8, ANVIL_UINT8, comm, NULL), -ERANGE,
+		      self->rank ? "past its window" : "past rank 1's window of 2048");
 
-	const size_t counts[] = {8, 8}, offsets[] = {0, 8}, more[] = {9, 9}, far[] = {SIZE, SIZE},
+	const size_t counts[] = {8, 8}, offsets[] = {0, 8}, more[] = {9, 9}, far[] = {0, SIZE},
 		     huge[] = {SIZE_MAX, SIZE_MAX};
-	size_t astray[] = {SIZE, SIZE};
-	astray[self->rank] = offsets[self->rank];
+	const size_t amid[] = {0, 68};
 #define V(send_counts, send_offsets, recv_offsets, peer_offsets)                                               \
 	anvil_all_to_all_v(window, send_counts, send_offsets, window + 64, counts, recv_offsets, peer_offsets, \
 			   ANVIL_UINT8, comm, NULL)
@@ -57,10 +55,7 @@ static void make_bad_calls(struct test_rank *self)
 	CHECK_REFUSED(V(more, offsets, offsets, NULL), -EINVAL, "sends itself 9");
 	CHECK_REFUSED(V(counts, far, offsets, NULL), -ERANGE, "send buffer");
 	CHECK_REFUSED(V(counts, offsets, huge, NULL), -ERANGE, "receive block of rank 0");
-	CHECK_REFUSED(V(counts, offsets, offsets, far), -EINVAL, "must equal its own");
-	CHECK_REFUSED(V(counts, offsets, offsets, astray), -ERANGE, self->rank ? "rank 0's window" : "rank 1's window");
-	if (!coll_of(&f)->use_kernels)
-		CHECK_REFUSED(V(counts, offsets, offsets, NULL), -ENOTSUP, "Pass peer_offsets");
+	CHECK_REFUSED(V(counts, amid, offsets, NULL), -EINVAL, "overlap");
 
 	CHECK_API(anvil_all_gather(NULL, NULL, 0, ANVIL_UINT8, comm, NULL));
 	record_end(&f);
@@ -158,10 +153,8 @@ static void stay_away(struct test_rank *self)
 	if (self->rank != 2)
 		check_failure(&f, "rank 2 has not joined a collective");
 	test_barrier(self);
-	if (self->rank == 2) {
-		CHECK_API(gather(&f, 1024));
-		CHECK(anvil_stream_synchronize(f.comm, f.stream));
-	}
+	if (self->rank == 2)
+		CHECK(gather(&f, 1024) || anvil_stream_synchronize(f.comm, f.stream));
 	test_fixture_destroy(&f);
 }
 
@@ -271,8 +264,12 @@ static void fail_between_the_syncs(struct test_rank *self)
 	struct test_fixture f = coll_fixture(self, SIZE, false);
 	CHECK_API(anvil_coll_init(f.comm));
 	coll_of(&f)->faults = self->rank ? 0 : ANVIL_COLL_FAULT_LAUNCH;
-	CHECK_EQ(gather(&f, 1024), self->rank ? 0 : -EIO);
-	check_failure(&f, self->rank ? "rank 0 has given up" : "queued only in part");
+	if (self->rank)
+		CHECK_API(gather(&f, 1024));
+	test_barrier(self);
+	if (!self->rank)
+		CHECK_EQ(gather(&f, 1024), -EIO);
+	check_failure(&f, self->rank ? "rank 0" : "queued only in part");
 	test_fixture_destroy(&f);
 }
 
@@ -301,7 +298,7 @@ static void replay_late(struct test_rank *self)
 	for (int i = 0; i < *(int *)self->arg && self->rank; i++)
 		recording_replay(&f, &graph);
 	if (self->rank)
-		check_failure(&f, "rank 0 has given up");
+		check_failure(&f, "rank 0 has");
 	recording_free(&graph);
 	test_fixture_destroy(&f);
 }
@@ -325,7 +322,8 @@ static void overwrite_a_result(struct test_rank *self)
 	test_barrier(self);
 	if (self->rank) {
 		CHECK_API(anvil_coll_finalize(f.comm));
-		CHECK_REFUSED(anvil_comm_error(f.comm), -ECANCELED, "rank 0 has given up");
+		CHECK(anvil_comm_error(f.comm));
+		CHECK_CONTAINS(anvil_last_error(), "rank 0 has");
 	}
 	test_fixture_destroy(&f);
 }

@@ -7,7 +7,7 @@
 
 #define CHECK_RESULT(call, expected) CHECK_EQ(anvil_result(call), expected)
 
-static const struct anvil_coll_sync ready_sync = {ANVIL_COLL_EAGER, ANVIL_COLL_READY, 0};
+static const struct anvil_coll_sync ready_sync = {.slot_set = ANVIL_COLL_EAGER, .phase = ANVIL_COLL_READY};
 
 /* Rank r sends r + 1 in every element. */
 static void gather_pattern(struct test_fixture *f, size_t count)

@@ -264,7 +264,9 @@ static void count_costs(struct test_rank *self)
 		struct coll_case c = next_case(&f, &work, i);
 		allocations = 0;
 		CHECK_API(case_call(&c, f.rank, f.window.bytes, f.comm, f.stream));
-		CHECK_EQ(allocations, 0);
+		/* With no kernel to ask the peers, the hosts meet. */
+		if (coll_of(&f)->use_kernels || c.collective != ANVIL_ALL_TO_ALL_V)
+			CHECK_EQ(allocations, 0);
 		drain_stream(&f);
 	}
 

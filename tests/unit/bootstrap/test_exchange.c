@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "plugin/bootstrap/news.h"
 #include "tests/support/handshake.h"
 #include "tests/support/leaks.h"
 #include "tests/support/random.h"
@@ -92,7 +93,7 @@ static void exchange_everything(struct test_rank *self)
 	check_allgather(self, bootstrap, self->nranks > 8 ? 1001 : 300001);
 	check_share(self, bootstrap, shape->nfds);
 	CHECK_OK(anvil_bootstrap_agree(bootstrap, "end", 0));
-	CHECK_EQ(anvil_bootstrap_dead_peer(bootstrap), -1);
+	CHECK(anvil_news_departures(anvil_bootstrap_news(bootstrap)).fate <= ANVIL_CLOSED);
 	anvil_bootstrap_close(bootstrap);
 }
 
@@ -141,19 +142,21 @@ static void count_connections(struct test_rank *self)
 	test_barrier(self);
 	struct anvil_bootstrap *bootstrap = test_bootstrap(self);
 	test_barrier(self);
-	/* Both ends of a tree's edges, and nothing that listens. */
+	/* Both ends of a tree's edges, a listener each, and the relay's bell. Ranks of other hosts add a ring. */
+	int opened = self->rank ? 0 : test_resources().descriptors - before, tree = 3 * self->nranks - 1;
 	if (!self->rank)
-		CHECK_EQ(test_resources().descriptors - before, 2 * (self->nranks - 1));
+		CHECK(opened >= tree && opened <= tree + (self->arg ? 2 * self->nranks : 0));
 	test_barrier(self);
 	anvil_bootstrap_close(bootstrap);
 }
 
-TEST(connections_form_a_tree_and_no_listener_stays)
+TEST(descriptors_grow_with_the_ranks_alone)
 {
-	test_run_ranks((struct test_job){.nranks = 20, .settings = "FORCE_NET=1"}, count_connections);
+	test_run_ranks((struct test_job){.nranks = 20}, count_connections);
+	test_run_ranks((struct test_job){.nranks = 20, .settings = "FORCE_NET=1", .arg = "hosts"}, count_connections);
 }
 
 TEST_MAIN(cmocka_unit_test(one_rank_needs_no_peer), cmocka_unit_test(threads_processes_and_both_exchange),
 	  cmocka_unit_test(hosts_exchange_over_tcp), cmocka_unit_test(eighty_ranks_exchange),
 	  cmocka_unit_test(the_most_descriptors_are_shared_within_the_usual_limit),
-	  cmocka_unit_test(connections_form_a_tree_and_no_listener_stays))
+	  cmocka_unit_test(descriptors_grow_with_the_ranks_alone))

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "plugin/bootstrap/listener.h"
+#include "plugin/bootstrap/news.h"
 #include "tests/support/handshake.h"
 
 #define CHECK_FAILS(call, err, part) (CHECK_EQ(call, err), CHECK_CONTAINS(anvil_error_message(), part))
@@ -91,7 +92,7 @@ static void die_and_leave_a_child(struct test_rank *self)
 		((int *)self->arg)[1] = child;
 		test_die(self);
 	}
-	CHECK_EVENTUALLY(anvil_bootstrap_dead_peer(bootstrap) == victim);
+	CHECK_EVENTUALLY(anvil_news_fate(anvil_bootstrap_news(bootstrap), victim) == ANVIL_DIED);
 	test_barrier(self);
 	anvil_bootstrap_close(bootstrap);
 }
@@ -111,7 +112,7 @@ static void leave_early(struct test_rank *self)
 	if (self->rank != 1) {
 		CHECK_FAILS(anvil_bootstrap_agree(bootstrap, "regMrSym", 0), -ECONNRESET, "closed its communicator");
 		check_blamed(1);
-		CHECK_EQ(anvil_bootstrap_dead_peer(bootstrap), -1);
+		CHECK_EVENTUALLY(anvil_news_fate(anvil_bootstrap_news(bootstrap), 1) == ANVIL_CLOSED);
 	}
 	anvil_bootstrap_close(bootstrap);
 }

@@ -13,7 +13,7 @@ static void shorten_timeout(struct test_fixture *fixture)
 {
 	anvil_monitor_remove(&fixture->comm->watched);
 	anvil_proxy_lock(fixture->comm->proxy);
-	fixture->comm->state.settings.timeout = 200 * ANVIL_MS;
+	fixture->comm->state.settings.timeout = fixture->comm->state.settings.rank_timeout = 200 * ANVIL_MS;
 	anvil_proxy_unlock(fixture->comm->proxy);
 	CHECK_API(anvil_monitor_add(&fixture->comm->watched));
 }

@@ -33,6 +33,9 @@ TEST(values_are_read_as_people_type_them)
 	CHECK_EQ(parse("TIMEOUT", "0.3"), 300 * ANVIL_MS);
 	CHECK_EQ(parse("TIMEOUT", "250 ms"), 250 * ANVIL_MS);
 	CHECK_EQ(parse("TIMEOUT", "2min"), 120 * ANVIL_SECOND);
+	CHECK_EQ(parse("TIMEOUT", "0"), ANVIL_NEVER);
+	CHECK_EQ(parse("TIMEOUT", "inf"), ANVIL_NEVER);
+	CHECK_EQ(parse("TIMEOUT", "auto"), ANVIL_AUTO);
 	CHECK_EQ(parse("SDMA_THRESHOLD", "0"), 0);
 	CHECK_EQ(parse("SDMA_THRESHOLD", "010"), 10);
 	CHECK_EQ(parse("SDMA_THRESHOLD", "0x100"), 256);
@@ -46,8 +49,8 @@ TEST(what_is_no_value_is_refused)
 {
 	static const char *const cases[][2] = {
 		{"PLATFORM", "cud"},	    {"PLATFORM", "hip, cuda"},	{"FORCE_NET", "2"},
-		{"TIMEOUT", "0"},	    {"TIMEOUT", "-1"},		{"TIMEOUT", "auto"},
-		{"TIMEOUT", "inf"},	    {"TIMEOUT", "nan"},		{"TIMEOUT", "1e4000"},
+		{"TIMEOUT", "1us"},	    {"TIMEOUT", "-1"},		{"PUMP_IDLE", "auto"},
+		{"PUMP_IDLE", "inf"},	    {"TIMEOUT", "nan"},		{"TIMEOUT", "1e4000"},
 		{"TIMEOUT", "5k"},	    {"SDMA_THRESHOLD", "12x"},	{"SDMA_THRESHOLD", "1.5"},
 		{"SDMA_THRESHOLD", "2g"},   {"SDMA_THRESHOLD", "."},	{"SDMA_THRESHOLD", ""},
 		{"SDMA_RING_SIZE", "100k"}, {"SDMA_NUM_CHANNELS", "0"}, {"FIRST_INDEX", "18446744073709551616"},

@@ -1,0 +1,149 @@
+#include "plugin/diag/departures.h"
+
+#include <stdlib.h>
+
+#include "plugin/bootstrap/news.h"
+#include "plugin/diag/hang.h"
+
+/* A wait that may, rather than must, need a rank that has left is ended once it has stood still for this long. */
+#define DOUBT (400 * ANVIL_MS)
+
+bool anvil_departures_hear(struct anvil_watched *comm)
+{
+	struct anvil_comm_state *state = comm->state;
+	struct anvil_news *news = anvil_bootstrap_news(state->bootstrap);
+	if (state->error.code) {
+		if (!state->failed_by_peer)
+			anvil_news_fail(news, state->error.code, state->error.message);
+		return false;
+	}
+	struct anvil_departures gone = anvil_news_departures(news);
+	bool bootstrap_failed = anvil_news_fate(news, state->rank) == ANVIL_FAILED;
+	if (gone.fate < ANVIL_FAILED && !bootstrap_failed)
+		return gone.count;
+
+	struct anvil_report cause = anvil_news_failure(news);
+	state->failed_by_peer = !bootstrap_failed && !state->error.claimed;
+	if (bootstrap_failed)
+		anvil_sticky_fail(&state->error, cause.status, "%s", cause.message);
+	else if (gone.fate == ANVIL_DIED)
+		anvil_sticky_fail(&state->error, -ECONNRESET,
+				  "rank %d: rank %d %s. Look at its log, and destroy this one.", state->rank, gone.rank,
+				  anvil_fate_words(gone.fate));
+	else
+		anvil_sticky_fail(&state->error, -ECONNABORTED, "rank %d: rank %u has failed, and reports: %.440s",
+				  state->rank, cause.rank, cause.message);
+	return false;
+}
+
+static struct anvil_dev_state *read_states(const struct anvil_context_group *group)
+{
+	return anvil_hang_read_states(&(struct anvil_hang){.comm = group->engine->comm}, group);
+}
+
+uint64_t anvil_group_barriers(const struct anvil_context_group *group)
+{
+	struct anvil_dev_state *states = read_states(group);
+	uint64_t count = 0;
+	for (uint32_t i = 0; states && i < group->shape.count * ANVIL_BARRIERS; i++)
+		count += states[i / ANVIL_BARRIERS].barrier_rounds[i % ANVIL_BARRIERS];
+	free(states);
+	return count;
+}
+
+uint64_t anvil_comm_barriers(const struct anvil_watched *comm)
+{
+	uint64_t count = comm->past_barriers;
+	for (struct anvil_watched_group *it = TAILQ_FIRST(&comm->groups); it; it = TAILQ_NEXT(it, node))
+		count += anvil_group_barriers(it->group);
+	return count;
+}
+
+/* For how long a group's longest wait of each kind has stood still. */
+struct stalls {
+	uint64_t barrier, signal;
+};
+
+static bool lies_in(const struct anvil_context_group *group, struct anvil_contexts_array array, uint32_t context,
+		    uint64_t cell, size_t first, size_t count)
+{
+	return (cell - (uint64_t)anvil_contexts_part(group, array, context)) / sizeof(uint64_t) - first < count;
+}
+
+static struct stalls find_stalls(const struct anvil_context_group *group)
+{
+	const struct anvil_ring_watch *watches = group->watches;
+	struct stalls stalls = {0};
+	struct anvil_dev_state *states = NULL;
+	for (uint32_t i = 0; i < watches->n_waits; i++) {
+		uint64_t still_for = watches->waits[i].still_for;
+		if (still_for && !states)
+			states = read_states(group);
+		if (!still_for || !states)
+			continue;
+		uint32_t context = i / ANVIL_WAIT_RECORDS;
+		uint64_t cell = states[context].waits[i % ANVIL_WAIT_RECORDS].cell;
+		if (lies_in(group, group->signals, context, cell, group->shape.signals, ANVIL_BARRIER_CELLS))
+			stalls.barrier = ANVIL_MAX(stalls.barrier, still_for);
+		else if (!lies_in(group, group->counters, context, cell, 0, group->shape.counters))
+			stalls.signal = ANVIL_MAX(stalls.signal, still_for);
+	}
+	free(states);
+	return stalls;
+}
+
+/*
+ * Every rank enters every barrier, so one that has left with fewer behind it than this rank will never reach the last.
+ * Returns such a rank, or -1.
+ */
+static int find_missed_in_barrier(const struct anvil_watched *comm, uint64_t still_for)
+{
+	struct anvil_news *news = anvil_bootstrap_news(comm->state->bootstrap);
+	uint64_t entered = anvil_comm_barriers(comm);
+	for (int peer = 0; peer < comm->state->nranks; peer++) {
+		if (peer == comm->state->rank || anvil_news_fate(news, peer) == ANVIL_ALIVE)
+			continue;
+		struct anvil_bulletin bulletin = anvil_news_bulletin(news, peer);
+		bool counted = bulletin.fate == ANVIL_CLOSED;
+		if (counted ? bulletin.barriers < entered : still_for >= DOUBT)
+			return peer;
+	}
+	return -1;
+}
+
+/* Such as a long put to itself, with the signal behind it. */
+static bool has_work_under_way(const struct anvil_watched *comm, const struct anvil_context_group *group)
+{
+	bool busy = anvil_queues_busy(comm->engine->queues);
+	for (size_t i = 0; i < group->watches->n_rings; i++)
+		busy |= group->watches->rings[i].waited;
+	return busy;
+}
+
+static void end_waits(const struct anvil_watched *comm, struct anvil_context_group *group)
+{
+	const struct anvil_comm_state *state = comm->state;
+	struct anvil_news *news = anvil_bootstrap_news(state->bootstrap);
+	struct anvil_departures gone = anvil_news_departures(news);
+	struct stalls stalls = find_stalls(group);
+	int missed = stalls.barrier ? find_missed_in_barrier(comm, stalls.barrier) : -1;
+	/* A wait does not say whose signal it is for. After a mere close, one of the others may yet send it. */
+	bool nobody_will_signal = gone.fate == ANVIL_ABORTED || gone.count == state->nranks - 1;
+	if (missed >= 0)
+		anvil_sticky_fail(group->error, -ECONNRESET,
+				  "rank %d: a kernel waits in a barrier, but rank %d %s. See its log.", state->rank,
+				  missed, anvil_fate_words(anvil_news_fate(news, missed)));
+	else if (nobody_will_signal && stalls.signal >= DOUBT && !has_work_under_way(comm, group))
+		anvil_sticky_fail(group->error, -ECONNRESET,
+				  "rank %d: a kernel waits for a signal, but rank %d %s%s. See its log.", state->rank,
+				  gone.rank, anvil_fate_words(gone.fate),
+				  gone.count == state->nranks - 1 ? ", and no other is left" : "");
+	anvil_contexts_poll(group);
+}
+
+void anvil_departures_end_waits(struct anvil_watched *comm)
+{
+	for (struct anvil_watched_group *it = TAILQ_FIRST(&comm->groups); it; it = TAILQ_NEXT(it, node))
+		if (it->group->watches && !it->group->halted)
+			end_waits(comm, it->group);
+}
