@@ -4,15 +4,12 @@ if abidiff.found() and type_information.length() > 0
   device_library = shared_library('device-library', '../../../devicelib/library.c', cpu_launch_source,
     include_directories: includes, dependencies: system_deps, c_args: type_information,
     override_options: ['optimization=0'], implicit_include_directories: false)
-  public_only = ['--no-architecture', '--suppressions', files('private.abignore')]
   records = []
   foreach name, library : {'host': plugin, 'device': device_library}
     record = meson.current_source_dir() / name + '.abi'
     test('interface-' + name, abidiff, timeout: 300,
-      args: [public_only, '--no-added-syms', record, library])
-    records += run_target('record-interface-' + name, command: [find_program('abidw'), public_only,
-      '--exported-interfaces-only', '--no-corpus-path', '--no-comp-dir-path', '--no-elf-needed', '--no-show-locs',
-      '--out-file', record, library])
+      args: ['--no-architecture', '--no-added-syms', record, library])
+    records += run_target('record-interface-' + name, command: [find_program('record'), library, record])
   endforeach
   alias_target('record-interface', records)
 elif get_option('b_sanitize') == 'none'
