@@ -52,7 +52,8 @@ custom_target(output: 'net-bench', command: ['sh', '-c', 'rm -rf "$0" && ln -s b
   build_by_default: libfabric.found())
 
 # It is preloaded into programs that have no sanitizer.
-one_gpu_shim = shared_module('one-gpu-shim', 'one-gpu-shim.c', name_prefix: '', dependencies: system_deps,
+one_gpu_shim = shared_module('one-gpu-shim', 'one-gpu/devices.c', 'one-gpu/frees.c', 'one-gpu/null_stream.c',
+  'one-gpu/streams.c', 'one-gpu/torchrun.c', name_prefix: '', dependencies: system_deps,
   c_args: '-fno-sanitize=all', link_args: '-fno-sanitize=all',
   install: true, install_dir: get_option('libdir') / 'gin-anvil')
 

@@ -11,8 +11,8 @@
 #include "plugin/util/log.h"
 #include "plugin/util/system.h"
 #include "tools/gin-anvil/command.h"
-#include "tools/one-gpu-shim.h"
 #include "tools/one-gpu.h"
+#include "tools/one-gpu/count.h"
 
 #define OLDEST_RELEASE 23004
 #define MAX_PLUGIN_NAME 254 /* NCCL ignores a longer one */

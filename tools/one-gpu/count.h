@@ -1,6 +1,6 @@
 /* How `gin-anvil run --one-gpu` tells the shim how many GPUs to show. */
-#ifndef ANVIL_TOOLS_ONE_GPU_SHIM_H
-#define ANVIL_TOOLS_ONE_GPU_SHIM_H
+#ifndef ANVIL_TOOLS_ONE_GPU_COUNT_H
+#define ANVIL_TOOLS_ONE_GPU_COUNT_H
 
 #include <stdlib.h>
 
