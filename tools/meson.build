@@ -12,7 +12,8 @@ command_sources = files('gin-anvil/device.c', 'gin-anvil/debug/process.c', 'gin-
   'gin-anvil/bench/bench.c', 'gin-anvil/bench/measure.c', 'gin-anvil/bench/sweep.c',
   'gin-anvil/selftest/selftest.c', 'gin-anvil/selftest/test_bad_input.c', 'gin-anvil/selftest/test_calls.c',
   'gin-anvil/selftest/test_order.c', 'gin-anvil/soak/site.c', 'gin-anvil/soak/soak.c')
-command_main_sources = files('gin-anvil/host_api.c', 'gin-anvil/info.c', 'gin-anvil/main.c', 'gin-anvil/settings_page.c',
+command_main_sources = files('gin-anvil/host_api.c', 'gin-anvil/info.c', 'gin-anvil/main.c',
+  'gin-anvil/report.c', 'gin-anvil/settings_page.c',
   'gin-anvil/debug/decode.c',
   'gin-anvil/run/linked.c', 'gin-anvil/run/run.c')
 command_args = sanitized ? ['-DANVIL_SANITIZED'] : []

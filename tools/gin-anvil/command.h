@@ -10,7 +10,7 @@ extern "C" {
 #endif
 
 extern const struct command info_command, selftest_command, bench_command, soak_command, run_command, status_command,
-	decode_command;
+	decode_command, report_command;
 
 /* Prints the hang report of this process on stderr. */
 void status_show_own(void);

@@ -218,6 +218,32 @@ TEST(bench_finds_wrong_data)
 	CHECK_CONTAINS(output, "\"data_correct\": false");
 }
 
+/* A setting whose value `info` prints stands for any line of a log. */
+TEST(report_names_nobody)
+{
+	run(77, "HOME='/srv/Ada Byron' " ANVIL_SETTING_PREFIX
+		"LIBFABRIC=\"[ $(id -un) $(uname -n).lab.example 192.0.2.7:80 fe80::1 02:00:5e:00:53:01 "
+		"GPU-01234567-89ab-cdef-0123-456789abcdef /srv/Ada Byron/plans/a.so /data/plans/b.so "
+		"/dev/kfd 0000:4a:00.0 8 GB/s ]\" " SETTING("FAULT=probe") TOOL "report --platform auto");
+	CHECK_CONTAINS(output, "[ USER HOST ADDRESS:80 ADDRESS ADDRESS GPU-ID PATH/a.so PATH/b.so "
+			       "/dev/kfd 0000:4a:00.0 8 GB/s ]");
+	CHECK_CONTAINS(line_of("Not ready"), "PLATFORM=cpu");
+}
+
+TEST(report_runs_every_section_whatever_becomes_of_one)
+{
+	run(1, "NCCL_SOCKET_IFNAME=lo " ON_CPU FAULTY_TOOL("crash") "report" PATIENT);
+	CHECK_CONTAINS(output, "== info: passed");
+	CHECK_CONTAINS(output, "It was ended by a signal");
+	CHECK_CONTAINS(output, "== bench: FAILED");
+	if (TEST_SANITIZED)
+		return; /* other tests take its commands through the sanitizers, which is slow */
+	run(0, "NCCL_SOCKET_IFNAME=lo " ON_CPU TOOL "report" PATIENT);
+	CHECK_CONTAINS(output, "14 passed, 0 failed");
+	CHECK_CONTAINS(output, "== selftest, by processes: passed");
+	CHECK_CONTAINS(output, "All data was checked");
+}
+
 static void need_jq(void)
 {
 	if (system("command -v jq >/dev/null")) {
@@ -310,6 +336,7 @@ TEST_MAIN(cmocka_unit_test(help_lists_commands_options_and_names), cmocka_unit_t
 	  cmocka_unit_test(dead_rank_ends_the_job), cmocka_unit_test(stopped_rank_ends_the_job),
 	  cmocka_unit_test(processes_are_awaited_whatever_the_launcher_left), cmocka_unit_test(deadline_says_what_hung),
 	  cmocka_unit_test(bench_prints_each_row_beside_its_baseline), cmocka_unit_test(bench_finds_wrong_data),
+	  cmocka_unit_test(report_names_nobody), cmocka_unit_test(report_runs_every_section_whatever_becomes_of_one),
 	  cmocka_unit_test(info_writes_json), cmocka_unit_test(percentiles_are_samples_by_rank),
 	  cmocka_unit_test(bench_times_trips_one_by_one), cmocka_unit_test(bench_counts_wrong_elements_by_size),
 	  cmocka_unit_test(bench_writes_json), cmocka_unit_test(bench_writes_sizes_as_json))
