@@ -119,10 +119,12 @@ ANVIL_ASSERT_SIZE(anvil_dev_report, 64);
 enum anvil_context_flags {
 	ANVIL_CONTEXT_FUSED_SIGNAL = 1 << 0,
 	ANVIL_CONTEXT_COUNT_OPERATIONS = 1 << 1,
-	/* Kernels have no copy rings here: a large transfer becomes a descriptor rather than direct stores. */
+	/* Where a kernel has no copy ring, a large transfer becomes a descriptor rather than direct stores. */
 	ANVIL_CONTEXT_PROXY_LARGE = 1 << 2,
 	/* NCCL_GIN_ANVIL_CHECK: look for mistakes that cost too much to look for otherwise. */
 	ANVIL_CONTEXT_CHECK = 1 << 3,
+	/* The threshold counts for each thread of a group: see anvil_group_threshold(). */
+	ANVIL_CONTEXT_THRESHOLD_PER_THREAD = 1 << 4,
 };
 
 #define ANVIL_GFX950 90500u

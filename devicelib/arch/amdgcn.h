@@ -12,21 +12,58 @@ typedef uint64_t anvil_lanes;
 	if (__builtin_constant_p(variable))     \
 	__asm__ volatile("" : "+s"(variable))
 
+/* Hides a value that all lanes share. Only an optimising compiler knows that they do. */
+#ifdef __OPTIMIZE__
+#define ANVIL_KEEP_UNIFORM(variable) __asm__ volatile("" : "+s"(variable))
+#else
+#define ANVIL_KEEP_UNIFORM(variable) ((void)0)
+#endif
+
+/* AMD publishes 17 GB/s for one SDMA copy of this size, under a third of a link. */
+#define ANVIL_MAX_GROUP_THRESHOLD (64u << 10)
+
 #define ANVIL_DEVICE_DATA static ANVIL_DEVICE __attribute__((unused, aligned(16)))
 
 /* A generic pointer would cost flat instructions, which also wait on the local data share. */
 #define ANVIL_GLOBAL(type, address) ((__attribute__((address_space(1))) type *)(uint64_t)(address))
 #define ANVIL_CONSTANT(type, address) ((__attribute__((address_space(4))) const type *)(uint64_t)(address))
-#define ANVIL_AGENT_SCOPE 4
 
-/* The workgroup sizes are 16-bit fields 2 to 4 of the dispatch packet, the grid sizes 32-bit fields 3 to 5. */
+/* Before clang 22 the scoped builtins are missing, or order too little; after it, HIP's are deprecated. */
+#if __clang_major__ >= 22
+#define ANVIL_AGENT_FETCH(op, address, value) \
+	__scoped_atomic_fetch_##op(address, value, __ATOMIC_RELAXED, __MEMORY_SCOPE_DEVICE)
+#define ANVIL_AGENT_CAS(address, expected, value)                                                               \
+	__scoped_atomic_compare_exchange_n(address, expected, value, false, __ATOMIC_ACQUIRE, __ATOMIC_ACQUIRE, \
+					   __MEMORY_SCOPE_DEVICE)
+#else
+#define ANVIL_AGENT_SCOPE 4
+#define ANVIL_AGENT_FETCH(op, address, value) \
+	__hip_atomic_fetch_##op(address, value, __ATOMIC_RELAXED, ANVIL_AGENT_SCOPE)
+#define ANVIL_AGENT_CAS(address, expected, value)                                                          \
+	__hip_atomic_compare_exchange_strong(address, expected, value, __ATOMIC_ACQUIRE, __ATOMIC_ACQUIRE, \
+					     ANVIL_AGENT_SCOPE)
+#endif
+
+/*
+ * The dispatch packet lies across PCIe, so sizes come from the implicit arguments: three 32-bit counts of workgroups,
+ * then their 16-bit sizes. Before version 5 of the code object those bytes are 0, and only the packet has them.
+ */
+ANVIL_INLINE bool anvil_has_implicit_sizes(void)
+{
+	return __builtin_expect(*ANVIL_CONSTANT(uint32_t, __builtin_amdgcn_implicitarg_ptr()) != 0, 1);
+}
+
 ANVIL_INLINE uint32_t anvil_block_extent(uint32_t dimension)
 {
-	return ANVIL_CONSTANT(uint16_t, __builtin_amdgcn_dispatch_ptr())[2 + dimension];
+	uint64_t sizes = anvil_has_implicit_sizes() ? (uint64_t)__builtin_amdgcn_implicitarg_ptr() + 12
+						    : (uint64_t)__builtin_amdgcn_dispatch_ptr() + 4;
+	return ANVIL_CONSTANT(uint32_t, sizes)[dimension / 2] >> dimension % 2 * 16 & 0xFFFF;
 }
 
 ANVIL_INLINE uint32_t anvil_grid_extent(uint32_t dimension)
 {
+	if (anvil_has_implicit_sizes())
+		return ANVIL_CONSTANT(uint32_t, __builtin_amdgcn_implicitarg_ptr())[dimension];
 	return ANVIL_CONSTANT(uint32_t, __builtin_amdgcn_dispatch_ptr())[3 + dimension] / anvil_block_extent(dimension);
 }
 
@@ -79,11 +116,12 @@ ANVIL_INLINE uint32_t anvil_first_lane(anvil_lanes lanes)
 	return (uint32_t)__builtin_ctzll(lanes);
 }
 
-#define ANVIL_NOT_EQUAL 33 /* LLVM's ICMP_NE */
+/* The builtin would need a named target. */
+ANVIL_DEVICE uint64_t anvil_llvm_ballot(bool vote) __asm__("llvm.amdgcn.ballot.i64");
 
 ANVIL_INLINE anvil_lanes anvil_ballot(anvil_lanes among, bool vote)
 {
-	return __builtin_amdgcn_uicmp(vote, 0, ANVIL_NOT_EQUAL) & among;
+	return anvil_llvm_ballot(vote) & among;
 }
 
 ANVIL_INLINE anvil_lanes anvil_active_lanes(void)
@@ -154,31 +192,29 @@ ANVIL_INLINE bool anvil_block_sync_maybe(bool flag)
 	return true;
 }
 
-#define ANVIL_AMD_ATOMICS(bits)                                                                               \
-	ANVIL_INLINE uint##bits##_t anvil_load##bits(const uint##bits##_t *address)                           \
-	{                                                                                                     \
-		return __atomic_load_n(ANVIL_GLOBAL(uint##bits##_t, address), __ATOMIC_RELAXED);              \
-	}                                                                                                     \
-	ANVIL_INLINE uint##bits##_t anvil_acquire##bits(const uint##bits##_t *address)                        \
-	{                                                                                                     \
-		return __atomic_load_n(ANVIL_GLOBAL(uint##bits##_t, address), __ATOMIC_ACQUIRE);              \
-	}                                                                                                     \
-	ANVIL_INLINE void anvil_store##bits(uint##bits##_t *address, uint##bits##_t value)                    \
-	{                                                                                                     \
-		ANVIL_NO_HOISTING_OF_CONSTANT(value);                                                         \
-		__atomic_store_n(ANVIL_GLOBAL(uint##bits##_t, address), value, __ATOMIC_RELAXED);             \
-	}                                                                                                     \
-	ANVIL_INLINE uint##bits##_t anvil_fetch_add##bits(uint##bits##_t *address, uint##bits##_t value)      \
-	{                                                                                                     \
-		return __hip_atomic_fetch_add(ANVIL_GLOBAL(uint##bits##_t, address), value, __ATOMIC_RELAXED, \
-					      ANVIL_AGENT_SCOPE);                                             \
-	}                                                                                                     \
-	ANVIL_INLINE uint##bits##_t anvil_cas##bits(uint##bits##_t *address, uint##bits##_t expected,         \
-						    uint##bits##_t value)                                     \
-	{                                                                                                     \
-		__hip_atomic_compare_exchange_strong(ANVIL_GLOBAL(uint##bits##_t, address), &expected, value, \
-						     __ATOMIC_ACQUIRE, __ATOMIC_ACQUIRE, ANVIL_AGENT_SCOPE);  \
-		return expected;                                                                              \
+#define ANVIL_AMD_ATOMICS(bits)                                                                          \
+	ANVIL_INLINE uint##bits##_t anvil_load##bits(const uint##bits##_t *address)                      \
+	{                                                                                                \
+		return __atomic_load_n(ANVIL_GLOBAL(uint##bits##_t, address), __ATOMIC_RELAXED);         \
+	}                                                                                                \
+	ANVIL_INLINE uint##bits##_t anvil_acquire##bits(const uint##bits##_t *address)                   \
+	{                                                                                                \
+		return __atomic_load_n(ANVIL_GLOBAL(uint##bits##_t, address), __ATOMIC_ACQUIRE);         \
+	}                                                                                                \
+	ANVIL_INLINE void anvil_store##bits(uint##bits##_t *address, uint##bits##_t value)               \
+	{                                                                                                \
+		ANVIL_NO_HOISTING_OF_CONSTANT(value);                                                    \
+		__atomic_store_n(ANVIL_GLOBAL(uint##bits##_t, address), value, __ATOMIC_RELAXED);        \
+	}                                                                                                \
+	ANVIL_INLINE uint##bits##_t anvil_fetch_add##bits(uint##bits##_t *address, uint##bits##_t value) \
+	{                                                                                                \
+		return ANVIL_AGENT_FETCH(add, ANVIL_GLOBAL(uint##bits##_t, address), value);             \
+	}                                                                                                \
+	ANVIL_INLINE uint##bits##_t anvil_cas##bits(uint##bits##_t *address, uint##bits##_t expected,    \
+						    uint##bits##_t value)                                \
+	{                                                                                                \
+		ANVIL_AGENT_CAS(ANVIL_GLOBAL(uint##bits##_t, address), &expected, value);                \
+		return expected;                                                                         \
 	}
 ANVIL_AMD_ATOMICS(32)
 ANVIL_AMD_ATOMICS(64)
@@ -190,12 +226,12 @@ ANVIL_INLINE void anvil_add64(uint64_t *address, uint64_t value)
 
 ANVIL_INLINE void anvil_or64(uint64_t *address, uint64_t value)
 {
-	__hip_atomic_fetch_or(ANVIL_GLOBAL(uint64_t, address), value, __ATOMIC_RELAXED, ANVIL_AGENT_SCOPE);
+	ANVIL_AGENT_FETCH(or, ANVIL_GLOBAL(uint64_t, address), value);
 }
 
 ANVIL_INLINE void anvil_and64(uint64_t *address, uint64_t value)
 {
-	__hip_atomic_fetch_and(ANVIL_GLOBAL(uint64_t, address), value, __ATOMIC_RELAXED, ANVIL_AGENT_SCOPE);
+	ANVIL_AGENT_FETCH(and, ANVIL_GLOBAL(uint64_t, address), value);
 }
 
 ANVIL_INLINE struct anvil_data anvil_load_pair(const uint64_t *address)

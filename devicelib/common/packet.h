@@ -32,12 +32,28 @@ ANVIL_INLINE struct anvil_sdma_slot anvil_packet_add(uint64_t address, uint64_t 
 	return slot;
 }
 
+/* Stores 32 bits once all earlier packets have run. Unlike an add, it needs no PCIe atomics. Hardware rings only. */
+ANVIL_INLINE struct anvil_sdma_slot anvil_packet_fence(uint64_t address, uint32_t value)
+{
+	struct anvil_sdma_slot slot = {{ANVIL_SDMA_FENCE, (uint32_t)address, (uint32_t)(address >> 32), value,
+					ANVIL_SDMA_NOP, ANVIL_SDMA_NOP, ANVIL_SDMA_NOP, ANVIL_SDMA_NOP}};
+	return slot;
+}
+
+/* For AMD's engines only. */
+ANVIL_INLINE struct anvil_sdma_slot anvil_packet_zero(uint64_t dst, uint32_t bytes)
+{
+	struct anvil_sdma_slot slot = {{ANVIL_SDMA_FILL_BYTES, (uint32_t)dst, (uint32_t)(dst >> 32), 0, bytes - 1,
+					ANVIL_SDMA_NOP, ANVIL_SDMA_NOP, ANVIL_SDMA_NOP}};
+	return slot;
+}
+
 ANVIL_INLINE uint64_t anvil_packet_qword(const struct anvil_sdma_slot *slot, uint32_t dword)
 {
 	return slot->dword[dword] | (uint64_t)slot->dword[dword + 1] << 32;
 }
 
-/* Returns false for anything but a whole packet that the builders above make, or NOPs. An add is the op's signal. */
+/* Returns false for anything but a whole copy, write or add, or NOPs. An add is the op's signal. */
 ANVIL_INLINE bool anvil_packet_decode(const struct anvil_sdma_slot *slot, struct anvil_op *op)
 {
 	/* No branches: the lanes of a wave have different kinds, and would take turns. */
@@ -61,6 +77,19 @@ ANVIL_INLINE bool anvil_packet_decode(const struct anvil_sdma_slot *slot, struct
 	bool valid_add = add & !(first & 7) & (after <= ANVIL_SDMA_AFTER_ATOMICS);
 	bool nop = !(dword[0] | first | second | target);
 	return (valid_copy | ((valid_write | valid_add) & (first != 0) & !dword[6]) | nop) & !dword[7];
+}
+
+/* The same for a hardware ring, whose fences become values that come after signals. */
+ANVIL_INLINE bool anvil_packet_decode_with_fences(const struct anvil_sdma_slot *slot, struct anvil_op *op)
+{
+	if (slot->dword[0] != ANVIL_SDMA_FENCE)
+		return anvil_packet_decode(slot, op);
+	*op = anvil_empty_op();
+	op->dst = anvil_packet_qword(slot, 1);
+	op->src = slot->dword[3];
+	op->bytes = 4;
+	op->is_value = op->after_signals = true;
+	return op->dst && !(op->dst & 3) && !anvil_packet_qword(slot, 4) && !anvil_packet_qword(slot, 6);
 }
 
 ANVIL_INLINE uint64_t *anvil_slot_at(struct anvil_sdma_slot *slots, uint32_t ring_size, uint64_t position)

@@ -307,7 +307,7 @@ ANVIL_INLINE bool anvil_ring_post(const struct anvil_ring *ring, struct anvil_op
 		bool mine = next == (uint64_t)ring;
 		left &= ~anvil_ballot(left, mine);
 		/* Or the compiler would use each lane's own, equal, pointer. */
-		__asm__ volatile("" : "+s"(next));
+		ANVIL_KEEP_UNIFORM(next);
 		if (mine)
 			queued = anvil_ring_submit_in_parts((const struct anvil_ring *)next, &op, fused, end);
 	}

@@ -9,6 +9,8 @@
 /* How long finalize gives the watchdog, first to name a rank and then to release the stream. */
 #define GRACE (2 * ANVIL_SECOND)
 
+#define DEFAULT_THRESHOLD (1U << 20)
+
 /* What a rank brings to init. */
 struct offer {
 	uint16_t protocol;
@@ -175,12 +177,20 @@ static int build(struct anvil_coll *coll)
 	return err == -ENOEXEC ? 0 : err;
 }
 
+static uint32_t choose_threshold(const struct anvil_comm_state *state)
+{
+	if (state->settings.coll_threshold != ANVIL_AUTO)
+		return (uint32_t)state->settings.coll_threshold;
+	return state->device->default_coll_threshold ? state->device->default_coll_threshold : DEFAULT_THRESHOLD;
+}
+
 /* The most cautious of the ranks' settings holds for all. */
 static int agree_on_paths(struct anvil_coll *coll)
 {
 	struct anvil_comm_state *state = coll->state;
 	const struct offer mine = {ANVIL_COLL_PROTOCOL, coll->modules[false].handle != NULL,
-				   (uint8_t)state->settings.coll_rings, (uint32_t)state->settings.coll_threshold};
+				   state->settings.coll_rings || state->device->prefers_coll_rings,
+				   choose_threshold(state)};
 	struct offer *all = calloc((size_t)state->nranks, sizeof(*all));
 	int status = all ? 0 : anvil_fail(-ENOMEM, "rank %d: no host memory for the collectives", state->rank);
 	int err = anvil_bootstrap_allgather(state->bootstrap, "anvil_coll_init", status, &mine, all, sizeof(mine));

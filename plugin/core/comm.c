@@ -52,7 +52,7 @@ static const char *engine_name(const struct anvil_comm *comm)
 					   : "descriptors, which the proxy engine inspects";
 	return state->tier == ANVIL_TIER_KERNEL_RINGS ? state->device->platform->engine
 	       : state->tier == ANVIL_TIER_HOST_RINGS ? "copy rings that the proxy engine drives"
-						      : "the driver's copy calls";
+						      : "copy kernels that the proxy engine launches";
 }
 
 static void visit(struct anvil_watched *watched)

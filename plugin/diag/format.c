@@ -67,7 +67,7 @@ bool anvil_words_for_packet(struct anvil_text *text, const struct anvil_sdma_slo
 			    const struct anvil_names *names)
 {
 	struct anvil_op op;
-	if (!anvil_packet_decode(slot, &op)) {
+	if (!anvil_packet_decode_with_fences(slot, &op)) {
 		anvil_text_add(text, "not a packet:");
 		for (size_t i = 0; i < ANVIL_SDMA_SLOT_DWORDS; i++)
 			anvil_text_add(text, " %08x", slot->dword[i]);
@@ -80,6 +80,7 @@ bool anvil_words_for_packet(struct anvil_text *text, const struct anvil_sdma_slo
 	} else if (op.is_value) {
 		add_value(text, "write", op.src, op.bytes);
 		add_address(text, names, op.dst);
+		anvil_text_add(text, "%s", op.after_signals ? ", after all earlier packets" : "");
 	} else if (op.bytes) {
 		anvil_text_add(text, "copy %" PRIu64 " byte%s from ", op.bytes, anvil_plural(op.bytes));
 		add_address(text, names, op.src);

@@ -116,10 +116,6 @@ static int create_queue(struct anvil_device *device, const struct anvil_queue_re
 	if (anvil_fault("queue", request->rank))
 		return anvil_fail_quietly(-ENOSPC, "no copy ring could be made");
 	int err = device->platform->queue_create(device, request, out);
-	if (err == -ETIMEDOUT) {
-		snprintf(pool->last_timeout, sizeof(pool->last_timeout), "%s", anvil_error_message());
-		pool->timeouts[request->tier]++;
-	}
 	if (err)
 		return err;
 	(*out)->device = device;
@@ -133,18 +129,12 @@ int anvil_queue_acquire(struct anvil_device *device, const struct anvil_queue_re
 			struct anvil_queue **out)
 {
 	struct anvil_queue_pool *pool = &device->pool;
-	unsigned timeouts = pool->timeouts[request->tier];
 	pthread_mutex_lock(&pool->lock);
 	uint64_t key = device->platform->queue_key(device, request);
 	struct anvil_queue *queue = pool->queues;
 	while (queue && (queue->key != key || queue->failed))
 		queue = queue->next;
-	int err = 0;
-	/* Ranks that share a dead engine must not each wait out a proof in turn: the first to fail would time out. */
-	if (!queue && pool->timeouts[request->tier] != timeouts)
-		err = anvil_fail_quietly(-ETIMEDOUT, "%s", pool->last_timeout);
-	else if (!queue)
-		err = create_queue(device, request, key, &queue);
+	int err = queue ? 0 : create_queue(device, request, key, &queue);
 	if (!err) {
 		queue->users++;
 		*out = queue;

@@ -20,20 +20,17 @@ struct anvil_device_id {
 	unsigned char uuid[16]; /* where several devices may share one */
 };
 
-/* Ways to serve copy rings, best first. All ranks of a communicator use the same. */
+/* Ways to serve copy rings, best first. */
 enum anvil_tier {
-	ANVIL_TIER_KERNEL_RINGS,  /* kernels and the proxy engine both have rings */
-	ANVIL_TIER_HOST_RINGS,	  /* only the proxy engine has */
-	ANVIL_TIER_DRIVER_COPIES, /* its rings are served by the driver's copy calls */
-	ANVIL_TIER_COUNT,
+	ANVIL_TIER_KERNEL_RINGS, /* kernels and the proxy engine both have rings */
+	ANVIL_TIER_HOST_RINGS,	 /* only the proxy engine has */
+	ANVIL_TIER_COPY_KERNELS, /* a thread serves its rings by launching kernels */
 };
 
 /* A device's copy rings. Making one may take seconds, so each device has a lock of its own. */
 struct anvil_queue_pool {
 	pthread_mutex_t lock;
 	struct anvil_queue *queues;
-	_Atomic unsigned timeouts[ANVIL_TIER_COUNT]; /* count the rings that carried nothing when they were tried */
-	char last_timeout[ANVIL_MESSAGE_BYTES];
 };
 
 /* One per process and device, shared by its communicators. Platforms embed it. */
@@ -45,8 +42,11 @@ struct anvil_device {
 	const char *nccl_obstacle; /* why NCCL offers no GIN on it, whatever the plugin; or null */
 	uint32_t gfx;
 	uint32_t default_threshold;
-	bool orders_rdma_writes;	/* kernels see what a network card has written, with no flush */
-	struct anvil_settings settings; /* of its first user */
+	bool threshold_per_thread;	 /* that counts for each thread of a group */
+	uint32_t default_coll_threshold; /* 0: the collectives' own */
+	bool prefers_coll_rings;	 /* its streams copy to one peer at a time */
+	bool orders_rdma_writes;	 /* kernels see what a network card has written, with no flush */
+	struct anvil_settings settings;	 /* of its first user */
 	/* anvil_now() less the clock of its kernels, once it drains rings whose contexts have an inspection. */
 	uint64_t clock_offset;
 
@@ -59,6 +59,7 @@ struct anvil_device {
 enum anvil_memory_kind {
 	ANVIL_MEMORY_DATA,    /* device memory that peers can map */
 	ANVIL_MEMORY_SIGNALS, /* the same, and coherent while kernels run */
+	ANVIL_MEMORY_TABLES,  /* device memory that only the host writes, and that kernels may cache */
 	ANVIL_MEMORY_HOST,    /* host memory that kernels and engines reach at the same address */
 };
 
@@ -105,7 +106,6 @@ struct anvil_import {
 };
 
 struct anvil_queue_request {
-	enum anvil_tier tier;
 	bool host_producer; /* CPU threads produce, so every pointer of the ring must be theirs to use */
 	const struct anvil_device_id *peer_device;
 	unsigned channel;
@@ -116,6 +116,7 @@ struct anvil_queue_request {
 struct anvil_queue {
 	struct anvil_device *device;
 	struct anvil_ring ring;
+	const char *obstacle; /* why copy kernels serve it in place of an engine; or null */
 	uint64_t key;
 
 	/* Kept by device.c. */
@@ -178,8 +179,8 @@ struct anvil_kernel_ops {
 
 struct anvil_platform {
 	const char *name;
-	const char *engine; /* what serves its kernels' copy rings, for people */
-	unsigned tiers;	    /* how many of enum anvil_tier it offers */
+	const char *engine;  /* what serves its kernels' copy rings, for people */
+	bool may_lack_rings; /* a kernel's ring that cannot be had leaves its work to the proxy engine */
 
 	/* Opens the vendor's libraries and looks for a device. Fails quietly, with the cause and the remedy. */
 	int (*probe)(void);

@@ -32,10 +32,10 @@ const struct anvil_setting anvil_setting_table[] = {
 
 	{"COLL_COMPUTE_UNITS", ANVIL_SETTING_SWITCH, FIELD(coll_compute_units), "on", 0, 1, NULL,
 	 "Let collectives launch a kernel: for small blocks, and for peers that are not mapped."},
-	{"COLL_THRESHOLD", ANVIL_SETTING_BYTES, FIELD(coll_threshold), "1m", 0, 1U << 30, NULL,
-	 "The largest block per rank that a collective's kernel copies itself."},
+	{"COLL_THRESHOLD", ANVIL_SETTING_BYTES, FIELD(coll_threshold), "auto", 0, 1U << 30, NULL,
+	 "The largest block per rank that a collective's kernel copies itself. auto is 1m, or 8m on AMD."},
 	{"COLL_RINGS", ANVIL_SETTING_SWITCH, FIELD(coll_rings), "off", 0, 1, NULL,
-	 "Give larger blocks to the copy rings, from a kernel, rather than to the driver's copy calls."},
+	 "Give larger blocks to the copy rings, from a kernel, rather than to the driver's copy calls. Always on AMD."},
 
 	{"PEER_ATOMICS", ANVIL_SETTING_SWITCH, FIELD(peer_atomics), "on", 0, 1, NULL,
 	 "Off treats the links to other ranks of this host as if they had no atomics, as on PCIe."},

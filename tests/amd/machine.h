@@ -11,7 +11,7 @@
 
 /* The variables of fake.h; null leaves the default. */
 struct machine {
-	const char *name, *kfd, *rocm, *fail, *visible;
+	const char *name, *kfd, *rocm, *fail, *visible, *mended;
 };
 
 #define SHUFFLED_GPUS "5,2,7,0,3,6,1,4"
@@ -34,6 +34,7 @@ static inline void run_on(struct machine machine, struct test_job job, void (*bo
 	set_variable("FAKE_AMD_KFD", machine.kfd);
 	set_variable("FAKE_AMD_ROCM", machine.rocm);
 	set_variable("FAKE_AMD_FAIL", machine.fail);
+	set_variable("FAKE_AMD_MENDED", machine.mended);
 	set_variable("HIP_VISIBLE_DEVICES", machine.visible);
 	test_run_ranks(job, body);
 }

@@ -28,6 +28,9 @@ elif plain
   test('amd-code', skip, args: 'it needs clang-22, clang-tools-22, lld-22, llvm-22 and libamdhip64-dev', suite: 'amd')
 endif
 
+test('amd-sdma-packets', executable('test-amd-sdma-packets', 'test_sdma_packets.c', 'fake/sdma_packet.c',
+  dependencies: test_support_dep), kwargs: amd_test)
+
 if not libdrm.found() or 'gfx942' not in kernel_compilers
   test('amd-fake-driver', skip, args: 'it needs libdrm-dev, and built-in kernels for gfx942', suite: 'amd')
   subdir_done()
@@ -36,6 +39,26 @@ subdir('fake')
 foreach name : ['jobs', 'queues', 'sharing']
   test('amd-' + name, executable('test-amd-' + name, 'test_' + name + '.c', link_with: fake_amd,
     dependencies: [internals_dep, test_support_dep, cpu_archive_dep]), kwargs: amd_test)
+endforeach
+
+kernel_env = test_env
+kernel_env.set('AMD_TEST_CODE', meson.current_build_dir() / 'kernels')
+kernel_test = amd_test + {'env': kernel_env}
+amd_commands = {}
+foreach target : get_option('amd')
+  if target in kernel_commands
+    amd_commands += {target: [kernel_commands[target], device_language]}
+    kernel_test += {'depends': kernel_test['depends'] + [custom_target(input: ['kernels.c', amdgcn_bitcode],
+      output: 'kernels.' + target, depfile: 'kernels.' + target + '.d', build_by_default: true,
+      command: [amd_commands[target], '-MD', '-MF', '@DEPFILE@', '-MT', '@OUTPUT@', '-Xclang', '-mlink-builtin-bitcode',
+        '-Xclang', '@INPUT1@', '@INPUT0@', '-o', '@OUTPUT@'])]}
+  endif
+endforeach
+kernel_tests = executable('test-amd-kernels', 'test_kernels.c', link_with: fake_amd,
+  dependencies: [internals_dep, test_support_dep, cpu_archive_dep])
+test('amd-kernels', kernel_tests, kwargs: kernel_test)
+foreach target, command : plain ? amd_commands : {}
+  test('amd-faults-' + target, find_program('check-faults'), args: [kernel_tests, target, command], kwargs: kernel_test)
 endforeach
 
 if plain and 'gfx90a' in kernel_compilers and 'gfx950' in kernel_compilers

@@ -41,7 +41,6 @@ TEST(hip_agrees)
 {
 	CHECK_EQ(ANVIL_HIP_VERSION(HIP_VERSION_MAJOR, HIP_VERSION_MINOR) + HIP_VERSION_PATCH, HIP_VERSION);
 	CHECK_EQ(ANVIL_HIP_OUT_OF_MEMORY, hipErrorOutOfMemory);
-	CHECK_EQ(ANVIL_HIP_NOT_READY, hipErrorNotReady);
 	CHECK_EQ(ANVIL_HIP_MALLOC_DEFAULT, hipDeviceMallocDefault);
 	CHECK_EQ(ANVIL_HIP_HOST_PORTABLE, hipHostMallocPortable);
 	CHECK_EQ(ANVIL_HIP_HOST_MAPPED, hipHostMallocMapped);
@@ -49,9 +48,9 @@ TEST(hip_agrees)
 	CHECK_EQ(ANVIL_HIP_COPY_DEFAULT, hipMemcpyDefault);
 	CHECK_EQ(ANVIL_HIP_STREAM_NON_BLOCKING, hipStreamNonBlocking);
 	CHECK_EQ(ANVIL_HIP_CAPTURE_RELAXED, hipStreamCaptureModeRelaxed);
-	CHECK_EQ(ANVIL_HIP_HANDLE_FD, hipMemHandleTypePosixFileDescriptor);
-	CHECK_EQ(ANVIL_HIP_LOCATION_DEVICE, hipMemLocationTypeDevice);
-	CHECK_EQ(ANVIL_HIP_ACCESS_READ_WRITE, hipMemAccessFlagsProtReadWrite);
+#ifdef hipHostMallocUncached
+	CHECK_EQ(ANVIL_HIP_HOST_UNCACHED, hipHostMallocUncached);
+#endif
 #if HIP_VERSION_MAJOR >= 6 /* these are new, or were renumbered */
 	CHECK_EQ(ANVIL_HIP_MALLOC_UNCACHED, hipDeviceMallocUncached);
 	CHECK_EQ(ANVIL_HIP_IPC_LAZY_PEER_ACCESS, hipIpcMemLazyEnablePeerAccess);
@@ -64,13 +63,39 @@ TEST(hip_agrees)
 	SAME_FIELD(anvil_hip_pointer_attributes, device, hipPointerAttribute_t, device);
 	SAME_FIELD(anvil_hip_pointer_attributes, device_pointer, hipPointerAttribute_t, devicePointer);
 	SAME_SIZE(anvil_hip_ipc_handle, hipIpcMemHandle_t);
-	SAME_SIZE(anvil_hip_access, hipMemAccessDesc);
-	SAME_FIELD(anvil_hip_access, location_type, hipMemAccessDesc, location.type);
-	SAME_FIELD(anvil_hip_access, device, hipMemAccessDesc, location.id);
-	SAME_FIELD(anvil_hip_access, flags, hipMemAccessDesc, flags);
 #if HSA_AMD_INTERFACE_VERSION_MINOR >= 4
 	SAME_SIZE(anvil_hsa_handle, hsa_amd_vmem_alloc_handle_t);
 #endif
+}
+
+TEST(rocr_agrees)
+{
+	CHECK_EQ(ANVIL_HSA_PROFILE_FULL, HSA_PROFILE_FULL);
+	CHECK_EQ(ANVIL_HSA_DEFAULT_ROUNDING, HSA_DEFAULT_FLOAT_ROUNDING_MODE_DEFAULT);
+	CHECK_EQ(ANVIL_HSA_QUEUE_MULTI, HSA_QUEUE_TYPE_MULTI);
+	CHECK_EQ(ANVIL_HSA_PRIORITY_HIGH, HSA_AMD_QUEUE_PRIORITY_HIGH);
+	CHECK_EQ(ANVIL_HSA_KERNEL_PRIVATE_BYTES, HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_PRIVATE_SEGMENT_SIZE);
+	CHECK_EQ(ANVIL_HSA_KERNEL_OBJECT, HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_OBJECT);
+	CHECK_EQ(ANVIL_HSA_AGENT_LOCATION, HSA_AMD_AGENT_INFO_BDFID);
+	CHECK_EQ(ANVIL_HSA_AGENT_DOMAIN, HSA_AMD_AGENT_INFO_DOMAIN);
+	CHECK_EQ(ANVIL_HSA_DISPATCH_HEADER, HSA_PACKET_TYPE_KERNEL_DISPATCH << HSA_PACKET_HEADER_TYPE |
+						    1 << HSA_PACKET_HEADER_BARRIER |
+						    HSA_FENCE_SCOPE_SYSTEM << HSA_PACKET_HEADER_SCACQUIRE_FENCE_SCOPE |
+						    HSA_FENCE_SCOPE_SYSTEM << HSA_PACKET_HEADER_SCRELEASE_FENCE_SCOPE |
+						    1 << (8 * offsetof(hsa_kernel_dispatch_packet_t, setup) +
+							  HSA_KERNEL_DISPATCH_PACKET_SETUP_DIMENSIONS));
+	SAME_FIELD(anvil_hsa_pointer_info, size, hsa_amd_pointer_info_t, size);
+	SAME_FIELD(anvil_hsa_pointer_info, owner, hsa_amd_pointer_info_t, agentOwner);
+	CHECK_EQ(offsetof(struct anvil_hsa_queue, packets), offsetof(hsa_queue_t, base_address));
+	SAME_FIELD(anvil_hsa_queue, doorbell, hsa_queue_t, doorbell_signal);
+	SAME_SIZE(anvil_hsa_packet, hsa_kernel_dispatch_packet_t);
+	SAME_FIELD(anvil_hsa_packet, block[0], hsa_kernel_dispatch_packet_t, workgroup_size_x);
+	SAME_FIELD(anvil_hsa_packet, grid[0], hsa_kernel_dispatch_packet_t, grid_size_x);
+	SAME_FIELD(anvil_hsa_packet, private_bytes, hsa_kernel_dispatch_packet_t, private_segment_size);
+	SAME_FIELD(anvil_hsa_packet, group_bytes, hsa_kernel_dispatch_packet_t, group_segment_size);
+	SAME_FIELD(anvil_hsa_packet, kernel, hsa_kernel_dispatch_packet_t, kernel_object);
+	SAME_FIELD(anvil_hsa_packet, arguments, hsa_kernel_dispatch_packet_t, kernarg_address);
+	SAME_FIELD(anvil_hsa_packet, completion, hsa_kernel_dispatch_packet_t, completion_signal);
 }
 
 TEST(libdrm_agrees)
@@ -138,4 +163,5 @@ TEST(kfd_agrees)
 	KFD_FIELD(map, unmap_memory_from_gpu, n_success);
 }
 
-TEST_MAIN(cmocka_unit_test(hip_agrees), cmocka_unit_test(libdrm_agrees), cmocka_unit_test(kfd_agrees))
+TEST_MAIN(cmocka_unit_test(hip_agrees), cmocka_unit_test(rocr_agrees), cmocka_unit_test(libdrm_agrees),
+	  cmocka_unit_test(kfd_agrees))

@@ -2,17 +2,19 @@
 #include <stdio.h>
 
 #include "devicelib/kernel/ring.h"
-#include "plugin/platform/hip/runtime.h"
-#include "plugin/platform/stream.h"
+#include "plugin/platform/hip/hip.h"
+#include "plugin/platform/hip/hip_kernels.h"
 #include "tests/amd/device.h"
 
 #define GPUS 8
+/* The general engines, one of which has the platform's own queue. */
+#define GENERAL 3u
 
-static int acquire(struct anvil_device *device, const struct anvil_device *peer, enum anvil_tier tier,
-		   bool host_producer, unsigned channel, struct anvil_queue **out)
+static int acquire(struct anvil_device *device, const struct anvil_device *peer, bool host_producer, unsigned channel,
+		   struct anvil_queue **out)
 {
 	struct anvil_queue_request request = {
-		.tier = tier, .host_producer = host_producer, .peer_device = &peer->id, .channel = channel};
+		.host_producer = host_producer, .peer_device = &peer->id, .channel = channel};
 	return anvil_queue_acquire(device, &request, out);
 }
 
@@ -68,10 +70,10 @@ static void queue_to_each_peer(struct test_rank *self)
 		struct anvil_device *peer = open_gpu(ordinal);
 		struct anvil_queue *queue;
 		CHECK(hip->can_map(device, &peer->id));
-		CHECK_CALL(acquire(device, peer, ANVIL_TIER_KERNEL_RINGS, false, 0, &queue));
+		CHECK_CALL(acquire(device, peer, false, 0, &queue));
 		unsigned engine = fake_amd_census().engines[home];
 		unsigned gpu = (unsigned)(SHUFFLED_GPUS[2 * (size_t)ordinal] - '0');
-		CHECK(engine & (by_number ? fake_amd_recommended_engines(home, gpu) : ~3u));
+		CHECK(engine & (by_number ? fake_amd_recommended_engines(home, gpu) : ~GENERAL));
 		anvil_queue_release(queue);
 		anvil_device_release(peer);
 	}
@@ -95,8 +97,8 @@ static void queue_to_self(struct test_rank *self)
 	(void)self;
 	struct anvil_device *device = open_gpu(0), *other = open_gpu(1);
 	struct anvil_queue *queue;
-	CHECK_CALL(acquire(device, device, ANVIL_TIER_KERNEL_RINGS, false, 0, &queue));
-	CHECK(fake_amd_census().engines[0] & ~1u);
+	CHECK_CALL(acquire(device, device, false, 0, &queue));
+	CHECK_EQ(fake_amd_census().engines[0] & GENERAL, 0);
 	anvil_queue_release(queue);
 	CHECK(hip->can_map(device, &device->id));
 	CHECK(!hip->can_map(device, &other->id));
@@ -116,11 +118,11 @@ static void fill_one_engine(struct test_rank *self)
 	struct anvil_device *device = open_gpu(0), *peer = open_gpu(1);
 	struct anvil_queue *queues[ANVIL_MAX_CHANNELS + 1];
 	for (unsigned channel = 0; channel < ANVIL_MAX_CHANNELS; channel++)
-		CHECK_CALL(acquire(device, peer, ANVIL_TIER_KERNEL_RINGS, false, channel, &queues[channel]));
+		CHECK_CALL(acquire(device, peer, false, channel, &queues[channel]));
 	unsigned recommended = fake_amd_recommended_engines(0, 1);
-	CHECK_EQ(fake_amd_census().engines[0], recommended);
-	CHECK_CALL(acquire(device, peer, ANVIL_TIER_KERNEL_RINGS, true, 0, &queues[ANVIL_MAX_CHANNELS]));
-	CHECK(fake_amd_census().engines[0] & ~(recommended | 3));
+	CHECK_EQ(fake_amd_census().engines[0] & ~GENERAL, recommended);
+	CHECK_CALL(acquire(device, peer, true, 0, &queues[ANVIL_MAX_CHANNELS]));
+	CHECK(fake_amd_census().engines[0] & ~(recommended | GENERAL));
 	for (size_t i = 0; i < ANVIL_COUNT_OF(queues); i++)
 		anvil_queue_release(queues[i]);
 	anvil_device_release(peer);
@@ -139,7 +141,7 @@ struct obstacle {
 };
 
 /* Larger than a packet of the hardware's. */
-#define LARGE_BYTES ((size_t)ANVIL_SDMA_SAFE_COPY_BYTES + 4097)
+#define LARGE_BYTES ((size_t)ANVIL_SDMA_SAFE_COPY_BYTES + 4112)
 
 static void copy_and_signal(struct anvil_device *device, struct anvil_queue *queue)
 {
@@ -167,13 +169,17 @@ static void step_down(struct test_rank *self)
 	const struct obstacle *obstacle = self->arg;
 	struct anvil_device *device = open_gpu(0);
 	struct anvil_queue *queue;
-	for (enum anvil_tier tier = 0; tier < obstacle->best; tier++) {
-		CHECK(acquire(device, device, tier, tier != ANVIL_TIER_KERNEL_RINGS, 0, &queue));
+	bool for_kernels = obstacle->best == ANVIL_TIER_KERNEL_RINGS,
+	     by_sdma = obstacle->best != ANVIL_TIER_COPY_KERNELS;
+	if (!for_kernels) {
+		CHECK(acquire(device, device, false, 0, &queue));
 		CHECK_CONTAINS(anvil_error_message(), obstacle->message);
-		CHECK_EQ(fake_amd_census().queues, 0);
 	}
-	CHECK_CALL(acquire(device, device, obstacle->best, obstacle->best != ANVIL_TIER_KERNEL_RINGS, 0, &queue));
-	CHECK_EQ(fake_amd_census().queues, obstacle->best != ANVIL_TIER_DRIVER_COPIES);
+	CHECK_CALL(acquire(device, device, !for_kernels, 0, &queue));
+	CHECK_EQ(fake_amd_census().queues, by_sdma ? 2 : 0);
+	CHECK_EQ(!queue->obstacle, by_sdma);
+	if (!by_sdma)
+		CHECK_CONTAINS(queue->obstacle, obstacle->message);
 	copy_and_signal(device, queue);
 	anvil_queue_release(queue);
 	anvil_device_release(device);
@@ -187,13 +193,15 @@ TEST(each_obstacle_is_named_and_leaves_a_tier_that_works)
 		{{.name = "cpx"}, ANVIL_TIER_KERNEL_RINGS, ""},
 		{{.fail = "small-bar"}, ANVIL_TIER_HOST_RINGS, "needs a large BAR"},
 		{{.fail = "hipModuleLoadData"}, ANVIL_TIER_HOST_RINGS, "hipModuleLoadData returned"},
-		{{.fail = "lost-copy"}, ANVIL_TIER_DRIVER_COPIES, "signalled a copy that had not arrived"},
-		{{.fail = "CREATE_QUEUE"}, ANVIL_TIER_DRIVER_COPIES, "no free SDMA queue"},
-		{{.fail = "GET_VERSION"}, ANVIL_TIER_DRIVER_COPIES, "GET_VERSION failed: Operation not permitted"},
-		{{.fail = "render-denied"}, ANVIL_TIER_DRIVER_COPIES, "renderD128 does not open"},
-		{{.fail = "old-drm"}, ANVIL_TIER_DRIVER_COPIES, "lacks amdgpu_device_get_fd"},
-		{{.fail = "second-drm"}, ANVIL_TIER_DRIVER_COPIES, "libdrm's render descriptor"},
-		{{"cpx", .rocm = "6.2"}, ANVIL_TIER_DRIVER_COPIES, "GPUs 0 and 1 one PCI address"},
+		{{.fail = "lost-copy"}, ANVIL_TIER_COPY_KERNELS, "signalled a copy that had not arrived"},
+		{{.fail = "CREATE_QUEUE"}, ANVIL_TIER_COPY_KERNELS, "no free SDMA queue"},
+		{{.fail = "GET_VERSION"}, ANVIL_TIER_COPY_KERNELS, "GET_VERSION failed: Operation not permitted"},
+		{{.fail = "render-denied"}, ANVIL_TIER_COPY_KERNELS, "renderD128 does not open"},
+		{{.fail = "old-drm"}, ANVIL_TIER_COPY_KERNELS, "lacks amdgpu_device_get_fd"},
+		{{.fail = "second-drm"}, ANVIL_TIER_COPY_KERNELS, "libdrm's render descriptor"},
+		{{.fail = "stale-lines"}, ANVIL_TIER_COPY_KERNELS, "does not see what SDMA writes over a cached line"},
+		{{.fail = "hsa_queue_create"}, ANVIL_TIER_HOST_RINGS, "hsa_queue_create returned"},
+		{{"cpx", .rocm = "6.1", .visible = "3"}, ANVIL_TIER_KERNEL_RINGS, ""},
 	};
 	for (size_t i = 0; i < ANVIL_COUNT_OF(obstacles); i++)
 		run_on(obstacles[i].machine, (struct test_job){.arg = (void *)&obstacles[i]}, step_down);
@@ -206,7 +214,7 @@ static void settle_slow_queue(struct test_rank *self)
 	char *data = allocate(device, 2, ANVIL_MEMORY_DATA);
 	for (char host_producer = 0; host_producer < 2; host_producer++) {
 		struct anvil_queue *queue;
-		CHECK_CALL(acquire(device, device, ANVIL_TIER_KERNEL_RINGS, host_producer, 0, &queue));
+		CHECK_CALL(acquire(device, device, host_producer, 0, &queue));
 		data[0] = (char)(1 + host_producer);
 		uint64_t end;
 		struct anvil_op copy = {.dst = (uint64_t)data + 1, .src = (uint64_t)data, .bytes = 1};
@@ -241,8 +249,8 @@ static void fail_each_call(struct test_rank *self)
 		if (!try_open_gpu(0, &device)) {
 			struct anvil_queue *queue;
 			int made = 0;
-			for (enum anvil_tier tier = 0; tier < ANVIL_TIER_COUNT; tier++) {
-				if (!acquire(device, device, tier, tier != ANVIL_TIER_KERNEL_RINGS, 0, &queue)) {
+			for (int host_producer = 0; host_producer < 2; host_producer++) {
+				if (!acquire(device, device, host_producer, 0, &queue)) {
 					anvil_queue_release(queue);
 					made++;
 				}
@@ -267,7 +275,7 @@ static void work_on_another_gpu(struct test_rank *self)
 	CHECK_OK(hipSetDevice(3));
 	struct anvil_device *device = open_gpu(6);
 	struct anvil_queue *queue;
-	CHECK_CALL(acquire(device, device, ANVIL_TIER_KERNEL_RINGS, false, 0, &queue));
+	CHECK_CALL(acquire(device, device, false, 0, &queue));
 	copy_and_signal(device, queue);
 	void *memory;
 	CHECK_EQ(hip->alloc(device, 1ull << 40, ANVIL_MEMORY_DATA, &memory), -ENOMEM);
@@ -286,42 +294,37 @@ TEST(the_thread_keeps_its_device_capture_mode_and_last_error)
 	run_on((struct machine){0}, (struct test_job){0}, work_on_another_gpu);
 }
 
-static uint32_t *gate;
-
-static int copy_behind_the_gate(void *dst, const void *src, size_t size, int kind, void *stream)
-{
-	CHECK_OK(hipStreamWaitValue32(stream, gate, 1, ANVIL_VENDOR_WAIT_FOR_EQUAL, UINT32_MAX));
-	return hipMemcpyAsync(dst, src, size, kind, stream);
-}
-
 static void settle_late_copier(struct test_rank *self)
 {
 	(void)self;
 	struct anvil_device *device = open_gpu(0);
+	struct anvil_aql *aql = &anvil_hip_device_of(device)->aql;
 	char *data = allocate(device, 8, ANVIL_MEMORY_DATA);
-	gate = (uint32_t *)data + 1;
+	struct anvil_hip_reread *gate = (void *)allocate(device, sizeof(*gate), ANVIL_MEMORY_HOST);
 	data[0] = 7;
-	anvil_hip.hipMemcpyAsync = copy_behind_the_gate;
-	device->settings.timeout = 200 * ANVIL_MS;
+	aql->timeout = 200 * ANVIL_MS;
+	CHECK_CALL(anvil_aql_launch(aql, ANVIL_HIP_KERNEL_REREAD, 1,
+				    &(struct anvil_hip_reread_args){(uint64_t)data, gate}));
 	struct anvil_queue *queue;
 	uint64_t end;
-	CHECK_CALL(acquire(device, device, ANVIL_TIER_DRIVER_COPIES, true, 0, &queue));
+	CHECK_CALL(acquire(device, device, true, 0, &queue));
 	struct anvil_op copy = {.dst = (uint64_t)data + 1, .src = (uint64_t)data, .bytes = 1};
 	CHECK(anvil_ring_post(&queue->ring, copy, false, &end));
 	CHECK_EVENTUALLY(anvil_acquire64(queue->ring.rptr) == end);
 	CHECK_EQ(hip->queue_settle(queue), -ETIMEDOUT);
 
-	__atomic_store_n(gate, 1, __ATOMIC_RELEASE);
+	anvil_store64(&gate->overwritten, 1);
 	CHECK_EVENTUALLY(!hip->queue_settle(queue));
 	CHECK_EQ(data[1], 7);
 	anvil_queue_release(queue);
+	hip->free(device, gate, sizeof(*gate), ANVIL_MEMORY_HOST);
 	hip->free(device, data, 8, ANVIL_MEMORY_DATA);
 	anvil_device_release(device);
 }
 
 TEST(settling_waits_for_copies_that_timed_out)
 {
-	run_on((struct machine){0}, (struct test_job){0}, settle_late_copier);
+	run_on((struct machine){.fail = "CREATE_QUEUE"}, (struct test_job){0}, settle_late_copier);
 }
 
 static void lack_a_thread(struct test_rank *self)
@@ -332,16 +335,16 @@ static void lack_a_thread(struct test_rank *self)
 	CHECK_CALL(anvil_device_acquire(&anvil_cpu_platform, 0, &devices[0]->settings, &devices[1]));
 	anvil_log_to(test_logger);
 	for (size_t i = 0; i < ANVIL_COUNT_OF(devices); i++) {
-		CHECK_EQ(acquire(devices[i], devices[i], devices[i]->platform->tiers - 1, true, 0, &queue), -EAGAIN);
+		CHECK_EQ(acquire(devices[i], devices[i], true, 0, &queue), -EAGAIN);
 		CHECK_CONTAINS(anvil_error_message(), "cannot start thread");
-		CHECK_EQ(test_warning_count("cannot start thread"), 0);
 		anvil_device_release(devices[i]);
 	}
+	check_nothing_is_left();
 }
 
-TEST(a_ring_that_cannot_be_made_logs_nothing)
+TEST(a_ring_without_a_thread_fails_and_leaves_nothing)
 {
-	run_on((struct machine){0}, (struct test_job){.settings = "FAULT=thread"}, lack_a_thread);
+	run_on((struct machine){.fail = "CREATE_QUEUE"}, (struct test_job){.settings = "FAULT=thread"}, lack_a_thread);
 }
 
 TEST_MAIN(cmocka_unit_test(an_unusable_machine_gets_the_cause_and_the_remedy),
@@ -355,4 +358,4 @@ TEST_MAIN(cmocka_unit_test(an_unusable_machine_gets_the_cause_and_the_remedy),
 	  cmocka_unit_test(a_failure_of_any_driver_call_leaves_nothing_behind),
 	  cmocka_unit_test(the_thread_keeps_its_device_capture_mode_and_last_error),
 	  cmocka_unit_test(settling_waits_for_copies_that_timed_out),
-	  cmocka_unit_test(a_ring_that_cannot_be_made_logs_nothing))
+	  cmocka_unit_test(a_ring_without_a_thread_fails_and_leaves_nothing))

@@ -36,6 +36,7 @@ static void look_up_all(struct test_rank *self)
 #define EXISTS(result, name, parameters) CHECK(dlsym(hip, #name));
 	ANVIL_HIP_FUNCTIONS(EXISTS)
 	ANVIL_HSA_FUNCTIONS(EXISTS)
+	ANVIL_HSA_QUEUE_FUNCTIONS(EXISTS)
 	ANVIL_DRM_FUNCTIONS(EXISTS)
 }
 

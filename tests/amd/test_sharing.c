@@ -6,29 +6,6 @@
 #define SEGMENTS 3
 #define VMM_BYTES (SEGMENTS * SEGMENT_BYTES)
 
-/* As ncclMemAlloc() makes it, on the current GPU. */
-static char *vmm_create(void)
-{
-	char *address;
-	struct anvil_hip_access access = {ANVIL_HIP_LOCATION_DEVICE, hip->current_device(),
-					  ANVIL_HIP_ACCESS_READ_WRITE};
-	CHECK_OK(hipMemAddressReserve((void **)&address, VMM_BYTES, 0, NULL, 0));
-	for (char *at = address; at < address + VMM_BYTES; at += SEGMENT_BYTES) {
-		void *handle = fake_amd_mem_create(SEGMENT_BYTES);
-		CHECK_OK(hipMemMap(at, SEGMENT_BYTES, 0, handle, 0));
-		CHECK_OK(hipMemSetAccess(at, SEGMENT_BYTES, &access, 1));
-		CHECK_OK(hipMemRelease(handle));
-	}
-	return address;
-}
-
-static void vmm_destroy(char *address)
-{
-	for (char *at = address; at < address + VMM_BYTES; at += SEGMENT_BYTES)
-		CHECK_OK(hipMemUnmap(at, SEGMENT_BYTES));
-	CHECK_OK(hipMemAddressFree(address, VMM_BYTES));
-}
-
 static int reach(struct anvil_device *device, const void *address, size_t size)
 {
 	struct anvil_reach who;
@@ -47,7 +24,7 @@ static void classify(struct test_rank *self)
 	};
 	struct anvil_device *device = open_gpu(0), *other = open_gpu(1);
 	char *data = allocate(device, 1000, ANVIL_MEMORY_DATA), *pinned = allocate(device, 1000, ANVIL_MEMORY_HOST);
-	char *vmm = vmm_create(), pageable[8] = "";
+	char *vmm = fake_amd_vmm_create(SEGMENT_BYTES, SEGMENTS), pageable[8] = "";
 	CHECK_FILLED(data, 0, 1000);
 	CHECK_FILLED(pinned, 0, 1000);
 
@@ -62,7 +39,7 @@ static void classify(struct test_rank *self)
 	struct anvil_export exported;
 	CHECK_EQ(hip->export_range(device, pinned, 1000, &exported), -ENOTSUP);
 
-	vmm_destroy(vmm);
+	fake_amd_vmm_destroy(vmm, SEGMENT_BYTES, SEGMENTS);
 	hip->free(device, pinned, 1000, ANVIL_MEMORY_HOST);
 	hip->free(device, data, 1000, ANVIL_MEMORY_DATA);
 	anvil_device_release(other);
@@ -78,7 +55,6 @@ TEST(each_kind_of_memory_has_its_reach)
 struct way {
 	struct machine machine;
 	bool vmm;
-	unsigned by_hip, by_drm; /* mappings that it takes */
 };
 
 /* The range starts and ends inside an allocation. */
@@ -97,11 +73,10 @@ static int share(struct anvil_device *owner, const char *memory, struct anvil_de
 	return err;
 }
 
-static void fill_by_ring(struct anvil_device *guest, enum anvil_tier tier, uint64_t address, char byte)
+static void fill_by_ring(struct anvil_device *guest, uint64_t address, char byte)
 {
 	struct anvil_queue *queue;
-	CHECK_CALL(
-		anvil_queue_acquire(guest, &(struct anvil_queue_request){.tier = tier, .host_producer = true}, &queue));
+	CHECK_CALL(anvil_queue_acquire(guest, &(struct anvil_queue_request){.host_producer = true}, &queue));
 	char *source = allocate(guest, VMM_BYTES, ANVIL_MEMORY_HOST);
 	uint64_t *done = (uint64_t *)(source + VMM_BYTES) - 1, end;
 	memset(source, byte, SHARED_BYTES);
@@ -117,22 +92,20 @@ static void map_and_write(struct test_rank *self)
 {
 	const struct way *way = self->arg;
 	struct anvil_device *owner = open_gpu(0), *guest = open_gpu(1);
-	char *memory = way->vmm ? vmm_create() : allocate(owner, VMM_BYTES, ANVIL_MEMORY_DATA);
+	char *memory =
+		way->vmm ? fake_amd_vmm_create(SEGMENT_BYTES, SEGMENTS) : allocate(owner, VMM_BYTES, ANVIL_MEMORY_DATA);
 	struct anvil_import imported;
 	CHECK_CALL(share(owner, memory, guest, &imported));
-	CHECK_EQ(fake_amd_census().vmm_mappings - (way->vmm ? SEGMENTS : 0), way->by_hip);
-	CHECK_EQ(fake_amd_census().drm_mappings, way->by_drm);
+	CHECK_EQ(fake_amd_census().drm_mappings, way->vmm ? SEGMENTS : 1);
 
-	for (enum anvil_tier tier = ANVIL_TIER_HOST_RINGS; tier < ANVIL_TIER_COUNT; tier++) {
-		fill_by_ring(guest, tier, imported.address, (char)tier);
-		CHECK_FILLED(memory + MARGIN, (uint8_t)tier, SHARED_BYTES);
-	}
+	fill_by_ring(guest, imported.address, 7);
+	CHECK_FILLED(memory + MARGIN, 7, SHARED_BYTES);
 	CHECK_FILLED(memory, 0, MARGIN);
 	CHECK_FILLED(memory + VMM_BYTES - MARGIN, 0, MARGIN);
 
 	/* The owner is done, and the guest is late. */
 	if (way->vmm)
-		vmm_destroy(memory);
+		fake_amd_vmm_destroy(memory, SEGMENT_BYTES, SEGMENTS);
 	else
 		hip->free(owner, memory, VMM_BYTES, ANVIL_MEMORY_DATA);
 	static char sent[SHARED_BYTES], received[SHARED_BYTES];
@@ -148,13 +121,12 @@ static void map_and_write(struct test_rank *self)
 	check_nothing_is_left();
 }
 
-TEST(memory_is_mapped_on_each_rocm_and_outlives_its_owner)
+TEST(each_kind_of_memory_is_mapped_for_sdma_and_kernels_and_outlives_its_owner)
 {
-	static const struct way ways[] = {
-		{{.rocm = "6.4"}, true, SEGMENTS, 0}, {{.rocm = "7.0"}, true, SEGMENTS, 0},
-		{{.rocm = "7.1"}, true, SEGMENTS, 0}, {{.rocm = "7.2"}, false, 1, 0},
-		{{.rocm = "6.0"}, false, 0, 1},	      {{.fail = "hipMemImportFromShareableHandle"}, true, 0, SEGMENTS},
-	};
+	static const struct way ways[] = {{{.rocm = "6.0"}, false},
+					  {{.rocm = "6.3"}, true},
+					  {{.fail = "CREATE_QUEUE"}, false},
+					  {{.fail = "CREATE_QUEUE"}, true}};
 	for (size_t i = 0; i < ANVIL_COUNT_OF(ways); i++)
 		run_on(ways[i].machine, (struct test_job){.arg = (void *)&ways[i]}, map_and_write);
 }
@@ -175,28 +147,27 @@ static void expect_no_way(struct test_rank *self)
 TEST(memory_that_cannot_be_mapped_is_refused_with_the_reasons)
 {
 	run_on((struct machine){.kfd = "14", .rocm = "6.0"},
-	       (struct test_job){.arg = "hipErrorNotSupported, and KFD 1.14 does not let libdrm map"}, expect_no_way);
+	       (struct test_job){.arg = "KFD 1.14 does not let libdrm map memory, and HIP's IPC"}, expect_no_way);
 	run_on((struct machine){.kfd = "11"}, (struct test_job){.arg = "ROCr gives no dma-buf"}, expect_no_way);
 }
 
 static void fail_each_call(struct test_rank *self)
 {
+	(void)self;
 	struct anvil_device *owner = open_gpu(0), *guest = open_gpu(1);
-	char *memory = vmm_create();
+	char *memory = fake_amd_vmm_create(SEGMENT_BYTES, SEGMENTS);
 	unsigned objects = fake_amd_census().objects;
 	for (unsigned k = 1; k <= 5 * SEGMENTS; k++) {
 		fake_amd_fail(NULL, 0);
 		fake_amd_fail("*", k);
-		if (self->arg)
-			fake_amd_fail(self->arg, 0);
 		struct anvil_import imported;
 		if (!share(owner, memory, guest, &imported))
 			hip->import_release(guest, &imported);
 		CHECK_EQ(fake_amd_census().objects, objects);
 	}
 	/* The last round made fewer calls than k. */
-	CHECK_EQ(fake_amd_failures(), self->arg != NULL);
-	vmm_destroy(memory);
+	CHECK_EQ(fake_amd_failures(), 0);
+	fake_amd_vmm_destroy(memory, SEGMENT_BYTES, SEGMENTS);
 	anvil_device_release(guest);
 	anvil_device_release(owner);
 }
@@ -204,10 +175,50 @@ static void fail_each_call(struct test_rank *self)
 TEST(a_failure_of_any_mapping_call_leaves_nothing_behind)
 {
 	run_on((struct machine){0}, (struct test_job){0}, fail_each_call);
-	run_on((struct machine){0}, (struct test_job){.arg = "hipMemAddressReserve"}, fail_each_call);
+}
+
+static void allocate_each_kind(struct test_rank *self)
+{
+	(void)self;
+	struct anvil_device *device = open_gpu(0);
+	for (enum anvil_memory_kind kind = 0; kind <= ANVIL_MEMORY_HOST; kind++) {
+		char *memory = allocate(device, 5001, kind);
+		CHECK_FILLED(memory, 0, 5001);
+		CHECK_EQ(fake_amd_is_cached(memory), kind == ANVIL_MEMORY_TABLES);
+		hip->free(device, memory, 5001, kind);
+	}
+	anvil_device_release(device);
+	check_nothing_is_left();
+}
+
+TEST(only_tables_are_cached)
+{
+	run_on((struct machine){.fail = "CREATE_QUEUE"}, (struct test_job){0}, allocate_each_kind);
+	run_on((struct machine){.name = "mi355x"}, (struct test_job){0}, allocate_each_kind);
+}
+
+static void copy_from_another_gpu(struct test_rank *self)
+{
+	(void)self;
+	struct anvil_device *device = open_gpu(0), *other = open_gpu(1);
+	char *here = allocate(device, 8, ANVIL_MEMORY_DATA), *there = allocate(other, 8, ANVIL_MEMORY_DATA);
+	CHECK_CALL(hip->copy(other, there, "payload", 8));
+	CHECK_CALL(hip->copy(device, here, there, 8));
+	CHECK_BYTES(here, "payload", 8);
+	hip->free(other, there, 8, ANVIL_MEMORY_DATA);
+	hip->free(device, here, 8, ANVIL_MEMORY_DATA);
+	anvil_device_release(other);
+	anvil_device_release(device);
+}
+
+TEST(memory_of_another_gpu_is_copied_without_a_page_fault)
+{
+	run_on((struct machine){0}, (struct test_job){0}, copy_from_another_gpu);
 }
 
 TEST_MAIN(cmocka_unit_test(each_kind_of_memory_has_its_reach),
-	  cmocka_unit_test(memory_is_mapped_on_each_rocm_and_outlives_its_owner),
+	  cmocka_unit_test(each_kind_of_memory_is_mapped_for_sdma_and_kernels_and_outlives_its_owner),
 	  cmocka_unit_test(memory_that_cannot_be_mapped_is_refused_with_the_reasons),
-	  cmocka_unit_test(a_failure_of_any_mapping_call_leaves_nothing_behind))
+	  cmocka_unit_test(a_failure_of_any_mapping_call_leaves_nothing_behind),
+	  cmocka_unit_test(only_tables_are_cached),
+	  cmocka_unit_test(memory_of_another_gpu_is_copied_without_a_page_fault))

@@ -1,13 +1,10 @@
-/* Chooses a communicator's tier of copy rings, and holds them. */
+/* Holds a communicator's copy rings. One that cannot be had slows only the transfers that it would have carried. */
 #include "plugin/engine/anvil/queues.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "plugin/util/system.h"
-
-static const char *const tier_names[ANVIL_TIER_COUNT] = {"kernel-driven rings", "host-driven rings",
-							 "the driver's copy calls"};
 
 static void release_all(struct anvil_queues *queues)
 {
@@ -21,8 +18,7 @@ static void release_all(struct anvil_queues *queues)
 static int hold(struct anvil_queues *queues, int peer, unsigned channel, bool for_kernels)
 {
 	struct anvil_comm_state *comm = queues->comm;
-	struct anvil_queue_request request = {.tier = comm->tier,
-					      .host_producer = !for_kernels,
+	struct anvil_queue_request request = {.host_producer = !for_kernels,
 					      .peer_device = &comm->peers[peer].device,
 					      .channel = channel,
 					      .rank = comm->rank,
@@ -34,52 +30,66 @@ static int hold(struct anvil_queues *queues, int peer, unsigned channel, bool fo
 	return err;
 }
 
-/* Where the proxy engine will serve stock kernels, its rings are proved now too, while a lower tier is a way out. */
-static int hold_tier(struct anvil_queues *queues, bool for_kernels)
+/* The rings that a rank asked for, and the first of those that fell short. */
+struct tally {
+	unsigned wanted, short_of;
+	int peer;
+	char reason[ANVIL_MESSAGE_BYTES];
+};
+
+static void count(struct tally *tally, int peer, const char *obstacle)
 {
-	struct anvil_comm_state *comm = queues->comm;
-	unsigned channels =
-		for_kernels && comm->tier == ANVIL_TIER_KERNEL_RINGS ? (unsigned)comm->settings.channels : 0;
-	int err = 0;
-	for (int peer = 0; peer < comm->nranks && !err; peer++) {
-		if (!comm->peers[peer].mapped)
-			continue;
-		for (unsigned channel = 0; channel < channels && !err; channel++)
-			err = hold(queues, peer, channel, true);
-		if (!err && !comm->device->platform->drain)
-			err = hold(queues, peer, 0, false);
+	tally->wanted++;
+	if (obstacle && !tally->short_of++) {
+		tally->peer = peer;
+		snprintf(tally->reason, sizeof(tally->reason), "%s", obstacle);
 	}
-	return err;
 }
 
-static int choose_tier(struct anvil_queues *queues, bool for_kernels, int *results)
+static int hold_all(struct anvil_queues *queues, unsigned channels, bool for_kernels, struct tally *tally)
 {
 	struct anvil_comm_state *comm = queues->comm;
-	char reason[ANVIL_MESSAGE_BYTES] = "";
-	for (comm->tier = 0;; comm->tier++) {
-		int mine = hold_tier(queues, for_kernels);
-		if (comm->tier + 1 == comm->device->platform->tiers && mine)
-			return anvil_bootstrap_agree(comm->bootstrap, "copy rings",
-						     anvil_fail(-EIO, "rank %d: cannot set up %s: %s", comm->rank,
-								tier_names[comm->tier], anvil_error_message()));
-		int err = anvil_bootstrap_allgather(comm->bootstrap, "copy rings", 0, &mine, results, sizeof(mine));
-		if (err)
-			return err;
-		int unable = 0;
-		while (unable < comm->nranks && !results[unable])
-			unable++;
-		if (unable == comm->nranks)
-			break;
-		if (unable == comm->rank && comm->tier == ANVIL_TIER_KERNEL_RINGS)
-			snprintf(reason, sizeof(reason), "%s", anvil_error_message());
-		release_all(queues);
-		/* Ranks may share a GPU's queues, so none asks for the next tier's before all have let go. */
-		if ((err = anvil_bootstrap_agree(comm->bootstrap, "step down", 0)))
-			return err;
-	}
-	if (*reason)
-		anvil_warn("all ranks use %s, which are slower, as rank %d cannot have %s: %s", tier_names[comm->tier],
-			   comm->rank, tier_names[ANVIL_TIER_KERNEL_RINGS], reason);
+	for (int peer = 0; peer < comm->nranks; peer++)
+		for (unsigned channel = 0; comm->peers[peer].mapped && channel < channels; channel++) {
+			int err = hold(queues, peer, channel, for_kernels);
+			if (err && !(for_kernels && comm->device->platform->may_lack_rings))
+				return anvil_fail(-EIO, "rank %d: cannot set up a copy ring to rank %d: %s", comm->rank,
+						  peer, anvil_error_message());
+			count(tally, peer,
+			      err ? anvil_error_message() : queues->held[queues->count - 1].queue->obstacle);
+		}
+	return 0;
+}
+
+static void warn_of(const struct anvil_comm_state *comm, const struct tally *tally, const char *whose,
+		    const char *instead)
+{
+	anvil_warn("rank %d: %u of the %u SDMA queues for %s cannot be had, so %s, which is slower. The first is to "
+		   "rank %d: %s",
+		   comm->rank, tally->short_of, tally->wanted, whose, instead, tally->peer, tally->reason);
+}
+
+static int hold_best(struct anvil_queues *queues, bool for_kernels)
+{
+	struct anvil_comm_state *comm = queues->comm;
+	const struct anvil_platform *platform = comm->device->platform;
+	struct tally host = {0}, kernels = {0};
+	int err = hold_all(queues, platform->drain ? 0 : 1, false, &host);
+	/* Ranks may share a GPU's queues, and each needs the proxy engine's more than any needs a kernel's. */
+	if (platform->may_lack_rings && (err = anvil_bootstrap_agree(comm->bootstrap, "copy rings", err)))
+		return err;
+	if (!err && for_kernels)
+		err = hold_all(queues, (unsigned)comm->settings.channels, true, &kernels);
+	if ((err = anvil_bootstrap_agree(comm->bootstrap, "copy rings", err)))
+		return err;
+
+	if (host.short_of)
+		warn_of(comm, &host, "the proxy engine", "it launches copy kernels");
+	else if (kernels.short_of)
+		warn_of(comm, &kernels, "kernels", "their large transfers go through the proxy engine");
+	comm->tier = ANVIL_TIER_KERNEL_RINGS;
+	if (kernels.short_of == kernels.wanted && (kernels.wanted || host.short_of))
+		comm->tier = host.short_of == host.wanted ? ANVIL_TIER_COPY_KERNELS : ANVIL_TIER_HOST_RINGS;
 	return 0;
 }
 
@@ -87,16 +97,14 @@ int anvil_queues_create(struct anvil_comm_state *comm, bool for_kernels, struct 
 {
 	size_t most = (size_t)ANVIL_MIN(comm->nranks, ANVIL_MAX_MAPPED_RANKS) * (comm->settings.channels + 1);
 	struct anvil_queues *queues = calloc(1, sizeof(*queues) + most * sizeof(*queues->held));
-	int *results = calloc((size_t)comm->nranks, sizeof(*results));
 	int err = -ENOMEM;
-	if (queues && results) {
+	if (queues) {
 		queues->comm = comm;
-		err = choose_tier(queues, for_kernels, results);
+		err = hold_best(queues, for_kernels);
 	} else {
 		anvil_bootstrap_agree(comm->bootstrap, "copy rings",
 				      anvil_fail(err, "rank %d: no host memory to list copy rings", comm->rank));
 	}
-	free(results);
 	if (err)
 		anvil_queues_destroy(queues);
 	else

@@ -1,4 +1,4 @@
-/* A communicator's copy rings: the best tier that all its ranks can have, and a watch on their progress. */
+/* A communicator's copy rings: those that this rank can have, and a watch on their progress. */
 #ifndef ANVIL_ENGINE_ANVIL_QUEUES_H
 #define ANVIL_ENGINE_ANVIL_QUEUES_H
 

@@ -39,7 +39,7 @@ int anvil_tables_create(struct anvil_comm_state *comm, struct anvil_tables **out
 		return anvil_fail(-ENOMEM, "rank %d: no host memory for the table of windows", comm->rank);
 	tables->comm = comm;
 	tables->heap = (struct anvil_heap){.device = comm->device,
-					   .kind = ANVIL_MEMORY_DATA,
+					   .kind = ANVIL_MEMORY_TABLES,
 					   .slack = ANVIL_MAX_RANKS * sizeof(struct anvil_dev_mapping)};
 	tables->record_bytes = record_bytes;
 	/* The first block is fresh, so the table starts empty. */

@@ -137,7 +137,8 @@ bool anvil_producer_submit(struct anvil_producer *producer)
 		return false;
 	const struct anvil_ring *ring = &producer->queue->ring;
 	if (on_hardware(producer))
-		producer->packets[count++] = anvil_packet_add((uint64_t)producer->marks, 1);
+		producer->packets[count++] =
+			anvil_packet_fence((uint64_t)producer->marks, (uint32_t)producer->batches_submitted + 1);
 	uint64_t start, bytes = count * ANVIL_SDMA_SLOT_BYTES;
 	if (!reserve(ring, bytes, &start))
 		return false;
@@ -178,7 +179,7 @@ bool anvil_producer_reap(struct anvil_producer *producer)
 	const struct anvil_ring *ring = &producer->queue->ring;
 	uint64_t batches = producer->batches_done;
 	if (on_hardware(producer)) {
-		batches = anvil_acquire64(producer->marks);
+		batches += anvil_acquire32(producer->marks) - (uint32_t)batches;
 	} else {
 		uint64_t rptr = anvil_acquire64(ring->rptr);
 		while (batches != producer->batches_submitted &&

@@ -25,7 +25,7 @@ struct anvil_memory {
 struct anvil_producer {
 	struct anvil_queue *queue;
 	struct anvil_staging *staging;
-	uint64_t *marks; /* host memory in which a hardware ring counts our batches */
+	uint32_t *marks; /* host memory in which a hardware ring stores the number of each batch */
 	bool failed;
 
 	uint64_t posted, submitted, done;

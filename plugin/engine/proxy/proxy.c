@@ -65,16 +65,13 @@ int anvil_proxy_create(struct anvil_comm_state *comm, struct anvil_proxy **out)
 static int open_producer(struct anvil_proxy *proxy, int peer, struct anvil_producer **out)
 {
 	struct anvil_comm_state *comm = proxy->comm;
-	struct anvil_queue_request request = {.tier = comm->tier,
-					      .host_producer = true,
-					      .peer_device = &comm->peers[peer].device,
-					      .rank = comm->rank,
-					      .peer = peer};
+	struct anvil_queue_request request = {
+		.host_producer = true, .peer_device = &comm->peers[peer].device, .rank = comm->rank, .peer = peer};
 	struct anvil_queue *queue;
 	int err = anvil_queue_acquire(comm->device, &request, &queue);
 	if (err)
 		return err;
-	uint64_t *marks = (uint64_t *)((char *)proxy->host_memory + 2 * ANVIL_STAGING_BYTES);
+	uint32_t *marks = (uint32_t *)((char *)proxy->host_memory + 2 * ANVIL_STAGING_BYTES);
 	struct anvil_producer *producer = proxy->producers;
 	for (; producer && producer->queue != queue; producer = producer->next)
 		marks++;

@@ -139,7 +139,6 @@ static void queue_wake(struct anvil_queue *queue)
 
 const struct anvil_platform anvil_cpu_platform = {
 	.name = "cpu",
-	.tiers = 1,
 	.engine = "an engine thread",
 	.probe = probe,
 	.current_device = current_device,

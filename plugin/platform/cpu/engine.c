@@ -67,7 +67,7 @@ static void fetch(struct anvil_cpu_engine *engine, struct served_ring *served)
 	for (; served->pending < most && waiting; waiting -= ANVIL_SDMA_SLOT_BYTES) {
 		struct anvil_sdma_slot slot = anvil_slot_load(anvil_slot_at(ring->slots, ring->size, served->position));
 		struct anvil_op *op = &served->fetched[served->pending++];
-		if (!anvil_packet_decode(&slot, op) || op->bytes > ring->max_copy) {
+		if (!anvil_packet_decode_with_fences(&slot, op) || op->bytes > ring->max_copy) {
 			anvil_warn("copy ring stopped: bad packet %08x %08x at position %" PRIu64
 				   ". " CORRUPT_RING_ADVICE,
 				   slot.dword[0], slot.dword[1], served->position);
@@ -80,11 +80,17 @@ static void fetch(struct anvil_cpu_engine *engine, struct served_ring *served)
 		anvil_store64(ring->rptr, served->position);
 }
 
-/* Hardware may overlap neighbouring copies, but keeps an add behind all that came before it. */
+static bool is_fence(const struct anvil_op *op)
+{
+	return op->is_value && op->after_signals;
+}
+
+/* Hardware may overlap neighbouring copies, but keeps an add or a fence behind all that came before it. */
 static unsigned choose_packet(struct anvil_cpu_engine *engine, const struct served_ring *served)
 {
 	unsigned copies = 0;
-	while (engine->config.seed && copies < served->pending && !served->fetched[copies].signal)
+	while (engine->config.seed && copies < served->pending && !served->fetched[copies].signal &&
+	       !is_fence(&served->fetched[copies]))
 		copies++;
 	return copies ? roll(engine, copies) : 0;
 }
@@ -118,7 +124,10 @@ static bool serve(struct anvil_cpu_engine *engine, struct served_ring *served)
 		if (held_back(engine, served))
 			return served->not_before < anvil_now() + MAX_SLEEP;
 		struct anvil_op *op = &served->fetched[choose_packet(engine, served)];
-		anvil_execute(NULL, op);
+		if (is_fence(op))
+			anvil_store32((uint32_t *)op->dst, (uint32_t)op->src);
+		else
+			anvil_execute(NULL, op);
 		memmove(op, op + 1, (size_t)(&served->fetched[--served->pending] - op) * sizeof(*op));
 	}
 	served->batches++;

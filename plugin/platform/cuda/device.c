@@ -166,7 +166,6 @@ static int enter(struct anvil_device *device)
 const struct anvil_platform anvil_cuda_platform = {
 	.name = "cuda",
 	.engine = "the pump, a persistent kernel",
-	.tiers = 1,
 	.probe = anvil_cuda_probe,
 	.current_device = current_device,
 	.count_devices = count_devices,

@@ -1,6 +1,7 @@
-/* The last tier: a thread that turns a ring's packets into HIP's copies, and its adds into kernels. */
+/* The last tier: a thread that turns a ring's packets into kernels. */
 #include <stdalign.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "devicelib/kernel/ring.h"
@@ -15,7 +16,7 @@
 struct copier {
 	struct anvil_queue base;
 	struct anvil_hip_device *hip;
-	void *stream;
+	char reason[ANVIL_MESSAGE_BYTES];
 	pthread_t thread;
 	pthread_mutex_t lock;
 	pthread_cond_t wake;
@@ -34,10 +35,10 @@ static int run_packets(struct copier *copier, uint64_t from, uint64_t to)
 	for (uint64_t at = from; at != to && !err; at += ANVIL_SDMA_SLOT_BYTES) {
 		struct anvil_sdma_slot slot = anvil_slot_load(anvil_slot_at(ring->slots, ring->size, at));
 		struct anvil_op op;
-		err = anvil_packet_decode(&slot, &op) ? anvil_hip_enqueue(copier->hip, copier->stream, &op)
+		err = anvil_packet_decode(&slot, &op) ? anvil_hip_launch_op(copier->hip, &op)
 						      : anvil_fail_quietly(-EPROTO, "bad packet %08x", slot.dword[0]);
 	}
-	return err ? err : anvil_hip_stream_wait_for(copier->stream, copier->hip->base.settings.timeout);
+	return err ? err : anvil_aql_wait(&copier->hip->aql);
 }
 
 static void sleep_until_woken(struct copier *copier, uint64_t position)
@@ -53,7 +54,6 @@ static void sleep_until_woken(struct copier *copier, uint64_t position)
 static void *serve(void *argument)
 {
 	struct copier *copier = argument;
-	struct anvil_hip_scope scope = anvil_hip_enter(copier->hip->base.ordinal);
 	for (uint64_t position = copier->rptr, active_at = anvil_now(); !copier->quit;) {
 		uint64_t waiting = anvil_acquire64(&copier->published) - position;
 		if (!waiting) {
@@ -71,15 +71,11 @@ static void *serve(void *argument)
 		anvil_store64(&copier->rptr, position = end);
 		active_at = anvil_now();
 	}
-	anvil_hip_leave(scope);
 	return NULL;
 }
 
-int anvil_copier_create(struct anvil_hip_device *hip, struct anvil_queue **out)
+int anvil_copier_create(struct anvil_hip_device *hip, const char *reason, struct anvil_queue **out)
 {
-	int err = anvil_hip_require(&hip->has_kernels);
-	if (err)
-		return err;
 	const struct anvil_settings *settings = &hip->base.settings;
 	uint32_t size = settings->ring_bytes == ANVIL_AUTO ? DEFAULT_RING_BYTES : (uint32_t)settings->ring_bytes;
 	struct copier *copier = aligned_alloc(ANVIL_CACHE_LINE, sizeof(*copier) + size);
@@ -92,23 +88,19 @@ int anvil_copier_create(struct anvil_hip_device *hip, struct anvil_queue **out)
 						.rptr = &copier->rptr,
 						.size = size,
 						.max_copy = MAX_COPY_BYTES},
+				  .base.obstacle = copier->reason,
 				  .hip = hip,
 				  .lock = PTHREAD_MUTEX_INITIALIZER,
 				  .wake = PTHREAD_COND_INITIALIZER,
 				  .control = {.reserved = start, .rptr_cache = start},
 				  .published = start,
 				  .rptr = start};
-	if ((err = anvil_hip_private_stream(&copier->stream)))
-		goto err_free;
-	if ((err = anvil_thread_start(&copier->thread, "anvil-copier", serve, copier)))
-		goto err_destroy_stream;
-	*out = &copier->base;
-	return 0;
-
-err_destroy_stream:
-	anvil_hip.hipStreamDestroy(copier->stream);
-err_free:
-	free(copier);
+	snprintf(copier->reason, sizeof(copier->reason), "%s", reason);
+	int err = anvil_thread_start(&copier->thread, "anvil-copier", serve, copier);
+	if (err)
+		free(copier);
+	else
+		*out = &copier->base;
 	return err;
 }
 
@@ -122,20 +114,20 @@ void anvil_copier_wake(struct anvil_queue *queue)
 	pthread_mutex_unlock(&copier->lock);
 }
 
-/* Only after a failure does rptr pass copies that are still on the stream. */
+/* Only after a failure does rptr pass kernels that have yet to end. */
 int anvil_copier_settle(struct anvil_queue *queue)
 {
 	struct copier *copier = (struct copier *)queue;
 	if (!anvil_ring_failed(&queue->ring))
 		return 0;
 	struct anvil_waiter waiter = anvil_waiter_begin(copier->hip->base.settings.timeout);
-	/* Until then the thread may be adding to the stream. */
+	/* Until then the thread may be launching more. */
 	uint64_t end = anvil_acquire64(&copier->published);
 	while (!anvil_reached64(anvil_acquire64(&copier->rptr), end))
 		if (!anvil_waiter_pause(&waiter))
-			return anvil_fail_quietly(-ETIMEDOUT,
-						  "HIP has not finished a ring's copies; look for a reset in dmesg");
-	return anvil_hip_stream_wait_for(copier->stream, waiter.timeout - ANVIL_MIN(waiter.waited, waiter.timeout));
+			return anvil_fail_quietly(
+				-ETIMEDOUT, "the GPU has not finished a ring's copies; look for a reset in dmesg");
+	return anvil_aql_wait(&copier->hip->aql);
 }
 
 void anvil_copier_destroy(struct anvil_queue *queue)
@@ -144,6 +136,5 @@ void anvil_copier_destroy(struct anvil_queue *queue)
 	copier->quit = true;
 	anvil_copier_wake(queue);
 	pthread_join(copier->thread, NULL);
-	ANVIL_HIP(hipStreamDestroy, copier->stream);
 	free(copier);
 }

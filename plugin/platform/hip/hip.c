@@ -10,6 +10,8 @@
 
 /* AMD publishes a crossover of 128 to 1024 bytes for MI355X; a lone thread copies only 32 at a time. */
 #define DEFAULT_THRESHOLD 256
+/* Up to this much for each peer, RCCL's own all-to-all stores rather than use SDMA. */
+#define DEFAULT_COLL_THRESHOLD (8u << 20)
 
 static int pci_address(int ordinal, struct anvil_device_id *out)
 {
@@ -21,13 +23,11 @@ static int pci_address(int ordinal, struct anvil_device_id *out)
 }
 
 /* By PCI address: HIP_VISIBLE_DEVICES changes the ordinals, and KFD's numbers stay. */
-static int identify(int ordinal, struct anvil_device_id *id, struct anvil_kfd_node *node)
+static int find_node(const struct anvil_device_id *id, struct anvil_kfd_node *node)
 {
-	int err = pci_address(ordinal, id);
-	if (err || (err = anvil_kfd_node_find(id, node)))
+	int err = anvil_kfd_node_find(id, node);
+	if (err || node->gfx == ANVIL_GFX90A || node->gfx == ANVIL_GFX942 || node->gfx == ANVIL_GFX950)
 		return err;
-	if (node->gfx == ANVIL_GFX90A || node->gfx == ANVIL_GFX942 || node->gfx == ANVIL_GFX950)
-		return 0;
 	return anvil_fail_quietly(-ENOTSUP, "GPU %s is a %s. Use an MI200, MI300 or MI350 (gfx90a, gfx942, gfx950).",
 				  id->text, node->target);
 }
@@ -48,9 +48,10 @@ static int probe(void)
 	struct anvil_device_id id;
 	struct anvil_kfd_node node;
 	int ordinal = count_devices();
-	do
-		err = identify(--ordinal, &id, &node);
-	while (err && ordinal > 0);
+	do {
+		if (!(err = pci_address(--ordinal, &id)))
+			err = find_node(&id, &node);
+	} while (err && ordinal > 0);
 	return err;
 }
 
@@ -77,23 +78,34 @@ static int wait_for_device(void)
 	return anvil_hip_check(anvil_hip.hipDeviceSynchronize(), "hipDeviceSynchronize");
 }
 
-/* A queue on the wrong partition would pass its proof, and then fault on the first window. */
-static int open_kfd(struct anvil_hip_device *hip, int ordinal)
+/* By the owner of its memory, as HIP before 6.2 gives all partitions of a GPU the first one's address. */
+static int identify(struct anvil_hip_device *hip)
 {
-	struct anvil_device_id id;
-	for (int other = 0; other < count_devices(); other++)
-		if (other != ordinal && !pci_address(other, &id) && !strcmp(id.text, hip->base.id.text))
-			return anvil_fail_quietly(-ENOTSUP,
-						  "HIP gives GPUs %d and %d one PCI address; set the partition mode to "
-						  "SPX, or install a newer ROCm",
-						  ordinal, other);
-	return anvil_kfd_open(&hip->node, &hip->kfd);
+	struct anvil_hsa_pointer_info info = {.size = sizeof(info)};
+	uint32_t domain, location;
+	int err;
+	if ((err = ANVIL_HSA(hsa_amd_pointer_info, hip->cached_line, &info, NULL, NULL, NULL)) ||
+	    (err = ANVIL_HSA(hsa_agent_get_info, info.owner, ANVIL_HSA_AGENT_DOMAIN, &domain)) ||
+	    (err = ANVIL_HSA(hsa_agent_get_info, info.owner, ANVIL_HSA_AGENT_LOCATION, &location)))
+		return err;
+	hip->agent = info.owner;
+	hip->base.id = anvil_kfd_pci_address(domain, location);
+	return find_node(&hip->base.id, &hip->node);
 }
 
 static void record(struct anvil_hip_option *option, int err)
 {
 	option->error = err;
 	snprintf(option->reason, sizeof(option->reason), "%s", err ? anvil_error_message() : "");
+}
+
+void anvil_hip_start_sdma(struct anvil_hip_device *hip)
+{
+	pthread_mutex_lock(&hip->start_lock);
+	if (!hip->started)
+		record(&hip->has_sdma, anvil_sdma_open(hip));
+	hip->started = true;
+	pthread_mutex_unlock(&hip->start_lock);
 }
 
 static void describe(struct anvil_hip_device *hip)
@@ -111,28 +123,17 @@ static void describe(struct anvil_hip_device *hip)
 		 (uint8_t)node->xgmi_engines, (uint8_t)node->queues_per_engine);
 }
 
-static int open_device(int ordinal, const struct anvil_settings *settings, struct anvil_device **out)
+static int fill_in(struct anvil_hip_device *hip)
 {
-	struct anvil_hip_device *hip = malloc(sizeof(*hip));
-	if (!hip)
-		return anvil_fail(-ENOMEM, "no host memory for GPU %d", ordinal);
-	*hip = (struct anvil_hip_device){
-		.base = {.ordinal = ordinal, .default_threshold = DEFAULT_THRESHOLD, .settings = *settings},
-		.lock = PTHREAD_MUTEX_INITIALIZER};
-	struct anvil_hip_scope scope = anvil_hip_enter(ordinal);
-	int err = identify(ordinal, &hip->base.id, &hip->node);
-	if (!err && !(err = anvil_hip_private_stream(&hip->copy_stream))) {
-		hip->base.gfx = hip->node.gfx;
-		record(&hip->has_kfd, open_kfd(hip, ordinal));
-		record(&hip->has_kernels, anvil_hip_builtins_load(hip));
-		describe(hip);
-	}
-	anvil_hip_leave(scope);
-	if (err) {
-		free(hip);
-		return anvil_fail(err, "cannot use GPU %d: %s", ordinal, anvil_error_message());
-	}
-	*out = &hip->base;
+	int err;
+	if ((err = ANVIL_HIP(hipExtMallocWithFlags, (void **)&hip->cached_line, sizeof(*hip->cached_line),
+			     ANVIL_HIP_MALLOC_DEFAULT)) ||
+	    (err = identify(hip)) || (err = anvil_hip_alloc_pinned(ANVIL_HIP_BOUNCE_BYTES, (void **)&hip->bounce)))
+		return err;
+	hip->base.gfx = hip->node.gfx;
+	record(&hip->has_kfd, anvil_kfd_open(&hip->node, &hip->kfd));
+	record(&hip->has_kernels, anvil_hip_builtins_load(hip));
+	describe(hip);
 	return 0;
 }
 
@@ -140,13 +141,46 @@ static void close_device(struct anvil_device *device)
 {
 	struct anvil_hip_device *hip = anvil_hip_device_of(device);
 	struct anvil_hip_scope scope = anvil_hip_enter(device->ordinal);
+	if (hip->own_queue)
+		anvil_sdma_queue_destroy(hip->own_queue);
 	if (!hip->has_kernels.error)
 		anvil_hip_builtins_unload(hip);
 	if (!hip->has_kfd.error)
 		anvil_kfd_close(&hip->kfd);
-	ANVIL_HIP(hipStreamDestroy, hip->copy_stream);
+	if (hip->bounce)
+		ANVIL_HIP(hipHostFree, hip->bounce);
+	if (hip->cached_line)
+		ANVIL_HIP(hipFree, hip->cached_line);
 	anvil_hip_leave(scope);
 	free(hip);
+}
+
+static int open_device(int ordinal, const struct anvil_settings *settings, struct anvil_device **out)
+{
+	struct anvil_hip_device *hip = malloc(sizeof(*hip));
+	if (!hip)
+		return anvil_fail(-ENOMEM, "no host memory for GPU %d", ordinal);
+	*hip = (struct anvil_hip_device){.base = {.ordinal = ordinal,
+						  .default_threshold = DEFAULT_THRESHOLD,
+						  .threshold_per_thread = true,
+						  .default_coll_threshold = DEFAULT_COLL_THRESHOLD,
+						  .prefers_coll_rings = true,
+						  .settings = *settings},
+					 .has_kfd.error = -ENODEV,
+					 .has_kernels.error = -ENODEV,
+					 .start_lock = PTHREAD_MUTEX_INITIALIZER,
+					 .copy_lock = PTHREAD_MUTEX_INITIALIZER,
+					 .lock = PTHREAD_MUTEX_INITIALIZER};
+	struct anvil_hip_scope scope = anvil_hip_enter(ordinal);
+	int err = fill_in(hip);
+	anvil_hip_leave(scope);
+	if (err) {
+		anvil_log_error("cannot use GPU %d: %s", ordinal, anvil_error_message());
+		close_device(&hip->base);
+		return err;
+	}
+	*out = &hip->base;
+	return 0;
 }
 
 static bool can_map(struct anvil_device *device, const struct anvil_device_id *peer)
@@ -165,12 +199,14 @@ static bool can_map(struct anvil_device *device, const struct anvil_device_id *p
 /* Hardware has few queues, so all ranks and communicators of a process share those from one GPU to another. */
 static uint64_t queue_key(struct anvil_device *device, const struct anvil_queue_request *request)
 {
-	if (request->tier == ANVIL_TIER_DRIVER_COPIES)
-		return 0;
+	struct anvil_hip_device *hip = anvil_hip_device_of(device);
+	anvil_hip_start_sdma(hip);
+	/* A partition has two engines for all its peers, so more queues would only run out. */
+	bool one_for_all = hip->has_sdma.error || !hip->node.xgmi_engines || !request->peer_device;
 	unsigned domain = 0, bus = 0, slot = 0, function = 0;
 	/* NOLINTNEXTLINE(cert-err34-c): a malformed address is refused when the queue is made */
-	sscanf((request->peer_device ? request->peer_device : &device->id)->text, "%8x:%2x:%2x.%1x", &domain, &bus,
-	       &slot, &function);
+	sscanf((one_for_all ? &device->id : request->peer_device)->text, "%8x:%2x:%2x.%1x", &domain, &bus, &slot,
+	       &function);
 	return (uint64_t)domain << 32 | bus << 24 | slot << 16 | function << 12 | request->channel << 2 |
 	       (request->host_producer ? 1 : 2);
 }
@@ -179,11 +215,12 @@ static int queue_create(struct anvil_device *device, const struct anvil_queue_re
 			struct anvil_queue **out)
 {
 	struct anvil_hip_device *hip = anvil_hip_device_of(device);
-	if (!request->host_producer && request->tier != ANVIL_TIER_KERNEL_RINGS)
-		return anvil_fail_quietly(-EINVAL, "kernels have no copy rings at this tier");
 	struct anvil_hip_scope scope = anvil_hip_enter(device->ordinal);
-	int err = request->tier == ANVIL_TIER_DRIVER_COPIES ? anvil_copier_create(hip, out)
-							    : anvil_sdma_queue_create(hip, request, out);
+	int err = anvil_hip_require(&hip->has_sdma);
+	if (!err)
+		err = anvil_sdma_queue_create(hip, request, out);
+	if (err && request->host_producer && !hip->has_kernels.error)
+		err = anvil_copier_create(hip, anvil_error_message(), out);
 	anvil_hip_leave(scope);
 	return err ? anvil_fail_quietly(err, "GPU %s: %s", device->id.text, anvil_error_message()) : 0;
 }
@@ -217,7 +254,7 @@ static void queue_wake(struct anvil_queue *queue)
 const struct anvil_platform anvil_hip_platform = {
 	.name = "hip",
 	.engine = "SDMA hardware",
-	.tiers = ANVIL_TIER_COUNT,
+	.may_lack_rings = true,
 	.probe = probe,
 	.current_device = current_device,
 	.count_devices = count_devices,

@@ -4,6 +4,7 @@
 
 #include <pthread.h>
 
+#include "plugin/platform/hip/aql.h"
 #include "plugin/platform/hip/kfd.h"
 #include "plugin/platform/hip/runtime.h"
 #include "plugin/util/log.h"
@@ -11,14 +12,9 @@
 #define ANVIL_GFX90A 90010u
 #define ANVIL_GFX942 90402u
 
-struct anvil_op;
+#define ANVIL_HIP_BOUNCE_BYTES (1u << 20)
 
-enum anvil_hip_builtin {
-	ANVIL_HIP_KERNEL_APPLY,
-	ANVIL_HIP_KERNEL_COPY,
-	ANVIL_HIP_KERNEL_POST,
-	ANVIL_HIP_KERNEL_COUNT,
-};
+struct anvil_op;
 
 /* A part that the platform can do without. */
 struct anvil_hip_option {
@@ -26,20 +22,41 @@ struct anvil_hip_option {
 	char reason[ANVIL_MESSAGE_BYTES];
 };
 
+/* What ends each allocation of signals, so that a peer can tell that its mapping leads there. */
+struct anvil_hip_stamp {
+	uint64_t offset, value; /* 0, 0: there is none */
+};
+
+/*
+ * The platform's own work never goes on a HIP stream. HIP deals all streams out to a few hardware queues, where a
+ * kernel of the application's that waits would hold it up.
+ */
 struct anvil_hip_device {
 	struct anvil_device base;
 	struct anvil_kfd_node node;
-	void *copy_stream;
+	struct anvil_hsa_handle agent;
+	uint64_t *cached_line; /* device memory */
 
 	struct anvil_hip_option has_kfd;
 	struct anvil_kfd kfd;
 
 	struct anvil_hip_option has_kernels;
-	void *module, *kernels[ANVIL_HIP_KERNEL_COUNT];
-	void *post_stream; /* apart, as a kernel that waits for a full ring must not hold copies back */
+	struct anvil_aql aql;
+	void *module, *kernels[ANVIL_HIP_KERNEL_COUNT]; /* the same kernels, for the application's streams */
+
+	pthread_mutex_t start_lock;
+	bool started; /* and with it the next two */
+	struct anvil_hip_option has_sdma;
+	struct anvil_queue *own_queue; /* for the platform's copies */
+	unsigned silent_queues[2];     /* how many in a row have failed their proof: of kernels, of the CPU */
+
+	pthread_mutex_t copy_lock;
+	char *bounce; /* pinned */
+	bool copy_is_late;
 
 	pthread_mutex_t lock;
-	struct anvil_hip_mapping *drm_mappings;
+	struct anvil_hip_mapping *mappings;
+	struct anvil_hip_stamped *stamped;
 };
 
 static inline struct anvil_hip_device *anvil_hip_device_of(struct anvil_device *device)
@@ -68,21 +85,32 @@ extern const struct anvil_kernel_ops anvil_hip_kernel_ops;
 
 /* The rest fails quietly, and is called between anvil_hip_enter() and anvil_hip_leave(). */
 
-/* Fills in the module, its kernels and their stream. */
+/* Finds out whether SDMA serves, at the first call. That may take seconds, which opening a device must not. */
+void anvil_hip_start_sdma(struct anvil_hip_device *hip);
+
+/* Fills in `aql`, the module and its kernels. */
 int anvil_hip_builtins_load(struct anvil_hip_device *hip);
 void anvil_hip_builtins_unload(struct anvil_hip_device *hip);
-int anvil_hip_builtin_launch(struct anvil_hip_device *hip, void *stream, enum anvil_hip_builtin kernel, unsigned blocks,
-			     const void *argument);
+/* Launches an op on any memory that engines reach: its copy or its value, then its adds. */
+int anvil_hip_launch_op(struct anvil_hip_device *hip, const struct anvil_op *op);
+int anvil_hip_launch_op_on(struct anvil_hip_device *hip, void *stream, const struct anvil_op *op);
 
-/* A stream that neither waits for the application's nor shares their hardware queues. */
-int anvil_hip_private_stream(void **out);
-int anvil_hip_stream_wait_for(void *stream, uint64_t timeout);
-
-/* Whether HIP knows the address as device memory. */
+int anvil_hip_alloc_pinned(size_t size, void **out);
+/* Whether HIP knows the address as device memory; and all of the range as this GPU's. */
 bool anvil_hip_on_device(const void *address);
-/* Whether libdrm mapped this address of a peer's memory, so that HIP's own calls must not be given it. */
-bool anvil_hip_mapped_by_drm(struct anvil_hip_device *hip, uint64_t address);
-/* Queues an op on any memory that engines reach: its copy or its value, then its adds. */
-int anvil_hip_enqueue(struct anvil_hip_device *hip, void *stream, const struct anvil_op *op);
+bool anvil_hip_on_this_device(const struct anvil_hip_device *hip, const void *address, size_t size);
+struct anvil_hip_stamp anvil_hip_stamp_of(struct anvil_hip_device *hip, const void *allocation);
+
+enum anvil_hip_mapper {
+	ANVIL_HIP_NOT_IMPORTED,
+	ANVIL_HIP_BY_DRM, /* HIP's own calls must not be given such an address */
+	ANVIL_HIP_BY_IPC,
+};
+
+enum anvil_hip_mapper anvil_hip_mapper_of(struct anvil_hip_device *hip, uint64_t address);
+
+/* Both take any memory that engines reach, and are done on return. */
+int anvil_hip_zero(struct anvil_hip_device *hip, void *address, size_t size);
+int anvil_hip_transfer(struct anvil_hip_device *hip, void *dst, const void *src, size_t size);
 
 #endif

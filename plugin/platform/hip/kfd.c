@@ -8,6 +8,10 @@
 
 #include "plugin/platform/hip/runtime.h"
 #include "plugin/util/log.h"
+#include "plugin/util/system.h"
+
+/* The GPU's TLB covers this much with one entry, if the addresses are aligned to it. */
+#define LARGE_FRAGMENT ((size_t)2 << 20)
 
 static int call(const struct anvil_kfd *kfd, unsigned long request, void *args)
 {
@@ -24,8 +28,17 @@ static int refused(int err, const char *step)
 
 void *anvil_kfd_reserve(size_t size)
 {
-	void *address = mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-	return address == MAP_FAILED ? NULL : address;
+	size_t slack = size < LARGE_FRAGMENT ? 0 : LARGE_FRAGMENT;
+	char *start = mmap(NULL, size + slack, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+	if (start == MAP_FAILED)
+		return NULL;
+	if (!slack)
+		return start;
+	size_t head = anvil_round_up((size_t)start, LARGE_FRAGMENT) - (size_t)start;
+	if (head)
+		munmap(start, head);
+	munmap(start + head + size, slack - head);
+	return start + head;
 }
 
 static int set_gpu_mapping(const struct anvil_kfd *kfd, unsigned long request, uint64_t handle)
@@ -181,8 +194,8 @@ void anvil_kfd_close(struct anvil_kfd *kfd)
 	close(kfd->fd);
 }
 
-int anvil_kfd_queue_create(struct anvil_kfd *kfd, enum anvil_kfd_queue_type type, uint32_t engine,
-			   struct anvil_ring *ring, uint32_t *id)
+int anvil_kfd_queue_create(struct anvil_kfd *kfd, const struct anvil_kfd_queue_config *config, struct anvil_ring *ring,
+			   uint32_t *id)
 {
 	struct anvil_kfd_create_queue_args args = {
 		.ring_base_address = (uint64_t)ring->slots,
@@ -190,10 +203,10 @@ int anvil_kfd_queue_create(struct anvil_kfd *kfd, enum anvil_kfd_queue_type type
 		.read_pointer_address = (uint64_t)ring->rptr,
 		.ring_size = ring->size,
 		.gpu_id = kfd->gpu_id,
-		.queue_type = type,
+		.queue_type = config->type,
 		.queue_percentage = 100,
-		.queue_priority = ANVIL_KFD_PRIORITY_NORMAL,
-		.sdma_engine_id = engine,
+		.queue_priority = config->priority,
+		.sdma_engine_id = config->engine,
 	};
 	int err = call(kfd, ANVIL_KFD_CREATE_QUEUE, &args);
 	if (err == -ENOMEM)

@@ -32,12 +32,18 @@ void anvil_kfd_free(const struct anvil_kfd *kfd, struct anvil_kfd_buffer *buffer
 void anvil_kfd_send_writes(void);
 void anvil_kfd_publish(const struct anvil_kfd_buffer *buffer);
 
+struct anvil_kfd_queue_config {
+	enum anvil_kfd_queue_type type;
+	uint32_t engine; /* for ANVIL_KFD_QUEUE_SDMA_BY_ENGINE */
+	uint32_t priority;
+};
+
 /*
  * Starts an SDMA queue on a ring that is one whole buffer, with rptr and wptr in a buffer of one page. Sets *id and
- * ring->doorbell, which the GPU can write. `engine` counts for ANVIL_KFD_QUEUE_SDMA_BY_ENGINE only.
+ * ring->doorbell, which the GPU can write.
  */
-int anvil_kfd_queue_create(struct anvil_kfd *kfd, enum anvil_kfd_queue_type type, uint32_t engine,
-			   struct anvil_ring *ring, uint32_t *id);
+int anvil_kfd_queue_create(struct anvil_kfd *kfd, const struct anvil_kfd_queue_config *config, struct anvil_ring *ring,
+			   uint32_t *id);
 /* Its buffers may be freed only after this has succeeded. Logs a failure. */
 int anvil_kfd_queue_destroy(const struct anvil_kfd *kfd, uint32_t id);
 /* Leaves the doorbells of the queues made so far mapped for good. */

@@ -1,37 +1,22 @@
 /* Streams, code objects and kernel launches. */
 #include "plugin/platform/hip/hip.h"
 #include "plugin/platform/hip/hip_kernels.h"
-#include "plugin/util/wait.h"
+#include "plugin/util/system.h"
 
-/* HIP spreads the streams of each priority over a few hardware queues, where a waiting kernel blocks its neighbours. */
-int anvil_hip_private_stream(void **out)
-{
-	int least, greatest;
-	int err = ANVIL_HIP(hipDeviceGetStreamPriorityRange, &least, &greatest);
-	return err ? err : ANVIL_HIP(hipStreamCreateWithPriority, out, ANVIL_HIP_STREAM_NON_BLOCKING, greatest);
-}
+#define MOVE_MAX_BLOCKS 32u
+#define MOVE_MAX_BYTES (1u << 30)
+#define MOVE_BLOCK_BYTES (16u << 10)
 
-int anvil_hip_stream_wait_for(void *stream, uint64_t timeout)
+static const void *code_for(const struct anvil_hip_device *hip, const struct anvil_image *image)
 {
-	for (struct anvil_waiter waiter = anvil_waiter_begin(timeout);;) {
-		int result = anvil_hip.hipStreamQuery(stream);
-		if (result != ANVIL_HIP_NOT_READY)
-			return anvil_hip_check(result, "hipStreamQuery");
-		anvil_hip.hipGetLastError();
-		if (!anvil_waiter_pause(&waiter))
-			return anvil_fail_quietly(-ETIMEDOUT,
-						  "a HIP stream has not finished in %g s; look for a kernel that fills "
-						  "the GPU, or for a reset in dmesg",
-						  (double)timeout / ANVIL_SECOND);
-	}
+	uint32_t gfx = hip->node.gfx;
+	return gfx == ANVIL_GFX90A ? image->gfx90a : gfx == ANVIL_GFX942 ? image->gfx942 : image->gfx950;
 }
 
 static int load_image(const struct anvil_hip_device *hip, const struct anvil_image *image, void **module)
 {
-	uint32_t gfx = hip->node.gfx;
-	const void *code = gfx == ANVIL_GFX90A ? image->gfx90a : gfx == ANVIL_GFX942 ? image->gfx942 : image->gfx950;
-	if (code)
-		return ANVIL_HIP(hipModuleLoadData, module, code);
+	if (code_for(hip, image))
+		return ANVIL_HIP(hipModuleLoadData, module, code_for(hip, image));
 	return anvil_fail_quietly(-ENOEXEC, "this build has no kernels for %s; build again with clang-22 and lld-22",
 				  hip->node.target);
 }
@@ -45,33 +30,54 @@ static int launch_on(void *stream, const struct anvil_launch *launch)
 
 int anvil_hip_builtins_load(struct anvil_hip_device *hip)
 {
-	static const char *const names[ANVIL_HIP_KERNEL_COUNT] = {"anvil_hip_apply", "anvil_hip_move",
-								  "anvil_hip_post"};
 	int err = load_image(hip, &anvil_hip_image, &hip->module);
 	if (err)
 		return err;
 	for (size_t i = 0; i < ANVIL_HIP_KERNEL_COUNT && !err; i++)
-		err = ANVIL_HIP(hipModuleGetFunction, &hip->kernels[i], hip->module, names[i]);
-	if (err || (err = anvil_hip_private_stream(&hip->post_stream)))
+		err = ANVIL_HIP(hipModuleGetFunction, &hip->kernels[i], hip->module, anvil_hip_builtins[i].name);
+	if (err ||
+	    (err = anvil_aql_open(&hip->aql, hip->agent, code_for(hip, &anvil_hip_image), hip->base.settings.timeout)))
 		anvil_hip.hipModuleUnload(hip->module);
 	return err;
 }
 
 void anvil_hip_builtins_unload(struct anvil_hip_device *hip)
 {
-	ANVIL_HIP(hipStreamDestroy, hip->post_stream);
+	anvil_aql_close(&hip->aql);
 	ANVIL_HIP(hipModuleUnload, hip->module);
 }
 
-int anvil_hip_builtin_launch(struct anvil_hip_device *hip, void *stream, enum anvil_hip_builtin kernel, unsigned blocks,
-			     const void *argument)
+/* On *stream, or without one on the platform's own queue. */
+static int launch_builtin(struct anvil_hip_device *hip, void *const *stream, enum anvil_hip_builtin kernel,
+			  unsigned blocks, const void *argument)
 {
-	struct anvil_launch launch = {.kernel = hip->kernels[kernel],
-				      .blocks = blocks,
-				      .threads = kernel == ANVIL_HIP_KERNEL_COPY ? ANVIL_HIP_COPY_THREADS : 1,
-				      .argument = argument};
+	const struct anvil_launch launch = {hip->kernels[kernel], blocks, anvil_hip_builtins[kernel].threads, argument,
+					    anvil_hip_builtins[kernel].argument_bytes};
+	return stream ? launch_on(*stream, &launch) : anvil_aql_launch(&hip->aql, kernel, blocks, argument);
+}
+
+static int launch_op(struct anvil_hip_device *hip, void *const *stream, const struct anvil_op *op)
+{
 	int err = anvil_hip_require(&hip->has_kernels);
-	return err ? err : launch_on(stream, &launch);
+	for (uint64_t done = 0; !op->is_value && done < op->bytes && !err; done += MOVE_MAX_BYTES) {
+		struct anvil_hip_move_args move = {op->dst + done, op->src + done,
+						   (uint32_t)ANVIL_MIN(op->bytes - done, MOVE_MAX_BYTES)};
+		unsigned blocks = ANVIL_MIN(1 + move.bytes / MOVE_BLOCK_BYTES, MOVE_MAX_BLOCKS);
+		err = launch_builtin(hip, stream, ANVIL_HIP_KERNEL_MOVE, blocks, &move);
+	}
+	if (!err && (op->is_value || op->signal || op->counter))
+		err = launch_builtin(hip, stream, ANVIL_HIP_KERNEL_APPLY, 1, op);
+	return err;
+}
+
+int anvil_hip_launch_op(struct anvil_hip_device *hip, const struct anvil_op *op)
+{
+	return launch_op(hip, NULL, op);
+}
+
+int anvil_hip_launch_op_on(struct anvil_hip_device *hip, void *stream, const struct anvil_op *op)
+{
+	return launch_op(hip, &stream, op);
 }
 
 int anvil_hip_finish(struct anvil_device *device, struct anvil_hip_scope scope, int err)

@@ -1,20 +1,86 @@
 /* Allocations, and who can reach a range. */
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "plugin/platform/hip/hip.h"
 #include "plugin/util/system.h"
 
-static int alloc_on_device(struct anvil_hip_device *hip, size_t size, unsigned flags, void **out)
-{
+struct anvil_hip_stamped {
 	void *address;
-	int err = ANVIL_HIP(hipExtMallocWithFlags, &address, size, flags);
+	struct anvil_hip_stamp stamp;
+	struct anvil_hip_stamped *next;
+};
+
+/* A gfx950 caches host memory that is merely coherent, and may keep a descriptor there until the kernel ends. */
+int anvil_hip_alloc_pinned(size_t size, void **out)
+{
+	unsigned flags = ANVIL_HIP_HOST_PORTABLE | ANVIL_HIP_HOST_MAPPED | ANVIL_HIP_HOST_COHERENT;
+	if (anvil_hip.version >= ANVIL_HIP_VERSION(7, 0))
+		flags |= ANVIL_HIP_HOST_UNCACHED;
+	int err = ANVIL_HIP(hipHostMalloc, out, size, flags);
 	if (err)
-		return err;
-	err = ANVIL_HIP(hipMemsetAsync, address, 0, size, hip->copy_stream);
-	if (err || (err = anvil_hip_stream_wait_for(hip->copy_stream, hip->base.settings.timeout)))
-		anvil_hip.hipFree(address);
+		*out = NULL;
 	else
-		*out = address;
+		memset(*out, 0, size);
+	return err;
+}
+
+static int add_stamp(struct anvil_hip_device *hip, char *address, size_t offset)
+{
+	struct anvil_hip_stamped *stamped = malloc(sizeof(*stamped));
+	if (!stamped)
+		return anvil_fail_quietly(-ENOMEM, "no host memory to list it");
+	*stamped = (struct anvil_hip_stamped){
+		address, {offset, (anvil_now() << 24 | (uint64_t)getpid()) ^ (uint64_t)address}, NULL};
+	int err = anvil_hip_transfer(hip, address + offset, &stamped->stamp.value, sizeof(stamped->stamp.value));
+	if (err) {
+		free(stamped);
+		return err;
+	}
+	pthread_mutex_lock(&hip->lock);
+	stamped->next = hip->stamped;
+	hip->stamped = stamped;
+	pthread_mutex_unlock(&hip->lock);
+	return 0;
+}
+
+static struct anvil_hip_stamped *find_stamped(const struct anvil_hip_device *hip, const void *address)
+{
+	struct anvil_hip_stamped *stamped = hip->stamped;
+	while (stamped && stamped->address != address)
+		stamped = stamped->next;
+	return stamped;
+}
+
+struct anvil_hip_stamp anvil_hip_stamp_of(struct anvil_hip_device *hip, const void *allocation)
+{
+	pthread_mutex_lock(&hip->lock);
+	const struct anvil_hip_stamped *stamped = find_stamped(hip, allocation);
+	struct anvil_hip_stamp stamp = stamped ? stamped->stamp : (struct anvil_hip_stamp){0, 0};
+	pthread_mutex_unlock(&hip->lock);
+	return stamp;
+}
+
+static void forget_stamp(struct anvil_hip_device *hip, const void *address)
+{
+	pthread_mutex_lock(&hip->lock);
+	struct anvil_hip_stamped *stamped = find_stamped(hip, address);
+	if (stamped)
+		ANVIL_UNLINK(hip->stamped, stamped);
+	pthread_mutex_unlock(&hip->lock);
+	free(stamped);
+}
+
+/* HIP promises that a running kernel sees what others write only in memory that is uncached. */
+static int alloc_on_device(struct anvil_hip_device *hip, size_t size, enum anvil_memory_kind kind, void **out)
+{
+	bool stamped = kind == ANVIL_MEMORY_SIGNALS;
+	size_t stamp_at = anvil_round_up(size, sizeof(uint64_t));
+	int err = ANVIL_HIP(hipExtMallocWithFlags, out, stamped ? stamp_at + sizeof(uint64_t) : size,
+			    kind == ANVIL_MEMORY_TABLES ? ANVIL_HIP_MALLOC_DEFAULT : ANVIL_HIP_MALLOC_UNCACHED);
+	if (!err && ((err = anvil_hip_zero(hip, *out, size)) || (stamped && (err = add_stamp(hip, *out, stamp_at)))))
+		anvil_hip.hipFree(*out);
 	return err;
 }
 
@@ -22,17 +88,8 @@ int anvil_hip_alloc(struct anvil_device *device, size_t size, enum anvil_memory_
 {
 	struct anvil_hip_scope scope = anvil_hip_enter(device->ordinal);
 	void *address;
-	int err;
-	if (kind == ANVIL_MEMORY_HOST) {
-		err = ANVIL_HIP(hipHostMalloc, &address, size,
-				ANVIL_HIP_HOST_PORTABLE | ANVIL_HIP_HOST_MAPPED | ANVIL_HIP_HOST_COHERENT);
-		if (!err)
-			memset(address, 0, size);
-	} else {
-		err = alloc_on_device(
-			anvil_hip_device_of(device), size,
-			kind == ANVIL_MEMORY_SIGNALS ? ANVIL_HIP_MALLOC_UNCACHED : ANVIL_HIP_MALLOC_DEFAULT, &address);
-	}
+	int err = kind == ANVIL_MEMORY_HOST ? anvil_hip_alloc_pinned(size, &address)
+					    : alloc_on_device(anvil_hip_device_of(device), size, kind, &address);
 	anvil_hip_leave(scope);
 	if (err)
 		return anvil_fail(err,
@@ -46,6 +103,7 @@ int anvil_hip_alloc(struct anvil_device *device, size_t size, enum anvil_memory_
 void anvil_hip_free(struct anvil_device *device, void *address, size_t size, enum anvil_memory_kind kind)
 {
 	(void)size;
+	forget_stamp(anvil_hip_device_of(device), address);
 	struct anvil_hip_scope scope = anvil_hip_enter(device->ordinal);
 	if (kind == ANVIL_MEMORY_HOST ? ANVIL_HIP(hipHostFree, address) : ANVIL_HIP(hipFree, address))
 		anvil_warn("GPU %s: %s", device->id.text, anvil_error_message());
@@ -65,14 +123,15 @@ bool anvil_hip_on_device(const void *address)
 	return attributes_of(address).type == ANVIL_HIP_MEMORY_DEVICE;
 }
 
-/* Whether allocations of this GPU follow each other without a gap through the whole range. */
-static bool covered(int ordinal, const char *address, size_t size)
+/* Its allocations must follow each other without a gap. */
+bool anvil_hip_on_this_device(const struct anvil_hip_device *hip, const void *start, size_t size)
 {
+	const char *address = start;
 	for (size_t done = 0; done < size;) {
 		struct anvil_hip_pointer_attributes attributes = attributes_of(address + done);
 		char *base;
 		size_t length;
-		if (attributes.type != ANVIL_HIP_MEMORY_DEVICE || attributes.device != ordinal ||
+		if (attributes.type != ANVIL_HIP_MEMORY_DEVICE || attributes.device != hip->base.ordinal ||
 		    ANVIL_HIP(hipMemGetAddressRange, (void **)&base, &length, (void *)(address + done)))
 			return false;
 		done = (size_t)(base + length - address);
@@ -100,7 +159,8 @@ void anvil_hip_reach(struct anvil_device *device, const void *address, size_t si
 {
 	struct anvil_hip_scope scope = anvil_hip_enter(device->ordinal);
 	if (anvil_hip_on_device(address)) {
-		*out = (struct anvil_reach){.engine = covered(device->ordinal, address, size)};
+		*out = (struct anvil_reach){
+			.engine = anvil_hip_on_this_device(anvil_hip_device_of(device), address, size)};
 	} else {
 		bool mapped = anvil_host_range_mapped(address, size);
 		*out = (struct anvil_reach){.cpu = mapped, .engine = mapped && pinned(address, size)};

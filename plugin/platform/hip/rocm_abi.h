@@ -11,12 +11,12 @@
 
 enum {
 	ANVIL_HIP_OUT_OF_MEMORY = 2,
-	ANVIL_HIP_NOT_READY = 600,
 
 	ANVIL_HIP_MALLOC_DEFAULT = 0,
 	ANVIL_HIP_MALLOC_UNCACHED = 3,
 	ANVIL_HIP_HOST_PORTABLE = 1,
 	ANVIL_HIP_HOST_MAPPED = 2,
+	ANVIL_HIP_HOST_UNCACHED = 0x10000000, /* from ROCm 7.0 */
 	ANVIL_HIP_HOST_COHERENT = 0x40000000,
 	ANVIL_HIP_MEMORY_UNREGISTERED = 0,
 	ANVIL_HIP_MEMORY_HOST = 1,
@@ -27,9 +27,17 @@ enum {
 	ANVIL_HIP_CAPTURE_RELAXED = 2,
 
 	ANVIL_HIP_IPC_LAZY_PEER_ACCESS = 1,
-	ANVIL_HIP_HANDLE_FD = 1,
-	ANVIL_HIP_LOCATION_DEVICE = 1,
-	ANVIL_HIP_ACCESS_READ_WRITE = 3,
+
+	ANVIL_HSA_PROFILE_FULL = 1,
+	ANVIL_HSA_DEFAULT_ROUNDING = 0,
+	ANVIL_HSA_QUEUE_MULTI = 0,
+	ANVIL_HSA_PRIORITY_HIGH = 2,
+	ANVIL_HSA_KERNEL_PRIVATE_BYTES = 14,
+	ANVIL_HSA_KERNEL_OBJECT = 22,
+	ANVIL_HSA_AGENT_LOCATION = 0xA006,
+	ANVIL_HSA_AGENT_DOMAIN = 0xA00F,
+	/* A kernel of one dimension, behind a barrier, with an acquire and a release at system scope. */
+	ANVIL_HSA_DISPATCH_HEADER = 2 | 1 << 8 | 2 << 9 | 2 << 11 | 1 << 16,
 
 	ANVIL_DRM_HANDLE_DMA_BUF = 2,
 	ANVIL_DRM_VA_MAP = 1,
@@ -51,14 +59,32 @@ struct anvil_hip_ipc_handle {
 	char bytes[64];
 };
 
-struct anvil_hip_access {
-	int location_type;
-	int device;
-	int flags;
-};
-
+/* Of an agent, a signal, an executable and so on. */
 struct anvil_hsa_handle {
 	uint64_t handle;
+};
+
+struct anvil_hsa_pointer_info {
+	uint32_t size, type;
+	uint64_t unused[4];
+	struct anvil_hsa_handle owner;
+};
+
+struct anvil_hsa_packet {
+	uint32_t header;
+	uint16_t block[3], unused;
+	uint32_t grid[3], private_bytes, group_bytes;
+	uint64_t kernel;
+	void *arguments;
+	uint64_t reserved;
+	struct anvil_hsa_handle completion;
+};
+
+/* The start of it. */
+struct anvil_hsa_queue {
+	uint32_t type, features;
+	struct anvil_hsa_packet *packets;
+	struct anvil_hsa_handle doorbell;
 };
 
 struct anvil_drm_import {
@@ -84,22 +110,12 @@ struct anvil_drm_import {
 	F(int, hipHostFree, (void *))                                                          \
 	F(int, hipPointerGetAttributes, (struct anvil_hip_pointer_attributes *, const void *)) \
 	F(int, hipMemGetAddressRange, (void **, size_t *, void *))                             \
-	F(int, hipMemsetAsync, (void *, int, size_t, void *))                                  \
 	F(int, hipMemcpyAsync, (void *, const void *, size_t, int, void *))                    \
 	F(int, hipIpcGetMemHandle, (struct anvil_hip_ipc_handle *, void *))                    \
 	F(int, hipIpcOpenMemHandle, (void **, struct anvil_hip_ipc_handle, unsigned))          \
 	F(int, hipIpcCloseMemHandle, (void *))                                                 \
-	F(int, hipMemImportFromShareableHandle, (void **, void *, int))                        \
-	F(int, hipMemRelease, (void *))                                                        \
-	F(int, hipMemAddressReserve, (void **, size_t, size_t, void *, unsigned long long))    \
-	F(int, hipMemAddressFree, (void *, size_t))                                            \
-	F(int, hipMemMap, (void *, size_t, size_t, void *, unsigned long long))                \
-	F(int, hipMemUnmap, (void *, size_t))                                                  \
-	F(int, hipMemSetAccess, (void *, size_t, const struct anvil_hip_access *, size_t))     \
-	F(int, hipDeviceGetStreamPriorityRange, (int *, int *))                                \
 	F(int, hipStreamCreateWithPriority, (void **, unsigned, int))                          \
 	F(int, hipStreamDestroy, (void *))                                                     \
-	F(int, hipStreamQuery, (void *))                                                       \
 	F(int, hipStreamSynchronize, (void *))                                                 \
 	F(int, hipStreamIsCapturing, (void *, int *))                                          \
 	F(int, hipStreamWriteValue32, (void *, void *, uint32_t, unsigned))                    \
@@ -124,6 +140,30 @@ struct anvil_drm_import {
 	F(int, hsa_amd_vmem_export_shareable_handle, (int *, struct anvil_hsa_handle, uint64_t)) \
 	F(int, hsa_amd_vmem_handle_release, (struct anvil_hsa_handle))                           \
 	F(int, hsa_amd_portable_export_dmabuf, (const void *, size_t, int *, uint64_t *))
+
+#define ANVIL_HSA_QUEUE_FUNCTIONS(F)                                                                              \
+	F(int, hsa_amd_pointer_info, (const void *, struct anvil_hsa_pointer_info *, void *, uint32_t *, void *)) \
+	F(int, hsa_agent_get_info, (struct anvil_hsa_handle, int, void *))                                        \
+	F(int, hsa_code_object_reader_create_from_memory, (const void *, size_t, struct anvil_hsa_handle *))      \
+	F(int, hsa_code_object_reader_destroy, (struct anvil_hsa_handle))                                         \
+	F(int, hsa_executable_create_alt, (int, int, const char *, struct anvil_hsa_handle *))                    \
+	F(int, hsa_executable_load_agent_code_object,                                                             \
+	  (struct anvil_hsa_handle, struct anvil_hsa_handle, struct anvil_hsa_handle, const char *, void *))      \
+	F(int, hsa_executable_freeze, (struct anvil_hsa_handle, const char *))                                    \
+	F(int, hsa_executable_destroy, (struct anvil_hsa_handle))                                                 \
+	F(int, hsa_executable_get_symbol_by_name,                                                                 \
+	  (struct anvil_hsa_handle, const char *, const struct anvil_hsa_handle *, struct anvil_hsa_handle *))    \
+	F(int, hsa_executable_symbol_get_info, (struct anvil_hsa_handle, int, void *))                            \
+	F(int, hsa_signal_create, (int64_t, uint32_t, const void *, struct anvil_hsa_handle *))                   \
+	F(int, hsa_signal_destroy, (struct anvil_hsa_handle))                                                     \
+	F(int64_t, hsa_signal_load_scacquire, (struct anvil_hsa_handle))                                          \
+	F(void, hsa_signal_store_screlease, (struct anvil_hsa_handle, int64_t))                                   \
+	F(int, hsa_queue_create,                                                                                  \
+	  (struct anvil_hsa_handle, uint32_t, uint32_t, void *, void *, uint32_t, uint32_t,                       \
+	   struct anvil_hsa_queue **))                                                                            \
+	F(int, hsa_queue_destroy, (struct anvil_hsa_queue *))                                                     \
+	F(int, hsa_amd_queue_set_priority, (struct anvil_hsa_queue *, int))                                       \
+	F(void, hsa_queue_store_write_index_relaxed, (const struct anvil_hsa_queue *, uint64_t))
 
 #define ANVIL_DRM_FUNCTIONS(F)                                                                                \
 	F(int, amdgpu_device_initialize, (int, uint32_t *, uint32_t *, void **))                              \

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <glob.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -13,7 +14,7 @@
 
 static const struct anvil_symbol hip_symbols[] = {ANVIL_HIP_FUNCTIONS(SYMBOL)};
 static const struct anvil_symbol batch_symbols[] = {ANVIL_HIP_BATCH_FUNCTIONS(SYMBOL)};
-static const struct anvil_symbol hsa_symbols[] = {ANVIL_HSA_FUNCTIONS(SYMBOL)};
+static const struct anvil_symbol hsa_symbols[] = {ANVIL_HSA_FUNCTIONS(SYMBOL) ANVIL_HSA_QUEUE_FUNCTIONS(SYMBOL)};
 static const struct anvil_symbol drm_symbols[] = {ANVIL_DRM_FUNCTIONS(SYMBOL)};
 
 struct anvil_hip_runtime anvil_hip;
@@ -21,15 +22,20 @@ struct anvil_hip_runtime anvil_hip;
 /* The application's own HIP comes first: a second one would not know its memory. HIP does not survive unloading. */
 static void *open_library(void)
 {
-	static const struct {
-		const char *name;
-		int mode;
-	} candidates[] = {{"libamdhip64.so.7", RTLD_NOLOAD}, {"libamdhip64.so.6", RTLD_NOLOAD},
-			  {"libamdhip64.so", RTLD_NOLOAD},   {"libamdhip64.so.7", 0},
-			  {"libamdhip64.so.6", 0},	     {"/opt/rocm/lib/libamdhip64.so", 0}};
+	static const char *const names[] = {"libamdhip64.so.8", "libamdhip64.so.7", "libamdhip64.so.6"};
+	const int mode = RTLD_LAZY | RTLD_NODELETE;
 	void *library = NULL;
-	for (size_t i = 0; i < ANVIL_COUNT_OF(candidates) && !library; i++)
-		library = dlopen(candidates[i].name, RTLD_LAZY | RTLD_NODELETE | candidates[i].mode);
+	for (size_t i = 0; i < ANVIL_COUNT_OF(names) && !library; i++)
+		library = dlopen(names[i], mode | RTLD_NOLOAD);
+	if (!library)
+		library = dlopen("libamdhip64.so", mode | RTLD_NOLOAD);
+	for (size_t i = 0; i < ANVIL_COUNT_OF(names) && !library; i++)
+		library = dlopen(names[i], mode);
+	glob_t installed;
+	if (!library && !glob("/opt/rocm{,/core*}/lib/libamdhip64.so", GLOB_BRACE, NULL, &installed)) {
+		library = dlopen(installed.gl_pathv[0], mode);
+		globfree(&installed);
+	}
 	return library;
 }
 
@@ -102,6 +108,11 @@ int anvil_hip_check(int result, const char *call)
 	anvil_hip.hipGetLastError();
 	return anvil_fail_quietly(result == ANVIL_HIP_OUT_OF_MEMORY ? -ENOMEM : -EIO, "%s returned %s", call,
 				  anvil_hip.hipGetErrorName(result));
+}
+
+int anvil_hsa_check(int status, const char *call)
+{
+	return status ? anvil_fail_quietly(-EIO, "%s returned status %#x", call, status) : 0;
 }
 
 struct anvil_hip_scope anvil_hip_enter(int ordinal)

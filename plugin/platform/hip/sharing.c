@@ -1,7 +1,7 @@
 /*
- * Maps a peer's memory. Every allocation travels as a dma-buf, and hipMalloc's with an IPC handle too. The importer
- * takes the first way that works: HIP's IPC, HIP's virtual memory calls, libdrm. Each gives an address of its own,
- * within a process too, so the memory outlives its owner's hipFree.
+ * Maps a peer's memory. Every allocation travels as a dma-buf, and hipMalloc's with an IPC handle too. libdrm maps it
+ * if it can: HIP's calls to map and unmap wait for the application's kernels, and those for virtual memory also leak
+ * (6.3) or map the wrong memory (gfx950). Either way the memory outlives its owner's hipFree.
  */
 #include <stdlib.h>
 #include <string.h>
@@ -17,14 +17,14 @@ enum {
 	HAS_IPC_HANDLE = 1 << 1,
 };
 
-enum mapper {
-	BY_IPC,
-	BY_VMM,
-	BY_DRM,
+/* A record's opaque part. */
+struct extras {
+	struct anvil_hip_ipc_handle ipc_handle;
+	struct anvil_hip_stamp stamp;
 };
 
 struct anvil_hip_mapping {
-	enum mapper mapper;
+	enum anvil_hip_mapper mapper;
 	char *base;
 	size_t size;
 	struct anvil_hip_mapping *next;
@@ -75,7 +75,7 @@ static int export_vmm(const char *address, size_t size, struct anvil_export *out
 	return 0;
 }
 
-static int export_allocation(void *base, size_t length, struct anvil_export *out)
+static int export_allocation(struct anvil_hip_device *hip, void *base, size_t length, struct anvil_export *out)
 {
 	struct anvil_export_record *record = &out->record;
 	record->segments = 1;
@@ -85,17 +85,16 @@ static int export_allocation(void *base, size_t length, struct anvil_export *out
 		record->method = HAS_DMA_BUFS;
 		out->nfds = 1;
 	}
-	struct anvil_hip_ipc_handle handle;
-	if (!ANVIL_HIP(hipIpcGetMemHandle, &handle, base)) {
+	struct extras extras = {.stamp = anvil_hip_stamp_of(hip, base)};
+	if (!ANVIL_HIP(hipIpcGetMemHandle, &extras.ipc_handle, base))
 		record->method |= HAS_IPC_HANDLE;
-		memcpy(record->opaque, &handle, sizeof(handle));
-	}
+	memcpy(record->opaque, &extras, sizeof(extras));
 	return record->method
 		       ? 0
 		       : anvil_fail_quietly(-ENOTSUP, "ROCr gives no dma-buf for it, and %s", anvil_error_message());
 }
 
-static int export_range(const char *address, size_t size, struct anvil_export *out)
+static int export_range(struct anvil_hip_device *hip, const char *address, size_t size, struct anvil_export *out)
 {
 	struct anvil_hip_pointer_attributes attributes;
 	if (ANVIL_HIP(hipPointerGetAttributes, &attributes, address) || attributes.type != ANVIL_HIP_MEMORY_DEVICE)
@@ -107,7 +106,7 @@ static int export_range(const char *address, size_t size, struct anvil_export *o
 		return err;
 	out->record.offset = (uint64_t)(address - base);
 	err = export_vmm(address, size, out);
-	return err == -ENOENT && size <= length - out->record.offset ? export_allocation(base, length, out) : err;
+	return err == -ENOENT && size <= length - out->record.offset ? export_allocation(hip, base, length, out) : err;
 }
 
 int anvil_hip_export(struct anvil_device *device, const void *address, size_t size, struct anvil_export *out)
@@ -115,7 +114,7 @@ int anvil_hip_export(struct anvil_device *device, const void *address, size_t si
 	*out = (struct anvil_export){.nfds = 0};
 	struct anvil_hip_scope scope = anvil_hip_enter(device->ordinal);
 	pthread_mutex_lock(&vmm_lock);
-	int err = export_range(address, size, out);
+	int err = export_range(anvil_hip_device_of(device), address, size, out);
 	pthread_mutex_unlock(&vmm_lock);
 	anvil_hip_leave(scope);
 	if (err)
@@ -125,43 +124,27 @@ int anvil_hip_export(struct anvil_device *device, const void *address, size_t si
 	return err ? -ENOTSUP : 0;
 }
 
-static int map_by_vmm(int ordinal, int fd, struct segment *segment)
+static void unmap(struct anvil_hip_device *hip, struct anvil_hip_mapping *mapping)
 {
-	/* Up to ROCm 7.0 the argument points to the descriptor; from 7.1 on it is the descriptor. */
-	void *shareable = anvil_hip.version >= ANVIL_HIP_VERSION(7, 1) ? (void *)(uintptr_t)fd : &fd;
-	int err = ANVIL_HIP(hipMemImportFromShareableHandle, &segment->handle, shareable, ANVIL_HIP_HANDLE_FD);
-	if (err)
-		return err;
-	err = ANVIL_HIP(hipMemMap, segment->address, segment->size, 0, segment->handle, 0);
-	if (err)
-		goto err_release;
-	struct anvil_hip_access access = {ANVIL_HIP_LOCATION_DEVICE, ordinal, ANVIL_HIP_ACCESS_READ_WRITE};
-	err = ANVIL_HIP(hipMemSetAccess, segment->address, segment->size, &access, 1);
-	if (!err)
-		return 0;
-	anvil_hip.hipMemUnmap(segment->address, segment->size);
-err_release:
-	anvil_hip.hipMemRelease(segment->handle);
-	return err;
-}
-
-static void unmap(struct anvil_hip_mapping *mapping)
-{
+	pthread_mutex_lock(&hip->lock);
+	ANVIL_UNLINK(hip->mappings, mapping);
+	pthread_mutex_unlock(&hip->lock);
 	while (mapping->count) {
 		const struct segment *segment = &mapping->segments[--mapping->count];
-		if (mapping->mapper == BY_DRM) {
-			anvil_kfd_unmap_dma_buf(segment->handle, segment->address, segment->size);
-		} else {
-			ANVIL_HIP(hipMemUnmap, segment->address, segment->size);
-			ANVIL_HIP(hipMemRelease, segment->handle);
-		}
+		anvil_kfd_unmap_dma_buf(segment->handle, segment->address, segment->size);
 	}
-	if (mapping->mapper == BY_DRM)
+	if (mapping->mapper == ANVIL_HIP_BY_DRM)
 		munmap(mapping->base, mapping->size);
-	else if (mapping->mapper == BY_VMM)
-		ANVIL_HIP(hipMemAddressFree, mapping->base, mapping->size);
 	else
 		ANVIL_HIP(hipIpcCloseMemHandle, mapping->base);
+}
+
+static void list(struct anvil_hip_device *hip, struct anvil_hip_mapping *mapping)
+{
+	pthread_mutex_lock(&hip->lock);
+	mapping->next = hip->mappings;
+	hip->mappings = mapping;
+	pthread_mutex_unlock(&hip->lock);
 }
 
 /* A mapping starts where its dma-buf does, which hipMalloc may share between small allocations. */
@@ -170,34 +153,28 @@ static size_t mapped_size(const struct anvil_export_segment *segment)
 	return anvil_round_up(segment->token + segment->size, (size_t)getpagesize());
 }
 
-static int reserve(struct anvil_hip_device *hip, struct anvil_hip_mapping *mapping)
-{
-	if (mapping->mapper == BY_VMM)
-		return ANVIL_HIP(hipMemAddressReserve, (void **)&mapping->base, mapping->size, 0, NULL, 0);
-	int err = anvil_hip_require(&hip->has_kfd);
-	if (!err && !(mapping->base = anvil_kfd_reserve(mapping->size)))
-		err = anvil_fail_quietly(-ENOMEM, "no addresses are left; check ulimit -v");
-	return err;
-}
-
-static int map_dma_bufs(struct anvil_hip_device *hip, const struct anvil_import_source *source, enum mapper mapper,
-			struct anvil_hip_mapping *mapping)
+static int map_by_drm(struct anvil_hip_device *hip, const struct anvil_import_source *source,
+		      struct anvil_hip_mapping *mapping)
 {
 	const struct anvil_export_record *record = source->record;
-	*mapping = (struct anvil_hip_mapping){.mapper = mapper};
-	for (unsigned i = 0; i < record->segments; i++)
-		mapping->size += mapped_size(&record->segment[i]);
-	int err = reserve(hip, mapping);
+	if (!(record->method & HAS_DMA_BUFS))
+		return anvil_fail_quietly(-ENOTSUP, "ROCr gives no dma-buf for it");
+	int err = anvil_hip_require(&hip->has_kfd);
 	if (err)
 		return err;
+	for (unsigned i = 0; i < record->segments; i++)
+		mapping->size += mapped_size(&record->segment[i]);
+	mapping->base = anvil_kfd_reserve(mapping->size);
+	if (!mapping->base)
+		return anvil_fail_quietly(-ENOMEM, "no addresses are left; check ulimit -v");
+	list(hip, mapping);
 	for (char *at = mapping->base; mapping->count < record->segments; mapping->count++) {
 		struct segment *segment = &mapping->segments[mapping->count];
 		*segment = (struct segment){at, mapped_size(&record->segment[mapping->count]), NULL};
-		int fd = source->fds[mapping->count];
-		err = mapper == BY_VMM ? map_by_vmm(hip->base.ordinal, fd, segment)
-				       : anvil_kfd_map_dma_buf(&hip->kfd, fd, at, segment->size, &segment->handle);
+		err = anvil_kfd_map_dma_buf(&hip->kfd, source->fds[mapping->count], at, segment->size,
+					    &segment->handle);
 		if (err) {
-			unmap(mapping);
+			unmap(hip, mapping);
 			return err;
 		}
 		at += segment->size;
@@ -205,25 +182,59 @@ static int map_dma_bufs(struct anvil_hip_device *hip, const struct anvil_import_
 	return 0;
 }
 
+static int map_by_ipc(struct anvil_hip_device *hip, const struct anvil_import_source *source,
+		      struct anvil_hip_ipc_handle handle, struct anvil_hip_mapping *mapping)
+{
+	if (!(source->record->method & HAS_IPC_HANDLE) || source->same_process)
+		return anvil_fail_quietly(-ENOTSUP, "HIP's IPC serves only hipMalloc memory of another process");
+	mapping->size = source->record->segment[0].size;
+	int err = ANVIL_HIP(hipIpcOpenMemHandle, (void **)&mapping->base, handle, ANVIL_HIP_IPC_LAZY_PEER_ACCESS);
+	if (!err)
+		list(hip, mapping);
+	return err;
+}
+
+static char *allocation_in(const struct anvil_hip_mapping *mapping, const struct anvil_export_record *record)
+{
+	return mapping->base + (mapping->mapper == ANVIL_HIP_BY_DRM ? record->segment[0].token : 0);
+}
+
+static int check_stamp(struct anvil_hip_device *hip, const char *allocation, struct anvil_hip_stamp stamp)
+{
+	uint64_t found;
+	int err = anvil_hip_transfer(hip, &found, allocation + stamp.offset, sizeof(found));
+	if (err || found == stamp.value)
+		return err;
+	anvil_warn(
+		"GPU %s: a mapping of a peer's signals leads to other memory, and is not used. Update the amdgpu driver and ROCm.",
+		hip->base.id.text);
+	return anvil_fail_quietly(-EIO, "its mapping leads to other memory");
+}
+
+static int map_by(struct anvil_hip_device *hip, const struct anvil_import_source *source, enum anvil_hip_mapper mapper,
+		  struct anvil_hip_mapping *mapping)
+{
+	struct extras extras;
+	memcpy(&extras, source->record->opaque, sizeof(extras));
+	*mapping = (struct anvil_hip_mapping){.mapper = mapper};
+	int err = mapper == ANVIL_HIP_BY_DRM ? map_by_drm(hip, source, mapping)
+					     : map_by_ipc(hip, source, extras.ipc_handle, mapping);
+	if (!err && extras.stamp.offset &&
+	    (err = check_stamp(hip, allocation_in(mapping, source->record), extras.stamp)))
+		unmap(hip, mapping);
+	return err;
+}
+
 static int map(struct anvil_hip_device *hip, const struct anvil_import_source *source,
 	       struct anvil_hip_mapping *mapping)
 {
-	const struct anvil_export_record *record = source->record;
-	int err = anvil_fail_quietly(-ENOTSUP,
-				     "ROCr gives no dma-buf for it, and HIP's IPC does not work within a process");
-	if (record->method & HAS_IPC_HANDLE && !source->same_process) {
-		struct anvil_hip_ipc_handle handle;
-		memcpy(&handle, record->opaque, sizeof(handle));
-		*mapping = (struct anvil_hip_mapping){.mapper = BY_IPC, .size = record->segment[0].size};
-		err = ANVIL_HIP(hipIpcOpenMemHandle, (void **)&mapping->base, handle, ANVIL_HIP_IPC_LAZY_PEER_ACCESS);
-	}
-	if (!err || !(record->method & HAS_DMA_BUFS))
-		return err;
-	if (!map_dma_bufs(hip, source, BY_VMM, mapping))
+	/* Collectives that launch no kernel have only HIP's copies, which need HIP's mappings. */
+	bool ipc_first = !hip->base.settings.coll_compute_units || hip->has_kernels.error;
+	if (!map_by(hip, source, ipc_first ? ANVIL_HIP_BY_IPC : ANVIL_HIP_BY_DRM, mapping))
 		return 0;
 	char first[ANVIL_MESSAGE_BYTES];
 	memcpy(first, anvil_error_message(), sizeof(first));
-	err = map_dma_bufs(hip, source, BY_DRM, mapping);
+	int err = map_by(hip, source, ipc_first ? ANVIL_HIP_BY_DRM : ANVIL_HIP_BY_IPC, mapping);
 	return err ? anvil_fail_quietly(err, "%s, and %s", first, anvil_error_message()) : 0;
 }
 
@@ -238,48 +249,32 @@ int anvil_hip_import(struct anvil_device *device, const struct anvil_import_sour
 	if (!mapping)
 		return anvil_fail_quietly(-ENOMEM, "no host memory to list a mapping");
 	struct anvil_hip_scope scope = anvil_hip_enter(device->ordinal);
-	pthread_mutex_lock(&vmm_lock);
 	int err = map(hip, source, mapping);
-	pthread_mutex_unlock(&vmm_lock);
 	anvil_hip_leave(scope);
 	if (err) {
 		free(mapping);
 		return -ENOTSUP;
 	}
-	if (mapping->mapper == BY_DRM) {
-		pthread_mutex_lock(&hip->lock);
-		mapping->next = hip->drm_mappings;
-		hip->drm_mappings = mapping;
-		pthread_mutex_unlock(&hip->lock);
-	}
-	uint64_t offset = record->offset + (mapping->mapper == BY_IPC ? 0 : record->segment[0].token);
-	*out = (struct anvil_import){.address = (uint64_t)mapping->base + offset, .base = mapping};
+	*out = (struct anvil_import){.address = (uint64_t)allocation_in(mapping, record) + record->offset,
+				     .base = mapping};
 	return 0;
 }
 
 void anvil_hip_import_release(struct anvil_device *device, struct anvil_import *imported)
 {
-	struct anvil_hip_device *hip = anvil_hip_device_of(device);
-	struct anvil_hip_mapping *mapping = imported->base;
-	if (mapping->mapper == BY_DRM) {
-		pthread_mutex_lock(&hip->lock);
-		ANVIL_UNLINK(hip->drm_mappings, mapping);
-		pthread_mutex_unlock(&hip->lock);
-	}
 	struct anvil_hip_scope scope = anvil_hip_enter(device->ordinal);
-	pthread_mutex_lock(&vmm_lock);
-	unmap(mapping);
-	pthread_mutex_unlock(&vmm_lock);
+	unmap(anvil_hip_device_of(device), imported->base);
 	anvil_hip_leave(scope);
-	free(mapping);
+	free(imported->base);
 }
 
-bool anvil_hip_mapped_by_drm(struct anvil_hip_device *hip, uint64_t address)
+enum anvil_hip_mapper anvil_hip_mapper_of(struct anvil_hip_device *hip, uint64_t address)
 {
 	pthread_mutex_lock(&hip->lock);
-	const struct anvil_hip_mapping *mapping = hip->drm_mappings;
+	const struct anvil_hip_mapping *mapping = hip->mappings;
 	while (mapping && address - (uint64_t)mapping->base >= mapping->size)
 		mapping = mapping->next;
+	enum anvil_hip_mapper mapper = mapping ? mapping->mapper : ANVIL_HIP_NOT_IMPORTED;
 	pthread_mutex_unlock(&hip->lock);
-	return mapping;
+	return mapper;
 }

@@ -21,14 +21,22 @@ static int is_capturing(struct anvil_device *device, void *stream, bool *capturi
 	return anvil_hip_finish(device, scope, err);
 }
 
-static int operate_singly(void *stream, const struct anvil_stream_op *ops, size_t count)
+static bool hip_knows(struct anvil_hip_device *hip, const void *address)
 {
-	int err = 0;
-	for (const struct anvil_stream_op *op = ops; op < ops + count && !err; op++)
-		err = op->verb == ANVIL_STREAM_WRITE ? ANVIL_HIP(hipStreamWriteValue32, stream, op->word, op->value, 0)
-						     : ANVIL_HIP(hipStreamWaitValue32, stream, op->word, op->value,
-								 ANVIL_VENDOR_WAIT_FOR_EQUAL, UINT32_MAX);
-	return err;
+	return anvil_hip_mapper_of(hip, (uint64_t)address) != ANVIL_HIP_BY_DRM;
+}
+
+/* Only a write goes to a peer. */
+static int operate_singly(struct anvil_hip_device *hip, void *stream, const struct anvil_stream_op *op)
+{
+	if (op->verb == ANVIL_STREAM_WAIT)
+		return ANVIL_HIP(hipStreamWaitValue32, stream, op->word, op->value, ANVIL_VENDOR_WAIT_FOR_EQUAL,
+				 UINT32_MAX);
+	if (hip_knows(hip, op->word))
+		return ANVIL_HIP(hipStreamWriteValue32, stream, op->word, op->value, 0);
+	const struct anvil_op write = {
+		.dst = (uint64_t)op->word, .src = op->value, .bytes = sizeof(op->value), .is_value = true};
+	return anvil_hip_launch_op_on(hip, stream, &write);
 }
 
 /* The operations of a batch run in no order, so a batch holds only writes or only waits. */
@@ -49,35 +57,53 @@ static int operate_in_batches(void *stream, const struct anvil_stream_op *ops, s
 static int operate(struct anvil_device *device, void *stream, const struct anvil_stream_op *ops, size_t count)
 {
 	struct anvil_hip_scope scope = anvil_hip_enter(device->ordinal);
-	return anvil_hip_finish(device, scope,
-				has_batches() ? operate_in_batches(stream, ops, count)
-					      : operate_singly(stream, ops, count));
+	struct anvil_hip_device *hip = anvil_hip_device_of(device);
+	bool batched = has_batches();
+	for (size_t i = 0; i < count && batched; i++)
+		batched = hip_knows(hip, ops[i].word);
+	int err = batched ? operate_in_batches(stream, ops, count) : 0;
+	for (size_t i = 0; i < count && !batched && !err; i++)
+		err = operate_singly(hip, stream, &ops[i]);
+	return anvil_hip_finish(device, scope, err);
 }
 
-static bool hip_knows_all(struct anvil_hip_device *hip, const struct anvil_copies *copies)
+static uint64_t left_in_allocation(const void *address, uint64_t bytes)
 {
-	for (size_t i = 0; i < copies->count; i++)
-		if (anvil_hip_mapped_by_drm(hip, (uint64_t)copies->dsts[i]) ||
-		    anvil_hip_mapped_by_drm(hip, (uint64_t)copies->srcs[i]))
-			return false;
-	return true;
+	char *base;
+	size_t length;
+	if (!anvil_hip_on_device(address) || ANVIL_HIP(hipMemGetAddressRange, (void **)&base, &length, (void *)address))
+		return bytes;
+	return ANVIL_MIN(bytes, (uint64_t)(base + length - (const char *)address));
+}
+
+static int copy_singly(struct anvil_hip_device *hip, void *stream, char *dst, const char *src, uint64_t bytes)
+{
+	if (!hip_knows(hip, dst) || !hip_knows(hip, src))
+		return anvil_hip_launch_op_on(
+			hip, stream, &(struct anvil_op){.dst = (uint64_t)dst, .src = (uint64_t)src, .bytes = bytes});
+	/* HIP refuses a copy that runs from one allocation into the next, as it may in a VMM window. */
+	int err = 0;
+	for (uint64_t done = 0, part; done < bytes && !err; done += part) {
+		part = left_in_allocation(dst + done, left_in_allocation(src + done, bytes - done));
+		err = ANVIL_HIP(hipMemcpyAsync, dst + done, src + done, part, ANVIL_HIP_COPY_DEFAULT, stream);
+	}
+	return err;
 }
 
 static int queue_copies(struct anvil_device *device, void *stream, const struct anvil_copies *copies)
 {
 	struct anvil_hip_scope scope = anvil_hip_enter(device->ordinal);
 	struct anvil_hip_device *hip = anvil_hip_device_of(device);
+	bool batched = has_batches();
+	for (size_t i = 0; i < copies->count && batched; i++)
+		batched = hip_knows(hip, copies->dsts[i]) && hip_knows(hip, copies->srcs[i]);
 	size_t failed;
 	int err = 0;
-	if (has_batches() && hip_knows_all(hip, copies))
+	if (batched)
 		err = ANVIL_HIP(hipMemcpyBatchAsync, copies->dsts, copies->srcs, copies->sizes, copies->count, NULL,
 				NULL, 0, &failed, stream);
-	else
-		for (size_t i = 0; i < copies->count && !err; i++)
-			err = anvil_hip_enqueue(hip, stream,
-						&(struct anvil_op){.dst = (uint64_t)copies->dsts[i],
-								   .src = (uint64_t)copies->srcs[i],
-								   .bytes = copies->sizes[i]});
+	for (size_t i = 0; i < copies->count && !batched && !err; i++)
+		err = copy_singly(hip, stream, copies->dsts[i], copies->srcs[i], copies->sizes[i]);
 	return anvil_hip_finish(device, scope, err);
 }
 

@@ -39,13 +39,19 @@ static uint64_t property(const struct text *text, const char *name)
 	return line ? strtoull(line + length, NULL, 10) : 0;
 }
 
+struct anvil_device_id anvil_kfd_pci_address(uint32_t domain, uint32_t location)
+{
+	struct anvil_device_id id = {0};
+	snprintf(id.text, sizeof(id.text), "%04x:%02x:%02x.%x", domain, location >> 8 & 0xFF, location >> 3 & 31,
+		 location & 7);
+	return id;
+}
+
 static bool is_at(const struct text *properties, const struct anvil_device_id *pci_address)
 {
-	unsigned location = (unsigned)property(properties, "location_id");
-	char address[sizeof(pci_address->text)];
-	snprintf(address, sizeof(address), "%04x:%02x:%02x.%x", (unsigned)property(properties, "domain"), location >> 8,
-		 location >> 3 & 31, location & 7);
-	return property(properties, "simd_count") && !strncasecmp(address, pci_address->text, sizeof(address));
+	struct anvil_device_id id = anvil_kfd_pci_address((uint32_t)property(properties, "domain"),
+							  (uint32_t)property(properties, "location_id"));
+	return property(properties, "simd_count") && !strncasecmp(id.text, pci_address->text, sizeof(id.text));
 }
 
 int anvil_kfd_node_find(const struct anvil_device_id *pci_address, struct anvil_kfd_node *out)

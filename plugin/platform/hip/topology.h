@@ -19,6 +19,8 @@ struct anvil_kfd_route {
 	uint32_t engine_mask; /* the SDMA engines that KFD recommends; 0 if it names none */
 };
 
+struct anvil_device_id anvil_kfd_pci_address(uint32_t domain, uint32_t location);
+
 /* Both fail quietly. */
 int anvil_kfd_node_find(const struct anvil_device_id *pci_address, struct anvil_kfd_node *out);
 int anvil_kfd_route_find(const struct anvil_kfd_node *from, const struct anvil_device_id *to,

@@ -56,15 +56,16 @@ bool fake_range_find(const void *address, struct fake_range *out)
 	pthread_mutex_unlock(&lock);
 	if (found || !fake_machine()->pins_all || !anvil_host_range_mapped(address, 1))
 		return found;
-	*out = (struct fake_range){(char *)address, FAKE_ENDLESS, FAKE_PINNED, ~0u, fake_current_ordinal(), NULL};
+	*out = (struct fake_range){(char *)address,	   FAKE_ENDLESS, FAKE_PINNED,	 ~0u,
+				   fake_current_ordinal(), NULL,	 .on_host = true};
 	return true;
 }
 
-void fake_range_grant(const void *address, unsigned gpu)
+bool fake_amd_is_cached(const void *address)
 {
-	pthread_mutex_lock(&lock);
-	find(address)->gpus |= 1u << gpu;
-	pthread_mutex_unlock(&lock);
+	struct fake_range range;
+	REQUIRE(fake_range_find(address, &range));
+	return range.memory == AMDGCN_CACHED;
 }
 
 void fake_gpu_access(unsigned gpu, uint64_t address, uint64_t size)

@@ -14,6 +14,7 @@
 #include "plugin/platform/platform.h"
 #include "plugin/util/system.h"
 #include "tests/amd/fake/fake.h"
+#include "tests/amd/interpreter/amdgcn.h"
 
 #define FAKE_EXPORT __attribute__((visibility("default")))
 #define FAKE_MAX_GPUS 8
@@ -30,8 +31,8 @@ bool fake_call_fails(const char *point);
 bool fake_is_broken(const char *point);
 
 struct fake_counters {
-	atomic_uint queues, objects, ipc_mappings, vmm_mappings, drm_mappings;
-	_Atomic uint64_t packets, hip_copies;
+	atomic_uint queues, objects, ipc_mappings, drm_mappings;
+	_Atomic uint64_t packets, hip_copies, instructions;
 };
 extern struct fake_counters fake_counters;
 
@@ -39,16 +40,18 @@ extern struct fake_counters fake_counters;
 struct fake_machine {
 	const char *name, *model;
 	unsigned gpus, gfx, elf_machine, engines, xgmi_engines;
-	bool xgmi, partitioned;
+	bool xgmi, partitioned, names_all_engines;
 
 	unsigned kfd_minor;
-	bool pins_all;
+	bool pins_all, doorbells_mended;
+	uint64_t seed, max_instructions;
+	unsigned hardware_queues; /* for the streams of each priority */
 	int rocm;
 	int visible, gpu_of[FAKE_MAX_GPUS];
 };
 const struct fake_machine *fake_machine(void);
 uint32_t fake_gpu_id(unsigned gpu);
-unsigned fake_pci_bus(unsigned gpu);
+unsigned fake_pci_location(unsigned gpu);
 /* The text of a file below topology/nodes/. Returns false if there is none. */
 bool fake_sysfs_read(const char *path, FILE *out);
 
@@ -73,12 +76,13 @@ struct fake_range {
 	unsigned gpus; /* a bit for each that maps it */
 	int ordinal;
 	void *owner;
+	enum amdgcn_memory memory;
+	bool on_host;
 };
 
 void fake_range_add(struct fake_range range);
 struct fake_range fake_range_remove(const void *address, enum fake_kind kind);
 bool fake_range_find(const void *address, struct fake_range *out);
-void fake_range_grant(const void *address, unsigned gpu);
 /* A page fault unless the GPU maps all of it. */
 void fake_gpu_access(unsigned gpu, uint64_t address, uint64_t size);
 /* Puts a file's pages at addresses that are reserved, and takes them away again. */
@@ -91,9 +95,22 @@ int fake_kfd_mmap_doorbells(void *address, size_t size, uint64_t offset, int *fd
 int fake_kfd_mmap_buffer(unsigned gpu, void *address, size_t size, uint64_t offset, int *fd);
 void fake_kfd_count_engines(unsigned engines[FAKE_MAX_GPUS]);
 
-/* Calls are serialised by the caller. */
-void fake_sdma_attach(unsigned gpu, const struct anvil_ring *ring);
-void fake_sdma_detach(unsigned gpu, const struct anvil_ring *ring);
+struct fake_sdma_queue {
+	unsigned gpu;
+	const uint32_t *ring;
+	uint64_t size, *rptr, *wptr, *doorbell;
+	size_t doorbell_offset;
+	bool urgent; /* CPU_DELAY spares it */
+};
+
+/* The caller serialises these two. */
+void fake_sdma_attach(struct fake_sdma_queue queue);
+void fake_sdma_detach(const struct fake_sdma_queue *queue);
+/* A kernel's store to a doorbell. */
+void fake_sdma_ring(unsigned gpu, size_t doorbell_offset, uint64_t value);
+
+void fake_kernel_run(unsigned gpu, const struct amdgcn_kernel *kernel, unsigned blocks, unsigned threads,
+		     const void *arguments);
 
 enum {
 	FAKE_HIP_INVALID_VALUE = 1,
@@ -111,8 +128,21 @@ int fake_hip_error(int result);
 int fake_current_ordinal(void);
 unsigned fake_current_gpu(void);
 
-/* Runs a function with a copy of `argument` behind the stream's earlier work, which belongs to the current device. */
-void fake_stream_enqueue(void *stream, void (*run)(unsigned gpu, const void *argument), const void *argument,
-			 size_t bytes);
+typedef void fake_task(unsigned gpu, const void *argument);
+
+/* Runs its tasks one after another, each with a copy of its argument. Starts as zeros. */
+struct fake_hardware_queue {
+	struct task *first, *last; /* a task leaves when it has run */
+	unsigned streams;
+};
+
+void fake_hardware_queue_add(struct fake_hardware_queue *queue, unsigned gpu, fake_task *run, const void *argument,
+			     size_t bytes);
+void fake_hardware_queue_drain(const struct fake_hardware_queue *queue);
+
+/* The stream belongs to the current device. */
+void fake_stream_enqueue(void *stream, fake_task *run, const void *argument, size_t bytes);
+/* Waits for all streams of a GPU. */
+void fake_streams_drain(unsigned gpu);
 
 #endif

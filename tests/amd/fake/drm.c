@@ -113,7 +113,12 @@ int amdgpu_bo_va_op(amdgpu_bo_handle bo, uint64_t offset, uint64_t size, uint64_
 	REQUIRE(anvil_host_range_mapped((void *)addr, size));
 	if (fake_call_fails(__func__))
 		return -ENOMEM;
-	fake_range_add((struct fake_range){(char *)addr, size, FAKE_DRM, 1u << bo->device->gpu, .owner = bo});
+	fake_range_add((struct fake_range){(char *)addr, size, FAKE_DRM, 1u << bo->device->gpu, .owner = bo,
+					   .memory = (enum amdgcn_memory)fake_file_number(bo->fd, "vram")});
+	if (fake_is_broken("wrong-mapping")) {
+		close(bo->fd);
+		bo->fd = fake_file_create("vram", AMDGCN_UNCACHED, offset + size);
+	}
 	fake_pages_show((void *)addr, size, bo->fd, (off_t)offset);
 	bo->mapped = true;
 	fake_counters.drm_mappings++;

@@ -1,16 +1,20 @@
 /*
  * A stand-in for libamdhip64, ROCr, libdrm_amdgpu, /dev/kfd and KFD's sysfs. Link or preload it. Device memory is
- * shared memory, kernels are threads, and the CPU engine runs the SDMA queues.
+ * shared memory, ../interpreter runs the kernels' machine code, and a thread runs the SDMA queues.
  *
  * What a real driver refuses or faults on ends the process, so that no fallback can hide it. Errors come only from
  * limits and from fake_amd_fail(). A process reads these at its first call:
  *
- *   FAKE_AMD_MACHINE      mi210, mi300x, mi355x, mi210-pcie (two, no xGMI), cpx (two partitions), radeon, empty
+ *   FAKE_AMD_MACHINE      mi210, mi300x, mi355x, mi210-pcie (two, no xGMI), cpx (partitions), radeon, empty,
+ *                         mi300x-guest (KFD names every xGMI engine for each peer), mi308x (so, and there are six)
  *   FAKE_AMD_KFD          KFD's minor version; 17 by default
  *   FAKE_AMD_ROCM         7.1 by default
  *   FAKE_AMD_FAIL         points that always fail, separated by spaces
  *   FAKE_AMD_PIN_ALL      if set, all host memory counts as given to hipHostRegister()
- *   HIP_VISIBLE_DEVICES
+ *   FAKE_AMD_MENDED       if set, KFD gives out only doorbells that shaders reach
+ *   FAKE_AMD_SEED         for the interpreter
+ *   FAKE_AMD_LIMIT        the most instructions that a kernel may run; SDMA then runs its packets at once
+ *   HIP_VISIBLE_DEVICES, GPU_MAX_HW_QUEUES
  */
 #ifndef ANVIL_TESTS_AMD_FAKE_FAKE_H
 #define ANVIL_TESTS_AMD_FAKE_FAKE_H
@@ -29,6 +33,9 @@
  *   old-drm, old-hip                           the library lacks a function
  *   dead-engine, deaf-to-gpu                   queues, or those in VRAM, take work and never run it
  *   lost-copy                                  the engine skips a copy
+ *   stale-lines                                what SDMA writes does not reach a line in the shaders' L2
+ *   no-pcie-atomics                            an add by SDMA to host memory is lost
+ *   wrong-mapping                              libdrm maps other memory than it is asked to
  */
 void fake_amd_fail(const char *point, unsigned k);
 unsigned fake_amd_failures(void);
@@ -39,7 +46,8 @@ struct fake_amd_census {
 	unsigned engines[8]; /* by GPU, in PCI order: a bit for each engine that has a queue of this process */
 	uint64_t packets;    /* that SDMA engines have run */
 	uint64_t hip_copies;
-	unsigned ipc_mappings, vmm_mappings, drm_mappings;
+	uint64_t instructions; /* that the waves of finished kernels have run */
+	unsigned ipc_mappings, drm_mappings;
 };
 struct fake_amd_census fake_amd_census(void);
 
@@ -50,9 +58,14 @@ uint32_t fake_amd_recommended_engines(unsigned from, unsigned to);
 ANVIL_HIP_FUNCTIONS(FAKE_DECLARE)
 ANVIL_HIP_BATCH_FUNCTIONS(FAKE_DECLARE)
 ANVIL_HSA_FUNCTIONS(FAKE_DECLARE)
+ANVIL_HSA_QUEUE_FUNCTIONS(FAKE_DECLARE)
 
-/* hipMemCreate, for the current device. */
-void *fake_amd_mem_create(size_t size);
+/* What hipMemCreate, hipMemMap and hipMemSetAccess make, for the current device: allocations side by side. */
+void *fake_amd_vmm_create(size_t segment_bytes, unsigned segments);
+void fake_amd_vmm_destroy(void *address, size_t segment_bytes, unsigned segments);
+
+/* Whether shaders may keep this memory in their L2. */
+bool fake_amd_is_cached(const void *address);
 
 #pragma GCC visibility pop
 

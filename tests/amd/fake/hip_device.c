@@ -77,7 +77,8 @@ int hipSetDevice(int ordinal)
 /* Only the benchmark asks for these two, and it does without. */
 int hipDeviceSynchronize(void)
 {
-	return fake_hip_error(FAKE_HIP_NOT_SUPPORTED);
+	fake_streams_drain(fake_current_gpu());
+	return 0;
 }
 
 int hipMemGetInfo(size_t *available, size_t *total)
@@ -93,8 +94,9 @@ int hipDeviceGetPCIBusId(char *text, int size, int ordinal)
 	if (ordinal < 0 || ordinal >= machine->visible)
 		return fake_hip_error(FAKE_HIP_INVALID_VALUE);
 	unsigned gpu = (unsigned)machine->gpu_of[ordinal];
-	unsigned function = machine->partitioned && machine->rocm >= ANVIL_HIP_VERSION(6, 3) ? gpu : 0;
-	REQUIRE(snprintf(text, (size_t)size, "0000:%02x:00.%x", fake_pci_bus(gpu), function) < size);
+	unsigned location = fake_pci_location(gpu),
+		 function = machine->rocm >= ANVIL_HIP_VERSION(6, 2) ? location & 7 : 0;
+	REQUIRE(snprintf(text, (size_t)size, "0000:%02x:00.%x", location >> 8, function) < size);
 	return 0;
 }
 

@@ -1,4 +1,4 @@
-/* HIP's allocations, its IPC and its virtual memory calls, and ROCr's exports. */
+/* HIP's allocations, its IPC, and ROCr's exports. A buffer's file has its enum amdgcn_memory as its number. */
 #include <fcntl.h>
 
 #include "tests/amd/fake/driver.h"
@@ -52,12 +52,12 @@ static char *reserve(size_t size)
 	return address;
 }
 
-static char *map_on_device(enum fake_kind kind, struct physical *physical, size_t size)
+static char *map_on_device(char *address, enum fake_kind kind, struct physical *physical, size_t size)
 {
-	char *address = reserve(size);
 	fake_pages_show(address, in_pages(size), physical->fd, (off_t)physical->offset);
-	fake_range_add(
-		(struct fake_range){address, size, kind, 1u << fake_current_gpu(), fake_current_ordinal(), physical});
+	fake_range_add((struct fake_range){address, size, kind, 1u << fake_current_gpu(), fake_current_ordinal(),
+					   physical,
+					   .memory = (enum amdgcn_memory)fake_file_number(physical->fd, "vram")});
 	return address;
 }
 
@@ -83,32 +83,38 @@ int hipExtMallocWithFlags(void **address, size_t size, unsigned flags)
 	FAKE_MAY_FAIL();
 	size_t offset = size < SMALL_BYTES ? FRAGMENT_OFFSET : 0;
 	int fd = size > LARGEST_ALLOCATION ? -1
-					   : fake_file_create("vram", fake_current_gpu(), 2 * offset + in_pages(size));
+					   : fake_file_create("vram", flags ? AMDGCN_UNCACHED : AMDGCN_CACHED,
+							      2 * offset + in_pages(size));
 	if (fd < 0)
 		return fake_hip_error(ANVIL_HIP_OUT_OF_MEMORY);
-	*address = littered(map_on_device(FAKE_MALLOC, physical_create(fd, offset), size), size);
+	*address = littered(map_on_device(reserve(size), FAKE_MALLOC, physical_create(fd, offset), size), size);
 	return 0;
 }
 
 int hipFree(void *address)
 {
+	fake_streams_drain(fake_current_gpu());
 	return unmap(address, FAKE_MALLOC);
 }
 
 int hipHostMalloc(void **address, size_t size, unsigned flags)
 {
 	REQUIRE(size && flags & ANVIL_HIP_HOST_COHERENT);
+	REQUIRE(!(flags & ANVIL_HIP_HOST_UNCACHED) || fake_machine()->rocm >= ANVIL_HIP_VERSION(7, 0));
+	bool cached = fake_machine()->gfx == 90500 && !(flags & ANVIL_HIP_HOST_UNCACHED);
 	FAKE_MAY_FAIL();
 	char *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	if (memory == MAP_FAILED)
 		return fake_hip_error(ANVIL_HIP_OUT_OF_MEMORY);
-	fake_range_add((struct fake_range){memory, size, FAKE_PINNED, ~0u, fake_current_ordinal(), NULL});
+	fake_range_add((struct fake_range){memory, size, FAKE_PINNED, ~0u, fake_current_ordinal(), NULL,
+					   cached ? AMDGCN_CACHED : AMDGCN_UNCACHED, .on_host = true});
 	*address = littered(memory, size);
 	return 0;
 }
 
 int hipHostFree(void *address)
 {
+	fake_streams_drain(fake_current_gpu());
 	return unmap(address, FAKE_PINNED);
 }
 
@@ -165,91 +171,32 @@ int hipIpcOpenMemHandle(void **address, struct anvil_hip_ipc_handle handle, unsi
 	int fd = open(path, O_RDWR | O_CLOEXEC);
 	if (fd < 0)
 		return fake_hip_error(FAKE_HIP_INVALID_VALUE);
-	*address = map_on_device(FAKE_IPC, physical_create(fd, ipc.offset), ipc.size);
+	*address = map_on_device(reserve(ipc.size), FAKE_IPC, physical_create(fd, ipc.offset), ipc.size);
 	fake_counters.ipc_mappings++;
 	return 0;
 }
 
 int hipIpcCloseMemHandle(void *address)
 {
+	hipStreamSynchronize(NULL);
 	fake_counters.ipc_mappings--;
 	return unmap(address, FAKE_IPC);
 }
 
-void *fake_amd_mem_create(size_t size)
+void *fake_amd_vmm_create(size_t segment_bytes, unsigned segments)
 {
-	return physical_create(fake_file_create("vram", fake_current_gpu(), size), 0);
+	char *address = reserve(segments * segment_bytes);
+	for (unsigned i = 0; i < segments; i++)
+		map_on_device(address + i * segment_bytes, FAKE_VMM,
+			      physical_create(fake_file_create("vram", AMDGCN_CACHED, segment_bytes), 0),
+			      segment_bytes);
+	return address;
 }
 
-int hipMemImportFromShareableHandle(void **handle, void *shareable, int type)
+void fake_amd_vmm_destroy(void *address, size_t segment_bytes, unsigned segments)
 {
-	bool by_value = fake_machine()->rocm >= ANVIL_HIP_VERSION(7, 1);
-	REQUIRE(type == ANVIL_HIP_HANDLE_FD && by_value == ((uintptr_t)shareable < 1 << 24));
-	int fd = by_value ? (int)(uintptr_t)shareable : *(const int *)shareable;
-	REQUIRE(fake_file_number(fd, "vram") >= 0);
-	if (fake_machine()->rocm < ANVIL_HIP_VERSION(6, 1))
-		return fake_hip_error(FAKE_HIP_NOT_SUPPORTED);
-	FAKE_MAY_FAIL();
-	*handle = physical_create(fcntl(fd, F_DUPFD_CLOEXEC, 0), 0);
-	return 0;
-}
-
-int hipMemRelease(void *handle)
-{
-	physical_release(handle);
-	return 0;
-}
-
-int hipMemAddressReserve(void **address, size_t size, size_t alignment, void *hint, unsigned long long flags)
-{
-	REQUIRE(size && size % FAKE_PAGE == 0 && alignment <= FAKE_PAGE && !hint && !flags);
-	FAKE_MAY_FAIL();
-	*address = reserve(size);
-	fake_counters.objects++;
-	return 0;
-}
-
-int hipMemAddressFree(void *address, size_t size)
-{
-	struct fake_range range;
-	for (size_t at = 0; at < size; at += size - 1)
-		REQUIRE(!fake_range_find((char *)address + at, &range) || range.kind != FAKE_VMM);
-	munmap(address, size);
-	fake_counters.objects--;
-	return 0;
-}
-
-int hipMemMap(void *address, size_t size, size_t offset, void *handle, unsigned long long flags)
-{
-	REQUIRE(!offset && !flags && anvil_host_range_mapped(address, size));
-	FAKE_MAY_FAIL();
-	struct physical *physical = handle;
-	physical->references++;
-	fake_range_add((struct fake_range){address, size, FAKE_VMM, 0, fake_current_ordinal(), physical});
-	fake_pages_show(address, size, physical->fd, 0);
-	fake_counters.vmm_mappings++;
-	return 0;
-}
-
-int hipMemUnmap(void *address, size_t size)
-{
-	struct fake_range range = fake_range_remove(address, FAKE_VMM);
-	REQUIRE(range.size == size);
-	fake_pages_hide(address, size);
-	physical_release(range.owner);
-	fake_counters.vmm_mappings--;
-	return 0;
-}
-
-int hipMemSetAccess(void *address, size_t size, const struct anvil_hip_access *access, size_t count)
-{
-	struct fake_range range;
-	REQUIRE(hip_knows(address, &range) && range.kind == FAKE_VMM && range.address == address && range.size == size);
-	REQUIRE(count == 1 && access->location_type == ANVIL_HIP_LOCATION_DEVICE);
-	REQUIRE(access->flags == ANVIL_HIP_ACCESS_READ_WRITE && access->device < fake_machine()->visible);
-	FAKE_MAY_FAIL();
-	fake_range_grant(address, (unsigned)fake_machine()->gpu_of[access->device]);
-	return 0;
+	for (unsigned i = 0; i < segments; i++)
+		unmap((char *)address + i * segment_bytes, FAKE_VMM);
 }
 
 int hsa_amd_vmem_retain_alloc_handle(struct anvil_hsa_handle *handle, void *address)
@@ -264,7 +211,8 @@ int hsa_amd_vmem_retain_alloc_handle(struct anvil_hsa_handle *handle, void *addr
 
 int hsa_amd_vmem_handle_release(struct anvil_hsa_handle handle)
 {
-	return hipMemRelease((void *)handle.handle);
+	physical_release((void *)handle.handle);
+	return 0;
 }
 
 static int export_dma_buf(const struct physical *physical, int *fd, const char *point)

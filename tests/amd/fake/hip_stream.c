@@ -1,70 +1,126 @@
-/* HIP's streams and copies. A stream has a thread only while it has work. */
+/*
+ * HIP's streams and copies. As there, the streams of each priority share a few hardware queues, in which a task waits
+ * for those of other streams too. A queue has a thread only while it has work.
+ */
 #include <stdalign.h>
 
-#include "plugin/platform/cpu/cpu.h"
+#include "plugin/platform/stream.h"
 #include "tests/amd/fake/driver.h"
 
+#define PRIORITIES 3
+#define MAX_HARDWARE_QUEUES 32
+
+struct stream {
+	unsigned gpu, tasks;
+	struct fake_hardware_queue *queue;
+};
+
 struct task {
-	void (*run)(unsigned gpu, const void *argument);
+	fake_task *run;
+	unsigned gpu;
+	struct stream *stream; /* or null */
 	struct task *next;
 	alignas(max_align_t) char argument[];
 };
 
-struct stream {
-	unsigned gpu;
-	struct task *first, *last; /* a task leaves when it has run */
-};
-
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t idle = PTHREAD_COND_INITIALIZER;
-static struct stream null_streams[FAKE_MAX_GPUS] = {{.gpu = 0}, {.gpu = 1}, {.gpu = 2}, {.gpu = 3},
-						    {.gpu = 4}, {.gpu = 5}, {.gpu = 6}, {.gpu = 7}};
+static pthread_cond_t progress = PTHREAD_COND_INITIALIZER;
+static struct gpu {
+	struct fake_hardware_queue queues[PRIORITIES][MAX_HARDWARE_QUEUES];
+	struct stream null_stream, per_thread; /* all threads share the second */
+	unsigned tasks;
+} gpus[FAKE_MAX_GPUS];
 
-static struct stream *stream_of(void *handle)
+static struct stream deal_out(int priority)
 {
-	return handle ? handle : &null_streams[fake_current_gpu()];
+	struct fake_hardware_queue *queues = gpus[fake_current_gpu()].queues[priority + 1], *least = queues;
+	for (unsigned i = 0; i < ANVIL_MIN(fake_machine()->hardware_queues, MAX_HARDWARE_QUEUES); i++)
+		least = queues[i].streams < least->streams ? &queues[i] : least;
+	least->streams++;
+	return (struct stream){.gpu = fake_current_gpu(), .queue = least};
 }
 
-static void *run_stream(void *argument)
+/* Under the lock. */
+static struct stream *stream_of(void *handle)
 {
-	struct stream *stream = argument;
+	struct gpu *gpu = &gpus[fake_current_gpu()];
+	struct stream *stream = !handle				    ? &gpu->null_stream
+				: handle == ANVIL_STREAM_PER_THREAD ? &gpu->per_thread
+								    : handle;
+	if (!stream->queue)
+		*stream = deal_out(0);
+	return stream;
+}
+
+static void *run_queue(void *argument)
+{
+	struct fake_hardware_queue *queue = argument;
 	pthread_mutex_lock(&lock);
-	for (struct task *task; (task = stream->first); free(task)) {
+	for (struct task *task; (task = queue->first); free(task)) {
 		pthread_mutex_unlock(&lock);
-		task->run(stream->gpu, task->argument);
+		task->run(task->gpu, task->argument);
 		pthread_mutex_lock(&lock);
-		stream->first = task->next;
+		queue->first = task->next;
+		if (task->stream) {
+			task->stream->tasks--;
+			gpus[task->gpu].tasks--;
+		}
+		pthread_cond_broadcast(&progress);
 	}
-	pthread_cond_broadcast(&idle);
 	pthread_mutex_unlock(&lock);
 	return NULL;
 }
 
-void fake_stream_enqueue(void *handle, void (*run)(unsigned gpu, const void *argument), const void *argument,
-			 size_t bytes)
+/* Under the lock. */
+static void add(struct fake_hardware_queue *queue, struct task head, const void *argument, size_t bytes)
 {
-	struct stream *stream = stream_of(handle);
 	struct task *task = malloc(sizeof(*task) + bytes);
-	REQUIRE(task && stream->gpu == fake_current_gpu());
-	*task = (struct task){run, NULL};
+	REQUIRE(task);
+	*task = head;
 	memcpy(task->argument, argument, bytes);
-	pthread_mutex_lock(&lock);
-	if (stream->first) {
-		stream->last->next = task;
+	if (queue->first) {
+		queue->last->next = task;
 	} else {
 		pthread_t thread;
-		stream->first = task;
-		REQUIRE(!pthread_create(&thread, NULL, run_stream, stream) && !pthread_detach(thread));
+		queue->first = task;
+		REQUIRE(!pthread_create(&thread, NULL, run_queue, queue) && !pthread_detach(thread));
 	}
-	stream->last = task;
+	queue->last = task;
+}
+
+void fake_hardware_queue_add(struct fake_hardware_queue *queue, unsigned gpu, fake_task *run, const void *argument,
+			     size_t bytes)
+{
+	pthread_mutex_lock(&lock);
+	add(queue, (struct task){.run = run, .gpu = gpu}, argument, bytes);
 	pthread_mutex_unlock(&lock);
 }
 
-int hipDeviceGetStreamPriorityRange(int *least, int *greatest)
+void fake_hardware_queue_drain(const struct fake_hardware_queue *queue)
 {
-	*least = 1;
-	*greatest = -1;
-	return 0;
+	pthread_mutex_lock(&lock);
+	while (queue->first)
+		pthread_cond_wait(&progress, &lock);
+	pthread_mutex_unlock(&lock);
+}
+
+void fake_stream_enqueue(void *handle, fake_task *run, const void *argument, size_t bytes)
+{
+	pthread_mutex_lock(&lock);
+	struct stream *stream = stream_of(handle);
+	REQUIRE(stream->gpu == fake_current_gpu());
+	stream->tasks++;
+	gpus[stream->gpu].tasks++;
+	add(stream->queue, (struct task){.run = run, .gpu = stream->gpu, .stream = stream}, argument, bytes);
+	pthread_mutex_unlock(&lock);
+}
+
+void fake_streams_drain(unsigned gpu)
+{
+	pthread_mutex_lock(&lock);
+	while (gpus[gpu].tasks)
+		pthread_cond_wait(&progress, &lock);
+	pthread_mutex_unlock(&lock);
 }
 
 int hipStreamCreateWithPriority(void **handle, unsigned flags, int priority)
@@ -73,25 +129,19 @@ int hipStreamCreateWithPriority(void **handle, unsigned flags, int priority)
 	FAKE_MAY_FAIL();
 	struct stream *stream = malloc(sizeof(*stream));
 	REQUIRE(stream);
-	*stream = (struct stream){.gpu = fake_current_gpu()};
+	pthread_mutex_lock(&lock);
+	*stream = deal_out(priority);
+	pthread_mutex_unlock(&lock);
 	*handle = stream;
 	fake_counters.objects++;
 	return 0;
 }
 
-int hipStreamQuery(void *handle)
-{
-	pthread_mutex_lock(&lock);
-	bool busy = stream_of(handle)->first;
-	pthread_mutex_unlock(&lock);
-	return busy ? fake_hip_error(ANVIL_HIP_NOT_READY) : 0;
-}
-
 int hipStreamSynchronize(void *handle)
 {
 	pthread_mutex_lock(&lock);
-	while (stream_of(handle)->first)
-		pthread_cond_wait(&idle, &lock);
+	while (stream_of(handle)->tasks)
+		pthread_cond_wait(&progress, &lock);
 	pthread_mutex_unlock(&lock);
 	return 0;
 }
@@ -100,6 +150,9 @@ int hipStreamDestroy(void *handle)
 {
 	REQUIRE(handle);
 	hipStreamSynchronize(handle);
+	pthread_mutex_lock(&lock);
+	stream_of(handle)->queue->streams--;
+	pthread_mutex_unlock(&lock);
 	free(handle);
 	fake_counters.objects--;
 	return 0;
@@ -112,7 +165,6 @@ static bool is_pageable(const void *address, size_t size)
 	if (!fake_range_find(address, &range) || range.kind == FAKE_KFD || range.size == FAKE_ENDLESS)
 		return true;
 	REQUIRE(range.kind != FAKE_DRM && size <= (size_t)(range.address + range.size - (const char *)address));
-	fake_gpu_access(fake_current_gpu(), (uint64_t)address, size);
 	return false;
 }
 
@@ -120,14 +172,13 @@ struct copy {
 	void *dst;
 	const void *src;
 	size_t size;
-	int byte;
 };
 
 static void run_copy(unsigned gpu, const void *argument)
 {
 	(void)gpu;
 	const struct copy *copy = argument;
-	anvil_cpu_copy(NULL, copy->dst, copy->src, copy->size);
+	anvil_host_copy(copy->dst, copy->src, copy->size);
 }
 
 int hipMemcpyAsync(void *dst, const void *src, size_t size, int kind, void *stream)
@@ -135,30 +186,12 @@ int hipMemcpyAsync(void *dst, const void *src, size_t size, int kind, void *stre
 	REQUIRE(kind == ANVIL_HIP_COPY_DEFAULT);
 	FAKE_MAY_FAIL();
 	fake_counters.hip_copies++;
-	struct copy copy = {dst, src, size, 0};
+	struct copy copy = {dst, src, size};
 	if (is_pageable(dst, size) + is_pageable(src, size)) {
 		hipStreamSynchronize(stream);
 		run_copy(0, &copy);
 	} else {
 		fake_stream_enqueue(stream, run_copy, &copy, sizeof(copy));
 	}
-	return 0;
-}
-
-/* Whole pages are zeroed by dropping them, so that a huge window takes no memory. */
-static void run_fill(unsigned gpu, const void *argument)
-{
-	(void)gpu;
-	const struct copy *fill = argument;
-	size_t pages = fill->size / FAKE_PAGE * FAKE_PAGE;
-	size_t dropped = !fill->byte && !madvise(fill->dst, pages, MADV_REMOVE) ? pages : 0;
-	memset((char *)fill->dst + dropped, fill->byte, fill->size - dropped);
-}
-
-int hipMemsetAsync(void *dst, int byte, size_t size, void *stream)
-{
-	REQUIRE(!is_pageable(dst, size));
-	FAKE_MAY_FAIL();
-	fake_stream_enqueue(stream, run_fill, &(struct copy){dst, NULL, size, byte}, sizeof(struct copy));
 	return 0;
 }

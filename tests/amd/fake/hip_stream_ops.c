@@ -22,6 +22,8 @@ static int queue_op(void *stream, struct anvil_vendor_op op)
 	REQUIRE(op.operation == ANVIL_VENDOR_WRITE_32
 			? !op.flags
 			: op.operation == ANVIL_VENDOR_WAIT_32 && op.flags == ANVIL_VENDOR_WAIT_FOR_EQUAL);
+	struct fake_range range;
+	REQUIRE(fake_range_find(op.address, &range) && range.kind < FAKE_DRM);
 	fake_stream_enqueue(stream, run_op, &op, sizeof(op));
 	return 0;
 }

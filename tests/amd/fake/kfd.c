@@ -14,8 +14,6 @@
 #define DOORBELL_BYTES (2 * FAKE_PAGE)
 #define MAX_ENGINES 16
 #define SLOTS_PER_GPU (MAX_ENGINES * FAKE_QUEUES_PER_ENGINE)
-/* So that some doorbells lie in the second page. */
-#define DOORBELL_STRIDE 56
 
 struct buffer {
 	struct kfd_ioctl_alloc_memory_of_gpu_args args;
@@ -26,7 +24,7 @@ struct buffer {
 };
 
 struct queue {
-	struct anvil_ring ring; /* no slots: free */
+	struct fake_sdma_queue sdma; /* no ring: free */
 	struct buffer *buffers[3];
 	bool running;
 };
@@ -124,8 +122,10 @@ static int map_memory(struct kfd_ioctl_map_memory_to_gpu_args *args, bool map)
 	if (map && fake_call_fails("MAP_MEMORY_TO_GPU"))
 		return ENOMEM;
 	if (map)
-		fake_range_add((struct fake_range){(char *)buffer->args.va_addr, buffer->args.size, FAKE_KFD,
-						   1u << buffer->gpu, .owner = buffer});
+		fake_range_add((struct fake_range){
+			(char *)buffer->args.va_addr, buffer->args.size, FAKE_KFD, 1u << buffer->gpu, .owner = buffer,
+			.memory = buffer->args.flags & FLAG(DOORBELL) ? AMDGCN_DOORBELLS : AMDGCN_UNCACHED,
+			.on_host = buffer->args.flags & FLAG(GTT)});
 	else
 		fake_range_remove((void *)buffer->args.va_addr, FAKE_KFD);
 	buffer->gpu_mapped = map;
@@ -164,10 +164,32 @@ static int take_slot(unsigned gpu, const struct kfd_ioctl_create_queue_args *arg
 	}
 	for (unsigned i = 0; i < count * FAKE_QUEUES_PER_ENGINE; i++) {
 		unsigned slot = (first + i % count) * FAKE_QUEUES_PER_ENGINE + i / count;
-		if (!gpus[gpu].queues[slot].ring.slots && lock_slot(gpu, slot, F_WRLCK))
+		if (!gpus[gpu].queues[slot].sdma.ring && lock_slot(gpu, slot, F_WRLCK))
 			return (int)slot;
 	}
 	return -1;
+}
+
+/* In doorbells of 8 bytes, as amdgpu lays them out. */
+static size_t first_doorbell(unsigned gpu, unsigned engine)
+{
+	const struct fake_machine *machine = fake_machine();
+	return 0x100 + 10 * (size_t)(engine + (machine->partitioned ? gpu * machine->engines : 0));
+}
+
+/* As allocate_doorbell(), before or after commit f145d5b3f740. */
+static size_t doorbell_of(unsigned gpu, unsigned slot)
+{
+	size_t first = first_doorbell(gpu, slot / FAKE_QUEUES_PER_ENGINE), queue = slot % FAKE_QUEUES_PER_ENGINE;
+	return (fake_machine()->doorbells_mended ? anvil_round_up(first, 4) : first) + queue % 2 * 512 + queue / 2;
+}
+
+/* A shader rings the engine that has the first of each four doorbells. */
+static bool shaders_reach(unsigned gpu, unsigned slot)
+{
+	return !fake_is_broken("deaf-to-gpu") &&
+	       (fake_machine()->gfx == 90010 ||
+		doorbell_of(gpu, slot) % 512 / 4 * 4 >= first_doorbell(gpu, slot / FAKE_QUEUES_PER_ENGINE));
 }
 
 static int create_queue(struct kfd_ioctl_create_queue_args *args)
@@ -193,23 +215,25 @@ static int create_queue(struct kfd_ioctl_create_queue_args *args)
 		gpu->doorbells = mmap(NULL, DOORBELL_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, gpu->doorbell_fd, 0);
 		REQUIRE(gpu->doorbells != MAP_FAILED);
 	}
-	size_t doorbell = (size_t)slot * DOORBELL_STRIDE + 1024;
-	queue.ring = (struct anvil_ring){.slots = (void *)args->ring_base_address,
-					 .rptr = (void *)args->read_pointer_address,
-					 .wptr = (void *)args->write_pointer_address,
-					 .doorbell = (void *)(gpu->doorbells + doorbell),
-					 .size = args->ring_size,
-					 .max_copy = fake_machine()->gfx == 90010 ? 1u << 30 : 1u << 22,
-					 .flags = ANVIL_RING_HARDWARE};
-	REQUIRE(!*queue.ring.rptr && !*queue.ring.wptr);
-	*queue.ring.doorbell = 0;
+	size_t doorbell = 8 * doorbell_of(index, (unsigned)slot);
+	queue.sdma = (struct fake_sdma_queue){.gpu = index,
+					      .ring = (void *)args->ring_base_address,
+					      .size = args->ring_size,
+					      .rptr = (void *)args->read_pointer_address,
+					      .wptr = (void *)args->write_pointer_address,
+					      .doorbell = (void *)(gpu->doorbells + doorbell),
+					      .doorbell_offset = doorbell,
+					      .urgent = args->queue_priority == KFD_MAX_QUEUE_PRIORITY};
+	REQUIRE(!*queue.sdma.rptr && !*queue.sdma.wptr);
+	*queue.sdma.doorbell = 0;
 	for (size_t i = 0; i < ANVIL_COUNT_OF(queue.buffers); i++)
 		queue.buffers[i]->queue_references++;
+	/* A ring in VRAM is one that kernels produce into, even where a test's thread stands in for them. */
 	queue.running = !fake_is_broken("dead-engine") &&
-			!(queue.buffers[0]->args.flags & FLAG(VRAM) && fake_is_broken("deaf-to-gpu"));
+			(!(queue.buffers[0]->args.flags & FLAG(VRAM)) || shaders_reach(index, (unsigned)slot));
 	gpu->queues[slot] = queue;
 	if (queue.running)
-		fake_sdma_attach(index, &gpu->queues[slot].ring);
+		fake_sdma_attach(queue.sdma);
 	gpu->queue_count++;
 	fake_counters.queues++;
 	args->queue_id = index * SLOTS_PER_GPU + (unsigned)slot;
@@ -220,10 +244,10 @@ static int create_queue(struct kfd_ioctl_create_queue_args *args)
 static int destroy_queue(const struct kfd_ioctl_destroy_queue_args *args)
 {
 	unsigned index = args->queue_id / SLOTS_PER_GPU, slot = args->queue_id % SLOTS_PER_GPU;
-	REQUIRE(index < FAKE_MAX_GPUS && gpus[index].queues[slot].ring.slots);
+	REQUIRE(index < FAKE_MAX_GPUS && gpus[index].queues[slot].sdma.ring);
 	struct queue *queue = &gpus[index].queues[slot];
 	if (queue->running)
-		fake_sdma_detach(index, &queue->ring);
+		fake_sdma_detach(&queue->sdma);
 	for (size_t i = 0; i < ANVIL_COUNT_OF(queue->buffers); i++)
 		queue->buffers[i]->queue_references--;
 	*queue = (struct queue){.running = false};
@@ -321,6 +345,6 @@ void fake_kfd_count_engines(unsigned engines[FAKE_MAX_GPUS])
 	pthread_mutex_lock(&lock);
 	for (unsigned gpu = 0; gpu < FAKE_MAX_GPUS; gpu++)
 		for (unsigned slot = 0; slot < SLOTS_PER_GPU; slot++)
-			engines[gpu] |= (gpus[gpu].queues[slot].ring.slots != NULL) << slot / FAKE_QUEUES_PER_ENGINE;
+			engines[gpu] |= (gpus[gpu].queues[slot].sdma.ring != NULL) << slot / FAKE_QUEUES_PER_ENGINE;
 	pthread_mutex_unlock(&lock);
 }

@@ -13,7 +13,9 @@ static const struct fake_machine machines[] = {
 	{"mi210", "AMD Instinct MI210", 1, 90010, 0x3F, 2, 3, .xgmi = false},
 	{"mi210-pcie", "AMD Instinct MI210", 2, 90010, 0x3F, 2, 3, .xgmi = false},
 	{"mi300x", "AMD Instinct MI300X", 8, 90402, 0x4C, 2, 14, .xgmi = true},
-	{"cpx", "AMD Instinct MI300X", 2, 90402, 0x4C, 2, 0, .xgmi = true, .partitioned = true},
+	{"mi300x-guest", "AMD Instinct MI300X VF", 8, 90402, 0x4C, 2, 14, .xgmi = true, .names_all_engines = true},
+	{"mi308x", "AMD Instinct MI308X", 8, 90402, 0x4C, 2, 6, .xgmi = true, .names_all_engines = true},
+	{"cpx", "AMD Instinct MI300X", 8, 90402, 0x4C, 2, 0, .xgmi = true, .partitioned = true},
 	{"mi355x", "AMD Instinct MI355X", 8, 90500, 0x4F, 2, 14, .xgmi = true},
 	{"radeon", "AMD Radeon Graphics", 1, 110003, 0x44, 1, 0, .xgmi = false},
 	{"empty", "", .gpus = 0},
@@ -62,6 +64,10 @@ static void configure(void)
 	REQUIRE(machine.name);
 	machine.kfd_minor = (unsigned)strtoul(variable("FAKE_AMD_KFD", "17"), NULL, 10);
 	machine.pins_all = getenv("FAKE_AMD_PIN_ALL");
+	machine.doorbells_mended = getenv("FAKE_AMD_MENDED");
+	machine.seed = strtoull(variable("FAKE_AMD_SEED", "0"), NULL, 10);
+	machine.max_instructions = strtoull(variable("FAKE_AMD_LIMIT", "0"), NULL, 10);
+	machine.hardware_queues = (unsigned)strtoul(variable("GPU_MAX_HW_QUEUES", "4"), NULL, 10);
 	const char *rocm = variable("FAKE_AMD_ROCM", "7.1");
 	machine.rocm = ANVIL_HIP_VERSION(rocm[0] - '0', rocm[2] - '0') + 51831;
 	for (const char *at = variable("HIP_VISIBLE_DEVICES", "01234567"); *at; at++)
@@ -130,7 +136,7 @@ struct fake_amd_census fake_amd_census(void)
 					 .packets = fake_counters.packets,
 					 .hip_copies = fake_counters.hip_copies,
 					 .ipc_mappings = fake_counters.ipc_mappings,
-					 .vmm_mappings = fake_counters.vmm_mappings,
+					 .instructions = fake_counters.instructions,
 					 .drm_mappings = fake_counters.drm_mappings};
 	fake_kfd_count_engines(census.engines);
 	return census;
@@ -141,14 +147,16 @@ uint32_t fake_gpu_id(unsigned gpu)
 	return 4000 + 7919 * gpu;
 }
 
-unsigned fake_pci_bus(unsigned gpu)
+unsigned fake_pci_location(unsigned gpu)
 {
-	return fake_machine()->partitioned ? 0x0C : 0x0C + 0x21 * gpu;
+	return fake_machine()->partitioned ? 0x0C00 | gpu : (0x0C + 0x21 * gpu) << 8;
 }
 
 /* An MI300X has one even engine for each peer, an MI355X a pair. */
 uint32_t fake_amd_recommended_engines(unsigned from, unsigned to)
 {
+	if (fake_machine()->names_all_engines)
+		return ((1u << machine.xgmi_engines) - 1) << machine.engines;
 	unsigned engine = 2 * (from ^ to);
 	return (fake_machine()->gfx == 90500 ? 3u : 1u) << engine;
 }
@@ -165,9 +173,9 @@ static void print_gpu(unsigned gpu, FILE *out)
 		"cpu_cores_count 0\nsimd_count 1216\nio_links_count %u\nmax_waves_per_simd 8\ngfx_target_version %u\n"
 		"vendor_id 4098\nlocation_id %u\ndomain 0\ndrm_render_minor %u\nhive_id %s\nnum_sdma_engines %u\n"
 		"num_sdma_xgmi_engines %u\nnum_sdma_queues_per_engine %u\nnum_cp_queues 24\n",
-		machine.xgmi ? machine.gpus : 1, machine.gfx, fake_pci_bus(gpu) << 8 | (machine.partitioned ? gpu : 0),
-		FAKE_FIRST_RENDER_MINOR + gpu, machine.xgmi ? "17361641481138401520" : "0", machine.engines,
-		machine.xgmi_engines, FAKE_QUEUES_PER_ENGINE);
+		machine.xgmi ? machine.gpus : 1, machine.gfx, fake_pci_location(gpu), FAKE_FIRST_RENDER_MINOR + gpu,
+		machine.xgmi ? "17361641481138401520" : "0", machine.engines, machine.xgmi_engines,
+		FAKE_QUEUES_PER_ENGINE);
 }
 
 /* Link 0 leads to a CPU. */

@@ -9,7 +9,9 @@
 
 static void run_cases(struct test_rank *self)
 {
-	CHECK_OK(hipSetDevice(self->rank));
+	int gpus;
+	CHECK_OK(hipGetDeviceCount(&gpus));
+	CHECK_OK(hipSetDevice(self->rank % gpus));
 	struct anvil_comm *comm = test_comm_create(self);
 	size_t size = case_window_bytes(RANKS, MAX_BYTES);
 	struct test_window window = test_window_create(comm, size, false);
@@ -18,8 +20,6 @@ static void run_cases(struct test_rank *self)
 	CHECK(image);
 	CHECK_API(anvil_stream_create(comm, &stream));
 	CHECK_API(anvil_coll_init(comm));
-	/* Each thread of a fake kernel is a real one. */
-	comm->collectives->modules[0].threads = comm->collectives->modules[1].threads = 2;
 
 	for (uint64_t seed = 0; seed < 30; seed++) {
 		struct coll_case c = case_from_seed(seed, RANKS, MAX_BYTES);
@@ -39,22 +39,36 @@ static void run_cases(struct test_rank *self)
 	anvil_comm_destroy(comm);
 }
 
-static void run(const char *rocm, const char *settings)
+static void run(const char *machine, const char *rocm, const char *settings)
 {
-	run_on((struct machine){.name = "mi300x", .rocm = rocm},
+	run_on((struct machine){.name = machine, .rocm = rocm},
 	       (struct test_job){.nranks = RANKS, .per_process = 1, .settings = settings}, run_cases);
 }
 
 TEST(hip_streams_with_and_without_batches)
 {
-	run("6.4", "COLL_COMPUTE_UNITS=0");
-	run("7.0", "COLL_COMPUTE_UNITS=0");
+	run("mi300x", "6.4", "COLL_COMPUTE_UNITS=0");
+	run("mi300x", "7.0", "COLL_COMPUTE_UNITS=0");
+}
+
+TEST(hip_streams_on_memory_that_hip_has_not_mapped)
+{
+	run_on((struct machine){.rocm = "7.0", .fail = "hipIpcOpenMemHandle"},
+	       (struct test_job){.nranks = RANKS, .per_process = 1, .settings = "COLL_COMPUTE_UNITS=0"}, run_cases);
 }
 
 TEST(hip_kernels_and_copy_rings)
 {
-	run(NULL, "COLL_THRESHOLD=64");
-	run(NULL, "COLL_THRESHOLD=64 COLL_RINGS=1 SDMA_THRESHOLD=64");
+	run("mi300x", NULL, NULL);
+	run("mi300x", NULL, "COLL_THRESHOLD=64 SDMA_THRESHOLD=64");
 }
 
-TEST_MAIN(cmocka_unit_test(hip_streams_with_and_without_batches), cmocka_unit_test(hip_kernels_and_copy_rings))
+TEST(the_kernels_of_the_other_targets)
+{
+	run("mi355x", NULL, "COLL_THRESHOLD=1k SDMA_THRESHOLD=64");
+	run("mi210", NULL, "COLL_THRESHOLD=1k SDMA_THRESHOLD=64");
+}
+
+TEST_MAIN(cmocka_unit_test(hip_streams_with_and_without_batches),
+	  cmocka_unit_test(hip_streams_on_memory_that_hip_has_not_mapped), cmocka_unit_test(hip_kernels_and_copy_rings),
+	  cmocka_unit_test(the_kernels_of_the_other_targets))
