@@ -7,6 +7,9 @@
 #define SLEEP_RATIO 64
 #define MAX_SLEEP ANVIL_MS
 
+#define DOORBELL_SPIN_FOR (35 * ANVIL_MS)
+#define DOORBELL_SLEEP_RATIO 4096
+
 /* One suspension costs a waiter at most this much, or this share of a short timeout. */
 #define MAX_GAP (200 * ANVIL_MS)
 #define MIN_POLLS_PER_TIMEOUT 8
@@ -77,6 +80,11 @@ uint64_t anvil_backoff_time(uint64_t idle, uint64_t max_sleep)
 void anvil_backoff(uint64_t active_at)
 {
 	pause_for(anvil_backoff_time(anvil_now() - active_at, MAX_SLEEP));
+}
+
+uint64_t anvil_doorbell_sleep_time(uint64_t idle, uint64_t max_sleep)
+{
+	return idle < DOORBELL_SPIN_FOR ? 0 : ANVIL_MIN(idle / DOORBELL_SLEEP_RATIO, max_sleep);
 }
 
 void anvil_poll_lock(struct anvil_poll_lock *lock)

@@ -59,6 +59,12 @@ uint64_t anvil_backoff_time(uint64_t idle, uint64_t max_sleep);
 /* One such pause, of up to 1 ms, for a loop that last found work at `active_at`. */
 void anvil_backoff(uint64_t active_at);
 
+/*
+ * The same for a thread that polls what kernels store, where a late answer delays the job: it spins through the gaps
+ * within a step, and its sleeps stay far shorter.
+ */
+uint64_t anvil_doorbell_sleep_time(uint64_t idle, uint64_t max_sleep);
+
 /* A mutex that a polling thread holds nearly all the time, and would take straight back if it did not stand aside. */
 struct anvil_poll_lock {
 	pthread_mutex_t mutex;

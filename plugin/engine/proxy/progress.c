@@ -1,4 +1,4 @@
-/* A round of the engine, and who runs it: a caller that tests or waits, else the proxy's thread. */
+/* A round of the engine, for a caller that tests or waits, or for one of the engine's threads. */
 #include "plugin/engine/proxy/decoder.h"
 #include "plugin/engine/proxy/link.h"
 
@@ -7,8 +7,7 @@
 #define COLD_RINGS_PER_ROUND 16
 
 #define WATCH_EVERY (10 * ANVIL_MS)
-#define MAX_SLEEP (4 * ANVIL_MS)
-#define SLEEP_WHILE_HELPED (500 * ANVIL_US)
+#define MAX_SLEEP ANVIL_MS
 
 /* Whoever comes first gets the staging and the room in the rings, so each comes first in turn. */
 #define ROTATE(list)                                                     \
@@ -113,50 +112,28 @@ static bool run_round(struct anvil_proxy *proxy, size_t cold_rings)
 
 void anvil_proxy_progress(struct anvil_proxy *proxy)
 {
-	atomic_store_explicit(&proxy->helped, true, memory_order_relaxed);
+	atomic_store_explicit(&proxy->service.helped, true, memory_order_relaxed);
 	if (!anvil_poll_trylock(&proxy->lock))
 		return;
 	run_round(proxy, COLD_RINGS_PER_ROUND);
 	anvil_proxy_unlock(proxy);
 }
 
-/* Runs a round, and then lets go of the lock: for longer, the longer nothing has happened. */
-static void run_round_and_pause(struct anvil_proxy *proxy)
+bool anvil_proxy_serve(struct anvil_proxy *proxy, uint64_t now, enum anvil_scan scan)
 {
-	uint64_t now = anvil_now(), sleep_time = anvil_backoff_time(now - proxy->active_at, MAX_SLEEP);
-	if (now - proxy->watched_at >= WATCH_EVERY)
+	if (now >= proxy->watched_at + WATCH_EVERY)
 		anvil_proxy_watch(proxy);
-	if (run_round(proxy, sleep_time ? SIZE_MAX : COLD_RINGS_PER_ROUND)) {
-		proxy->active_at = anvil_now();
-		sleep_time = 0;
-	}
-	anvil_poll_pause(&proxy->lock, sleep_time);
+	return run_round(proxy, scan == ANVIL_SCAN_ALL ? SIZE_MAX : COLD_RINGS_PER_ROUND);
 }
 
 bool anvil_proxy_wait_step(struct anvil_proxy *proxy, struct anvil_waiter *waiter)
 {
 	if (waiter->waited >= waiter->timeout)
 		return false;
-	if (!waiter->waited)
-		proxy->active_at = anvil_now();
-	run_round_and_pause(proxy);
+	uint64_t now = anvil_now();
+	if (anvil_proxy_serve(proxy, now, ANVIL_SCAN_SOME) || !waiter->waited)
+		proxy->active_at = now;
+	anvil_poll_pause(&proxy->lock, anvil_backoff_time(now - proxy->active_at, MAX_SLEEP));
 	anvil_waiter_timed_out(waiter);
 	return true;
-}
-
-/* Neither a kernel's descriptor nor a peer's frame can wake a thread, so it polls, ever more rarely. */
-void *anvil_proxy_thread(void *arg)
-{
-	struct anvil_proxy *proxy = arg;
-	anvil_proxy_lock(proxy);
-	while (!proxy->quit) {
-		for (uint64_t slept = 0; slept < WATCH_EVERY && proxy->helped; slept += SLEEP_WHILE_HELPED) {
-			proxy->helped = false;
-			anvil_poll_pause(&proxy->lock, SLEEP_WHILE_HELPED);
-			proxy->active_at = anvil_now();
-		}
-		run_round_and_pause(proxy);
-	}
-	anvil_proxy_unlock(proxy);
-	return NULL;
 }

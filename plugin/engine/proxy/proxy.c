@@ -148,7 +148,9 @@ int anvil_proxy_start(struct anvil_proxy *proxy)
 		proxy->arriving.base = proxy->host_memory;
 		proxy->leaving.base = proxy->arriving.base + ANVIL_STAGING_BYTES;
 		proxy->watched_at = proxy->active_at = anvil_now();
-		err = anvil_thread_start(&proxy->thread, "anvil-proxy", anvil_proxy_thread, proxy);
+		anvil_proxy_unlock(proxy);
+		err = anvil_proxy_threads_add(proxy);
+		anvil_proxy_lock(proxy);
 		proxy->started = !err;
 		anvil_proxy_unlock(proxy);
 	}
@@ -265,9 +267,8 @@ void anvil_proxy_destroy(struct anvil_proxy *proxy)
 {
 	if (!proxy)
 		return;
-	proxy->quit = true;
 	if (proxy->started)
-		pthread_join(proxy->thread, NULL);
+		anvil_proxy_threads_remove(proxy);
 	anvil_proxy_lock(proxy);
 	say_goodbye(proxy);
 	close_transport(proxy, &proxy->network);

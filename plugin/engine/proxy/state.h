@@ -7,6 +7,7 @@
 #include "debug.h"
 #include "plugin/engine/proxy/proxy.h"
 #include "producer.h"
+#include "threads.h"
 
 #define ANVIL_CACHED_WINDOWS 32
 
@@ -16,12 +17,10 @@ struct anvil_proxy {
 	struct anvil_link **links;	       /* [nranks], made on first use */
 
 	struct anvil_poll_lock lock;
-	atomic_bool helped; /* a caller has made progress, so the thread need not */
-	atomic_bool quit;
+	struct anvil_proxy_service service;
 
 	/* From the first client on. */
 	bool started;
-	pthread_t thread;
 	void *host_memory;
 	struct anvil_staging arriving, leaving; /* apart, as only the second waits for peers */
 	struct anvil_mr *staging_mr;		/* of both, with the network */
@@ -65,7 +64,7 @@ static inline struct anvil_memory anvil_own_memory(struct anvil_proxy_place plac
 
 /* proxy.c */
 
-/* Gets what the data path needs, and starts the thread, unless that is done. Called without the lock. */
+/* Gets what the data path needs, and has the poller serve it, unless that is done. Called without the lock. */
 int anvil_proxy_start(struct anvil_proxy *proxy);
 const struct anvil_window_state *anvil_proxy_window_by_serial(struct anvil_proxy *proxy, uint64_t serial);
 const struct anvil_window_state *anvil_proxy_window_by_handle(struct anvil_proxy *proxy, uint64_t handle);
@@ -76,7 +75,15 @@ const struct anvil_window_state *anvil_proxy_window_by_handle(struct anvil_proxy
 bool anvil_proxy_push(struct anvil_proxy *proxy);
 /* anvil_waiter_pause() for a caller that holds the lock: runs a round, and lets go of the lock for a while. */
 bool anvil_proxy_wait_step(struct anvil_proxy *proxy, struct anvil_waiter *waiter);
-void *anvil_proxy_thread(void *proxy);
+
+/* How many of the kernels' rings that have had no work lately a round polls. */
+enum anvil_scan {
+	ANVIL_SCAN_SOME,
+	ANVIL_SCAN_ALL,
+};
+
+/* A round, which also looks for stalls if that is due. Returns whether anything happened. */
+bool anvil_proxy_serve(struct anvil_proxy *proxy, uint64_t now, enum anvil_scan scan);
 
 /* watch.c */
 

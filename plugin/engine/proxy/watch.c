@@ -24,7 +24,9 @@ static void watch_producer(struct anvil_proxy *proxy, struct anvil_producer *pro
 				  "raise " ANVIL_SETTING_PREFIX "TIMEOUT.",
 				  comm->rank, (double)comm->settings.timeout / ANVIL_SECOND);
 	producer->failed = true;
-	anvil_queue_fail(producer->queue);
+	/* Not anvil_queue_fail(): its copy might never return from this device, and the poller serves others too. */
+	producer->queue->failed = true;
+	anvil_store32(&producer->queue->ring.control->failed, 1);
 }
 
 /* A network connects at the first frame, and only retries where either end has no descriptor for that. */

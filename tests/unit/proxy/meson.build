@@ -1,6 +1,7 @@
 proxy_tests = {
   'hosted': [[], []],
   'stock': [[], [internals_dep]],
+  'threads': [[], [internals_dep]],
   'paths': [files('client.c'), [internals_dep]],
   'faults': [files('client.c'), [internals_dep]],
 }
