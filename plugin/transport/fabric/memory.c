@@ -44,7 +44,7 @@ int anvil_mr_open(struct anvil_endpoint *endpoint, void *address, size_t bytes, 
 {
 	if (on_device && endpoint->device_kind == FI_HMEM_SYSTEM)
 		return anvil_fail_quietly(-ENOTSUP, "the network does not reach this GPU's memory.");
-	struct anvil_mr *mr = malloc(sizeof(*mr));
+	struct anvil_mr *mr = calloc(1, sizeof(*mr));
 	if (!mr)
 		return anvil_fail_quietly(-ENOMEM, "no host memory to list a registration.");
 	const struct iovec range = {address, bytes};

@@ -251,7 +251,7 @@ CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, vo
 		return CUDA_ERROR_NOT_SUPPORTED;
 	struct stat file;
 	const int fd = open(path, O_RDWR | O_CLOEXEC);
-	REQUIRE(!fstat(fd, &file));
+	REQUIRE(fd >= 0 && !fstat(fd, &file));
 	return give_handle((struct allocation){fd, gpu, (int)type, (size_t)file.st_size, .imported = true}, handle);
 }
 
