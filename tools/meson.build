@@ -70,7 +70,7 @@ if nccl_releases.length() > 0
   nccl_tool = custom_target(input: 'gin-anvil/host_nccl.cu', output: 'gin-anvil-nccl', depfile: 'gin-anvil-nccl.d',
     depends: plugin,
     command: [nvcc_flags, nvcc_target, '--no-device-link', '-I' + prefix / 'include', command_library, cubins, runner, launcher,
-      link_plugin, cpu_archive, internals,
+      link_plugin, cpu_archive, link_internals,
       '-L' + prefix / 'lib', '-lnccl', '-Xlinker', '--allow-shlib-undefined,--enable-new-dtags,-rpath=' + prefix / 'lib'])
   gpu_programs += nccl_tool
 endif

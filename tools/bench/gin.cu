@@ -298,7 +298,8 @@ static void bench_tokens(bench &b)
 {
 	constexpr int tokens = 2048;
 	burst load = {.bytes = token, .blocks = 16, .spacing = a_warp, .contexts = contexts};
-	while (load.blocks > b.sms / b.sharers)
+	/* A block may fill an SM, and the pump needs some. */
+	while (load.blocks > 1 && load.blocks * b.sharers > b.sms * 3 / 4)
 		load.blocks /= 2;
 	load.contexts = std::min(load.contexts, load.blocks);
 	load.each = tokens / (load.blocks * load.threads / a_warp);

@@ -247,7 +247,7 @@ template <typename Way, bool Small> static __device__ void make_trips(const pair
 
 /* The first threads of block 0 make the trips. All others only keep their SMs until those are over. */
 template <typename Way, bool Small>
-static __global__ void __launch_bounds__(holding_threads) ping_pong(pair_view v, ncclDevComm comm, trips t)
+static __global__ void __launch_bounds__(holding_threads, 1) ping_pong(pair_view v, ncclDevComm comm, trips t)
 {
 	if (threadIdx.x == 0)
 		meet(v, t.blocks_of_pair);
@@ -281,7 +281,7 @@ struct burst {
 
 /* After a round to warm up, each block notes the time from a common start until the partner's puts have all arrived. */
 template <typename Way, bool Small>
-static __global__ void __launch_bounds__(Way::width == the_grid ? copy_threads : burst_threads)
+static __global__ void __launch_bounds__(Way::width == the_grid ? copy_threads : burst_threads, 1)
 	flood(pair_view v, ncclDevComm comm, burst b)
 {
 	Way way(v, comm, blockIdx.x % b.contexts);

@@ -18,7 +18,7 @@ foreach release : nccl_releases
     object = custom_target(input: recipe[0], output: name + '.o', depfile: name + '.d',
       command: [release['compile'], recipe[1], '-c'])
     program = custom_target(input: object, output: name, depends: plugin,
-      command: [nvcc, '@INPUT@', '-o', '@OUTPUT@', runner, release['libraries'], recipe[2], internals])
+      command: [nvcc, '@INPUT@', '-o', '@OUTPUT@', runner, release['libraries'], recipe[2], link_internals])
     gpu_programs += program
     moe_benches += benchmark == 'moe-bench' ? {name: program} : {}
   endforeach

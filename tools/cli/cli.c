@@ -274,7 +274,8 @@ enum exit_status command_main_alone(const struct command *command, int argc, cha
 /* NCCL_DEBUG_FILE=/dev/stderr would truncate a file. */
 void divert_log_to_stderr(void)
 {
-	FILE *output = fdopen(dup(STDOUT_FILENO), "w");
+	int copy = dup(STDOUT_FILENO);
+	FILE *output = copy < 0 ? NULL : fdopen(copy, "w");
 	if (!output || dup2(STDERR_FILENO, STDOUT_FILENO) < 0) {
 		perror(PROGRAM);
 		rank_give_up();

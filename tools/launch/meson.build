@@ -13,6 +13,9 @@ gin_builds = {'plain': [], 'header': ['-include', 'anvil/nccl_gin.h']}
 # For GPU programs that also call the library's host API.
 link_plugin = ['-L' + meson.project_build_root() / 'plugin', '-lgin-anvil', '-Xlinker',
   '-rpath=' + meson.project_build_root() / 'plugin']
+# For the helpers that the tools share with it. nvcc puts files before -l options, so as a file the archive would stand in
+# for the library.
+link_internals = ['-L' + meson.project_build_root() / 'plugin', '-lanvil-internals']
 
 nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: false)
 if nvcc.found() and get_option('b_sanitize') == 'none'
