@@ -16,6 +16,16 @@ foreach part : ['MAJOR', 'MINOR', 'PATCH']
 endforeach
 assert('.'.join(header_version) == meson.project_version(), 'include/anvil/anvil.h has another version than meson.build')
 
+# In a wheel, the Python package is the prefix.
+wheel = get_option('wheel')
+if wheel
+  python = import('python').find_installation(pure: false)
+  package_folder = python.get_install_dir() / 'gin_anvil'
+endif
+bin_folder = wheel ? package_folder / 'bin' : get_option('bindir')
+lib_folder = wheel ? package_folder / 'lib' : get_option('libdir')
+include_folder = (wheel ? package_folder / 'include' : get_option('includedir')) / 'gin-anvil'
+
 subdir('devicelib')
 subdir('plugin')
 subdir('tools/launch')

@@ -1,6 +1,7 @@
 cpu_launch_source = files('cpu_launch.c')
 cpu_archive = static_library('gin-anvil-cpu', 'library.c', cpu_launch_source,
-  include_directories: includes, dependencies: dependency('threads'), pic: true, install: true)
+  include_directories: includes, dependencies: dependency('threads'), pic: true, install: true,
+  install_dir: lib_folder)
 cpu_archive_dep = declare_dependency(link_with: cpu_archive, include_directories: includes,
   dependencies: dependency('threads'))
 
@@ -23,10 +24,10 @@ if clang.found()
 
   amdgcn_bitcode = custom_target(input: 'library.c', output: 'gin-anvil-amdgcn.bc', depfile: 'amdgcn.d',
     command: [cache, oldest_clang, amdgcn_flags, '-Xclang', '-mcode-object-version=none', '-emit-llvm', '-c'],
-    install: true, install_dir: get_option('libdir'))
+    install: true, install_dir: lib_folder)
   nvptx_bitcode = custom_target(input: 'library.c', output: 'gin-anvil-nvptx.bc', depfile: 'nvptx.d',
     command: [cache, oldest_clang, nvptx_flags, '-emit-llvm', '-c'],
-    install: true, install_dir: get_option('libdir'))
+    install: true, install_dir: lib_folder)
 endif
 
 # Built-in kernels: see plugin/platform/kernel.h. For each kind of GPU that can be built for, a generator:

@@ -1,5 +1,4 @@
 # How other projects find this one, and what is installed besides the targets.
-include_folder = get_option('includedir') / 'gin-anvil'
 
 # <anvil/device.h> includes from the others, so users add -I for their parent.
 foreach folder : ['include/anvil', 'abi']
@@ -8,6 +7,18 @@ endforeach
 foreach folder : ['arch', 'common', 'kernel']
   install_subdir('../devicelib' / folder, install_dir: include_folder / 'devicelib')
 endforeach
+
+# The same tree in the build folder, for `gin-anvil run --jit`.
+built_headers = meson.project_build_root() / 'include/gin-anvil'
+run_command('mkdir', '-p', built_headers, check: true)
+foreach folder : ['include/anvil', 'abi', 'devicelib']
+  run_command('ln', '-sf', meson.project_source_root() / folder, built_headers, check: true)
+endforeach
+
+if wheel
+  subdir('python')
+  subdir_done()
+endif
 
 bitcode = clang.found() ? {'amdgcn': amdgcn_bitcode, 'nvptx': nvptx_bitcode} : {}
 built_variables = {}

@@ -24,7 +24,8 @@ exports = meson.current_source_dir() / 'export' / 'exports.map'
 plugin = shared_library('gin-anvil', soversion: 0, link_whole: internals, dependencies: system_deps,
   link_args: ['-Wl,--version-script=' + exports, '-Wl,-z,nodelete'], link_depends: exports,
   # clang leaves a sanitizer's runtime to the program.
-  override_options: get_option('b_sanitize') == 'none' ? [] : ['b_lundef=false'], install: true)
+  override_options: get_option('b_sanitize') == 'none' ? [] : ['b_lundef=false'], install: true,
+  install_dir: lib_folder)
 plugin_dep = declare_dependency(link_with: plugin, include_directories: includes)
 
 # The names that NCCL and RCCL look for. Programs link by the first.
@@ -32,5 +33,8 @@ plugin_links = []
 foreach name : ['libnccl-gin-anvil.so', 'libnccl-rma-anvil.so', 'librccl-gin-anvil.so', 'librccl-rma-anvil.so']
   plugin_links += custom_target(output: name, depends: plugin, build_by_default: true,
     command: [find_program('ln'), '-sf', 'libgin-anvil.so.0', '@OUTPUT@'])
-  install_symlink(name, pointing_to: 'libgin-anvil.so.0', install_dir: get_option('libdir'))
+  # A wheel holds no links.
+  if not wheel
+    install_symlink(name, pointing_to: 'libgin-anvil.so.0', install_dir: lib_folder)
+  endif
 endforeach

@@ -15,7 +15,7 @@ command_sources = files('gin-anvil/device.c', 'gin-anvil/debug/process.c', 'gin-
 command_main_sources = files('gin-anvil/host_api.c', 'gin-anvil/info.c', 'gin-anvil/main.c',
   'gin-anvil/report.c', 'gin-anvil/settings_page.c',
   'gin-anvil/debug/decode.c',
-  'gin-anvil/run/linked.c', 'gin-anvil/run/run.c')
+  'gin-anvil/run/jit.c', 'gin-anvil/run/linked.c', 'gin-anvil/run/run.c')
 command_args = sanitized ? ['-DANVIL_SANITIZED'] : []
 
 # The three code objects for AMD take as long to build as all the rest, and a sanitizer does not look into them.
@@ -32,8 +32,10 @@ endforeach
 
 # All that gin-anvil and gin-anvil-nccl share. Each adds its host and its code for NVIDIA GPUs.
 command_library = static_library('command', command_sources, include_directories: includes, c_args: command_args)
-command_main = static_library('command-main', command_main_sources, command_ptx,
-  include_directories: includes)
+lib_to_headers = run_command('realpath', '--canonicalize-missing', '--no-symlinks', '--relative-to',
+  get_option('prefix') / lib_folder, get_option('prefix') / include_folder, check: true).stdout().strip()
+command_main = static_library('command-main', command_main_sources, command_ptx, include_directories: includes,
+  c_args: '-DANVIL_LIBRARY_TO_HEADERS="@0@"'.format(lib_to_headers))
 
 # The shipped library comes first. The internals add only helpers that keep no state of its: settings, formats and waits.
 command_dep = declare_dependency(link_whole: [command_main, command_library], link_with: [runner, launcher, plugin, cpu_archive, internals],
@@ -44,8 +46,9 @@ to_prefix = '$ORIGIN'
 foreach part : get_option('bindir').split('/')
   to_prefix = to_prefix / '..'
 endforeach
-tool = executable('gin-anvil', dependencies: command_dep, install: true, build_rpath: '$ORIGIN/../lib',
-  install_rpath: get_option('prefix') == '/usr' ? '' : to_prefix / get_option('libdir'))
+in_prefix = get_option('prefix') == '/usr' ? '' : to_prefix / get_option('libdir')
+tool = executable('gin-anvil', dependencies: command_dep, install: true, install_dir: bin_folder,
+  build_rpath: '$ORIGIN/../lib', install_rpath: wheel ? '$ORIGIN/../lib' : in_prefix)
 meson.override_find_program('gin-anvil', tool)
 
 # build/tools/net-bench/net-bench is a documented path.
@@ -56,7 +59,7 @@ custom_target(output: 'net-bench', command: ['sh', '-c', 'rm -rf "$0" && ln -s b
 one_gpu_shim = shared_module('one-gpu-shim', 'one-gpu/devices.c', 'one-gpu/frees.c', 'one-gpu/null_stream.c',
   'one-gpu/streams.c', 'one-gpu/torchrun.c', name_prefix: '', dependencies: system_deps,
   c_args: '-fno-sanitize=all', link_args: '-fno-sanitize=all',
-  install: true, install_dir: get_option('libdir') / 'gin-anvil')
+  install: true, install_dir: lib_folder / 'gin-anvil')
 
 # The same kernels, as nvcc compiles the device library's header form, under the last release that `nccl` names.
 if nccl_releases.length() > 0

@@ -20,3 +20,9 @@ test('run-shim', tool, args: [shim_run, executable('test-shim', kwargs: shim_tes
 test('run-shim-module', tool, depends: one_gpu_shim, timeout: 300, args: [shim_run,
   executable('open-module', 'open_module.c', dependencies: system_deps, kwargs: unsanitized),
   shared_module('test-shim-module', kwargs: shim_tests + unsanitized)])
+
+if nccl_releases.length() > 0
+  test('run-jit', find_program('check-jit'), args: [tool, nvcc.full_path(), nccl_releases[-1]['prefix']], timeout: 300)
+elif not sanitized
+  test('run-jit', skip, args: 'it needs nvcc, and a release in the nccl option')
+endif

@@ -11,9 +11,20 @@
 #include "tools/launch/launch.h"
 
 #define MISSING "missing"
+#define NOT_PRELOADED "not preloaded"
 
-/* The program is passed as an argument, so that the shell never parses it. */
-static const char list_libraries[] = "file=$(command -v -- \"$0\") && exec ldd -- \"$file\" 2>/dev/null; echo " MISSING;
+/*
+ * The program is passed as an argument, so that the shell never parses it. ldd would take $ORIGIN from a symbolic
+ * link's folder, where the loader takes it from the file's.
+ */
+static const char list_libraries[] =
+	"file=$(command -v -- \"$0\") || { echo " MISSING "; exit; }; exec 2>/dev/null; file=$(realpath -- \"$file\"); "
+	"ldd -- \"$file\"; echo " NOT_PRELOADED "; LD_PRELOAD= exec ldd -- \"$file\"";
+
+/* The second list shows what the program itself links: an interpreter may only have NCCL preloaded. */
+struct listing {
+	bool second, links_nccl, links_cudart;
+};
 
 static bool starts_with(const char *text, const char *start)
 {
@@ -21,8 +32,14 @@ static bool starts_with(const char *text, const char *start)
 }
 
 /* "NAME => PATH (ADDRESS)", or "PATH (ADDRESS)" for what is preloaded. The first of two releases wins. */
-static void read_line(char *line, struct linked *out)
+static void read_line(char *line, struct listing *listing, struct linked *out)
 {
+	listing->second |= !strcmp(line, NOT_PRELOADED "\n");
+	if (listing->second) {
+		listing->links_nccl |= starts_with(line, "\tlibnccl.so");
+		listing->links_cudart |= starts_with(line, "\tlibcudart");
+		return;
+	}
 	out->missing |= !strcmp(line, MISSING "\n");
 	char *address = strrchr(line, '('), *path = strchr(line, '/');
 	if (!address || !path || address <= path)
@@ -32,7 +49,6 @@ static void read_line(char *line, struct linked *out)
 	path = arrow ? arrow + strlen(" => ") : line + strspn(line, "\t");
 
 	const char *name = basename(path);
-	out->shared_cudart |= starts_with(name, "libcudart");
 	if (!*out->library && (starts_with(name, "libnccl.so") || starts_with(name, "librccl.so"))) {
 		snprintf(out->library, sizeof(out->library), "%s", path);
 		out->rccl = starts_with(name, "librccl");
@@ -52,8 +68,10 @@ static void read_libraries(const char *program, struct linked *out)
 	}
 	close(ends[1]);
 	FILE *list = fdopen(ends[0], "r");
+	struct listing listing = {0};
 	for (char line[2 * PATH_MAX]; list && fgets(line, sizeof(line), list);)
-		read_line(line, out);
+		read_line(line, &listing, out);
+	out->lacks_shared_cudart = listing.links_nccl && !listing.links_cudart;
 	if (list)
 		fclose(list);
 	else

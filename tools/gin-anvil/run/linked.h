@@ -7,10 +7,10 @@
 
 struct linked {
 	bool missing;		/* there is no such program */
-	char library[PATH_MAX]; /* its NCCL or RCCL; empty if it links neither */
+	char library[PATH_MAX]; /* its NCCL or RCCL, linked or preloaded; empty if there is none */
 	bool rccl;
-	int release; /* as ncclGetVersion() gives it; 0 if the library could not be asked */
-	bool shared_cudart;
+	int release;		  /* as ncclGetVersion() gives it; 0 if the library could not be asked */
+	bool lacks_shared_cudart; /* it links NCCL itself, and not libcudart.so */
 };
 
 /* Looks `program` up in PATH as a shell does. It is not run. */

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "jit.h"
 #include "linked.h"
 #include "plugin/export/mode.h"
 #include "plugin/util/log.h"
@@ -23,7 +24,7 @@
 #define say(format, ...) fprintf(stderr, "%s: " format "\n", program_invocation_short_name, __VA_ARGS__)
 
 struct request {
-	bool hosted, dry_run, help;
+	bool hosted, jit, dry_run, help;
 	const char *gpus; /* null without --one-gpu */
 	FILE *report;	  /* null: say nothing */
 	char **program;
@@ -35,6 +36,7 @@ static const char help[] =
 	"\nOptions:\n"
 	"  --one-gpu[=N]        show the program N GPUs (default: " ANVIL_SHIM_DEFAULT_GPUS "), which are all the "
 	"first NVIDIA GPU\n"
+	"  --jit                give the drop-in header to the kernels that the program compiles as it runs\n"
 	"  --hosted             use hosted mode, even under a release whose device layouts are known\n"
 	"  --dry-run            only print the variables, as a shell reads them; PROGRAM may be left out\n"
 	"  --verbose            print them to standard error, and run the program\n"
@@ -105,21 +107,53 @@ static bool find_plugin(char path[PATH_MAX])
 	return true;
 }
 
-static bool find_shim(const char *plugin, char path[PATH_MAX])
+/* Finds `name` in the first of the places, which are relative to the plugin's folder and end with null. */
+static bool find_beside(const char *plugin, const char *const *places, const char *name, char folder[PATH_MAX])
 {
-	static const char *const places[] = {"gin-anvil" /* installed */, "." /* packed */, "../tools" /* built */};
-	int folder_length = (int)(basename(plugin) - plugin);
-	for (size_t i = 0; i < ANVIL_COUNT_OF(places); i++) {
-		char candidate[2 * PATH_MAX];
-		snprintf(candidate, sizeof(candidate), "%.*s%s/" SHIM, folder_length, plugin, places[i]);
-		if (!realpath(candidate, path))
-			continue;
-		if (strpbrk(path, " :"))
-			say("LD_PRELOAD cannot name %s: move it to a path with no space or colon", path);
-		return !strpbrk(path, " :");
+	int length = (int)(basename(plugin) - plugin);
+	for (const char *const *place = places; *place; place++) {
+		char path[2 * PATH_MAX];
+		snprintf(path, sizeof(path), "%.*s%s/%s", length, plugin, *place, name);
+		bool exists = !access(path, F_OK);
+		snprintf(path, sizeof(path), "%.*s%s", length, plugin, *place);
+		if (exists && realpath(path, folder))
+			return true;
 	}
-	say("--one-gpu needs %.*sgin-anvil/" SHIM ", which is missing; build and install all targets", folder_length,
-	    plugin);
+	say("%.*s%s/%s is missing; build and install all targets", length, plugin, *places, name);
+	return false;
+}
+
+static bool find_shim_folder(const char *plugin, char folder[PATH_MAX])
+{
+	static const char *const places[] = {"gin-anvil" /* installed */, "." /* packed */, "../tools" /* built */,
+					     NULL};
+	if (!find_beside(plugin, places, SHIM, folder))
+		return false;
+	if (strpbrk(folder, " :"))
+		say("LD_PRELOAD cannot name %s/" SHIM ": move it to a path with no space or colon", folder);
+	return !strpbrk(folder, " :");
+}
+
+static void set_for_jit(const void *request, const char *name, const char *value)
+{
+	set(request, name, value);
+}
+
+static bool set_jit(const struct request *request, const char *plugin)
+{
+	static const char *const places[] = {ANVIL_LIBRARY_TO_HEADERS, "../include/gin-anvil" /* built, packed */,
+					     NULL};
+	char headers[PATH_MAX];
+	if (!find_beside(plugin, places, JIT_FOLDER, headers))
+		return false;
+	if (strpbrk(headers, " \t\"'\\$")) {
+		say("nvcc cannot be given %s: move it to a path with no space, quote, backslash or dollar sign",
+		    headers);
+		return false;
+	}
+	if (jit_set_variables(headers, set_for_jit, request))
+		return true;
+	say("%s", strerror(ENOMEM));
 	return false;
 }
 
@@ -152,7 +186,7 @@ static void set_mode(const struct request *request, const struct linked *linked,
 		set_default(request, "NCCL_CUMEM_ENABLE", "1");
 }
 
-static bool set_one_gpu(const struct request *request, const char *shim)
+static bool set_one_gpu(const struct request *request, const char *shim_folder)
 {
 	static const char *const defaults[][2] = {ANVIL_ONE_GPU_DEFAULTS};
 	for (size_t i = 0; i < ANVIL_COUNT_OF(defaults); i++)
@@ -162,7 +196,7 @@ static bool set_one_gpu(const struct request *request, const char *shim)
 	/* Last, since a sanitizer's runtime must be first. */
 	char *list;
 	bool others = is_set("LD_PRELOAD");
-	if (asprintf(&list, "%s%s%s", others ? getenv("LD_PRELOAD") : "", others ? ":" : "", shim) < 0) {
+	if (asprintf(&list, "%s%s%s/" SHIM, others ? getenv("LD_PRELOAD") : "", others ? ":" : "", shim_folder) < 0) {
 		say("%s", strerror(errno));
 		return false;
 	}
@@ -173,8 +207,8 @@ static bool set_one_gpu(const struct request *request, const char *shim)
 
 static enum exit_status prepare(const struct request *request)
 {
-	char plugin[PATH_MAX], shim[PATH_MAX];
-	if (!find_plugin(plugin) || (request->gpus && !find_shim(plugin, shim)))
+	char plugin[PATH_MAX], shim_folder[PATH_MAX];
+	if (!find_plugin(plugin) || (request->gpus && !find_shim_folder(plugin, shim_folder)))
 		return STATUS_FAILED;
 	struct linked linked = {0};
 	if (*request->program)
@@ -187,21 +221,27 @@ static enum exit_status prepare(const struct request *request)
 	if (request->gpus && linked.rccl)
 		return command_refuse(&run_command, "--one-gpu is for NVIDIA GPUs, and %s links RCCL",
 				      *request->program);
-	if (request->gpus && *linked.library && !linked.shared_cudart)
+	if (request->gpus && linked.lacks_shared_cudart)
 		say("%s does not link libcudart.so, so it still sees only the real GPUs; if it asks for another, link it "
 		    "with `nvcc -cudart shared`",
 		    *request->program);
 
 	set_mode(request, &linked, plugin);
-	return !request->gpus || set_one_gpu(request, shim) ? STATUS_PASSED : STATUS_FAILED;
+	if (request->jit && !set_jit(request, plugin))
+		return STATUS_FAILED;
+	return !request->gpus || set_one_gpu(request, shim_folder) ? STATUS_PASSED : STATUS_FAILED;
 }
 
 static enum exit_status parse(int argc, char **argv, struct request *request)
 {
 	static const struct option known[] = {
-		{"one-gpu", optional_argument, NULL, 'g'}, {"hosted", no_argument, NULL, 'o'},
-		{"dry-run", no_argument, NULL, 'n'},	   {"verbose", no_argument, NULL, 'v'},
-		{"help", no_argument, NULL, 'h'},	   {0},
+		{"one-gpu", optional_argument, NULL, 'g'},
+		{"hosted", no_argument, NULL, 'o'},
+		{"dry-run", no_argument, NULL, 'n'},
+		{"verbose", no_argument, NULL, 'v'},
+		{"jit", no_argument, NULL, 'j'},
+		{"help", no_argument, NULL, 'h'},
+		{0},
 	};
 	for (int flag; (flag = command_next_option(&run_command, argc, argv, known, false)) != -1;) {
 		if (flag == '?')
@@ -215,6 +255,7 @@ static enum exit_status parse(int argc, char **argv, struct request *request)
 				return command_refuse(&run_command, "write --one-gpu=%s, with no space", argv[optind]);
 		}
 		request->hosted |= flag == 'o';
+		request->jit |= flag == 'j';
 		request->dry_run |= flag == 'n';
 		request->help |= flag == 'h';
 		if (flag == 'v')
