@@ -1,6 +1,7 @@
 /* What the first release promised, and abidiff cannot see: numbers that no prototype names, and the settings. */
 #include <string.h>
 
+#include "anvil/coll.h"
 #include "anvil/device.h"
 #include "plugin/util/settings.h"
 #include "tests/support/check.h"
@@ -16,6 +17,18 @@ TEST(released_constants_keep_their_numbers)
 	CHECK_EQ(ANVIL_ACTION_WEAK, 8);
 	CHECK_EQ(ANVIL_ACTION_COUNT, 16);
 	CHECK_EQ(ANVIL_ACTION_DIRECT, 32);
+	CHECK_EQ(ANVIL_INT8, 0);
+	CHECK_EQ(ANVIL_UINT8, 1);
+	CHECK_EQ(ANVIL_INT32, 2);
+	CHECK_EQ(ANVIL_UINT32, 3);
+	CHECK_EQ(ANVIL_INT64, 4);
+	CHECK_EQ(ANVIL_UINT64, 5);
+	CHECK_EQ(ANVIL_FLOAT16, 6);
+	CHECK_EQ(ANVIL_FLOAT32, 7);
+	CHECK_EQ(ANVIL_FLOAT64, 8);
+	CHECK_EQ(ANVIL_BFLOAT16, 9);
+	CHECK_EQ(ANVIL_FLOAT8_E4M3, 10);
+	CHECK_EQ(ANVIL_FLOAT8_E5M2, 11);
 	CHECK_EQ(ANVIL_DEV_OK, 0);
 	CHECK_EQ(ANVIL_DEV_BAD_CONTEXT, 1);
 	CHECK_EQ(ANVIL_DEV_BAD_PEER, 2);

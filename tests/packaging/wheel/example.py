@@ -1,0 +1,3 @@
+import gin_anvil
+
+gin_anvil.enable(jit=True)
