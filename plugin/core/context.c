@@ -157,6 +157,10 @@ static void log_counts(struct anvil_context *context)
 {
 	if (context->cells)
 		anvil_contexts_log_counts(&context->group);
+	if (context->cells && !context->comm->state.settings.count)
+		anvil_info("rank %d: direct and queued operations are counted only with " ANVIL_SETTING_PREFIX
+			   "COUNT=1",
+			   context->comm->state.rank);
 	if (!context->client)
 		return;
 	struct anvil_proxy_counts counts = anvil_proxy_client_counts(context->client);

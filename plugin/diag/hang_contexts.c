@@ -95,7 +95,7 @@ static void write_cells(struct anvil_hang *hang, const struct anvil_context_grou
 				MAX_CELL_BYTES >> 20);
 }
 
-/* Kernels count only if NCCL_DEBUG is INFO. */
+/* Kernels count only under NCCL_GIN_ANVIL_COUNT. */
 static void write_counts(struct anvil_hang *hang, const struct anvil_dev_state *state, uint32_t context)
 {
 	const uint64_t *counts = state->operations;

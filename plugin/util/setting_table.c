@@ -43,6 +43,8 @@ const struct anvil_setting anvil_setting_table[] = {
 	 "Treat every other rank as if it were on another host."},
 	{"NET_DIRECT", ANVIL_SETTING_SWITCH, FIELD(net_direct), "on", 0, 1, NULL,
 	 "Let a libfabric provider that offers it reach GPU memory. Off stages it through host memory."},
+	{"NET_COPY_ENGINES", ANVIL_SETTING_SWITCH, FIELD(net_copy_engines), "on", 0, 1, NULL,
+	 "NVIDIA: stage for the network with copy engines, which take no SM. Off leaves it to the pump."},
 	{"LIBFABRIC", ANVIL_SETTING_TEXT, 0, "", 0, 0, NULL, "The library to load in place of libfabric.so.1."},
 
 	{"CHECK", ANVIL_SETTING_SWITCH, FIELD(check), "off", 0, 1, NULL,
@@ -53,6 +55,8 @@ const struct anvil_setting anvil_setting_table[] = {
 	 "A file for a timeline of queued operations, which Perfetto opens."},
 	{"TRACE_LIMIT", ANVIL_SETTING_NUMBER, FIELD(trace_limit), "65536", 16, 1U << 24, NULL,
 	 "How many operations of a rank the trace keeps: the latest."},
+	{"COUNT", ANVIL_SETTING_SWITCH, FIELD(count), "off", 0, 1, NULL,
+	 "Count what kernels do by stores and by copy rings, for the log and the hang report. It slows small puts."},
 
 	{"CPU_DELAY", ANVIL_SETTING_DURATION, FIELD(cpu_delay), "0", 0, DAY, NULL,
 	 "CPU platform: how long the engine waits before each copy."},

@@ -44,10 +44,12 @@ struct anvil_settings {
 	uint64_t peer_atomics;
 	uint64_t force_net;
 	uint64_t net_direct;
+	uint64_t net_copy_engines;
 
 	uint64_t check;
 	uint64_t shuffle;
 	uint64_t trace_limit;
+	uint64_t count;
 
 	uint64_t cpu_delay;
 	uint64_t first_index;

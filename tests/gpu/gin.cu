@@ -117,7 +117,8 @@ int main(int argc, char **argv)
 
 	/* NCCL truncates its log, so each process gets a file of its own. */
 	std::string folder = make_scratch_folder();
-	std::string settings = "NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=INIT NCCL_DEBUG_FILE=" + folder + "/%p";
+	std::string settings =
+		"NCCL_GIN_ANVIL_COUNT=1 NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=INIT NCCL_DEBUG_FILE=" + folder + "/%p";
 	if (p.hosted)
 		settings += " NCCL_GIN_TYPE=2 NCCL_RMA_PLUGIN=anvil";
 	if (hazardous)

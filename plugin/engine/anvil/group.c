@@ -135,7 +135,7 @@ static struct anvil_dev_context describe(const struct anvil_context_group *group
 		.nranks = (uint32_t)comm->nranks,
 		.threshold = engine->threshold,
 		.flags = (comm->settings.fused_signal ? ANVIL_CONTEXT_FUSED_SIGNAL : 0) |
-			 (anvil_log_verbose() ? ANVIL_CONTEXT_COUNT_OPERATIONS : 0) |
+			 (comm->settings.count ? ANVIL_CONTEXT_COUNT_OPERATIONS : 0) |
 			 (comm->settings.check ? ANVIL_CONTEXT_CHECK : 0) |
 			 (comm->device->threshold_per_thread && comm->settings.threshold == ANVIL_AUTO
 				  ? ANVIL_CONTEXT_THRESHOLD_PER_THREAD

@@ -135,12 +135,25 @@ static void log_no_counts(struct test_rank *self)
 	CHECK_EQ(test_log_count("operations"), 0);
 }
 
+static void log_without_counts(struct test_rank *self)
+{
+	put_on_each_path(self);
+	CHECK_EQ(test_log_count("context 2: operations"), 0);
+	CHECK(test_log_count("counted only with NCCL_GIN_ANVIL_COUNT=1"));
+}
+
+TEST(a_verbose_log_leaves_kernels_on_their_fast_path)
+{
+	run_under_each_release("SDMA_THRESHOLD=128 NCCL_DEBUG=INFO", log_without_counts);
+}
+
 TEST(teardown_logs_counts_by_path_when_asked)
 {
-	run_under_each_release("SDMA_THRESHOLD=128 FIRST_INDEX=4294967294 NCCL_DEBUG=INFO", log_counts);
+	run_under_each_release("SDMA_THRESHOLD=128 FIRST_INDEX=4294967294 NCCL_DEBUG=INFO COUNT=1", log_counts);
 	run_under_each_release("SDMA_THRESHOLD=128 NCCL_DEBUG=WARN", log_no_counts);
 }
 
-TEST_MAIN(cmocka_unit_test(byte_40_of_the_handle_points_to_our_signals),
+TEST_MAIN(cmocka_unit_test(a_verbose_log_leaves_kernels_on_their_fast_path),
+	  cmocka_unit_test(byte_40_of_the_handle_points_to_our_signals),
 	  cmocka_unit_test(all_of_129_deep_contexts_are_served),
 	  cmocka_unit_test(teardown_logs_counts_by_path_when_asked))
