@@ -202,9 +202,9 @@ int anvil_comm_query_peer(const struct anvil_comm *comm, int peer, struct anvil_
 	if (peer < 0 || peer >= comm->state.nranks)
 		return anvil_fail(-EINVAL, "there is no peer %d among %d ranks", peer, comm->state.nranks);
 	const struct anvil_peer *known = &comm->state.peers[peer];
-	struct anvil_peer_info ours = {.route = known->mapped			      ? ANVIL_ROUTE_MAPPED
-						: known->locality == ANVIL_OTHER_HOST ? ANVIL_ROUTE_NETWORK
-										      : ANVIL_ROUTE_SHARED_MEMORY,
+	struct anvil_peer_info ours = {.route = known->mapped || peer == comm->state.rank ? ANVIL_ROUTE_MAPPED
+						: known->locality == ANVIL_OTHER_HOST	  ? ANVIL_ROUTE_NETWORK
+											  : ANVIL_ROUTE_SHARED_MEMORY,
 				       .device = known->device.text,
 				       .reason = reason_for(comm, peer)};
 	return anvil_write_sized("anvil_peer_info", info, &ours, sizeof(ours),

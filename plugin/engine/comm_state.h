@@ -13,7 +13,7 @@
 struct anvil_peer {
 	enum anvil_locality locality;
 	bool copied; /* copy rings here reach its device's memory */
-	bool mapped; /* atomics reach it too, and so kernels may */
+	bool mapped; /* atomics reach it too, and so kernels may; for this rank, see anvil_bypass_open() */
 	struct anvil_device_id device;
 };
 

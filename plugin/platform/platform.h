@@ -66,7 +66,8 @@ enum anvil_memory_kind {
 /* Who can reach a range of this process. A range that neither can is refused. */
 struct anvil_reach {
 	bool cpu;
-	bool engine; /* kernels and copy rings */
+	bool engine;	  /* kernels and copy rings */
+	bool sole_writer; /* set by the proxy engine: it alone adds to the signals here */
 };
 
 /* What a peer needs to map a range: the allocations that it lies in, in address order. Sent as it is. */
@@ -237,6 +238,7 @@ struct anvil_platform {
 	const struct anvil_drain_ops *drain; /* null: the proxy engine drains all descriptor rings */
 	const struct anvil_kernel_ops *kernels;
 	const struct anvil_stream_ops *streams; /* see stream.h */
+	const struct anvil_dma_ops *dma;	/* see dma.h; null where copy rings need no SM */
 };
 
 extern const struct anvil_platform anvil_cpu_platform, anvil_cuda_platform, anvil_hip_platform;

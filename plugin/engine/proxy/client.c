@@ -18,6 +18,8 @@ int anvil_proxy_client_create(struct anvil_proxy *proxy, const struct anvil_prox
 		return anvil_fail(-ENOMEM, "rank %d: no host memory for %zu queues. Ask for fewer contexts.",
 				  proxy->comm->rank, n_flows);
 	int err = anvil_proxy_start(proxy);
+	if (!err && rings)
+		err = anvil_bypass_claim_signals(&proxy->bypass, rings->cells);
 	if (err) {
 		free(client);
 		return err;

@@ -251,6 +251,8 @@ bool anvil_flow_count(struct anvil_flow *flow, struct anvil_proxy_request *reque
 	size_t counters = rings->counter_offset + flow->context * rings->counter_stride;
 	struct anvil_memory cell = anvil_own_memory(
 		(struct anvil_proxy_place){rings->cells, counters + request->op.counter_index * sizeof(uint64_t)});
+	/* Kernels add to counters too. */
+	cell.reach.sole_writer = false;
 	return may_follow(flow, &request->goals, step_to(cell)) &&
 	       anvil_producer_add(producer_of(flow), cell, 1, false, &request->goals.on[ANVIL_BY_RING]);
 }

@@ -3,7 +3,7 @@
 #include "devicelib/kernel/ring.h"
 #include "plugin/util/system.h"
 
-_Static_assert(ANVIL_CHUNK_BYTES <= ANVIL_SDMA_SAFE_COPY_BYTES, "a piece takes one packet");
+_Static_assert(ANVIL_CHUNK_BYTES <= ANVIL_SDMA_SAFE_COPY_BYTES, "a chunk takes one packet");
 _Static_assert((ANVIL_BATCH_PACKETS + 1) * ANVIL_SDMA_SLOT_BYTES < ANVIL_RING_MIN_BYTES, "a batch fits any ring");
 
 /*
@@ -94,6 +94,7 @@ bool anvil_producer_add(struct anvil_producer *producer, struct anvil_memory cel
 			uint64_t *goal)
 {
 	if (cell.reach.cpu) {
+		/* Pairs with the acquire of whoever waits for the cell: it then sees what the CPU has copied. */
 		anvil_add64((uint64_t *)cell.address, operand);
 		return true;
 	}
@@ -103,6 +104,8 @@ bool anvil_producer_add(struct anvil_producer *producer, struct anvil_memory cel
 	if (after_adds && !on_hardware(producer))
 		packet.dword[ANVIL_SDMA_AFTER_ATOMICS_DWORD] = ANVIL_SDMA_AFTER_ATOMICS;
 	*goal = post(producer, packet);
+	if (!cell.reach.sole_writer)
+		producer->last_shared_add = *goal;
 	return true;
 }
 
@@ -130,11 +133,29 @@ static bool batch_due(struct anvil_producer *producer)
 	return true;
 }
 
+static bool is_bypassing(const struct anvil_producer *producer)
+{
+	return producer->bypass && producer->bypass->busy;
+}
+
+/* Only with nothing in the ring, which keeps the packets in order and the adds atomic. */
+static bool may_bypass(const struct anvil_producer *producer, uint32_t count)
+{
+	return producer->bypass && producer->done == producer->submitted &&
+	       producer->last_shared_add <= producer->submitted &&
+	       anvil_bypass_suits(producer->bypass, producer->packets, count);
+}
+
 bool anvil_producer_submit(struct anvil_producer *producer)
 {
 	uint32_t count = (uint32_t)(producer->posted - producer->submitted);
-	if (!count || producer->failed || !batch_due(producer))
+	if (!count || producer->failed || is_bypassing(producer) || !batch_due(producer))
 		return false;
+	if (may_bypass(producer, count)) {
+		producer->failed = anvil_bypass_start(producer->bypass, producer->packets, count);
+		producer->submitted = producer->posted;
+		return true;
+	}
 	const struct anvil_ring *ring = &producer->queue->ring;
 	if (on_hardware(producer))
 		producer->packets[count++] =
@@ -172,12 +193,27 @@ static void do_completions(struct anvil_producer *producer)
 	}
 }
 
+static bool reap_bypass(struct anvil_producer *producer)
+{
+	int err = anvil_bypass_poll(producer->bypass);
+	if (err) {
+		producer->failed = err != -EAGAIN;
+		return false;
+	}
+	producer->done = producer->submitted;
+	do_completions(producer);
+	return true;
+}
+
 bool anvil_producer_reap(struct anvil_producer *producer)
 {
+	if (is_bypassing(producer) && !producer->failed)
+		return reap_bypass(producer);
 	if (producer->batches_done == producer->batches_submitted || producer->failed)
 		return false;
 	const struct anvil_ring *ring = &producer->queue->ring;
 	uint64_t batches = producer->batches_done;
+	/* Both acquires pair with the engine's store behind the packets, whose bytes are then in place. */
 	if (on_hardware(producer)) {
 		batches += anvil_acquire32(producer->marks) - (uint32_t)batches;
 	} else {

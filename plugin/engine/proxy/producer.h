@@ -1,6 +1,6 @@
 /*
  * Copies and adds between any memory that this rank reaches: by the CPU where it can, else by packets in a copy ring.
- * Nothing here waits for the ring or calls a driver, which might be blocked behind the kernel that is waiting for us.
+ * Nothing here waits for the ring, or makes a driver call that could block behind the kernel that is waiting for us.
  *
  * Packets are numbered from 1. A call that queues one stores its number in *goal, and has taken effect once `done`
  * reaches that; what the CPU does has taken effect on return. An add follows all earlier packets' copies, but
@@ -9,7 +9,7 @@
 #ifndef ANVIL_ENGINE_PROXY_PRODUCER_H
 #define ANVIL_ENGINE_PROXY_PRODUCER_H
 
-#include "plugin/platform/platform.h"
+#include "bypass.h"
 #include "plugin/util/wait.h"
 #include "staging.h"
 
@@ -25,7 +25,9 @@ struct anvil_memory {
 struct anvil_producer {
 	struct anvil_queue *queue;
 	struct anvil_staging *staging;
-	uint32_t *marks; /* host memory in which a hardware ring stores the number of each batch */
+	uint32_t *marks;	     /* host memory in which a hardware ring stores the number of each batch */
+	struct anvil_bypass *bypass; /* or null */
+	uint64_t last_shared_add;    /* the latest packet that adds where others may too */
 	bool failed;
 
 	uint64_t posted, submitted, done;

@@ -6,7 +6,9 @@
 #include "plugin/engine/proxy/link.h"
 #include "plugin/util/fault.h"
 
-#define HOST_MEMORY_BYTES (2 * ANVIL_STAGING_BYTES + ANVIL_MAX_MAPPED_RANKS * sizeof(uint64_t))
+/* The staging, the producers' marks, and the signals that the bypass has read. */
+#define BYPASS_VALUES_OFFSET (2 * ANVIL_STAGING_BYTES + ANVIL_MAX_MAPPED_RANKS * sizeof(uint64_t))
+#define HOST_MEMORY_BYTES (BYPASS_VALUES_OFFSET + ANVIL_BYPASS_MAX_ADDS * sizeof(uint64_t))
 /* How long a closing rank tries to tell its peers. One that is not told finds out by the timeout, if it needs to. */
 #define GOODBYE_TIMEOUT (200 * ANVIL_MS)
 
@@ -50,11 +52,16 @@ int anvil_proxy_create(struct anvil_comm_state *comm, struct anvil_proxy **out)
 	}
 	proxy->comm = comm;
 	proxy->links = links;
+	proxy->bypass.comm = comm;
 	proxy->debugging = anvil_debug_start(&proxy->debug, comm);
 	pthread_mutex_init(&proxy->lock.mutex, NULL);
 	TAILQ_INIT(&proxy->busy_flows);
 	TAILQ_INIT(&proxy->busy_links);
-	if ((err = open_transports(proxy)))
+	err = open_transports(proxy);
+	if (!err && anvil_comm_spans_hosts(comm))
+		err = anvil_bootstrap_agree(comm->bootstrap, "connect (copy engines)",
+					    anvil_bypass_open(&proxy->bypass));
+	if (err)
 		anvil_proxy_destroy(proxy);
 	else
 		*out = proxy;
@@ -97,6 +104,9 @@ static int open_producers(struct anvil_proxy *proxy)
 	if (err)
 		return anvil_fail(err, "rank %d: the proxy engine has no copy ring: %s", comm->rank,
 				  anvil_error_message());
+	proxy->bypass.staging = (struct anvil_dev_mapping){(uint64_t)proxy->host_memory, 2 * ANVIL_STAGING_BYTES};
+	proxy->bypass.values = (uint64_t *)((char *)proxy->host_memory + BYPASS_VALUES_OFFSET);
+	proxy->own_producer->bypass = proxy->bypass.stream ? &proxy->bypass : NULL;
 	/* Any ring reaches any mapped peer, if more slowly than the one that is meant for it. */
 	for (int peer = 0; peer < comm->nranks; peer++)
 		if (peer == comm->rank || !comm->peers[peer].copied ||
@@ -202,6 +212,8 @@ static void await_packets(struct anvil_proxy *proxy)
 		for (uint64_t goal = producer->posted;
 		     !producer->failed && producer->done < ANVIL_MIN(goal, producer->posted);)
 			anvil_proxy_wait_step(proxy, &waiter);
+		if (producer->failed && producer->bypass)
+			anvil_bypass_settle(producer->bypass);
 		if (producer->failed)
 			producer->queue->device->platform->queue_settle(producer->queue);
 	}
@@ -276,6 +288,7 @@ void anvil_proxy_destroy(struct anvil_proxy *proxy)
 	await_packets(proxy);
 	anvil_proxy_unlock(proxy);
 
+	anvil_bypass_close(&proxy->bypass);
 	release_data_path(proxy);
 	for (int peer = 0; peer < proxy->comm->nranks; peer++)
 		if (proxy->links[peer])

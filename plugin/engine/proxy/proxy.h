@@ -42,7 +42,7 @@ struct anvil_proxy_rings {
 	bool always_strong; /* its kernels call signals weak whose order they rely on */
 
 	/* Context c's signals start at byte c * signal_stride; its counters, here only, at counter_offset + c * ... */
-	const struct anvil_window_state *cells;
+	struct anvil_window_state *cells;
 	size_t signal_stride, counter_offset, counter_stride;
 	uint32_t n_signals, n_counters;		/* per context; the barriers' cells follow the signals */
 	const struct anvil_dev_report *reports; /* [context], host memory: after a kernel's error, never signal */

@@ -27,6 +27,7 @@ struct anvil_proxy {
 	struct anvil_producer *producers;	/* one per copy ring */
 	struct anvil_producer **producer_to;	/* [nranks] */
 	struct anvil_producer *own_producer;
+	struct anvil_bypass bypass; /* of that one's ring */
 
 	struct anvil_proxy_client *clients;
 	TAILQ_HEAD(, anvil_flow) busy_flows;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "plugin/platform/cuda/pump.h"
+#include "plugin/platform/dma.h"
 #include "plugin/platform/stream.h"
 #include "plugin/util/log.h"
 
@@ -195,4 +196,5 @@ const struct anvil_platform anvil_cuda_platform = {
 	.drain = &anvil_cuda_drain_ops,
 	.kernels = &anvil_cuda_kernel_ops,
 	.streams = &anvil_cuda_stream_ops,
+	.dma = &anvil_cuda_dma_ops,
 };

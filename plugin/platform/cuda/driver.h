@@ -7,6 +7,7 @@
 enum {
 	CU_SUCCESS = 0,
 	CU_OUT_OF_MEMORY = 2,
+	CU_NOT_READY = 600,
 
 	CU_ATTRIBUTE_COMPUTE_MODE = 20,
 	CU_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75,
@@ -31,6 +32,8 @@ enum {
 	CU_POINTER_MEMORY_TYPE = 2,
 	CU_POINTER_BUFFER_ID = 7,
 	CU_MEMORY_HOST = 1,
+	CU_MEMORY_DEVICE = 2,
+	CU_WRITE_64 = 5,
 	CU_ALLOCATION_PINNED = 1,
 	CU_HANDLE_DESCRIPTOR = 1,
 	CU_HANDLE_FABRIC = 8,
@@ -65,6 +68,20 @@ struct cu_copy_attributes {
 	unsigned flags;
 };
 
+/* CUDA_MEMCPY2D */
+struct cu_copy_2d {
+	struct cu_copy_side {
+		size_t x, y;
+		int memory_type;
+		void *host;
+		uint64_t device;
+		void *array;
+		size_t pitch;
+	} src, dst;
+	size_t width, height;
+};
+ANVIL_ASSERT_SIZE(cu_copy_2d, 128);
+
 /* Name, the suffix of the symbol that has this signature, parameters. Contexts, streams and modules are pointers. */
 #define ANVIL_CUDA_CALLS(X)                                                                                         \
 	X(cuInit, "", unsigned)                                                                                     \
@@ -94,6 +111,7 @@ struct cu_copy_attributes {
 	X(cuStreamCreateWithPriority, "", void **, unsigned, int)                                                   \
 	X(cuStreamDestroy, "_v2", void *)                                                                           \
 	X(cuStreamSynchronize, "", void *)                                                                          \
+	X(cuStreamQuery, "", void *)                                                                                \
 	X(cuStreamIsCapturing, "", void *, int *)                                                                   \
 	X(cuStreamBatchMemOp, "_v2", void *, unsigned, void *, unsigned)                                            \
 	X(cuModuleLoadData, "", void **, const void *)                                                              \
@@ -102,6 +120,7 @@ struct cu_copy_attributes {
 	X(cuLaunchKernel, "", void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *, \
 	  void **, void **)                                                                                         \
 	X(cuMemcpyAsync, "", uint64_t, uint64_t, size_t, void *)                                                    \
+	X(cuMemcpy2DAsync, "_v2", const struct cu_copy_2d *, void *)                                                \
 	X(cuMemsetD8Async, "", uint64_t, unsigned char, size_t, void *)                                             \
 	X(cuMemHostAlloc, "", void **, size_t, unsigned)                                                            \
 	X(cuMemFreeHost, "", void *)                                                                                \

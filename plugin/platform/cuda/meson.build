@@ -2,6 +2,7 @@ pump_kernels = files('debug_pump_kernel.c', 'pump_kernel.c')
 plugin_sources += pump_kernels
 plugin_sources += files('device.c', 'driver.c', 'kernels.c', 'launcher.c', 'links.c', 'memory.c', 'pump.c', 'rings.c', 'share.c',
   'stream.c')
+plugin_sources += files('dma.c')
 if 'ptx' in kernel_compilers
   plugin_sources += kernel_compilers['ptx'].process(pump_kernels)
 endif

@@ -145,6 +145,22 @@ CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t size, CUstream s
 	return CUDA_SUCCESS;
 }
 
+/* Only from pinned memory to the device. The later row lands first. */
+CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D *rows, CUstream stream)
+{
+	REQUIRE(rows->srcMemoryType == CU_MEMORYTYPE_HOST && rows->dstMemoryType == CU_MEMORYTYPE_DEVICE);
+	REQUIRE(!rows->srcXInBytes && !rows->srcY && !rows->dstXInBytes && !rows->dstY);
+	REQUIRE(rows->WidthInBytes && rows->srcPitch >= rows->WidthInBytes && rows->dstPitch >= rows->WidthInBytes);
+	for (size_t row = rows->Height; row--;) {
+		const struct copy copy = {(char *)rows->dstDevice + row * rows->dstPitch,
+					  (const char *)rows->srcHost + row * rows->srcPitch, rows->WidthInBytes};
+		REQUIRE(fake_is_reachable(fake_context()->gpu, copy.dst, copy.size));
+		REQUIRE(fake_is_reachable(fake_context()->gpu, copy.src, copy.size));
+		fake_stream_enqueue(stream, run_copy, &copy, sizeof(copy));
+	}
+	return CUDA_SUCCESS;
+}
+
 /* Whole pages are zeroed by dropping them, so that a huge window takes no memory. */
 static void run_clear(const void *argument)
 {
@@ -167,6 +183,8 @@ static void run_operation(const void *argument)
 	REQUIRE(fake_is_reachable(fake_running_on, word, sizeof(*word)));
 	if (op->operation == CU_STREAM_MEM_OP_WRITE_VALUE_32)
 		__atomic_store_n(word, op->writeValue.value, __ATOMIC_RELEASE);
+	else if (op->operation == CU_STREAM_MEM_OP_WRITE_VALUE_64)
+		__atomic_store_n((uint64_t *)word, op->writeValue.value64, __ATOMIC_RELEASE);
 	else
 		while (__atomic_load_n(word, __ATOMIC_ACQUIRE) != op->waitValue.value)
 			anvil_sleep(50 * ANVIL_US);
@@ -176,7 +194,8 @@ CUresult cuStreamBatchMemOp(CUstream stream, unsigned count, CUstreamBatchMemOpP
 {
 	REQUIRE(count && count < 256 && !flags);
 	for (const CUstreamBatchMemOpParams *op = ops; op < ops + count; op++) {
-		REQUIRE(op->operation == CU_STREAM_MEM_OP_WRITE_VALUE_32
+		REQUIRE(op->operation == CU_STREAM_MEM_OP_WRITE_VALUE_32 ||
+					op->operation == CU_STREAM_MEM_OP_WRITE_VALUE_64
 				? op->writeValue.flags == CU_STREAM_WRITE_VALUE_DEFAULT
 				: op->operation == CU_STREAM_MEM_OP_WAIT_VALUE_32 &&
 					  op->waitValue.flags == CU_STREAM_WAIT_VALUE_EQ);
