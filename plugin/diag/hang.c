@@ -37,7 +37,7 @@ void anvil_hang_line(const struct anvil_hang *hang, const char *format, ...)
 
 bool anvil_hang_admit(struct anvil_hang *hang, enum anvil_hang_topic topic)
 {
-	return hang->entries[topic]++ < hang->most;
+	return hang->entries[topic]++ < hang->max_entries;
 }
 
 void anvil_hang_finish(const struct anvil_hang *hang)
@@ -45,9 +45,10 @@ void anvil_hang_finish(const struct anvil_hang *hang)
 	bool written = false;
 	for (int topic = 0; topic < ANVIL_HANG_TOPICS; topic++) {
 		written |= hang->entries[topic] != 0;
-		if (hang->entries[topic] > hang->most)
+		if (hang->entries[topic] > hang->max_entries)
 			anvil_hang_line(hang, "not shown: %" PRIu64 " of %" PRIu64 " %s",
-					hang->entries[topic] - hang->most, hang->entries[topic], topic_names[topic]);
+					hang->entries[topic] - hang->max_entries, hang->entries[topic],
+					topic_names[topic]);
 	}
 	if (hang->rings_not_dumped)
 		anvil_hang_line(hang, "not dumped: %" PRIu64 " rings, as the limit is %d rings and %u MiB",

@@ -30,7 +30,7 @@ struct anvil_hang {
 	struct anvil_comm_state *comm;
 	const struct anvil_context_group *const *groups;
 	size_t n_groups;
-	uint32_t most;				/* entries of each topic */
+	uint32_t max_entries;			/* entries of each topic */
 	bool brief;				/* only what is unfinished */
 	const struct anvil_sticky_error *cause; /* of a brief report */
 	FILE *text;				/* null: the log, as warnings */

@@ -191,7 +191,7 @@ void anvil_hang_waits(struct anvil_hang *hang, const struct anvil_context_group 
 			write_wait(hang, group, context, &state->waits[i],
 				   watches ? watches->waits[context * ANVIL_WAIT_RECORDS + (uint32_t)i].still_for : 0);
 	}
-	if (used == ANVIL_WAIT_RECORDS && hang->entries[ANVIL_HANG_WAIT] <= hang->most)
+	if (used == ANVIL_WAIT_RECORDS && hang->entries[ANVIL_HANG_WAIT] <= hang->max_entries)
 		anvil_hang_line(hang, "context %u may wait for more: it has room to record %d waits", context,
 				ANVIL_WAIT_RECORDS);
 }

@@ -11,7 +11,8 @@
 
 static struct anvil_hang after_error(struct anvil_comm_state *comm)
 {
-	return (struct anvil_hang){.comm = comm, .most = MAX_ENTRIES_IN_LOG, .brief = true, .cause = &comm->error};
+	return (struct anvil_hang){
+		.comm = comm, .max_entries = MAX_ENTRIES_IN_LOG, .brief = true, .cause = &comm->error};
 }
 
 static void group_failed(const struct anvil_context_group *group)
@@ -85,7 +86,7 @@ static void write_report(struct anvil_watched *comm, struct anvil_hang *hang)
 
 void anvil_report_long_wait(struct anvil_watched *comm)
 {
-	struct anvil_hang hang = {.comm = comm->state, .most = MAX_ENTRIES_IN_LOG};
+	struct anvil_hang hang = {.comm = comm->state, .max_entries = MAX_ENTRIES_IN_LOG};
 	anvil_hang_line(
 		&hang,
 		"hang report: a kernel has made no progress for %g s. That is no error, and it goes on waiting. If it "
@@ -99,7 +100,7 @@ void anvil_report_status(struct anvil_watched *comm, FILE *text, FILE *dumps, ui
 {
 	struct anvil_comm_state *state = comm->state;
 	struct anvil_hang hang = {
-		.comm = state, .most = max_entries, .text = text, .dumps = dumps, .communicator = comm->number};
+		.comm = state, .max_entries = max_entries, .text = text, .dumps = dumps, .communicator = comm->number};
 	fprintf(text, "communicator %u: rank %d of %d, in %s mode on %s\n", comm->number, state->rank, state->nranks,
 		comm->hosted ? "hosted" : "native", state->device->description);
 	if (state->error.code)

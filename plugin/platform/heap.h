@@ -3,7 +3,16 @@
 #define ANVIL_PLATFORM_HEAP_H
 
 #include "plugin/platform/platform.h"
-#include "plugin/util/ranges.h"
+
+/* Embedded in whatever holds the range. A list is sorted by offset. */
+struct anvil_range {
+	size_t offset, size;
+	struct anvil_range *next;
+};
+
+/* Places `size` bytes below `capacity`. Offsets are as aligned as all the sizes are. Returns false if none fit. */
+bool anvil_range_take(struct anvil_range **list, size_t capacity, size_t size, struct anvil_range *range);
+void anvil_range_give(struct anvil_range **list, struct anvil_range *range);
 
 /* What GPUs allocate at least. */
 #define ANVIL_HEAP_BLOCK_BYTES (2U << 20)

@@ -61,6 +61,7 @@ uint64_t anvil_file_identity(int fd)
 	return fstat(fd, &file) ? 0 : file.st_ino;
 }
 
+/* Each word's acquire and release pair with those of the threads that store and poll it, as a GPU's copy would. */
 void anvil_host_copy(void *dst, const void *src, size_t size)
 {
 	uintptr_t unaligned = (uintptr_t)dst | (uintptr_t)src | size;

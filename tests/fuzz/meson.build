@@ -7,7 +7,7 @@ fuzz_targets = {
   'format': ['diag/format.c'],
   'settings': util,
   'frames': util + ['../devicelib/cpu_launch.c', 'engine/proxy/inbound.c', 'engine/proxy/link.c',
-    'engine/proxy/producer.c', 'engine/proxy/outbound.c', 'engine/proxy/staging.c', 'engine/comm_state.c'],
+    'engine/proxy/producer.c', 'engine/proxy/outbound.c', 'engine/comm_state.c'],
   'bootstrap': util + ['bootstrap/channel.c', 'bootstrap/exchange.c', 'bootstrap/interface.c', 'bootstrap/lifeline.c',
     'bootstrap/listener.c', 'bootstrap/mesh.c', 'bootstrap/round.c', 'bootstrap/news.c', 'bootstrap/ring.c',
     'bootstrap/tree.c', 'bootstrap/wire.c', 'bootstrap/connect.c'],

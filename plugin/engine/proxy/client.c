@@ -186,11 +186,13 @@ int anvil_proxy_test(struct anvil_proxy_request *request, bool *done)
 	if (request->status == ANVIL_REQUEST_PENDING && request->tests % TESTS_OF_OLDEST_PER_PROGRESS == 0 &&
 	    (request->number == request->flow->completed || request->tests % TESTS_PER_PROGRESS == 0))
 		anvil_proxy_progress(client->proxy);
+	/* Pairs with the release in anvil_flow_complete_first(): the data has arrived. */
 	int status = request->status;
 	*done = !status;
 	if (status == ANVIL_REQUEST_PENDING)
 		return 0;
 	request->next = atomic_load_explicit(&client->returned, memory_order_relaxed);
+	/* Pairs with the exchange in take_request(). */
 	while (!atomic_compare_exchange_weak(&client->returned, &request->next, request))
 		;
 	return status ? recall_error(client) : 0;

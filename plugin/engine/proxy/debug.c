@@ -19,6 +19,34 @@
 /* NCCL cuts a put into chunks of this size, and only the last has the signal. */
 #define NCCL_CHUNK_BYTES (1U << 30)
 
+/* Time earns credit at one part in this many, and a hold may take one part in that many of the credit. */
+#define TIME_PER_CREDIT 8
+#define HOLDS_PER_BUDGET 4
+
+struct anvil_hold_budget anvil_hold_budget_of(uint64_t max_hold)
+{
+	uint64_t credit = HOLDS_PER_BUDGET * max_hold;
+	return (struct anvil_hold_budget){credit, credit, 0};
+}
+
+static uint64_t credit_at(const struct anvil_hold_budget *budget, uint64_t now)
+{
+	return ANVIL_MIN(budget->max_credit, budget->credit + (now - budget->counted_to) / TIME_PER_CREDIT);
+}
+
+static bool hold_is_over(const struct anvil_hold_budget *budget, uint64_t since, uint64_t now)
+{
+	return now - since >= credit_at(budget, now) / HOLDS_PER_BUDGET;
+}
+
+/* Time in which several holds overlap is paid for once. */
+static void pay_for_hold(struct anvil_hold_budget *budget, uint64_t since, uint64_t now)
+{
+	uint64_t credit = credit_at(budget, now), held = now - ANVIL_MAX(since, budget->counted_to);
+	budget->credit = credit - ANVIL_MIN(credit, held);
+	budget->counted_to = now;
+}
+
 bool anvil_debug_start(struct anvil_proxy_debug *debug, const struct anvil_comm_state *comm)
 {
 	const struct anvil_settings *settings = &comm->settings;
@@ -52,14 +80,15 @@ static void admit(struct anvil_flow *flow, struct anvil_proxy_request *request, 
 	it->event.taken = now;
 	if (settings->check && it->event.verb == ANVIL_VERB_PUT &&
 	    anvil_checksum_is_due(op->local, now, &proxy->debug.checksums_booked_to)) {
-		it->look = anvil_checksum_of(op->local, op->bytes, request->number);
-		it->held_long = flow->client->rings.reports && proxy->debug.long_holds.most;
+		it->source = anvil_checksum_of(op->local, op->bytes, request->number);
+		it->held_long = flow->client->rings.reports && proxy->debug.long_holds.max_credit;
 		it->held_briefly = !it->held_long;
 		it->rounds = 1;
 	}
 	if (settings->shuffle) {
 		/* Most of what nothing announces is late, and most announcements are early. */
-		bool late = (roll(proxy, 8) == 0) == (request->owes_signal || request->owes_count);
+		bool announces = request->owes_signal || request->owes_count, exception = roll(proxy, 8) == 0;
+		bool late = announces ? exception : !exception;
 		it->held_briefly = late;
 		it->rounds += late ? 1 + roll(proxy, MAX_RANDOM_ROUNDS) : 0;
 		it->not_before = now + roll(proxy, late ? MAX_RANDOM_DELAY : MAX_RANDOM_DELAY / 8);
@@ -86,17 +115,17 @@ static uint32_t kernels_waits(const struct anvil_flow *flow)
 	return anvil_load32(&flow->client->rings.reports[flow->context].waits);
 }
 
-/* A library kernel's put returns when its slot is cleared, so the first look is of what it meant to send. */
-static bool take_first_looks(struct anvil_flow *flow)
+/* A library kernel's put returns when its slot is cleared, so the first checksum is of what it meant to send. */
+static bool take_first_checksums(struct anvil_flow *flow)
 {
 	struct anvil_proxy *proxy = flow->client->proxy;
 	struct anvil_proxy_request *start = flow->debug.unseen, *request = start;
 	for (unsigned visits = 0; request && visits < MAX_VISITS; request = request->next, visits++)
-		if (!anvil_checksum_begin(proxy, &request->debug.look))
+		if (!anvil_checksum_begin(proxy, &request->debug.source))
 			break;
 	for (request = start; request; request = request->next) {
 		struct anvil_request_debug *it = &request->debug;
-		if (it->look.source.window && !anvil_checksum_finish(proxy, &it->look, &it->checksum))
+		if (it->source.place.window && !anvil_checksum_finish(proxy, &it->source, &it->checksum))
 			break;
 		it->phase = ANVIL_PHASE_HELD;
 		it->held_since = it->held_briefly || it->held_long ? anvil_now() : 0;
@@ -113,25 +142,23 @@ static bool awaited(const struct anvil_flow *flow, const struct anvil_proxy_requ
 	       request->number + flow->client->rings.depth == flow->accepted;
 }
 
-/* Ends a hold, and pays for it, if it is unwanted or has lasted long enough. */
-static bool goes_on(bool *holds, bool wanted, struct anvil_hold_budget *budget, uint64_t since, uint64_t now)
-{
-	if (*holds && !(*holds = wanted && anvil_hold_budget_lasts(budget, since, now)))
-		anvil_hold_budget_spend(budget, since, now);
-	return *holds;
-}
-
 static bool held(struct anvil_flow *flow, struct anvil_proxy_request *request, uint64_t now)
 {
 	struct anvil_proxy_debug *shared = &flow->client->proxy->debug;
 	struct anvil_request_debug *it = &request->debug;
-	bool wanted = it->held_long && !awaited(flow, request);
+	bool is_awaited = it->held_long && awaited(flow, request);
 	/* The last round is for a kernel that has lost its core, and one that waits has not. */
-	if (it->held_long && !wanted && !flow->client->proxy->comm->settings.shuffle)
+	if (is_awaited && !flow->client->proxy->comm->settings.shuffle)
 		it->rounds = 0;
-	bool held_long = goes_on(&it->held_long, wanted, &shared->long_holds, it->held_since, now);
-	if (goes_on(&it->held_briefly, true, &shared->short_holds, it->held_since, now) || held_long ||
-	    now < it->not_before)
+	if (it->held_long && (is_awaited || hold_is_over(&shared->long_holds, it->held_since, now))) {
+		pay_for_hold(&shared->long_holds, it->held_since, now);
+		it->held_long = false;
+	}
+	if (it->held_briefly && hold_is_over(&shared->short_holds, it->held_since, now)) {
+		pay_for_hold(&shared->short_holds, it->held_since, now);
+		it->held_briefly = false;
+	}
+	if (it->held_long || it->held_briefly || now < it->not_before)
 		return true;
 	if (!it->rounds)
 		return false;
@@ -140,18 +167,18 @@ static bool held(struct anvil_flow *flow, struct anvil_proxy_request *request, u
 }
 
 /* Returns whether the source is known to be as it was. If it is not, the client fails. */
-static bool look_again(struct anvil_flow *flow, struct anvil_request_debug *it)
+static bool source_is_unchanged(struct anvil_flow *flow, struct anvil_request_debug *it)
 {
 	struct anvil_proxy_client *client = flow->client;
 	uint64_t checksum;
-	if (!anvil_checksum_finish(client->proxy, &it->look, &checksum))
+	if (!anvil_checksum_finish(client->proxy, &it->source, &checksum))
 		return false;
 	if (checksum == it->checksum)
 		return true;
 	struct anvil_dev_report report = {.error = ANVIL_DEV_SOURCE_CHANGED,
 					  .peer = flow->peer,
-					  .window = it->look.source.window->serial,
-					  .offset = it->look.source.offset,
+					  .window = it->source.place.window->serial,
+					  .offset = it->source.place.offset,
 					  .size = it->event.bytes};
 	anvil_report_fail(client->error, client->proxy->comm->rank, flow->context, &report);
 	return false;
@@ -162,17 +189,18 @@ static bool advance(struct anvil_flow *flow, struct anvil_proxy_request *request
 {
 	struct anvil_request_debug *it = &request->debug;
 	enum anvil_phase before = it->phase;
-	bool checked = it->look.source.window, is_long = it->event.bytes >= LONG_COPY_BYTES, moved = false;
+	bool checked = it->source.place.window, is_long = it->event.bytes >= LONG_COPY_BYTES, moved = false;
 	if (it->phase == ANVIL_PHASE_HELD && !held(flow, request, now))
 		it->phase++;
-	if (it->phase == ANVIL_PHASE_CHECKSUM_BEFORE && (!checked || is_long || look_again(flow, it)))
+	if (it->phase == ANVIL_PHASE_CHECKSUM_BEFORE && (!checked || is_long || source_is_unchanged(flow, it)))
 		it->phase++;
 	if (it->phase == ANVIL_PHASE_MOVING && may_move) {
 		moved = anvil_flow_move(flow, request);
-		it->phase += request->moved == request->op.bytes;
+		if (request->moved == request->op.bytes)
+			it->phase++;
 	}
 	if (it->phase == ANVIL_PHASE_CHECKSUM_AFTER &&
-	    (!checked || !is_long || (anvil_flow_landed(flow, request) && look_again(flow, it))))
+	    (!checked || !is_long || (anvil_flow_landed(flow, request) && source_is_unchanged(flow, it))))
 		it->phase++;
 	return moved || it->phase != before;
 }
@@ -189,7 +217,7 @@ static void overtake(struct anvil_flow *flow, struct anvil_proxy_request *reques
 static bool move_data(struct anvil_flow *flow)
 {
 	bool shuffles = flow->client->proxy->comm->settings.shuffle, happened = false;
-	bool in_turn = true; /* without shuffling, data keeps its order, and only holds and looks overlap */
+	bool in_turn = true; /* without shuffling, data keeps its order, and only holds and checksums overlap */
 	uint64_t now = anvil_now();
 	struct anvil_proxy_request *request = flow->to_move;
 	for (unsigned visits = 0; request != flow->debug.unseen && visits < MAX_VISITS; request = request->next) {
@@ -224,7 +252,7 @@ static void complete_first(struct anvil_flow *flow, int status, uint64_t now)
 static bool discard(struct anvil_flow *flow, int status)
 {
 	for (struct anvil_proxy_request *request = flow->first; request; request = request->next)
-		if (!anvil_checksum_cancel(flow->client->proxy, &request->debug.look))
+		if (!anvil_checksum_cancel(flow->client->proxy, &request->debug.source))
 			return false;
 	for (; flow->debug.unseen; flow->debug.unseen = flow->debug.unseen->next)
 		release_entry(flow, flow->debug.unseen);
@@ -241,7 +269,7 @@ bool anvil_debug_progress(struct anvil_flow *flow)
 	int status = anvil_flow_status(flow);
 	if (status)
 		return discard(flow, status);
-	bool happened = take_first_looks(flow);
+	bool happened = take_first_checksums(flow);
 	happened |= anvil_flow_send_signals(flow);
 	happened |= flow->to_move && move_data(flow);
 	if (anvil_client_status(flow->client))

@@ -13,6 +13,7 @@ struct anvil_request_block {
 
 static struct anvil_proxy_request *take_request(struct anvil_proxy_client *client)
 {
+	/* Pairs with the CAS in anvil_proxy_test(), after which a caller leaves the request alone. */
 	if (!client->spare)
 		client->spare = atomic_exchange(&client->returned, NULL);
 	if (!client->spare) {

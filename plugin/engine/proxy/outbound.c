@@ -46,15 +46,15 @@ static uint64_t add_data(struct anvil_link *link, struct anvil_record record, st
 	const struct anvil_transport *transport = link->transport;
 	if (!has_room(&link->out))
 		return 0;
-	bool lent = transport->rndv_bytes && record.amount >= transport->rndv_bytes;
+	bool rndv = transport->rndv_bytes && record.amount >= transport->rndv_bytes;
 	size_t fits = transport->frame_bytes - sizeof(struct anvil_frame_header) - sizeof(record);
-	record.flags = lent ? ANVIL_RECORD_RNDV : 0;
+	record.flags = rndv ? ANVIL_RECORD_RNDV : 0;
 	record.amount =
-		ANVIL_MIN(record.amount, lent ? ANVIL_MIN(ANVIL_CHUNK_BYTES, transport->max_fetch_bytes) : fits);
+		ANVIL_MIN(record.amount, rndv ? ANVIL_MIN(ANVIL_CHUNK_BYTES, transport->max_fetch_bytes) : fits);
 
 	struct anvil_outgoing outgoing = {
 		.record = record, .data = anvil_own_memory(from).address, .window = from.window};
-	bool in_place = lent ? from.window->mr != NULL : from.window->reach.cpu;
+	bool in_place = rndv ? from.window->mr != NULL : from.window->reach.cpu;
 	if (!in_place && !stage(link->proxy, &outgoing))
 		return 0;
 	add_record(&link->out, outgoing);

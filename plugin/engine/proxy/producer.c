@@ -13,6 +13,30 @@ _Static_assert((ANVIL_BATCH_PACKETS + 1) * ANVIL_SDMA_SLOT_BYTES < ANVIL_RING_MI
 #define EAGER_BATCHES 3
 #define GATHER_FOR (3 * ANVIL_US)
 
+#define STAGING_ALIGNMENT 64
+
+char *anvil_staging_take(struct anvil_staging *staging, size_t bytes)
+{
+	if (!staging->takers[staging->current] || staging->used + bytes > ANVIL_CHUNK_BYTES) {
+		unsigned segment = 0;
+		while (segment < ANVIL_STAGING_SEGMENTS && staging->takers[segment])
+			segment++;
+		if (segment == ANVIL_STAGING_SEGMENTS)
+			return NULL;
+		staging->current = segment;
+		staging->used = 0;
+	}
+	char *taken = staging->base + (size_t)staging->current * ANVIL_CHUNK_BYTES + staging->used;
+	staging->used += anvil_round_up(bytes, STAGING_ALIGNMENT);
+	staging->takers[staging->current]++;
+	return taken;
+}
+
+void anvil_staging_give(struct anvil_staging *staging, const char *taken)
+{
+	staging->takers[(size_t)(taken - staging->base) / ANVIL_CHUNK_BYTES]--;
+}
+
 static bool has_room(const struct anvil_producer *producer)
 {
 	return producer->posted - producer->submitted < ANVIL_BATCH_PACKETS &&
@@ -166,7 +190,7 @@ bool anvil_producer_submit(struct anvil_producer *producer)
 	for (uint32_t i = 0; i < count; i++)
 		anvil_slot_store(anvil_ring_slot(ring, start, i), producer->packets[i]);
 
-	/* Earlier reservations had room too, so their threads are about to publish. */
+	/* Pairs with the add in their anvil_ring_publish(): earlier reservations had room, and are about to go. */
 	while (anvil_load64(ring->published) != start) {
 		if (anvil_ring_failed(ring))
 			return false;

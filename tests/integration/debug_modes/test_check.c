@@ -14,10 +14,10 @@
 #define TARGET (SOURCE + LONG_BYTES)
 #define WINDOW_BYTES (TARGET + LONG_BYTES)
 
-static void set_timeout(struct anvil_proxy *proxy, struct anvil_hold_budget *timeout, uint64_t max_hold)
+static void set_max_hold(struct anvil_proxy *proxy, struct anvil_hold_budget *budget, uint64_t max_hold)
 {
 	anvil_proxy_lock(proxy);
-	*timeout = anvil_hold_budget_of(max_hold);
+	*budget = anvil_hold_budget_of(max_hold);
 	anvil_proxy_unlock(proxy);
 }
 
@@ -45,11 +45,11 @@ static int put_and_flip(struct test_fixture *fixture, const struct test_window *
 {
 	struct anvil_proxy *proxy = fixture->comm->proxy;
 	struct test_client *own = client_create(fixture->comm);
-	set_timeout(proxy, &proxy->debug.short_holds, HOUR);
+	set_max_hold(proxy, &proxy->debug.short_holds, HOUR);
 	struct anvil_proxy_request *request = client_post(own, put_and_signal(window, 1, bytes));
 	CHECK_EVENTUALLY(is_held(proxy, request));
 	window->bytes[SOURCE + flipped] ^= 0x80;
-	set_timeout(proxy, &proxy->debug.short_holds, 0);
+	set_max_hold(proxy, &proxy->debug.short_holds, 0);
 	int err = client_finish(request);
 	client_destroy(own);
 	return err;
@@ -153,7 +153,7 @@ static void hold_until_a_wait(struct test_rank *self)
 		test_fixture_create(self, (struct test_fixture_config){128, .signals = 1, .queue_depth = 2});
 	const struct anvil_dev_context *context = fixture.dev;
 	const struct anvil_dev_window *window = fixture.window.dev;
-	set_timeout(fixture.comm->proxy, &fixture.comm->proxy->debug.long_holds, HOUR);
+	set_max_hold(fixture.comm->proxy, &fixture.comm->proxy->debug.long_holds, HOUR);
 	/* A wait for a signal, a flush and a full ring each end a hold. */
 	CHECK_OK(anvil_dev_put(context, ANVIL_THREAD, 0, window, 64, window, 8, 16, anvil_signal_inc(0)));
 	CHECK_OK(anvil_dev_signal_wait(context, ANVIL_THREAD, 0, 1));
