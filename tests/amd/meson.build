@@ -62,18 +62,24 @@ foreach target, command : plain ? amd_commands : {}
 endforeach
 
 if plain and 'gfx90a' in kernel_compilers and 'gfx950' in kernel_compilers
-  reruns = {'selftest': [tool, 'selftest', '--ranks', '2', '--processes', '--only', 'alltoall,put-value,counters']}
+  # The selftest's kernels are interpreted: all of it runs on each target, which the first three machines are.
+  foreach machine : range(3)
+    test('amd-selftest-@0@'.format(machine), find_program('on-machine'), kwargs: amd_test,
+      args: [fake_amd, machine.to_string(), 'env', 'NCCL_GIN_ANVIL_SDMA_RING_SIZE=8k', tool, 'selftest', '--brief',
+        '--ranks', '2', '--processes', '--deadline', '300'])
+  endforeach
+  reruns = {}
   foreach name, program : host_programs + property_tests
     reruns += {name: name == 'huge' ? [program, '*128_mib*'] : [program]}
   endforeach
   rerun_env = test_env
   rerun_env.set('ANVIL_TEST_SEEDS', '2')
-  reruns += {'programs-by-hip-copies': ['env', 'FAKE_AMD_FAIL=second-drm', property_tests['programs']]}
-  machine = 0
+  reruns += {'programs-by-copy-kernels': ['env', 'FAKE_AMD_FAIL=second-drm', property_tests['programs']]}
+  turn = 0
   foreach name, command : reruns
-    test('amd-rerun-' + name, find_program('on-machine'), args: [fake_amd, machine.to_string(), command],
+    test('amd-rerun-' + name, find_program('on-machine'), args: [fake_amd, turn.to_string(), command],
       kwargs: amd_test + {'env': rerun_env, 'timeout': 1800})
-    machine += 1
+    turn += 1
   endforeach
 elif plain
   test('amd-reruns', skip, args: 'they need built-in kernels for all three targets', suite: 'amd')

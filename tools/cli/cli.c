@@ -23,6 +23,7 @@ static const struct {
 	{OPTION_PROCESSES, "processes", NULL, "run ranks as processes rather than threads"},
 	{OPTION_HOSTED, "hosted", NULL, "let NCCL's proxy thread drive the plugin"},
 	{OPTION_ONLY, "only", "NAME,...", "run only these"},
+	{OPTION_BRIEF, "brief", NULL, "move far less data, for an emulated GPU"},
 	{OPTION_OPERATIONS, "operations", "N",
 	 "stop after this many checked operations of all ranks (default: 1000000)"},
 	{OPTION_SEED, "seed", "N", "what chooses the operations (default: 0)"},
@@ -203,6 +204,7 @@ static enum exit_status apply_option(const struct command *command, int flag, co
 	default:
 		options->processes |= flag == OPTION_PROCESSES;
 		options->hosted |= flag == OPTION_HOSTED;
+		options->brief |= flag == OPTION_BRIEF;
 		options->json |= flag == OPTION_JSON;
 		options->markdown |= flag == OPTION_MARKDOWN;
 	}

@@ -131,7 +131,7 @@ void script_run(struct session *session)
 
 void script_run_wide(struct session *session)
 {
-	run(session, session->plan->on_gpu ? WIDE_BLOCKS : 1);
+	run(session, !session->plan->on_gpu ? 1 : session->plan->options.brief ? 2 : WIDE_BLOCKS);
 }
 
 void script_refill(struct session *session, uint64_t source_bytes, uint64_t target_bytes)

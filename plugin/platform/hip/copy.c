@@ -52,7 +52,7 @@ static int copy_part(struct anvil_hip_device *hip, void *dst, enum side to, cons
 		err = copy_on_gpu(hip, to == ON_HOST ? hip->bounce : dst, from == ON_HOST ? hip->bounce : src, bytes);
 	if (!err && to == ON_HOST)
 		memcpy(dst, hip->bounce, bytes);
-	hip->copy_is_late = err;
+	hip->copy_is_late = err == -ETIMEDOUT;
 	pthread_mutex_unlock(&hip->copy_lock);
 	return err;
 }

@@ -72,11 +72,12 @@ static void *run_queue(void *argument)
 }
 
 /* Under the lock. */
-static void add(struct fake_hardware_queue *queue, struct task head, const void *argument, size_t bytes)
+static void add(struct fake_hardware_queue *queue, struct stream *stream, unsigned gpu, fake_task *run,
+		const void *argument, size_t bytes)
 {
 	struct task *task = malloc(sizeof(*task) + bytes);
 	REQUIRE(task);
-	*task = head;
+	*task = (struct task){.run = run, .gpu = gpu, .stream = stream};
 	memcpy(task->argument, argument, bytes);
 	if (queue->first) {
 		queue->last->next = task;
@@ -92,7 +93,7 @@ void fake_hardware_queue_add(struct fake_hardware_queue *queue, unsigned gpu, fa
 			     size_t bytes)
 {
 	pthread_mutex_lock(&lock);
-	add(queue, (struct task){.run = run, .gpu = gpu}, argument, bytes);
+	add(queue, NULL, gpu, run, argument, bytes);
 	pthread_mutex_unlock(&lock);
 }
 
@@ -111,7 +112,7 @@ void fake_stream_enqueue(void *handle, fake_task *run, const void *argument, siz
 	REQUIRE(stream->gpu == fake_current_gpu());
 	stream->tasks++;
 	gpus[stream->gpu].tasks++;
-	add(stream->queue, (struct task){.run = run, .gpu = stream->gpu, .stream = stream}, argument, bytes);
+	add(stream->queue, stream, stream->gpu, run, argument, bytes);
 	pthread_mutex_unlock(&lock);
 }
 

@@ -132,7 +132,7 @@ static enum exit_status run(const struct options *options)
 const struct command selftest_command = {
 	.name = "selftest",
 	.summary = "Make every call of the device library between ranks, and check each byte.",
-	.options = OPTIONS_OF_JOBS | OPTION_ONLY,
+	.options = OPTIONS_OF_JOBS | OPTION_ONLY | OPTION_BRIEF,
 	.min_ranks = 1,
 	.parts = PARTS(tests),
 	.run = run,

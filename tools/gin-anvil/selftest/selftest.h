@@ -5,7 +5,7 @@
 #include "tools/gin-anvil/session.h"
 
 /* A put that keeps an engine busy for long enough that a signal could overtake it. */
-#define LONG_PUT_BYTES(plan) ((plan)->on_gpu ? 64 * MIB : 16 * MIB)
+#define LONG_PUT_BYTES(plan) ((plan)->options.brief ? 256 * KIB : (plan)->on_gpu ? 64 * MIB : 16 * MIB)
 
 /* Never reset, so that its cell holds its value. */
 #define RAW_SIGNAL (HOST_SIGNALS - 1)

@@ -49,6 +49,8 @@ static const uint64_t sweep_sizes[] = {0,  1,  2,  3,  4,  5,	6,   7,	  8,   9, 
 static struct step sweep_items(const struct session *session, uint64_t dst, uint64_t bytes)
 {
 	uint32_t count = session->plan->on_gpu && bytes < 4 * KIB ? 256 : 18;
+	if (session->plan->options.brief)
+		count = bytes == 8 ? 70 : bytes < 4 * KIB ? 5 : 1;
 	return (struct step){.dst = dst,
 			     .src = SOURCE,
 			     .bytes = bytes,

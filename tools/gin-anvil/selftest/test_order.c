@@ -33,17 +33,15 @@ void test_order(struct session *session)
 /* Only every second chunk carries a signal, and paths and channels take turns. */
 void test_chunks(struct session *session)
 {
-	enum {
-		CHUNKS = 48,
-		ROOM = 128 * KIB
-	};
-	static const uint64_t sizes[] = {ROOM, 8, 4 * KIB, ROOM, MIXED_THRESHOLD, MIXED_THRESHOLD + 1};
-	trial_begin(session, (uint64_t)CHUNKS * ROOM, (uint64_t)CHUNKS * ROOM);
+	bool brief = session->plan->options.brief;
+	const uint64_t chunks = brief ? 12 : 48, room = brief ? 16 * KIB : 128 * KIB;
+	const uint64_t sizes[] = {room, 8, 4 * KIB, room, MIXED_THRESHOLD, MIXED_THRESHOLD + 1};
+	trial_begin(session, chunks * room, chunks * room);
 	/* A rank that sends would look too late, so odd ranks look first. */
 	bool looks_first = session->rank->index % 2;
 	for (int turn = 0; turn < 2; turn++) {
-		for (uint64_t chunk = 0; chunk < CHUNKS; chunk++) {
-			uint64_t dst = session->target + chunk * ROOM, src = SOURCE + chunk * ROOM;
+		for (uint64_t chunk = 0; chunk < chunks; chunk++) {
+			uint64_t dst = session->target + chunk * room, src = SOURCE + chunk * room;
 			uint64_t bytes = sizes[chunk % ANVIL_COUNT_OF(sizes)];
 			if (turn == looks_first) {
 				STEP(session, PUT, .peer = next_rank(session), .dst = dst, .src = src, .bytes = bytes,
@@ -61,22 +59,20 @@ void test_chunks(struct session *session)
 
 void test_flush(struct session *session)
 {
-	enum {
-		PUTS = 256,
-		BYTES = 16 * KIB
-	};
+	const uint32_t puts = 256;
+	const uint64_t bytes = session->plan->options.brief ? KIB / 2 : 16 * KIB;
 	int next = next_rank(session);
 	for (int op = STEP_FLUSH; op <= STEP_FLUSH_PEER; op++) {
-		trial_begin(session, (uint64_t)PUTS * BYTES, (uint64_t)PUTS * BYTES);
-		STEP(session, PUT, .peer = next, .dst = session->target, .src = SOURCE, .bytes = BYTES, .stride = BYTES,
-		     .count = PUTS, .callers = ALL_CALLERS);
+		trial_begin(session, puts * bytes, puts * bytes);
+		STEP(session, PUT, .peer = next, .dst = session->target, .src = SOURCE, .bytes = bytes, .stride = bytes,
+		     .count = puts, .callers = ALL_CALLERS);
 		script_add(session, (struct step){.op = (uint8_t)op, .peer = next});
 		/* The last word of each put, all at once. */
-		STEP(session, FILL, .dst = SOURCE + BYTES - 8, .bytes = 8, .stride = BYTES, .count = PUTS,
+		STEP(session, FILL, .dst = SOURCE + bytes - 8, .bytes = 8, .stride = bytes, .count = puts,
 		     .value = background_pattern(session));
 		STEP(session, SIGNAL, .peer = next, .action = anvil_signal_inc(0));
 		STEP(session, SIGNAL_WAIT, .value = 1);
-		STEP(session, CHECK, .dst = session->target, .src = SOURCE, .bytes = (uint64_t)PUTS * BYTES,
+		STEP(session, CHECK, .dst = session->target, .src = SOURCE, .bytes = puts * bytes,
 		     .value = source_pattern(session, previous_rank(session)));
 		trial_end(session);
 	}
