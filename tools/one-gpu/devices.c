@@ -62,6 +62,12 @@ int real_ordinal(int device)
 	return device >= 0 && device < shown_gpus() ? 0 : NO_DEVICE;
 }
 
+static void note_used(int device)
+{
+	if (device >= 0 && device < shown_gpus())
+		ordinals_used |= 1ULL << device;
+}
+
 int cudaGetDeviceCount(int *count)
 {
 	int result = NEXT(CALLER, cudaGetDeviceCount, count);
@@ -76,7 +82,7 @@ int cudaSetDevice(int device)
 	if (result)
 		return result;
 	current_device = device;
-	ordinals_used |= 1ULL << device;
+	note_used(device);
 	return 0;
 }
 
@@ -114,8 +120,7 @@ int ncclCommInitAll(void *comms, int count, const int *devices)
 	for (int i = 0; i < count && i < ANVIL_SHIM_MAX_GPUS; i++) {
 		int device = devices ? devices[i] : i;
 		first_gpu[i] = real_ordinal(device);
-		if (first_gpu[i] != NO_DEVICE)
-			ordinals_used |= 1ULL << device;
+		note_used(device);
 	}
 	return NEXT(CALLER, ncclCommInitAll, comms, count, count <= ANVIL_SHIM_MAX_GPUS ? first_gpu : devices);
 }

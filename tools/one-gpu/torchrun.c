@@ -4,13 +4,19 @@
  */
 #include <stdlib.h>
 
+static void copy_variable(const char *to, const char *from)
+{
+	const char *value = getenv(from);
+	if (value)
+		setenv(to, value, 1);
+}
+
 __attribute__((constructor)) static void give_each_worker_a_node(void)
 {
-	const char *rank = getenv("RANK"), *nranks = getenv("WORLD_SIZE");
-	if (!getenv("TORCHELASTIC_RUN_ID") || !rank || !nranks)
+	if (!getenv("TORCHELASTIC_RUN_ID"))
 		return;
-	setenv("GROUP_RANK", rank, 1);
-	setenv("GROUP_WORLD_SIZE", nranks, 1);
+	copy_variable("GROUP_RANK", "RANK");
+	copy_variable("GROUP_WORLD_SIZE", "WORLD_SIZE");
 	setenv("LOCAL_RANK", "0", 1);
 	setenv("LOCAL_WORLD_SIZE", "1", 1);
 }

@@ -39,11 +39,12 @@ check_meson_options() {
 	done < <(grep -E 'meson |quickstart ' <<<"$1" | grep -oE -- '-D[a-z_]+=')
 }
 
-# What this build leaves out, such as the programs for NCCL, must at least be named in the meson.build of its folder.
+# A program for NCCL, which a build may leave out, must at least have the start of its name in a meson.build.
 is_built() {
 	local name=${1##*/}
 	compgen -G "$build/$1" >/dev/null ||
-		grep -qsF "'${name%%-[0-9]*}" "$source/${1%/*}/meson.build"
+		grep -qsF "'${name%%-[0-9]*}" "$source/${1%/*}/meson.build" ||
+		{ [[ $name == *-bench-* ]] && grep -qF "'${name%%-bench-*}-bench" "$source/tools/bench/meson.build"; }
 }
 
 check_paths() {
