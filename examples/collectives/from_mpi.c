@@ -54,21 +54,20 @@ int main(int argc, char **argv)
 	check(anvil_window_register(comm, send, 2 * sizeof(tokens), 0, &window));
 	int *recv = send + MAX_RANKS * CAPACITY;
 
-	/* Tokens leave packed, and arrive in a slot per sender, so every rank knows where its own go. */
+	/* Tokens leave packed, and arrive in a slot per sender. */
 	size_t send_counts[MAX_RANKS], send_offsets[MAX_RANKS], recv_counts[MAX_RANKS], recv_offsets[MAX_RANKS];
-	size_t peer_offsets[MAX_RANKS], packed = 0;
+	size_t packed = 0;
 	for (int peer = 0; peer < config.nranks; peer++) {
 		send_counts[peer] = tokens_between(rank, peer);
 		send_offsets[peer] = packed;
 		recv_counts[peer] = tokens_between(peer, rank);
 		recv_offsets[peer] = (size_t)peer * CAPACITY;
-		peer_offsets[peer] = (size_t)rank * CAPACITY;
 		for (size_t i = 0; i < send_counts[peer]; i++)
 			tokens[packed++] = token(rank, peer, i);
 	}
 	check(anvil_mem_copy(comm, send, tokens, sizeof(tokens)));
-	check(anvil_all_to_all_v(send, send_counts, send_offsets, recv, recv_counts, recv_offsets, peer_offsets,
-				 ANVIL_INT32, comm, NULL));
+	check(anvil_all_to_all_v(send, send_counts, send_offsets, recv, recv_counts, recv_offsets, NULL, ANVIL_INT32,
+				 comm, NULL));
 	check(anvil_stream_synchronize(comm, NULL));
 
 	size_t received = 0, wrong = 0;

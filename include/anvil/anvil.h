@@ -54,13 +54,14 @@ struct anvil_comm_config {
 ANVIL_API int anvil_comm_create(const struct anvil_comm_config *config, struct anvil_comm **out);
 
 /*
- * Local. Waits for posted work, then frees the contexts, windows and memory that remain. Accepts null. If a collective
- * is still queued after the timeout, it warns and frees nothing.
+ * Local. Waits for posted work, then frees the contexts, windows and memory that remain. Accepts null. If other work
+ * holds a collective back past the timeout, it warns and frees nothing. In a forked child it does nothing.
  */
 ANVIL_API void anvil_comm_destroy(struct anvil_comm *comm);
 
 /*
- * Ends every wait of this rank's kernels in the device library. The communicator can then only be destroyed. A wait for
+ * Ends every wait of this rank's host calls, and of its kernels in the device library, and tells the peers. The
+ * communicator can then only be destroyed. A wait for
  * room in a stalled copy ring ends within a second, unless a healthy communicator shares the ring: then by its timeout.
  */
 ANVIL_API void anvil_comm_abort(struct anvil_comm *comm);
@@ -101,7 +102,7 @@ ANVIL_API int anvil_comm_query_peer(const struct anvil_comm *comm, int peer, str
 
 /* Local. Zeroed device memory that peers can map; ncclMemAlloc() gives such memory too. */
 ANVIL_API int anvil_mem_alloc(struct anvil_comm *comm, size_t size, void **out);
-/* Deregister its windows first. Accepts null. */
+/* Deregister its windows first, any other communicator's too. Accepts null. */
 ANVIL_API int anvil_mem_free(struct anvil_comm *comm, void *address);
 /* Copies between host memory and such memory, and returns when that is done. It waits for no kernel. */
 ANVIL_API int anvil_mem_copy(struct anvil_comm *comm, void *dst, const void *src, size_t size);
@@ -109,7 +110,7 @@ ANVIL_API int anvil_mem_copy(struct anvil_comm *comm, void *dst, const void *src
 /* Collective. Sizes may differ between ranks. `flags` is 0. */
 ANVIL_API int anvil_window_register(struct anvil_comm *comm, void *address, size_t size, unsigned flags,
 				    struct anvil_window **out);
-/* Local. Waits for this rank's posted work first. Accepts null. */
+/* Local. Waits for this rank's posted work and collectives, and until peers can no longer write there. Accepts null. */
 ANVIL_API void anvil_window_deregister(struct anvil_window *window);
 /* For kernels that start after the registration. */
 ANVIL_API const struct anvil_dev_window *anvil_window_device(const struct anvil_window *window);

@@ -62,26 +62,24 @@ ANVIL_API int anvil_all_to_all(const void *send, void *recv, size_t count, int d
 			       void *stream);
 
 /*
- * Each array has an entry per rank, and is read before the call returns. `recv` is symmetric.
- *
- * peer_offsets[p] is rank p's recv_offsets[rank]. With it, copy engines move the data. If all ranks pass null
- * instead, a kernel asks the peers for it and moves the data.
+ * Each array has an entry per rank, and is read before the call returns. Neither buffer need be symmetric, as each
+ * rank tells its peers where it wants their blocks. `peer_offsets` is ignored, and may be null.
  */
 ANVIL_API int anvil_all_to_all_v(const void *send, const size_t *send_counts, const size_t *send_offsets, void *recv,
 				 const size_t *recv_counts, const size_t *recv_offsets, const size_t *peer_offsets,
 				 int datatype, struct anvil_comm *comm, void *stream);
 
-/* `recv` is symmetric, and only the root's `send` is used. Or in place: recv == send + rank * count on every rank. */
+/* `recv` is symmetric, and only the root's `send` is used. Or in place: recv == send + rank * count. */
 ANVIL_API int anvil_scatter(const void *send, void *recv, size_t count, int datatype, int root, struct anvil_comm *comm,
 			    void *stream);
 
-/* `send` is symmetric, and only the root's `recv` is used. Or in place: send == recv + rank * count on every rank. */
+/* `send` is symmetric, and only the root's `recv` is used. Or in place: send == recv + rank * count. */
 ANVIL_API int anvil_gather(const void *send, void *recv, size_t count, int datatype, int root, struct anvil_comm *comm,
 			   void *stream);
 
 /* Streams of the communicator's platform, for programs that also run without a GPU. */
 ANVIL_API int anvil_stream_create(struct anvil_comm *comm, void **out);
-/* Waits for the stream, then returns anvil_comm_error(). */
+/* Waits for the stream, then returns anvil_comm_error(); but 0 if its collectives completed before a peer's end. */
 ANVIL_API int anvil_stream_synchronize(struct anvil_comm *comm, void *stream);
 /* Accepts null. */
 ANVIL_API void anvil_stream_destroy(struct anvil_comm *comm, void *stream);

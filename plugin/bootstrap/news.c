@@ -155,6 +155,14 @@ void anvil_news_fail(struct anvil_news *news, int status, const char *message)
 	publish_own(news);
 }
 
+void anvil_news_set_stuck(struct anvil_news *news, bool stuck)
+{
+	if (anvil_news_bulletin(news, news->rank).stuck == stuck)
+		return;
+	edit_own(news)->stuck = stuck;
+	publish_own(news);
+}
+
 void anvil_news_refuse(struct anvil_news *news, uint64_t call, uint64_t refusals)
 {
 	struct anvil_bulletin *own = edit_own(news);

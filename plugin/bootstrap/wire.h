@@ -90,7 +90,8 @@ enum anvil_mark {
 struct anvil_bulletin {
 	uint64_t version; /* the higher holds */
 	uint16_t fate;
-	uint16_t out_of_fds; /* at the roll call */
+	uint8_t out_of_fds; /* at the roll call */
+	uint8_t stuck;	    /* since a rank left: a kernel waits for a signal, and nothing is under way */
 	uint32_t marks;
 	uint64_t barriers;	   /* once closed: how many its kernels had entered */
 	uint64_t roll_call, round; /* the last that it has answered, and the last that it had begun by then */

@@ -69,15 +69,23 @@ int anvil_coll_fail(struct anvil_coll *coll, enum anvil_coll_error_kind kind, in
 				 state->rank, peer);
 }
 
+/* A rank that has cut a collective short, or -1. */
+static int who_gave_up(struct anvil_coll *coll)
+{
+	uint32_t word = 0;
+	if (coll->window->all_mapped)
+		read_words(coll, &word, &coll->control->gave_up, 1);
+	return word <= (uint32_t)coll->state->nranks ? (int)word - 1 : -1;
+}
+
 int anvil_coll_check_peers(struct anvil_coll *coll)
 {
-	uint32_t gave_up;
-	int err = coll->window->all_mapped ? read_words(coll, &gave_up, &coll->control->gave_up, 1) : 0;
-	if (err || !coll->window->all_mapped || !gave_up)
-		return err;
-	return anvil_sticky_fail(&coll->state->error, -ECANCELED,
-				 "rank %d: rank %u has given up a collective. Its log says why.", coll->state->rank,
-				 gave_up - 1);
+	int peer = who_gave_up(coll);
+	if (peer < 0)
+		return 0;
+	struct anvil_report cause = anvil_news_failure(news_of(coll));
+	return anvil_sticky_fail(&coll->state->error, -ECANCELED, "rank %d: rank %d has given up a collective. %.440s",
+				 coll->state->rank, peer, cause.status ? cause.message : "Its log says why.");
 }
 
 /* Whether this rank, too, had skipped so many calls by that one, and no fewer. What is too long ago counts as a yes. */
@@ -292,6 +300,10 @@ static struct finding inspect_stream(struct anvil_coll *coll, enum anvil_coll_sl
 		else if (!past_ready && !lead && ready != ready_tag(coll, at, peer))
 			finding.different = peer;
 	}
+	/* Its stream has gone on, and its slots look as if it had done its part. */
+	int quitter = finding.gone < 0 ? who_gave_up(coll) : -1;
+	if (quitter >= 0 && anvil_news_fate(news_of(coll), quitter) != ANVIL_ALIVE)
+		finding.gone = quitter;
 	if (finding.absent >= 0 && took_another_path(coll, kind, finding.absent))
 		finding.different = finding.absent;
 	return finding;

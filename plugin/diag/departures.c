@@ -6,7 +6,9 @@
 #include "plugin/diag/hang.h"
 
 /* A wait that may, rather than must, need a rank that has left is ended once it has stood still for this long. */
-#define DOUBT (400 * ANVIL_MS)
+#define DOUBT (300 * ANVIL_MS)
+/* Enough for a rank that was stopped until now to look at its own waits again. */
+#define POLLS_OF_STANDSTILL 2
 
 bool anvil_departures_hear(struct anvil_watched *comm)
 {
@@ -120,30 +122,63 @@ static bool has_work_under_way(const struct anvil_watched *comm, const struct an
 	return busy;
 }
 
-static void end_waits(const struct anvil_watched *comm, struct anvil_context_group *group)
+/* Returns whether a kernel is stuck, and may be freed by one of the ranks that remain. */
+static bool end_waits(const struct anvil_watched *comm, struct anvil_context_group *group)
 {
 	const struct anvil_comm_state *state = comm->state;
 	struct anvil_news *news = anvil_bootstrap_news(state->bootstrap);
 	struct anvil_departures gone = anvil_news_departures(news);
 	struct stalls stalls = find_stalls(group);
 	int missed = stalls.barrier ? find_missed_in_barrier(comm, stalls.barrier) : -1;
-	/* A wait does not say whose signal it is for. After a mere close, one of the others may yet send it. */
-	bool nobody_will_signal = gone.fate == ANVIL_ABORTED || gone.count == state->nranks - 1;
+	bool stuck = stalls.signal >= DOUBT && !has_work_under_way(comm, group);
 	if (missed >= 0)
 		anvil_sticky_fail(group->error, -ECONNRESET,
 				  "rank %d: a kernel waits in a barrier, but rank %d %s. See its log.", state->rank,
 				  missed, anvil_fate_words(anvil_news_fate(news, missed)));
-	else if (nobody_will_signal && stalls.signal >= DOUBT && !has_work_under_way(comm, group))
+	else if (stuck && gone.fate == ANVIL_ABORTED)
 		anvil_sticky_fail(group->error, -ECONNRESET,
-				  "rank %d: a kernel waits for a signal, but rank %d %s%s. See its log.", state->rank,
-				  gone.rank, anvil_fate_words(gone.fate),
-				  gone.count == state->nranks - 1 ? ", and no other is left" : "");
+				  "rank %d: a kernel waits for a signal, but rank %d has aborted. See its log.",
+				  state->rank, gone.rank);
 	anvil_contexts_poll(group);
+	return stuck && !group->halted;
+}
+
+/* Whether every rank that is left is stuck, and has answered that roll call. */
+static bool all_stuck(const struct anvil_comm_state *state, uint64_t roll_call)
+{
+	struct anvil_news *news = anvil_bootstrap_news(state->bootstrap);
+	for (int rank = 0; rank < state->nranks; rank++) {
+		struct anvil_bulletin bulletin = anvil_news_bulletin(news, rank);
+		if (anvil_news_fate(news, rank) == ANVIL_ALIVE && (!bulletin.stuck || bulletin.roll_call < roll_call))
+			return false;
+	}
+	return true;
+}
+
+/* A wait does not say whose signal it is for. After a mere close it is in vain only if all the others wait too. */
+static void end_standstill(struct anvil_watched *comm)
+{
+	struct anvil_comm_state *state = comm->state;
+	struct anvil_news *news = anvil_bootstrap_news(state->bootstrap);
+	if (!all_stuck(state, 0)) {
+		comm->standstill.roll_call = 0;
+		comm->standstill.polls = 0;
+	} else if (!comm->standstill.roll_call) {
+		comm->standstill.roll_call = anvil_news_call_roll(news);
+	} else if (all_stuck(state, comm->standstill.roll_call) && ++comm->standstill.polls == POLLS_OF_STANDSTILL) {
+		struct anvil_departures gone = anvil_news_departures(news);
+		anvil_sticky_fail(&state->error, -ECONNRESET,
+				  "rank %d: every rank that is left waits for a signal, and rank %d %s. See its log.",
+				  state->rank, gone.rank, anvil_fate_words(gone.fate));
+	}
 }
 
 void anvil_departures_end_waits(struct anvil_watched *comm)
 {
+	bool stuck = false;
 	for (struct anvil_watched_group *it = TAILQ_FIRST(&comm->groups); it; it = TAILQ_NEXT(it, node))
 		if (it->group->watches && !it->group->halted)
-			end_waits(comm, it->group);
+			stuck |= end_waits(comm, it->group);
+	anvil_news_set_stuck(anvil_bootstrap_news(comm->state->bootstrap), stuck);
+	end_standstill(comm);
 }

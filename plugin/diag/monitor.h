@@ -32,6 +32,10 @@ struct anvil_watched {
 	/* Kept by monitor.c. */
 	uint32_t number; /* counts those of the process, from 1 */
 	uint64_t watched_at;
+	struct {
+		uint64_t roll_call;
+		int polls;	/* since all answered it */
+	} standstill;		/* of all ranks that are left */
 	uint64_t past_barriers; /* those of the groups that are gone */
 	pthread_mutex_t visit_lock;
 	unsigned visitors;

@@ -221,24 +221,82 @@ static void expect_another_count(struct test_rank *self)
 {
 	struct test_fixture f = coll_fixture(self, SIZE, false);
 	const size_t sent[] = {8, 8}, expected[] = {self->rank ? 4 : 8, 8}, offsets[] = {0, 8};
+	const size_t peer_offsets[] = {offsets[self->rank], offsets[self->rank]};
 	memset(f.window.bytes, 0xAB, 16);
-	CHECK_API(anvil_all_to_all_v(f.window.bytes, sent, offsets, f.window.bytes + 64, expected, offsets, NULL,
-				     ANVIL_UINT8, f.comm, f.stream));
-	if (!self->rank)
-		check_failure(&f, "send_counts[1] differs from rank 1's recv_counts[0]");
+	CHECK(anvil_all_to_all_v(f.window.bytes, sent, offsets, f.window.bytes + 64, expected, offsets, peer_offsets,
+				 ANVIL_UINT8, f.comm, f.stream) ||
+	      anvil_stream_synchronize(f.comm, f.stream));
+	CHECK_CONTAINS(anvil_last_error(), "send_counts[1] differs from rank 1's recv_counts[0]");
 	test_barrier(self);
-	if (self->rank) {
+	if (self->rank)
 		CHECK_FILLED(f.window.bytes + 64, 0, 8);
-		anvil_comm_abort(f.comm);
-		check_failure(&f, "aborted");
-	}
 	test_fixture_destroy(&f);
 }
 
 TEST(wrong_count_moves_no_byte)
 {
-	test_run_ranks((struct test_job){.nranks = 2, .per_process = 1, .settings = BY_KERNEL}, expect_another_count);
-	test_run_ranks((struct test_job){.nranks = 2, .per_process = 1, .settings = BY_RINGS}, expect_another_count);
+	on_every_path(2, expect_another_count);
+}
+
+/* Rank 0's block goes by the kernel, and rank 1's by the stream. */
+static void take_two_paths(struct test_rank *self)
+{
+	struct test_fixture f = coll_fixture(self, SIZE, false);
+	CHECK_API(anvil_all_gather(f.window.bytes, f.window.bytes + 1024, self->rank ? 128 : 8, ANVIL_UINT8, f.comm,
+				   f.stream));
+	check_failure(&f, "rank 0 called a collective with other arguments");
+	test_fixture_destroy(&f);
+}
+
+TEST(calls_on_different_paths_are_caught)
+{
+	test_run_ranks((struct test_job){.nranks = 2, .per_process = 1, .settings = "COLL_THRESHOLD=16"},
+		       take_two_paths);
+}
+
+/* In place at the root, which only the root can tell. Then with each rank's block at one offset, as if it were not. */
+static void scatter_in_place(struct test_rank *self)
+{
+	struct test_fixture f = coll_fixture(self, SIZE, false);
+	uint8_t *all = f.window.bytes, *own = all + 128 * (size_t)self->rank;
+	for (size_t peer = 0; peer < 3 && self->rank == 1; peer++)
+		memset(all + 128 * peer, (int)peer + 1, 128);
+	CHECK_API(anvil_scatter(self->rank == 1 ? all : NULL, own, 128, ANVIL_UINT8, 1, f.comm, f.stream));
+	drain_stream(&f);
+	CHECK_FILLED(own, self->rank + 1, 128);
+	test_barrier(self);
+	CHECK(anvil_scatter(all, all + 128, 128, ANVIL_UINT8, 1, f.comm, f.stream) ||
+	      anvil_stream_synchronize(f.comm, f.stream));
+	test_barrier(self);
+	CHECK_FILLED(own, self->rank + 1, 128);
+	test_fixture_destroy(&f);
+}
+
+TEST(only_the_root_says_whether_a_call_is_in_place)
+{
+	on_every_path(3, scatter_in_place);
+}
+
+static void finish_before_a_death(struct test_rank *self)
+{
+	struct test_fixture f = coll_fixture(self, SIZE, false);
+	f.window.bytes[0] = (uint8_t)(7 + self->rank);
+	CHECK_API(gather(&f, 1024));
+	if (self->rank) {
+		drain_stream(&f);
+		test_die(self);
+	}
+	CHECK_EVENTUALLY(anvil_comm_error(f.comm));
+	CHECK_API(anvil_stream_synchronize(f.comm, f.stream));
+	CHECK_EQ(f.window.bytes[1024 + 128], 8);
+	CHECK_REFUSED(gather(&f, 1024), -ECONNRESET, "rank 1 ended");
+	test_fixture_destroy(&f);
+}
+
+TEST(what_has_completed_stays_a_success)
+{
+	test_run_ranks((struct test_job){.nranks = 2, .per_process = 1, .settings = BY_STREAMS}, finish_before_a_death);
+	test_run_ranks((struct test_job){.nranks = 2, .per_process = 1, .settings = BY_KERNEL}, finish_before_a_death);
 }
 
 static void lose_a_peer(struct test_rank *self)
@@ -393,7 +451,10 @@ TEST_MAIN(cmocka_unit_test(bad_calls_queue_nothing), cmocka_unit_test(unmapped_p
 	  cmocka_unit_test(absent_rank_is_named_in_a_graph),
 	  cmocka_unit_test(long_work_before_a_collective_is_no_timeout),
 	  cmocka_unit_test(asymmetric_buffers_are_caught), cmocka_unit_test(wrong_count_moves_no_byte),
-	  cmocka_unit_test(dead_peer_ends_the_wait), cmocka_unit_test(half_queued_collective_fails_every_rank),
+	  cmocka_unit_test(calls_on_different_paths_are_caught),
+	  cmocka_unit_test(only_the_root_says_whether_a_call_is_in_place),
+	  cmocka_unit_test(what_has_completed_stays_a_success), cmocka_unit_test(dead_peer_ends_the_wait),
+	  cmocka_unit_test(half_queued_collective_fails_every_rank),
 	  cmocka_unit_test(late_replay_learns_that_a_peer_gave_up),
 	  cmocka_unit_test(overwritten_result_is_an_error_even_after_finalize),
 	  cmocka_unit_test(queued_call_keeps_its_memory), cmocka_unit_test(uneven_sizes_pick_one_of_nested_windows))

@@ -8,6 +8,7 @@
 #include "plugin/bootstrap/listener.h"
 #include "plugin/bootstrap/news.h"
 #include "tests/support/handshake.h"
+#include "tests/support/random.h"
 
 #define CHECK_FAILS(call, err, part) (CHECK_EQ(call, err), CHECK_CONTAINS(anvil_error_message(), part))
 
@@ -122,6 +123,65 @@ TEST(closing_is_no_death)
 	run_on_one_host_and_many(3, 0, leave_early);
 }
 
+/* All but two leave, one after another, so that the tree is long in pieces when the last but one dies. */
+static void leave_in_turn(struct test_rank *self)
+{
+	int order[HANDSHAKE_MAX_RANKS];
+	uint64_t random = (uint64_t)*(int *)self->arg;
+	for (int i = 0; i < self->nranks; i++) {
+		int other = (int)test_random_below(&random, (uint64_t)i + 1);
+		order[i] = i == other ? i : order[other];
+		order[other] = i;
+	}
+	struct anvil_bootstrap *bootstrap = test_bootstrap(self);
+	struct anvil_news *news = anvil_bootstrap_news(bootstrap);
+	for (int turn = 0; turn < self->nranks - 1; turn++) {
+		bool dies = turn == self->nranks - 2;
+		if (order[turn] == self->rank && dies) {
+			/* Its last link is there once the other has answered. */
+			uint64_t roll_call = anvil_news_call_roll(news);
+			CHECK_EVENTUALLY(anvil_news_bulletin(news, order[turn + 1]).roll_call >= roll_call);
+			test_die(self);
+		}
+		if (order[turn] == self->rank)
+			break;
+		CHECK_EVENTUALLY(anvil_news_fate(news, order[turn]) != ANVIL_ALIVE);
+		CHECK_EQ(anvil_news_fate(news, order[turn]), dies ? ANVIL_DIED : ANVIL_CLOSED);
+	}
+	anvil_bootstrap_close(bootstrap);
+}
+
+TEST(every_departure_reaches_every_survivor)
+{
+	for (int seed = 0; seed < 3; seed++)
+		run_on_one_host_and_many(20, seed, leave_in_turn);
+}
+
+/* Rank 1 is the only way between rank 9 and the others in the tree. */
+static void abort_behind_a_stopped_rank(struct test_rank *self)
+{
+	pid_t mine = getpid(), pids[HANDSHAKE_MAX_RANKS];
+	struct anvil_bootstrap *bootstrap = test_bootstrap(self);
+	struct anvil_news *news = anvil_bootstrap_news(bootstrap);
+	test_allgather(self, &mine, pids, sizeof(mine));
+	if (self->rank == 1)
+		test_die_by(self, SIGSTOP);
+	test_barrier(self);
+	if (self->rank == 9)
+		anvil_news_leave(news, ANVIL_ABORTED, 0);
+	CHECK_EVENTUALLY(anvil_news_fate(news, 9) == ANVIL_ABORTED);
+	CHECK_EQ(anvil_news_fate(news, 1), ANVIL_ALIVE);
+	test_barrier(self);
+	if (!self->rank)
+		CHECK_OK(kill(pids[1], SIGKILL));
+	anvil_bootstrap_close(bootstrap);
+}
+
+TEST(news_goes_round_a_stopped_rank)
+{
+	run_on_one_host_and_many(11, 0, abort_behind_a_stopped_rank);
+}
+
 static void disagree(struct test_rank *self)
 {
 	struct anvil_bootstrap *bootstrap = test_bootstrap(self);
@@ -225,6 +285,7 @@ TEST(a_fault_in_connect_fails_all_and_leaves_nothing)
 
 TEST_MAIN(cmocka_unit_test(a_rank_that_never_joins_is_named), cmocka_unit_test(a_death_fails_the_next_exchange),
 	  cmocka_unit_test(news_of_a_death_reaches_all_despite_a_forked_child), cmocka_unit_test(closing_is_no_death),
+	  cmocka_unit_test(every_departure_reaches_every_survivor), cmocka_unit_test(news_goes_round_a_stopped_rank),
 	  cmocka_unit_test(one_ranks_error_or_other_call_fails_all_and_passes),
 	  cmocka_unit_test(another_version_or_a_damaged_handle_is_refused_by_name),
 	  cmocka_unit_test(callers_without_the_secret_are_dropped_at_no_cost),

@@ -13,7 +13,7 @@ static void shorten_timeout(struct test_fixture *fixture)
 {
 	anvil_monitor_remove(&fixture->comm->watched);
 	anvil_proxy_lock(fixture->comm->proxy);
-	fixture->comm->state.settings.timeout = fixture->comm->state.settings.rank_timeout = 200 * ANVIL_MS;
+	fixture->comm->state.settings.timeout = 200 * ANVIL_MS;
 	anvil_proxy_unlock(fixture->comm->proxy);
 	CHECK_API(anvil_monitor_add(&fixture->comm->watched));
 }
@@ -215,6 +215,7 @@ static void drain_slow_clients(struct test_rank *self)
 	 * fail. */
 	anvil_proxy_lock(proxy);
 	proxy->own_producer->failed = true;
+	fixture.comm->state.settings.rank_timeout = fixture.comm->state.settings.timeout;
 	anvil_proxy_unlock(proxy);
 	for (size_t i = 0; i < ANVIL_COUNT_OF(all); i++)
 		client_post(all[i], put_and_signal(0, &data, &data));

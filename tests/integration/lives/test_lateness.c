@@ -1,0 +1,135 @@
+/* A rank that is more than a minute late, or stopped for as long, is waited for aloud. The clock runs fast here. */
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "clock.h"
+#include "include/anvil/coll.h"
+#include "include/anvil/device.h"
+#include "tests/support/fixture.h"
+
+#define BYTES 4096
+
+/* Each is a pair of ranks with a communicator of its own, so that their minutes pass together. */
+enum wait {
+	IN_EXCHANGE,
+	IN_KERNEL_COLLECTIVE,
+	IN_STREAM_COLLECTIVE,
+	IN_FLUSH,
+	IN_DEREGISTRATION,
+	WAITS
+};
+
+struct pair {
+	int log; /* the waiter's */
+	_Atomic pid_t late_process;
+	_Atomic bool warned;
+};
+
+static int gather_pair(void *argument, const void *mine, void *all, size_t bytes)
+{
+	struct test_rank *self = argument;
+	char *everybody = malloc(bytes * (size_t)self->nranks);
+	int err = test_allgather(self, mine, everybody, bytes);
+	memcpy(all, everybody + (size_t)(self->rank & ~1) * bytes, 2 * bytes);
+	free(everybody);
+	return err;
+}
+
+static bool has_warned(const struct pair *pair)
+{
+	char text[BYTES] = "";
+	CHECK(pread(pair->log, text, sizeof(text) - 1, 0) >= 0);
+	return strstr(text, "has waited 60 s for rank 1");
+}
+
+static void *let_go_once_warned(void *argument)
+{
+	struct pair *pair = argument;
+	while (!has_warned(pair))
+		test_sleep_us(10000);
+	pair->warned = true;
+	CHECK_OK(kill(pair->late_process, SIGCONT));
+	return NULL;
+}
+
+static bool is_stopped(pid_t process)
+{
+	char text[256];
+	snprintf(text, sizeof(text), "/proc/%d/stat", process);
+	FILE *file = fopen(text, "re");
+	CHECK(file && fgets(text, sizeof(text), file));
+	fclose(file);
+	return strstr(text, ") T ");
+}
+
+static void be_late(struct test_rank *self)
+{
+	enum wait wait = (enum wait)(self->rank / 2);
+	struct pair *pair = (struct pair *)self->arg + wait;
+	int rank = self->rank % 2;
+	clock_speed_up(20);
+	test_set("COLL_THRESHOLD", "%d", wait == IN_STREAM_COLLECTIVE ? 0 : BYTES);
+	struct anvil_comm *comm;
+	struct anvil_context *context;
+	CHECK_API(anvil_comm_create(
+		&(struct anvil_comm_config){sizeof(struct anvil_comm_config), rank, 2, gather_pair, self, NULL},
+		&comm));
+	struct test_window window = test_window_create(comm, BYTES, wait == IN_FLUSH);
+	CHECK_API(anvil_context_create(
+		comm, &(struct anvil_context_config){.size = sizeof(struct anvil_context_config)}, &context));
+	CHECK_API(anvil_coll_init(comm));
+	window.bytes[0] = (uint8_t)(7 + rank);
+	if (rank)
+		pair->late_process = getpid();
+	test_barrier(self);
+
+	pthread_t thread;
+	if (rank && wait >= IN_FLUSH)
+		raise(SIGSTOP);
+	while (rank && !pair->warned)
+		test_sleep_us(10000);
+	while (!rank && wait >= IN_FLUSH && !is_stopped(pair->late_process))
+		test_sleep_us(1000);
+	int saved = dup(STDERR_FILENO);
+	if (!rank) {
+		dup2(pair->log, STDERR_FILENO);
+		CHECK_OK(pthread_create(&thread, NULL, let_go_once_warned, pair));
+	}
+
+	int err = 0;
+	const struct anvil_dev_context *dev = anvil_context_device(context, 0);
+	if (wait == IN_KERNEL_COLLECTIVE || wait == IN_STREAM_COLLECTIVE)
+		err = anvil_all_gather(window.bytes, window.bytes + 8, 1, ANVIL_UINT8, comm, NULL) ||
+		      anvil_stream_synchronize(comm, NULL);
+	else if (wait == IN_FLUSH && !rank)
+		err = anvil_dev_put(dev, ANVIL_THREAD, 1, window.dev, 8, window.dev, 0, 1, anvil_no_action()) ||
+		      anvil_dev_flush(dev, ANVIL_THREAD);
+	else if (wait == IN_DEREGISTRATION)
+		test_window_destroy(comm, &window);
+	err = err || anvil_comm_exchange(comm, NULL, NULL, 0);
+	dup2(saved, STDERR_FILENO);
+	close(saved);
+	CHECK_API(err || anvil_comm_error(comm));
+	if (wait != IN_EXCHANGE && wait != IN_DEREGISTRATION && rank)
+		CHECK_EQ(window.bytes[8], 7);
+	if (!rank)
+		CHECK_OK(pthread_join(thread, NULL));
+	if (wait != IN_DEREGISTRATION)
+		test_window_destroy(comm, &window);
+	anvil_comm_destroy(comm);
+}
+
+TEST(a_late_rank_is_named_and_waited_for)
+{
+	struct pair *pairs = test_shared(WAITS * sizeof(*pairs));
+	for (int wait = 0; wait < WAITS; wait++)
+		pairs[wait].log = memfd_create("log", MFD_CLOEXEC);
+	test_run_ranks((struct test_job){2 * WAITS, 1, .arg = pairs}, be_late);
+}
+
+TEST_MAIN(cmocka_unit_test(a_late_rank_is_named_and_waited_for))

@@ -1,0 +1,223 @@
+/* The process is the application's: its descriptors, its limits, its id, its other communicators and how it ends. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "include/anvil/device.h"
+#include "tests/support/fixture.h"
+#include "tests/support/host.h"
+
+#define BYTES 4096
+#define MAX_FDS 256
+
+static struct test_fixture create_fixture(struct test_rank *self)
+{
+	struct test_fixture fixture = test_fixture_create(self, (struct test_fixture_config){BYTES, .signals = 1});
+	fixture.window.bytes[0] = (uint8_t)(7 + self->rank);
+	return fixture;
+}
+
+static int put_byte(const struct test_fixture *fixture)
+{
+	const struct anvil_dev_window *window = fixture->window.dev;
+	int status =
+		anvil_dev_put(fixture->dev, ANVIL_THREAD, !fixture->rank, window, 8, window, 0, 1, anvil_signal_inc(0));
+	return status ? status : anvil_dev_flush(fixture->dev, ANVIL_THREAD);
+}
+
+static void swap_bytes(const struct test_fixture *fixture)
+{
+	CHECK_OK(put_byte(fixture));
+	CHECK_OK(anvil_dev_signal_wait(fixture->dev, ANVIL_THREAD, 0, 1));
+	CHECK_EQ(fixture->window.bytes[8], 7 + !fixture->rank);
+}
+
+static void closed_standard_descriptors_stay_unusable_body(struct test_rank *self)
+{
+	int saved[3], written = 0, left_open = 0;
+	for (int fd = 0; fd < 3; fd++)
+		saved[fd] = fcntl(fd, F_DUPFD_CLOEXEC, 3);
+	for (int fd = 0; fd < 3; fd++)
+		close(fd);
+	struct test_fixture fixture = create_fixture(self);
+	for (int fd = 0; fd < 3; fd++)
+		written += write(fd, "x", 1) >= 0 || errno != EBADF;
+	swap_bytes(&fixture);
+	test_fixture_destroy(&fixture);
+	for (int fd = 0; fd < 3; fd++) {
+		left_open += fcntl(fd, F_GETFD) >= 0;
+		dup2(saved[fd], fd);
+		close(saved[fd]);
+	}
+	CHECK_EQ(written, 0);
+	CHECK_EQ(left_open, 0);
+}
+JOB_TEST(closed_standard_descriptors_stay_unusable, .nranks = 2, .per_process = 1)
+
+static int count_inheritable(void)
+{
+	int count = 0;
+	for (int fd = 0; fd < MAX_FDS; fd++)
+		count += !fcntl(fd, F_GETFD);
+	return count;
+}
+
+static void keep_descriptors_from_children(struct test_rank *self)
+{
+	int before = count_inheritable();
+	struct test_fixture fixture = create_fixture(self);
+	swap_bytes(&fixture);
+	CHECK_EQ(count_inheritable(), before);
+	test_fixture_destroy(&fixture);
+}
+
+TEST(no_descriptor_survives_an_exec)
+{
+	test_run_ranks((struct test_job){.nranks = 2, .per_process = 1}, keep_descriptors_from_children);
+	if (HAS_NETWORK)
+		test_run_ranks((struct test_job){2, 1, .settings = "FORCE_NET=1"}, keep_descriptors_from_children);
+}
+
+static bool all_are_init;
+
+pid_t getpid(void)
+{
+	return all_are_init ? 1 : (pid_t)syscall(SYS_getpid);
+}
+
+/* As in containers of their own. */
+static void ranks_with_one_process_id_are_told_apart_body(struct test_rank *self)
+{
+	all_are_init = true;
+	struct test_fixture fixture = create_fixture(self);
+	swap_bytes(&fixture);
+	test_fixture_destroy(&fixture);
+	all_are_init = false;
+}
+JOB_TEST(ranks_with_one_process_id_are_told_apart, .nranks = 2, .per_process = 1)
+
+static void the_limit_on_file_size_is_named_body(struct test_rank *self)
+{
+	struct anvil_comm *comm = test_comm_create(self);
+	struct rlimit limit;
+	void *memory;
+	CHECK_OK(getrlimit(RLIMIT_FSIZE, &limit));
+	CHECK_OK(setrlimit(RLIMIT_FSIZE, &(struct rlimit){1 << 30, limit.rlim_max}));
+	CHECK_REFUSED(anvil_mem_alloc(comm, (1 << 30) + 1, &memory), -ENOMEM, "ulimit -f");
+	CHECK_API(anvil_mem_alloc(comm, BYTES, &memory));
+	anvil_comm_destroy(comm);
+}
+JOB_TEST(the_limit_on_file_size_is_named, .nranks = 1)
+
+/* Rank 0 makes the first connection, and one of the two has no descriptor for it. */
+static void connect_at_the_limit(struct test_rank *self)
+{
+	struct test_fixture fixture = create_fixture(self);
+	struct rlimit limit;
+	int taken[MAX_FDS], count = 0;
+	CHECK_OK(getrlimit(RLIMIT_NOFILE, &limit));
+	if (self->rank == *(int *)self->arg) {
+		CHECK_OK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){MAX_FDS, limit.rlim_max}));
+		while ((taken[count] = dup(STDERR_FILENO)) >= 0)
+			count++;
+	}
+	test_barrier(self);
+	if (!self->rank) {
+		CHECK(put_byte(&fixture));
+		CHECK(anvil_comm_error(fixture.comm));
+		CHECK_CONTAINS(anvil_last_error(), "many open files");
+	}
+	test_barrier(self);
+	while (count)
+		close(taken[--count]);
+	CHECK_OK(setrlimit(RLIMIT_NOFILE, &limit));
+	test_fixture_destroy(&fixture);
+}
+
+TEST(the_limit_on_open_files_is_named_at_either_end)
+{
+	for (int rank = 0; rank < 2 && HAS_NETWORK; rank++)
+		test_run_ranks((struct test_job){2, 1, .settings = "FORCE_NET=1 TIMEOUT=inf", .arg = &rank},
+			       connect_at_the_limit);
+}
+
+/* A child takes rank 1's place, and exits with its put still queued and its communicator open. */
+static void exit_without_teardown(struct test_rank *self)
+{
+	int status = *(int *)self->arg;
+	pid_t child = self->rank ? fork() : 0;
+	if (child) {
+		int ending;
+		CHECK_EQ(waitpid(child, &ending, 0), child);
+		CHECK_EQ(WEXITSTATUS(ending), status);
+		return;
+	}
+	static struct test_fixture fixture;
+	fixture = create_fixture(self);
+	CHECK_API(anvil_comm_exchange(fixture.comm, NULL, NULL, 0));
+	if (self->rank) {
+		CHECK_OK(anvil_dev_signal_wait(fixture.dev, ANVIL_THREAD, 0, 1));
+		CHECK_OK(anvil_dev_put(fixture.dev, ANVIL_THREAD, 0, fixture.window.dev, 8, fixture.window.dev, 0, 1,
+				       anvil_no_action()));
+		exit(status);
+	}
+	anvil_dev_signal(fixture.dev, ANVIL_THREAD, 1, anvil_signal_inc(0));
+	CHECK_REFUSED(anvil_comm_exchange(fixture.comm, NULL, NULL, 0), -ECONNRESET, "rank 1");
+	if (status) {
+		CHECK_EVENTUALLY(anvil_comm_error(fixture.comm));
+		CHECK_CONTAINS(anvil_last_error(), "without closing");
+	} else {
+		CHECK_CONTAINS(anvil_last_error(), "closed its communicator");
+		CHECK_EQ(fixture.window.bytes[8], 8);
+		CHECK_API(anvil_comm_error(fixture.comm));
+	}
+	anvil_comm_destroy(fixture.comm);
+}
+
+TEST(an_exit_is_a_close_unless_its_status_is_a_failure)
+{
+	/* ThreadSanitizer hides the status from the library. */
+	for (int status = 0; status <= !TEST_SANITIZED; status++)
+		test_run_ranks((struct test_job){2, 1, .settings = "SDMA_THRESHOLD=0 CPU_DELAY=50ms", .arg = &status},
+			       exit_without_teardown);
+}
+
+static void memory_stays_while_any_communicator_has_a_window_there_body(struct test_rank *self)
+{
+	struct anvil_comm *owner = test_comm_create(self), *user = test_comm_create(self);
+	struct anvil_window *window;
+	uint8_t *memory;
+	CHECK_API(anvil_mem_alloc(owner, BYTES, (void **)&memory));
+	CHECK_API(anvil_window_register(user, memory + 8, 8, 0, &window));
+	CHECK_REFUSED(anvil_mem_free(owner, memory), -EBUSY, "Deregister it first");
+	anvil_comm_destroy(owner);
+	memory[BYTES - 1] = 1;
+	anvil_comm_destroy(user);
+}
+JOB_TEST(memory_stays_while_any_communicator_has_a_window_there, .nranks = 1)
+
+/* The contexts' own window is likely to get the address of the one that is gone. */
+static void a_stale_handle_never_names_an_internal_window_body(struct test_rank *self)
+{
+	struct test_host host = test_host_open(self, host_table, test_logger);
+	uint64_t word;
+	struct test_host_window window = host_window(&host, &word, sizeof(word));
+	CHECK_OK(host.table.deregMrSym(host.comm, window.mhandle));
+	struct test_host_context context = host_context(&host, 1, 0);
+	CHECK_OK(host.table.deregMrSym(host.comm, window.mhandle));
+	CHECK_OK(anvil_dev_signal(host_dev(&context, 0), ANVIL_THREAD, 0, anvil_signal_inc(0)));
+	CHECK_OK(anvil_dev_signal_wait(host_dev(&context, 0), ANVIL_THREAD, 0, 1));
+	test_host_close(&host);
+}
+HOST_TEST(a_stale_handle_never_names_an_internal_window, 1, "")
+
+TEST_MAIN(cmocka_unit_test(closed_standard_descriptors_stay_unusable), cmocka_unit_test(no_descriptor_survives_an_exec),
+	  cmocka_unit_test(ranks_with_one_process_id_are_told_apart), cmocka_unit_test(the_limit_on_file_size_is_named),
+	  cmocka_unit_test(the_limit_on_open_files_is_named_at_either_end),
+	  cmocka_unit_test(an_exit_is_a_close_unless_its_status_is_a_failure),
+	  cmocka_unit_test(memory_stays_while_any_communicator_has_a_window_there),
+	  cmocka_unit_test(a_stale_handle_never_names_an_internal_window))
