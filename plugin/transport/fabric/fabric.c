@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "plugin/bootstrap/news.h"
+#include "plugin/transport/fabric/cloexec.h"
 #include "plugin/transport/fabric/envelope.h"
 #include "plugin/transport/fabric/memory.h"
 #include "plugin/util/wait.h"
@@ -50,6 +51,7 @@ struct failure {
 struct peer {
 	uint8_t sends; /* that have not completed */
 	bool refusing; /* one of those is in the backlog */
+	bool sent_to, heard_from;
 	struct failure lost;
 };
 
@@ -269,11 +271,19 @@ static int take_failure(struct fabric *fabric)
 	return 1;
 }
 
+static void note_contact(struct fabric *fabric, int peer, bool *before)
+{
+	if (!*before)
+		anvil_cloexec_connections(&fabric->endpoint, peer);
+	*before = true;
+}
+
 static void take_completion(struct fabric *fabric, const struct fi_cq_msg_entry *completion, anvil_deliver_fn deliver,
 			    void *arg)
 {
 	struct operation *operation = completion->op_context;
 	if (operation->kind == SEND) {
+		note_contact(fabric, operation->peer, &fabric->peers[operation->peer].sent_to);
 		end_send(fabric, operation, 0, 0);
 		return;
 	}
@@ -288,8 +298,10 @@ static void take_completion(struct fabric *fabric, const struct fi_cq_msg_entry 
 		const size_t skipped = sizeof(struct anvil_envelope);
 		int peer =
 			anvil_envelope_sender(&fabric->envelope, fabric->nranks, operation->message, completion->len);
-		if (peer >= 0)
+		if (peer >= 0) {
+			note_contact(fabric, peer, &fabric->peers[peer].heard_from);
 			deliver(arg, peer, operation->message + skipped, completion->len - skipped);
+		}
 	}
 	push(&fabric->idle[operation->kind], operation);
 }
@@ -375,7 +387,10 @@ static int open_fabric(struct fabric *fabric, const struct anvil_transport_confi
 		push(&fabric->idle[operation->kind], operation);
 	}
 
+	struct anvil_inheritable before;
+	anvil_cloexec_begin(&before);
 	int err = anvil_endpoint_open(&fabric->endpoint, config, OPERATIONS);
+	anvil_cloexec_end(&before);
 	if (err)
 		return err;
 	fabric->receive_bytes = ANVIL_MIN(MESSAGE_BYTES, fabric->endpoint.cards[config->rank].max_message);

@@ -109,6 +109,13 @@ static bool names_one_that_left(const char *message)
 	return false;
 }
 
+static bool must_fail(void)
+{
+	bool needs_all = step->act <= LATE_WRITE;
+	return step->act == WAIT_FOR_LEFT || step->act == REFUSE_ALONE ||
+	       (needs_all && step->present != (1U << story->nranks) - 1);
+}
+
 static void note_news(double called_at)
 {
 	double first = 0;
@@ -118,16 +125,9 @@ static void note_news(double called_at)
 			first = left_at;
 	}
 	double delay = clock_true_seconds() - (first > called_at ? first : called_at);
-	if (delay > stage->slowest_news[rank])
+	if (must_fail() && delay > stage->slowest_news[rank])
 		stage->slowest_news[rank] = delay;
 	stage->errors_seen[rank]++;
-}
-
-static bool must_fail(void)
-{
-	bool needs_all = step->act <= LATE_WRITE;
-	return step->act == WAIT_FOR_LEFT || step->act == REFUSE_ALONE ||
-	       (needs_all && step->present != (1U << story->nranks) - 1);
 }
 
 /* The model. An error must name a rank that has left, and a rank that has merely closed harms nobody else's work. */

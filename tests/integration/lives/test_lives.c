@@ -133,6 +133,7 @@ TEST(random_lives_match_the_model)
 	const uint64_t lives = number_in("ANVIL_TEST_SEEDS", TEST_SANITIZED ? 6 : 24);
 	unsigned wrong = 0, errors = 0;
 	double slowest = 0;
+	unsigned long long slowest_seed = 0;
 	clock_share();
 	for (uint64_t seed = first; seed < first + lives; seed++) {
 		static struct job job;
@@ -144,13 +145,15 @@ TEST(random_lives_match_the_model)
 		wrong += job.wrong;
 		for (int rank = 0; rank < job.story.nranks; rank++) {
 			errors += job.stage->errors_seen[rank];
-			if (job.stage->slowest_news[rank] > slowest)
+			if (job.stage->slowest_news[rank] > slowest) {
 				slowest = job.stage->slowest_news[rank];
+				slowest_seed = seed;
+			}
 		}
 		munmap(job.stage, sizeof(*job.stage));
 	}
-	printf("%llu lives, %u wrong; %u calls learnt of a departure, the slowest after %.2f s\n",
-	       (unsigned long long)lives, wrong, errors, slowest);
+	printf("%llu lives, %u wrong; %u calls learnt of a departure, the slowest after %.2f s (seed %llu)\n",
+	       (unsigned long long)lives, wrong, errors, slowest, slowest_seed);
 	CHECK_EQ(wrong, 0);
 }
 
