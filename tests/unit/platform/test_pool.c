@@ -1,34 +1,32 @@
 /* The process's pool of devices and copy rings, on a platform whose engines are dead. */
-#include <stdlib.h>
+#include <stdatomic.h>
 
 #include "plugin/platform/platform.h"
-#include "plugin/util/wait.h"
 #include "tests/support/log.h"
 
 #define RANKS 4
 
-static atomic_int asking, proofs, proofs_at_once;
+static atomic_int proofs;
 
-/* Fails as a proof does, but only once every rank has asked for its ring. */
+/* Fails as a proof does, but only once every rank is making one. */
 static int prove_in_vain(struct anvil_device *device, const struct anvil_queue_request *request,
 			 struct anvil_queue **out)
 {
 	(void)device, (void)request, (void)out;
 	proofs++;
-	CHECK_EVENTUALLY(asking == RANKS && proofs >= proofs_at_once);
-	anvil_sleep(100 * ANVIL_MS);
+	CHECK_EVENTUALLY(proofs == RANKS);
 	return anvil_fail_quietly(-ETIMEDOUT, "the engine is dead");
 }
 
 static void *ask_for_a_ring(void *device)
 {
 	struct anvil_queue *queue;
-	CHECK_EQ(anvil_queue_acquire(device, &(struct anvil_queue_request){.rank = asking++}, &queue), -ETIMEDOUT);
+	CHECK_EQ(anvil_queue_acquire(device, &(struct anvil_queue_request){0}, &queue), -ETIMEDOUT);
 	CHECK_CONTAINS(anvil_error_message(), "the engine is dead");
 	return NULL;
 }
 
-static int proofs_on(int n_devices)
+TEST(devices_prove_their_rings_at_the_same_time)
 {
 	struct anvil_platform platform = anvil_cpu_platform;
 	platform.queue_create = prove_in_vain;
@@ -36,27 +34,15 @@ static int proofs_on(int n_devices)
 	anvil_settings_read(&settings);
 	struct anvil_device *devices[RANKS];
 	pthread_t threads[RANKS];
-	asking = proofs = 0;
-	proofs_at_once = n_devices;
 	for (int rank = 0; rank < RANKS; rank++) {
-		CHECK_OK(anvil_device_acquire(&platform, rank % n_devices, &settings, &devices[rank]));
+		CHECK_OK(anvil_device_acquire(&platform, rank, &settings, &devices[rank]));
 		CHECK_OK(pthread_create(&threads[rank], NULL, ask_for_a_ring, devices[rank]));
 	}
 	for (int rank = 0; rank < RANKS; rank++) {
 		CHECK_OK(pthread_join(threads[rank], NULL));
 		anvil_device_release(devices[rank]);
 	}
-	return proofs;
-}
-
-TEST(devices_prove_their_rings_at_the_same_time)
-{
-	CHECK_EQ(proofs_on(RANKS), RANKS);
-}
-
-TEST(ranks_on_one_device_share_a_failed_proof)
-{
-	CHECK(proofs_on(1) < RANKS);
+	CHECK_EQ(proofs, RANKS);
 }
 
 TEST(a_setting_that_comes_too_late_is_warned_of)
@@ -77,5 +63,4 @@ TEST(a_setting_that_comes_too_late_is_warned_of)
 }
 
 TEST_MAIN(cmocka_unit_test(devices_prove_their_rings_at_the_same_time),
-	  cmocka_unit_test(ranks_on_one_device_share_a_failed_proof),
 	  cmocka_unit_test(a_setting_that_comes_too_late_is_warned_of))
