@@ -5,6 +5,7 @@
 #ifndef ANVIL_ABI_CONTEXT_H
 #define ANVIL_ABI_CONTEXT_H
 
+#include "gdaki.h"
 #include "gfd.h"
 #include "sdma.h"
 
@@ -43,6 +44,11 @@ enum anvil_dev_status {
 	/* Found by ANVIL_CONTEXT_CHECK. */
 	ANVIL_DEV_STALE_WINDOW = 16,   /* used after it was deregistered */
 	ANVIL_DEV_SOURCE_CHANGED = 17, /* overwritten before its flush or counter */
+	/* Of work requests in a queue pair. */
+	ANVIL_DEV_BAD_OPCODE = 18,
+	ANVIL_DEV_BAD_KEY = 19,
+	ANVIL_DEV_QUEUE_OVERRUN = 20,
+	ANVIL_DEV_NOT_CONNECTED = 21,
 };
 
 struct anvil_dev_mapping {
@@ -57,7 +63,7 @@ struct anvil_dev_mapping {
 struct anvil_dev_window {
 	struct anvil_dev_mapping local;
 	uint64_t serial; /* counts registrations, so all ranks agree on it */
-	uint64_t self;	 /* its own address, by which the pump tells it from other memory */
+	uint64_t unused;
 };
 ANVIL_ASSERT_SIZE(anvil_dev_window, 32);
 
@@ -88,14 +94,20 @@ struct anvil_dev_wait_record {
 };
 ANVIL_ASSERT_SIZE(anvil_dev_wait_record, 24);
 
+enum anvil_proxied {
+	ANVIL_PROXIED_DESCRIPTORS = 1 << 0,
+	ANVIL_PROXIED_QUEUE_PAIRS = 1 << 1,
+};
+
 /* The part of a context that changes, in device memory. */
 struct anvil_dev_state {
 	uint32_t error;	     /* enum anvil_dev_status; the first one stays */
-	uint32_t proxied;    /* non-zero once the device library has posted a descriptor */
+	uint32_t proxied;    /* enum anvil_proxied: where work has gone to a peer that kernels can also store to */
 	uint64_t host_abort; /* address of the host library's 32-bit abort flag, or 0 */
 	uint64_t operations[ANVIL_PATH_COUNT];
 	uint32_t abandoned; /* non-zero once, after an error, a ticket of a descriptor ring will never be used */
-	uint32_t unused[5];
+	uint32_t distant;   /* non-zero once the device library has posted a descriptor to any other peer */
+	uint32_t unused[4];
 	struct anvil_dev_wait_record waits[ANVIL_WAIT_RECORDS];
 	uint64_t barrier_rounds[ANVIL_BARRIERS];
 };
@@ -125,6 +137,8 @@ enum anvil_context_flags {
 	ANVIL_CONTEXT_CHECK = 1 << 3,
 	/* The threshold counts for each thread of a group: see anvil_group_threshold(). */
 	ANVIL_CONTEXT_THRESHOLD_PER_THREAD = 1 << 4,
+	/* So a window with no base is one that its owner has deregistered, and what is written there is dropped. */
+	ANVIL_CONTEXT_ALL_MAPPED = 1 << 5,
 };
 
 #define ANVIL_GFX950 90500u
@@ -156,11 +170,14 @@ struct anvil_dev_context {
 	const struct anvil_dev_ipc_table *ipc;
 	struct anvil_gfd_rings descriptors;
 	uint32_t siblings; /* contexts in the array that this is one of */
-	/* Where a descriptor's window may be read without a search of the IPC table. If this is empty, anywhere. */
-	uint32_t records_size;
-	uint64_t records;
-	const struct anvil_debug_params *debug; /* for the pump, while a debugging mode is on: see pump.h */
-	uint32_t unused[16];
+	/* Direct transfers above the threshold: for each thread of a group; and for one alone, while the pump is away.
+	 */
+	uint32_t threshold_per_thread, threshold_without_pump;
+	uint32_t unused_gap[3];
+	struct anvil_qp *queue_pairs; /* [nranks], if the host's kernels are GDAKI's */
+	const uint32_t *pump_is_here; /* not 0 while a put that is queued needs no launch */
+	uint64_t *pump_hint;	      /* host memory: see anvil_copies_alone() */
+	uint32_t unused[10];
 };
 ANVIL_ASSERT_SIZE(anvil_dev_context, 256);
 ANVIL_ASSERT_OFFSET(anvil_dev_context, state, 48);

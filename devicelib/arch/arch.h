@@ -18,7 +18,7 @@
  *   anvil_data_load, _data_store plain accesses of 1, 4, 8 or 16 aligned bytes
  *   anvil_relax, _sleep_briefly, _clock   a pause in a wait; a longer one; nanoseconds
  *   ANVIL_DEVICE_DATA            declares data in the device's memory
- *   anvil_full_fence, _add64_and_see         only where the executor runs: orders a load after a store; an add's result
+ *   anvil_full_fence, _add64_and_see, _acquire_add64   only where the executor runs
  *
  * On the CPU every load acquires and every store releases, and fences are empty: ThreadSanitizer follows only that.
  */

@@ -186,6 +186,8 @@ ANVIL_INLINE void anvil_release(enum anvil_scope scope)
 	ANVIL_CPU_ON_RELEASE(scope);
 }
 
+#define anvil_acquire_add64 anvil_fetch_add64
+
 /* For the pump. An exchange, as ThreadSanitizer knows no fences. */
 ANVIL_INLINE void anvil_full_fence(void)
 {

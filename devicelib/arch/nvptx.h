@@ -205,6 +205,13 @@ ANVIL_INLINE void anvil_release(enum anvil_scope scope)
 		__asm__ volatile("fence.acq_rel.cta;" : : : "memory");
 }
 
+/* For the pump: anvil_fetch_add64() that acquires. */
+ANVIL_INLINE uint64_t anvil_acquire_add64(uint64_t *address, uint64_t value)
+{
+	__asm__ volatile("atom.acquire.gpu.global.add.u64 %0, [%1], %0;" : "+l"(value) : "l"(address) : "memory");
+	return value;
+}
+
 /* For the pump: a store before it and a load after it keep their order, as the CPU sees them. */
 ANVIL_INLINE void anvil_full_fence(void)
 {

@@ -31,6 +31,7 @@ ANVIL_INLINE void anvil_copy(uint64_t dst, uint64_t src, uint32_t bytes, uint32_
 }
 
 #define anvil_copy_deeply anvil_copy
+#define anvil_copy_by_wave(dst, src, bytes, lane) anvil_copy(dst, src, bytes, lane, anvil_wave_size())
 
 #else
 
@@ -78,6 +79,49 @@ ANVIL_INLINE void anvil_copy_deeply(uint64_t dst, uint64_t src, uint32_t bytes, 
 	anvil_copy_aligned(dst, src, bytes, member, threads);
 }
 
+/* The 16 bytes that start `skew` bytes, 1 to 15, into two neighbouring vectors. */
+ANVIL_INLINE struct anvil_data anvil_realign(struct anvil_data first, struct anvil_data second, uint32_t skew)
+{
+	uint64_t a = skew & 8 ? first.high : first.low, b = skew & 8 ? second.low : first.high;
+	uint64_t c = skew & 8 ? second.high : second.low;
+	uint32_t shift = 8 * (skew & 7);
+	struct anvil_data data = {a >> shift | b << 1 << (63 - shift), b >> shift | c << 1 << (63 - shift)};
+	return data;
+}
+
+/* Only the source is not aligned to 16 bytes. It reads the whole vectors in which its first and last bytes lie. */
+ANVIL_INLINE void anvil_copy_skewed(uint64_t dst, uint64_t src, uint32_t bytes, uint32_t member, uint32_t threads)
+{
+	uint32_t skew = (uint32_t)src & 15, stride = 16 * threads;
+	src -= skew;
+#pragma unroll 1
+	for (uint32_t at = 16 * member; at < bytes; at += ANVIL_COPY_DEPTH / 2 * stride) {
+		struct anvil_data data[ANVIL_COPY_DEPTH] = {{0, 0}};
+#pragma unroll
+		for (uint32_t i = 0; i < ANVIL_COPY_DEPTH; i++)
+			if (at + i / 2 * stride < bytes)
+				data[i] = anvil_data_load(src + at + i / 2 * stride + i % 2 * 16, 16);
+#pragma unroll
+		for (uint32_t i = 0; i < ANVIL_COPY_DEPTH / 2; i++)
+			if (at + i * stride < bytes)
+				anvil_data_store(dst + at + i * stride, 16,
+						 anvil_realign(data[2 * i], data[2 * i + 1], skew));
+	}
+}
+
+/* Copies the bytes before the destination's first multiple of `width` and behind its last, and leaves the rest. */
+ANVIL_INLINE void anvil_copy_ragged_ends(uint64_t *dst, uint64_t *src, uint32_t *bytes, uint32_t member,
+					 uint32_t threads, uint32_t width)
+{
+	uint32_t head = (uint32_t)anvil_min64((0 - (uint32_t)*dst) & (width - 1), *bytes);
+	uint32_t body = (*bytes - head) & ~(width - 1);
+	anvil_copy_units(*dst, *src, head, member, threads, 1, 1);
+	anvil_copy_units(*dst + head + body, *src + head + body, *bytes - head - body, member, threads, 1, 1);
+	*dst += head;
+	*src += head;
+	*bytes = body;
+}
+
 /* `member` is the caller's place among the `threads` threads that share the copy, of at most 2 GiB. */
 ANVIL_INLINE void anvil_copy(uint64_t dst, uint64_t src, uint32_t bytes, uint32_t member, uint32_t threads)
 {
@@ -88,26 +132,57 @@ ANVIL_INLINE void anvil_copy(uint64_t dst, uint64_t src, uint32_t bytes, uint32_
 		return;
 	}
 	if (ANVIL_UNLIKELY(unaligned & 15) && (unaligned & 3 || bytes > 16 * ANVIL_COPY_DEPTH * threads)) {
-		/* Ragged ends go by bytes, so that the middle can go as wide as the two addresses agree. */
-		uint32_t skew = ((uint32_t)dst ^ (uint32_t)src) | 16;
-		uint32_t ragged = (skew & (0 - skew)) - 1;
-		uint32_t head = (uint32_t)anvil_min64((0 - (uint32_t)dst) & ragged, bytes);
-		uint32_t body = (bytes - head) & ~ragged;
-		anvil_copy_units(dst, src, head, member, threads, 1, 1);
-		anvil_copy_units(dst + head + body, src + head + body, bytes - head - body, member, threads, 1, 1);
-		dst += head;
-		src += head;
-		bytes = body;
-		unaligned = skew;
+#ifdef ANVIL_ARCH_AMDGCN /* short of registers, so the middle goes only as wide as the two addresses agree */
+		unaligned = ((uint32_t)dst ^ (uint32_t)src) | 16;
+		anvil_copy_ragged_ends(&dst, &src, &bytes, member, threads, unaligned & (0 - unaligned));
+#else
+		anvil_copy_ragged_ends(&dst, &src, &bytes, member, threads, 16);
+		unaligned = 0;
+		if (src & 15) {
+			anvil_copy_skewed(dst, src, bytes, member, threads);
+			return;
+		}
+#endif
 	}
 	if (!(unaligned & 15))
 		anvil_copy_aligned(dst, src, bytes, member, threads);
 	else if (!(unaligned & 7))
 		anvil_copy_units(dst, src, bytes, member, threads, 8, ANVIL_COPY_DEPTH);
-	else if (!(unaligned & 3))
-		anvil_copy_units(dst, src, bytes, member, threads, 4, ANVIL_COPY_DEPTH);
-	else
+#ifdef ANVIL_ARCH_AMDGCN
+	else if (unaligned & 3)
 		anvil_copy_units(dst, src, bytes, member, threads, 1, ANVIL_COPY_DEPTH);
+#endif
+	else
+		anvil_copy_units(dst, src, bytes, member, threads, 4, ANVIL_COPY_DEPTH);
+}
+
+/* For an engine's whole wave. A lane gets the rest of a skewed vector from its neighbour, so each is loaded once. */
+ANVIL_INLINE void anvil_copy_by_wave(uint64_t dst, uint64_t src, uint32_t bytes, uint32_t lane)
+{
+	if (ANVIL_UNLIKELY(((uint32_t)dst | bytes) & 15))
+		anvil_copy_ragged_ends(&dst, &src, &bytes, lane, anvil_wave_size(), 16);
+	uint32_t skew = (uint32_t)src & 15, stride = 16 * anvil_wave_size();
+	if (!ANVIL_UNLIKELY(skew)) {
+		anvil_copy_aligned(dst, src, bytes, lane, anvil_wave_size());
+		return;
+	}
+#pragma unroll 1
+	for (uint32_t start = 0; start < bytes; start += ANVIL_COPY_DEPTH * stride) {
+		uint32_t at = start + 16 * lane, neighbour = (lane + 1) & (anvil_wave_size() - 1);
+		struct anvil_data data[ANVIL_COPY_DEPTH + 1] = {{0, 0}};
+#pragma unroll
+		for (uint32_t i = 0; i <= ANVIL_COPY_DEPTH; i++)
+			if (at + i * stride <= bytes && (i < ANVIL_COPY_DEPTH || !lane))
+				data[i] = anvil_data_load(src - skew + at + i * stride, 16);
+#pragma unroll
+		for (uint32_t i = 0; i < ANVIL_COPY_DEPTH; i++) {
+			struct anvil_data next = {
+				anvil_shuffle64(anvil_whole_wave(), lane ? data[i].low : data[i + 1].low, neighbour),
+				anvil_shuffle64(anvil_whole_wave(), lane ? data[i].high : data[i + 1].high, neighbour)};
+			if (at + i * stride < bytes)
+				anvil_data_store(dst + at + i * stride, 16, anvil_realign(data[i], next, skew));
+		}
+	}
 }
 
 #endif

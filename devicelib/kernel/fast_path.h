@@ -101,7 +101,9 @@ ANVIL_INLINE bool anvil_try_queued(const struct anvil_dev_binding *binding, cons
 	const struct anvil_ring *ring = binding->ring;
 	ANVIL_CHECKED(ring);
 	uint64_t error_or_proxied = anvil_load64(binding->state), end;
-	if (ANVIL_UNLIKELY((request->bytes > ANVIL_FIXED(ring->max_copy)) | (error_or_proxied != 0)))
+	const uint32_t *pump_is_here = ANVIL_FIXED(binding->context->pump_is_here);
+	bool away = pump_is_here && !anvil_load32(pump_is_here);
+	if (ANVIL_UNLIKELY((request->bytes > ANVIL_FIXED(ring->max_copy)) | (error_or_proxied != 0) | away))
 		return false;
 
 	struct anvil_op op = {binding->dst_base + request->remote_offset,

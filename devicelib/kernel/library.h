@@ -9,7 +9,19 @@ ANVIL_DEV_API const struct anvil_dev_context *anvil_dev_context_of(const void *h
 {
 	const struct anvil_dev_context *own = ANVIL_OR_ZEROS((const struct anvil_dev_context *)handle);
 	uint32_t tag = ANVIL_FIXED(own->magic), count = tag & ANVIL_VIEW_COUNT_MASK;
-	if (tag - count == ANVIL_VIEW_TAG)
+	bool is_view = tag - count == ANVIL_VIEW_TAG;
+#ifndef ANVIL_ARCH_AMDGCN
+	/* GDAKI's view starts with a pointer, which may look like anything. A proxy view has a rank count and a depth.
+	 */
+	uint32_t depth = ANVIL_FIXED(own->nranks);
+	if (tag != ANVIL_CONTEXT_MAGIC && (depth & (depth - 1) || (!is_view && tag > ANVIL_MAX_RANKS))) {
+		ANVIL_CHECKED(own);
+		uint64_t gdaki_tag = ANVIL_FIXED(((const struct anvil_gdaki_view *)(const void *)own)->tag);
+		count = (uint32_t)gdaki_tag & ANVIL_VIEW_COUNT_MASK;
+		is_view = gdaki_tag - count == ANVIL_GDAKI_TAG;
+	}
+#endif
+	if (is_view)
 		own = (const struct anvil_dev_context *)((const char *)handle + count * ANVIL_VIEW_ROOM);
 	else
 		count = ANVIL_FIXED(ANVIL_OR_ZEROS(tag == ANVIL_CONTEXT_MAGIC ? own : NULL)->siblings);

@@ -52,6 +52,7 @@ ANVIL_INLINE struct anvil_ring_registers anvil_ring_read_registers(const struct 
 ANVIL_INLINE void anvil_ring_publish(const struct anvil_ring *ring, struct anvil_ring_registers registers,
 				     uint64_t start, uint64_t end)
 {
+#ifndef ANVIL_ARCH_NVPTX
 	if (registers.doorbell && !anvil_ring_doorbell_follows(ring, start, end)) {
 		anvil_store64(ANVIL_FIXED(ring->wptr), end);
 		/* Pairs with the engine's read of wptr at the doorbell, or these packets would be left waiting. */
@@ -60,8 +61,15 @@ ANVIL_INLINE void anvil_ring_publish(const struct anvil_ring *ring, struct anvil
 		/* Pairs with the next producer's load of `published`, or its doorbell could overtake this one. */
 		anvil_order_io();
 	}
+#endif
 	/* An add, not a store: it carries the earlier producers' releases on to whoever reads the sum. */
 	anvil_add64(registers.published, end - start);
+#ifdef ANVIL_ARCH_NVPTX
+	/* It only calls the pump, and needs no order: see anvil_answer_doorbells(). */
+	(void)ring;
+	if (registers.doorbell)
+		anvil_store64(registers.doorbell, end);
+#endif
 }
 
 /* Where one lane's packets lie in the reservation that it shares, in slots. */

@@ -6,6 +6,7 @@
 #include "../common/descriptor.h"
 #include "dirty.h"
 #include "group.h"
+#include "queue_pair.h"
 
 /* A group shares a direct copy only if its first thread would need more than one round of loads. */
 #define ANVIL_SOLO_COPY_BYTES (16u * ANVIL_COPY_DEPTH)
@@ -44,6 +45,51 @@ ANVIL_INLINE enum anvil_path anvil_large_path(const struct anvil_peer_view *view
 	return ANVIL_FIXED(context->flags) & ANVIL_CONTEXT_PROXY_LARGE ? ANVIL_PATH_DESCRIPTOR : ANVIL_PATH_DIRECT;
 }
 
+/*
+ * Whether one thread is to copy this much above the threshold itself, as the pump would have to be launched first. It
+ * leaves a hint, and the host launches the pump when several come close together.
+ */
+ANVIL_INLINE bool anvil_copies_alone(const struct anvil_dev_context *context, uint64_t bytes)
+{
+	if (bytes > ANVIL_FIXED(context->threshold_without_pump) || anvil_load32(ANVIL_FIXED(context->pump_is_here)))
+		return false;
+	anvil_store64(ANVIL_FIXED(context->pump_hint), anvil_clock());
+	return true;
+}
+
+/* Whether a group is to copy this much above the threshold itself. */
+ANVIL_INLINE bool anvil_copies_itself(const struct anvil_dev_context *context, enum anvil_group group, uint64_t bytes)
+{
+#ifdef ANVIL_ARCH_AMDGCN
+	(void)context, (void)group, (void)bytes;
+	return false;
+#else
+	return group == ANVIL_THREAD
+		       ? anvil_copies_alone(context, bytes)
+		       : bytes <= (uint64_t)ANVIL_FIXED(context->threshold_per_thread) * anvil_group_size(group);
+#endif
+}
+
+/* A lone thread's copy takes a round trip to memory for each batch of loads, so its batches are longer. */
+ANVIL_INLINE void anvil_copy_batches_alone(struct anvil_op *op)
+{
+	enum {
+		loads = 8,
+		batch = 16 * loads
+	};
+	ANVIL_ROLLED
+	for (; op->bytes >= batch && !((op->dst | op->src) % 16);
+	     op->bytes -= batch, op->dst += batch, op->src += batch) {
+		struct anvil_data data[loads];
+#pragma GCC unroll 16
+		for (uint32_t i = 0; i < loads; i++)
+			data[i] = anvil_data_load(op->src + 16 * i, 16);
+#pragma GCC unroll 16
+		for (uint32_t i = 0; i < loads; i++)
+			anvil_data_store(op->dst + 16 * i, 16, data[i]);
+	}
+}
+
 ANVIL_INLINE void anvil_move_directly(const struct anvil_op *op, uint32_t member, uint32_t workers, bool may_be_huge)
 {
 	if (op->is_value) {
@@ -58,13 +104,28 @@ ANVIL_INLINE void anvil_move_directly(const struct anvil_op *op, uint32_t member
 	} while (ANVIL_UNLIKELY(may_be_huge && done < op->bytes));
 }
 
+/* Work for a peer that kernels cannot signal is looked for anyway, so it takes no other peer off the short cuts. */
+ANVIL_INLINE void anvil_note_proxied(const struct anvil_peer_view *view, enum anvil_proxied where)
+{
+	struct anvil_dev_state *state = ANVIL_FIXED(view->context->state);
+	if (view->signals)
+		anvil_or64((uint64_t *)state, (uint64_t)where << 32);
+	else
+		anvil_store32(&state->distant, 1);
+}
+
 ANVIL_INLINE int anvil_post_descriptors(const struct anvil_peer_view *view, struct anvil_request request,
 					struct anvil_wait *wait)
 {
 	const struct anvil_dev_context *context = view->context;
-	if (!ANVIL_FIXED(context->descriptors.slots))
-		return anvil_reject(view, &request, ANVIL_DEV_UNMAPPED);
-	anvil_store32(&ANVIL_FIXED(context->state)->proxied, 1);
+	if (!ANVIL_FIXED(context->descriptors.slots)) {
+		if (request.verb == ANVIL_VERB_GET || !(ANVIL_FIXED(context->flags) & ANVIL_CONTEXT_ALL_MAPPED))
+			return anvil_reject(view, &request, ANVIL_DEV_UNMAPPED);
+		if (request.action.flags & ANVIL_ACTION_COUNT)
+			anvil_add64((uint64_t *)view->counters + request.action.counter, 1);
+		return 0;
+	}
+	anvil_note_proxied(view, ANVIL_PROXIED_DESCRIPTORS);
 	/* The consumer may be the CPU, and must find the source data when it sees the descriptor. */
 	anvil_release(ANVIL_SCOPE_SYSTEM);
 
@@ -90,18 +151,20 @@ ANVIL_INLINE int anvil_post_descriptors(const struct anvil_peer_view *view, stru
 	}
 }
 
-/* Waits for the context's work to one peer: on the given channels, and in its descriptor ring. */
-ANVIL_INLINE int anvil_drain_peer(const struct anvil_peer_view *view, uint32_t channels, bool descriptors,
+/* Waits for the context's work to one peer: on the given channels, and where `proxied` says. */
+ANVIL_INLINE int anvil_drain_peer(const struct anvil_peer_view *view, uint32_t channels, uint32_t proxied,
 				  struct anvil_wait *wait)
 {
 	int status = 0;
 	for (uint32_t queue = anvil_queue_index(view, 0); channels && !status; queue++, channels >>= 1)
 		if (channels & 1)
 			status = anvil_drain_queue(view, queue, wait);
-	if (descriptors && !status)
+	if (proxied & ANVIL_PROXIED_DESCRIPTORS && !status && ANVIL_FIXED(view->context->descriptors.slots))
 		status = anvil_gfd_drain(&view->context->descriptors, view->peer, wait);
-	/* A failed context's descriptors are discarded, which looks like completion. */
-	return status || !descriptors ? status : anvil_context_status(view->context);
+	if (proxied & ANVIL_PROXIED_QUEUE_PAIRS && !status)
+		status = anvil_qp_drain(view->context, view->peer, wait);
+	/* A failed context's work is discarded there, which looks like completion. */
+	return status || !proxied ? status : anvil_context_status(view->context);
 }
 
 /* What may stand in the way of an op; all zero if nothing does. */
@@ -112,7 +175,9 @@ struct anvil_pending_state {
 ANVIL_INLINE struct anvil_pending_state anvil_look_ahead(const struct anvil_peer_view *view, bool strong)
 {
 	uint64_t both = anvil_load64((const uint64_t *)ANVIL_FIXED(view->context->state));
-	struct anvil_pending_state seen = {(uint32_t)both, strong ? (uint32_t)(both >> 32) : 0,
+	uint32_t proxied =
+		view->signals ? (uint32_t)(both >> 32) : ANVIL_PROXIED_DESCRIPTORS | ANVIL_PROXIED_QUEUE_PAIRS;
+	struct anvil_pending_state seen = {(uint32_t)both, strong ? proxied : 0,
 					   strong ? anvil_dirty_channels(view) : 0};
 	return seen;
 }
@@ -134,9 +199,11 @@ ANVIL_INLINE int anvil_enqueue(const struct anvil_peer_view *view, const struct 
 	}
 	if (*path == ANVIL_PATH_QUEUED)
 		seen.dirty_channels &= ~(1u << channel);
+	if (*path == ANVIL_PATH_DESCRIPTOR)
+		seen.proxied &= ~(uint32_t)ANVIL_PROXIED_DESCRIPTORS;
 
 	struct anvil_wait wait = anvil_wait_begin(context, ANVIL_FOREVER);
-	int status = anvil_drain_peer(view, seen.dirty_channels, seen.proxied && *path != ANVIL_PATH_DESCRIPTOR, &wait);
+	int status = anvil_drain_peer(view, seen.dirty_channels, seen.proxied, &wait);
 	if (status || *path == ANVIL_PATH_DIRECT)
 		return status;
 	if (*path == ANVIL_PATH_DESCRIPTOR)
@@ -170,7 +237,8 @@ ANVIL_INLINE int anvil_transfer_any(const struct anvil_peer_view *view, enum anv
 						  leads ? anvil_reject(view, request, status) : 0);
 		if (status)
 			path = ANVIL_PATH_DESCRIPTOR;
-		else if (!(action->flags & ANVIL_ACTION_DIRECT) || !threshold)
+		else if (!threshold ||
+			 !(action->flags & ANVIL_ACTION_DIRECT || anvil_copies_itself(view->context, group, op.bytes)))
 			path = anvil_large_path(view, &op);
 		status = 0;
 	}

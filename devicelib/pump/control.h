@@ -1,16 +1,15 @@
-/* What the pump, the persistent kernel that serves rings on NVIDIA GPUs, shares with its host. Private to one build. */
+/* What the pump, the kernel that serves queues on NVIDIA GPUs, shares with its host. Private to one build. */
 #ifndef ANVIL_DEVICELIB_PUMP_CONTROL_H
 #define ANVIL_DEVICELIB_PUMP_CONTROL_H
 
-#include "../../abi/trace.h"
+#include "../../abi/context.h"
 
-#define ANVIL_PUMP_MAX_BLOCKS 16
-#define ANVIL_PUMP_THREADS 384	     /* more would leave each too few registers */
-#define ANVIL_DEBUG_PUMP_THREADS 256 /* likewise, for the pump that has the debugging modes */
+#define ANVIL_PUMP_MAX_BLOCKS 32
+#define ANVIL_PUMP_THREADS 384 /* more would leave each too few registers */
 #define ANVIL_PUMP_LANES 32
 #define ANVIL_PUMP_MAX_WAVES (ANVIL_PUMP_MAX_BLOCKS * ANVIL_PUMP_THREADS / ANVIL_PUMP_LANES)
 
-/* The modes to start the pump, in the order that the host tries them. Each has a stream of its own. */
+/* The ways to start the pump, in the order that the host tries them. Each has a stream of its own. */
 enum anvil_pump_mode {
 	ANVIL_PUMP_FULL,
 	ANVIL_PUMP_SMALL,  /* fits beside a kernel that has a block on every SM */
@@ -20,39 +19,29 @@ enum anvil_pump_mode {
 
 enum anvil_source_kind {
 	ANVIL_SOURCE_PACKETS,
-	ANVIL_SOURCE_HOST_PACKETS,
-	ANVIL_SOURCE_DESCRIPTORS,
+	ANVIL_SOURCE_QUEUE_PAIR,
+	ANVIL_SOURCE_COMPANION,
 };
 
-/* One ring. A copy ring's indices have 64 bits, of which the low 32 tell whether there is work. */
+/* One queue. The low 32 bits of its indices tell whether there is work. */
 struct anvil_pump_source {
-	const void *produced;
-	void *consumed;
+	const uint64_t *produced;
+	uint64_t *consumed;
 	void *slots;
 	uint32_t *failed;			 /* the ring's, or the context's error */
-	const struct anvil_dev_context *context; /* of a descriptor ring, as is `peer` */
+	const struct anvil_dev_context *context; /* of a queue pair, as is `peer` */
 	int32_t peer;
-	uint32_t size; /* bytes of a copy ring; slots of a descriptor ring */
+	uint32_t size; /* bytes of a copy ring; slots of a queue pair */
 	uint32_t kind;
-	uint32_t unused;
-};
-ANVIL_ASSERT_SIZE(anvil_pump_source, 56);
+	uint32_t trusts_ready; /* its kernels are known to release before they raise `produced` */
 
-/* Entry n of a journal is at n modulo its length: see devicelib/pump/journal.h. */
-struct anvil_journal_entry {
-	struct anvil_trace_event event; /* with the device's times */
-	uint64_t number, seal;
-};
-ANVIL_ASSERT_SIZE(anvil_journal_entry, 96);
-
-/* What the debug pump needs to know of a set of contexts, beyond their ANVIL_CONTEXT_CHECK. Immutable. */
-struct anvil_debug_params {
-	const struct anvil_dev_context *contexts;
-	uint64_t seed;			     /* of the shuffle; 0: there is none */
-	struct anvil_journal_entry *journal; /* null: there is no trace */
-	uint64_t *journaled;		     /* counts its entries */
-	uint32_t journal_entries;
-	uint32_t weak_is_strong; /* the host's kernels mark signals as weak that are not */
+	/*
+	 * Host memory, unless the host produces: the host calls the pump while these two differ. No value is rung twice
+	 * running, and `announced` covers a request before its doorbell rings. See anvil_answer_doorbells().
+	 */
+	const uint64_t *doorbell;
+	uint64_t *answered;
+	const uint64_t *announced;
 };
 
 /* Copies that one wave shares with all the others. They lie end to end, in whole tiles, which are claimed in chunks. */
@@ -69,29 +58,33 @@ struct anvil_pump_job {
 
 /* In device memory. Words that many waves poll have a cache line to themselves. */
 struct anvil_pump_control {
-	uint64_t pending_jobs[15]; /* [0]: not 0 when the pump is leaving. Then a bit per wave whose job has chunks left
-				    */
+	/* [0]: not 0 when the pump is leaving. Then a bit per wave whose job has chunks left. */
+	uint64_t pending_jobs[15];
 	uint32_t zero, padding_of_zero;
-	uint32_t active;
-	uint32_t unused[31];
+	uint64_t busy; /* how many waves are at work; in the high half, how often one has begun */
+	uint64_t unused[15];
 
-	uint64_t epoch; /* 0, or the launch that owns the rings: see devicelib/pump/pump.h */
+	const struct anvil_pump_source *sources; /* the host changes these two only while it holds the pump off */
+	uint32_t n_sources;
+	uint32_t taken; /* a launch owns the sources, for an epoch */
+	uint32_t held;	/* but found the host's hold */
 	uint32_t departed;
-	uint32_t n_sources; /* the host changes the sources only while it holds the pump off */
-	const struct anvil_pump_source *sources;
+	uint64_t epochs[ANVIL_PUMP_MODES]; /* the last launch's id in the high half; how many of its blocks take part */
+	uint32_t tickets[ANVIL_PUMP_MODES]; /* counts the blocks that have got onto the GPU */
+	uint32_t padding[17];
 	uint64_t block_ranks[ANVIL_PUMP_MODES][ANVIL_PUMP_MAX_BLOCKS];
-	uint64_t padding[13];
 
 	struct anvil_pump_job jobs[ANVIL_PUMP_MAX_WAVES];
 };
-ANVIL_ASSERT_OFFSET(anvil_pump_control, jobs, 768);
+ANVIL_ASSERT_OFFSET(anvil_pump_control, jobs, 1152);
 
 /* In host memory. */
 struct anvil_pump_mailbox {
-	uint32_t hold;			    /* by the host: no pump may touch the sources */
-	uint32_t running;		    /* by the pump, before it reads `hold` */
-	uint32_t started[ANVIL_PUMP_MODES]; /* the last launch of each mode that got onto the GPU */
-	uint64_t clock;			    /* by the debug pump, when it is asked for the time */
+	uint32_t hold;				    /* by the host: no pump may touch the sources */
+	uint32_t running;			    /* by the pump, before it reads `hold` */
+	uint32_t started[ANVIL_PUMP_MODES];	    /* the last launch of each mode that got onto the GPU */
+	uint32_t loaded;			    /* by a pump that leaves: the next should have all its blocks */
+	uint64_t hint __attribute__((aligned(64))); /* by kernels: see anvil_copies_alone() */
 };
 
 struct anvil_pump_launch {
@@ -101,6 +94,9 @@ struct anvil_pump_launch {
 	uint32_t id;		 /* not 0 */
 	uint32_t mode;
 	uint32_t blocks;
+	uint32_t first_ticket; /* the blocks of this mode's earlier launches */
+	bool narrow;	       /* it could have had more blocks, and makes way for them under load */
+	bool may_narrow;       /* it makes way for fewer when the load has passed */
 };
 
 #endif

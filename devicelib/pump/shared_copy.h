@@ -27,7 +27,8 @@ ANVIL_INLINE void anvil_job_withdraw(const struct anvil_workers *workers, uint32
 /* Returns the chunk's number, and the job's count of chunks in the high half. */
 ANVIL_INLINE uint64_t anvil_job_claim(const struct anvil_workers *workers, uint32_t owner)
 {
-	uint64_t claim = anvil_lane() ? 0 : anvil_fetch_add64(&workers->control->jobs[owner].claim, 1);
+	/* Pairs with the release in anvil_job_run(). */
+	uint64_t claim = anvil_lane() ? 0 : anvil_acquire_add64(&workers->control->jobs[owner].claim, 1);
 	if (!anvil_lane() && (uint32_t)claim + 1 == (uint32_t)(claim >> 32))
 		anvil_job_withdraw(workers, owner);
 	return anvil_shuffle64(anvil_whole_wave(), claim, 0);
@@ -48,8 +49,8 @@ ANVIL_INLINE bool anvil_job_help(const struct anvil_workers *workers, uint32_t o
 	if (!anvil_claim_holds(claim))
 		return false;
 
-	/* No acquire: these loads wait for the claim, as GPUs do not guess at branches, and pass the L1
-	 * by. */
+	/* The job stays as it is until these chunks are done. */
+	anvil_wave_sync(wave);
 	struct anvil_data addresses = anvil_load_pair(&job->copy[lane].dst);
 	struct anvil_data extent = anvil_load_pair(&job->copy[lane].bytes);
 	uint32_t chunk_tiles = anvil_load32(&job->chunk_tiles);
@@ -64,16 +65,15 @@ ANVIL_INLINE bool anvil_job_help(const struct anvil_workers *workers, uint32_t o
 			uint32_t part = anvil_first_lane(parts);
 			uint64_t dst = anvil_shuffle64(wave, addresses.low + from - start, part);
 			uint64_t src = anvil_shuffle64(wave, addresses.high + from - start, part);
-			anvil_copy(dst, src, anvil_shuffle32(wave, bytes, part), lane, anvil_wave_size());
+			anvil_copy_by_wave(dst, src, anvil_shuffle32(wave, bytes, part), lane);
 		}
 	} while (++copied * chunk_tiles < ANVIL_MAX_CHUNK_TILES &&
 		 anvil_claim_holds(claim = anvil_job_claim(workers, owner)));
 	anvil_wave_sync(wave);
 	if (!lane) {
-		/* The owner's release at system scope then covers these stores too. */
+		/* Pairs with the owner's acquire of `done`, whose release at system scope then covers these stores. */
 		anvil_release(ANVIL_SCOPE_DEVICE);
 		anvil_fetch_add32(&job->done, copied);
-		anvil_store32(&workers->control->active, 1);
 	}
 	return true;
 }
@@ -108,6 +108,7 @@ ANVIL_INLINE void anvil_job_run(const struct anvil_workers *workers, uint64_t ds
 	if (!lane) {
 		anvil_store32(&job->done, 0);
 		anvil_store32(&job->chunk_tiles, chunk_tiles);
+		/* Pairs with the acquire in anvil_job_claim(). */
 		anvil_release(ANVIL_SCOPE_DEVICE);
 		anvil_store64(&job->claim, (uint64_t)chunks << 32);
 		anvil_or64(&workers->control->pending_jobs[1 + workers->wave / 64], 1ull << workers->wave % 64);
@@ -115,7 +116,7 @@ ANVIL_INLINE void anvil_job_run(const struct anvil_workers *workers, uint64_t ds
 	while (anvil_job_help(workers, workers->wave)) {
 	}
 	if (!lane) {
-		/* Again: a helper may have taken the last chunk before the notice was up. */
+		/* Again: a helper may have taken the last chunk before the bit was set. */
 		anvil_job_withdraw(workers, workers->wave);
 		while (anvil_acquire32(&job->done) != chunks)
 			anvil_relax();

@@ -21,7 +21,7 @@ ANVIL_INLINE const struct anvil_dev_context *anvil_nccl_context(const ncclDevCom
 	if (!comm.ginConnectionCount || (uint32_t)index >= comm.ginContextCount)
 		return NULL;
 	uint32_t connection = (uint32_t)index % comm.ginConnectionCount;
-	if (comm.ginNetDeviceTypes[connection] != NCCL_NET_DEVICE_GIN_PROXY)
+	if (comm.ginNetDeviceTypes[connection] != NCCL_NET_DEVICE_GIN_GDAKI)
 		return NULL;
 	const struct anvil_dev_context *context =
 		anvil_dev_context_of(comm.ginHandles[connection], (uint32_t)index / comm.ginConnectionCount);
@@ -36,17 +36,28 @@ ANVIL_INLINE int anvil_nccl_peer(const ncclDevComm &comm, ncclTeam team, int ran
 	return nccl::gin::internal::teamRankToGinRank(comm, team, rank);
 }
 
-/* Internal. For a window that is all device memory, which NCCL registers in one chunk. */
-ANVIL_INLINE struct anvil_nccl_place anvil_nccl_device_place(const ncclDevComm &comm, uint32_t connection,
-							     ncclWindow_t window, uint64_t offset)
+/* Internal: the same byte, as NCCL's back ends name it. */
+struct anvil_nccl_handle {
+	ncclGinWindow_t handle;
+	uint64_t offset;
+};
+
+ANVIL_INLINE struct anvil_nccl_place anvil_nccl_place_of(struct anvil_nccl_handle byte)
+{
+	const struct anvil_gdaki_window *handle = (const struct anvil_gdaki_window *)byte.handle;
+	return {handle ? (const struct anvil_dev_window *)(handle + 1) : NULL, byte.offset};
+}
+
+/* Internal. For a window that is all device memory, which NCCL registers in one piece. */
+ANVIL_INLINE struct anvil_nccl_handle anvil_nccl_device_handle(const ncclDevComm &comm, uint32_t connection,
+							       ncclWindow_t window, uint64_t offset)
 {
 #if NCCL_VERSION_CODE >= NCCL_VERSION(2, 31, 0)
 	void *handle = nccl::gin::internal::getGinWindow(window, comm.backendIndex, (int)connection);
 #else
 	void *handle = nccl::utility::loadConst(&window->ginWins[connection]);
 #endif
-	return {(const struct anvil_dev_window *)handle,
-		4096 * (uint64_t)nccl::utility::loadConst(&window->ginOffset4K) + offset};
+	return {handle, 4096 * (uint64_t)nccl::utility::loadConst(&window->ginOffset4K) + offset};
 }
 
 /*
@@ -58,7 +69,7 @@ ANVIL_INLINE struct anvil_nccl_place anvil_nccl_window(const ncclDevComm &comm, 
 {
 	uint32_t connection = (uint32_t)index % comm.ginConnectionCount;
 	if (window->numSegments <= 1)
-		return anvil_nccl_device_place(comm, connection, window, offset);
+		return anvil_nccl_place_of(anvil_nccl_device_handle(comm, connection, window, offset));
 	const ncclSegmentWindow *segment = window->ginMultiSegmentWins, *last = segment + window->numSegments - 1;
 	for (offset += 4096 * (uint64_t)window->ginOffset4K; segment < last && offset >= segment->segmentSize;
 	     segment++)
@@ -66,7 +77,7 @@ ANVIL_INLINE struct anvil_nccl_place anvil_nccl_window(const ncclDevComm &comm, 
 #if NCCL_VERSION_CODE >= NCCL_VERSION(2, 31, 0)
 	segment += comm.backendIndex * window->numSegments;
 #endif
-	return {(const struct anvil_dev_window *)segment->ginWins[connection], offset};
+	return anvil_nccl_place_of({segment->ginWins[connection], offset});
 }
 
 #endif

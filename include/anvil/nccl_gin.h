@@ -18,8 +18,8 @@
 	!(NCCL_VERSION_CODE >= NCCL_VERSION(2, 32, 0) && NCCL_VERSION_CODE < NCCL_VERSION(2, 33, 0))
 #warning \
 	"anvil/nccl_gin.h has no effect: it knows NCCL 2.30.4 to 2.30.x, and 2.32.x. Is the right nccl.h first on the include path?"
-#elif defined(NCCL_GIN_PROXY_ENABLE) && !NCCL_GIN_PROXY_ENABLE
-#warning "anvil/nccl_gin.h has no effect with NCCL_GIN_PROXY_ENABLE=0"
+#elif defined(NCCL_GIN_GDAKI_ENABLE) && !NCCL_GIN_GDAKI_ENABLE
+#warning "anvil/nccl_gin.h has no effect with NCCL_GIN_GDAKI_ENABLE=0"
 #else
 #define ANVIL_NCCL_GIN 1
 #include "nccl_gin/session.h"

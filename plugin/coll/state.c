@@ -229,7 +229,7 @@ int anvil_coll_prepare_routes(struct anvil_coll *coll)
 	int err = meet(coll);
 	if (!err)
 		err = anvil_context_open(coll->comm, anvil_coll_load_kernels(coll, true), &config,
-					 (struct anvil_view_format){.gfd_version = 2}, &coll->context);
+					 (struct anvil_view_format){0}, &coll->context);
 	if (!err)
 		coll->watch.context = coll->context;
 	return err;

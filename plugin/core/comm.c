@@ -48,8 +48,7 @@ static const char *engine_name(const struct anvil_comm *comm)
 {
 	const struct anvil_comm_state *state = &comm->state;
 	if (comm->engine.debugged)
-		return comm->engine.pumped ? "descriptors, which the pump inspects"
-					   : "descriptors, which the proxy engine inspects";
+		return "queues, which the proxy engine inspects";
 	return state->tier == ANVIL_TIER_KERNEL_RINGS ? state->device->platform->engine
 	       : state->tier == ANVIL_TIER_HOST_RINGS ? "copy rings that the proxy engine drives"
 						      : "copy kernels that the proxy engine launches";
@@ -68,16 +67,16 @@ static void take_notice(void *state, int peer, uint64_t serial)
 	anvil_window_revoke(state, serial, peer);
 }
 
-static int assemble(struct anvil_comm *comm, const struct anvil_platform *platform)
+static int assemble(struct anvil_comm *comm, const struct anvil_comm_request *request)
 {
 	struct anvil_comm_state *state = &comm->state;
-	int err = anvil_device_acquire(platform, ANVIL_CURRENT_DEVICE, &state->settings, &state->device);
+	int err = anvil_device_acquire(request->platform, ANVIL_CURRENT_DEVICE, &state->settings, &state->device);
 	err = anvil_peers_meet(comm, err);
 	if (err)
 		return err;
 	state->trace = anvil_trace_open(state->rank, state->nranks, &state->settings);
-	if ((err = anvil_engine_open(&comm->engine, state, comm->hosted)) ||
-	    (!comm->engine.pumped && (err = anvil_proxy_create(state, &comm->proxy))))
+	if ((err = anvil_engine_open(&comm->engine, state, comm->hosted, request->view)) ||
+	    (comm->engine.needs_proxy && (err = anvil_proxy_create(state, &comm->proxy))))
 		return err;
 	comm->watched = (struct anvil_watched){.state = state,
 					       .engine = &comm->engine,
@@ -117,7 +116,7 @@ int anvil_comm_connect(const struct anvil_comm_request *request, struct anvil_co
 				    .process = anvil_process_token(),
 				    .hosted = request->hosted,
 				    .lock = PTHREAD_MUTEX_INITIALIZER};
-	if ((err = assemble(comm, request->platform))) {
+	if ((err = assemble(comm, request))) {
 		cleanup(comm);
 		return err;
 	}

@@ -1,4 +1,4 @@
-/* A set of contexts: its limits, its signals' registration, and who drains its descriptors. */
+/* A set of contexts: its limits, its signals' registration, and who serves its queues. */
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -21,7 +21,8 @@ static int read_shape(int rank, const struct anvil_context_config *config, struc
 	if ((err = check_count(rank, "contexts", config->contexts, ANVIL_MAX_CONTEXTS)) ||
 	    (err = check_count(rank, "signals in a context", config->signals, ANVIL_MAX_SIGNALS)) ||
 	    (err = check_count(rank, "counters in a context", config->counters, ANVIL_MAX_COUNTERS)) ||
-	    (err = check_count(rank, "slots of queue depth", config->queue_depth, MAX_QUEUE_DEPTH)))
+	    (err = check_count(rank, "slots of queue depth", config->queue_depth,
+			       shape->format.view == ANVIL_VIEW_GDAKI ? (int)ANVIL_QP_MAX_DEPTH : MAX_QUEUE_DEPTH)))
 		return err;
 	shape->count = config->contexts ? (uint32_t)config->contexts : 1;
 	shape->signals = (uint32_t)config->signals;
@@ -51,7 +52,7 @@ static int agree_on_shape(struct anvil_comm_state *state, int status, const stru
 	return err;
 }
 
-static int create_client(struct anvil_context *context)
+static int create_clients(struct anvil_context *context)
 {
 	const struct anvil_context_group *group = &context->group;
 	struct anvil_comm *comm = context->comm;
@@ -59,7 +60,7 @@ static int create_client(struct anvil_context *context)
 		return anvil_proxy_client_create(comm->proxy, NULL, &context->error, &context->client);
 	struct anvil_proxy_rings rings = {.decoder = &anvil_descriptor_decoder,
 					  .contexts = group->shape.count,
-					  .depth = group->shape.depth,
+					  .depth = group->depth,
 					  .first_index = (uint32_t)comm->state.settings.first_index,
 					  .slots = group->slots,
 					  .consumed = group->consumed,
@@ -72,8 +73,16 @@ static int create_client(struct anvil_context *context)
 					  .n_counters = group->shape.counters,
 					  .reports = group->reports,
 					  .halted = &group->halted,
-					  .always_strong = anvil_contexts_weak_is_strong(group)};
-	return anvil_proxy_client_create(comm->proxy, &rings, &context->error, &context->client);
+					  .always_strong = group->shape.format.weak_is_strong};
+	int err = anvil_proxy_client_create(comm->proxy, &rings, &context->error, &context->client);
+	if (err || !group->queue_pairs.by_proxy)
+		return err;
+	rings.decoder = &anvil_queue_pair_decoder;
+	rings.depth = group->queue_pairs.shape.depth;
+	rings.queue_pairs = &group->queue_pairs;
+	rings.tables = comm->engine.tables;
+	rings.companions = group->queue_pairs.shape.companions;
+	return anvil_proxy_client_create(comm->proxy, &rings, &context->error, &context->queue_pair_client);
 }
 
 static int assemble(struct anvil_context *context, const struct anvil_contexts_shape *shape)
@@ -88,7 +97,7 @@ static int assemble(struct anvil_context *context, const struct anvil_contexts_s
 		err = anvil_contexts_publish(group, &context->cells->state);
 	}
 	if (!err && comm->proxy)
-		err = create_client(context);
+		err = create_clients(context);
 	if (!err)
 		err = anvil_registry_add(context, ANVIL_OBJECT_CONTEXT);
 	return anvil_bootstrap_agree(comm->state.bootstrap, "start context", err);
@@ -97,6 +106,7 @@ static int assemble(struct anvil_context *context, const struct anvil_contexts_s
 static void cleanup(struct anvil_context *context)
 {
 	anvil_registry_remove(context);
+	anvil_proxy_client_destroy(context->queue_pair_client);
 	anvil_proxy_client_destroy(context->client);
 	anvil_contexts_stop(&context->group);
 	if (context->cells)
@@ -114,7 +124,7 @@ int anvil_context_open(struct anvil_comm *comm, int status, const struct anvil_c
 		       struct anvil_view_format format, struct anvil_context **out)
 {
 	struct anvil_comm_state *state = &comm->state;
-	struct anvil_contexts_shape shape = {.view_size = format.view_size, .gfd_version = format.gfd_version};
+	struct anvil_contexts_shape shape = {.format = format};
 	if (!status && !(status = read_shape(state->rank, config, &shape)))
 		status = anvil_sticky_check(&state->error);
 	struct anvil_context *context = status ? NULL : malloc(sizeof(*context));
@@ -150,7 +160,7 @@ int anvil_context_create(struct anvil_comm *comm, const struct anvil_context_con
 	int status = out ? anvil_read_sized("anvil_context_config", given, &config, sizeof(config),
 					    ANVIL_SIZE_THROUGH(anvil_context_config, queue_depth))
 			 : anvil_fail(-EINVAL, "anvil_context_create: the output is null");
-	return anvil_context_open(comm, status, &config, (struct anvil_view_format){.gfd_version = 2}, out);
+	return anvil_context_open(comm, status, &config, (struct anvil_view_format){0}, out);
 }
 
 static void log_counts(struct anvil_context *context)
@@ -163,7 +173,10 @@ static void log_counts(struct anvil_context *context)
 			   context->comm->state.rank);
 	if (!context->client)
 		return;
-	struct anvil_proxy_counts counts = anvil_proxy_client_counts(context->client);
+	struct anvil_proxy_counts counts = {0};
+	anvil_proxy_client_add_counts(context->client, &counts);
+	if (context->queue_pair_client)
+		anvil_proxy_client_add_counts(context->queue_pair_client, &counts);
 	anvil_info("rank %d, proxy engine: operations: %" PRIu64 " by copy ring, %" PRIu64 " by shared memory, %" PRIu64
 		   " by network",
 		   context->comm->state.rank, counts.by_copy_ring, counts.by_shared_memory, counts.by_network);

@@ -11,7 +11,6 @@
 struct anvil_window {
 	struct anvil_window_state state;
 	struct anvil_comm *comm;
-	uint32_t entry;		  /* in the IPC table, if the window has a handle */
 	bool all_mapped;	  /* by every rank, and so the same on all */
 	bool internal;		  /* the library's own, which the application cannot name */
 	bool offered;		  /* to the ranks of this host */
@@ -25,10 +24,11 @@ struct anvil_window {
 struct anvil_context {
 	struct anvil_comm *comm;
 	struct anvil_sticky_error error;
-	struct anvil_proxy_client *client;	 /* null where the device drains the descriptors */
-	struct anvil_context_group group;	 /* in hosted mode, only its shape */
-	struct anvil_window *cells;		 /* null in hosted mode */
-	struct nccl_device_handle device_handle; /* room for the one that the tables give out */
+	struct anvil_proxy_client *queue_pair_client; /* null unless the proxy engine serves some */
+	struct anvil_proxy_client *client;	      /* of its descriptors, or the host's calls; may be null */
+	struct anvil_context_group group;	      /* in hosted mode, only its shape */
+	struct anvil_window *cells;		      /* null in hosted mode */
+	struct nccl_device_handle device_handle;      /* room for the one that the tables give out */
 	struct anvil_watched_group watched;
 	LIST_ENTRY(anvil_context) node;
 };
@@ -57,7 +57,7 @@ struct anvil_comm {
 	bool hosted;
 	char **unmapped_reasons; /* [nranks]; null where the locality says it all */
 	struct anvil_engine engine;
-	struct anvil_proxy *proxy; /* null if the engine is pumped */
+	struct anvil_proxy *proxy; /* null if the engine needs none */
 	uint64_t registrations;
 	struct anvil_mappings mappings;
 	struct anvil_zombies *zombies; /* if set, gets the contexts and windows that are closed, in place of free() */
@@ -89,7 +89,8 @@ struct anvil_comm_request {
 	struct anvil_listener *listener;
 	void *const *handles;
 	int rank, nranks;
-	int status;  /* an error of the caller's, which fails every rank */
+	int status; /* an error of the caller's, which fails every rank */
+	enum anvil_view view;
 	bool hosted; /* the host library's proxy thread starts every operation */
 };
 
@@ -138,12 +139,6 @@ int anvil_window_open(struct anvil_comm *comm, int status, void *address, size_t
 void anvil_window_close(struct anvil_window *window);
 /* Before that, if the memory lives on: returns once no peer that has mapped it will write there. */
 void anvil_window_recall(const struct anvil_window *window);
-
-/* The layout that the host's stock kernels expect. */
-struct anvil_view_format {
-	uint32_t view_size; /* 0 if there are none */
-	uint32_t gfd_version;
-};
 
 /* Collective, likewise with a `status`. */
 int anvil_context_open(struct anvil_comm *comm, int status, const struct anvil_context_config *config,

@@ -12,11 +12,11 @@
 _Static_assert(ANVIL_MAX_SEGMENTS <= ANVIL_MAX_SHARED_FDS, "one exchange passes a descriptor for each segment");
 _Static_assert(sizeof(struct anvil_export_record) <= 8192, "and the record");
 
-/* With the pump there is no proxy engine to write the memory for its peers. */
+/* The pump cannot leave it to a peer's proxy engine to write the memory. */
 static int check_shared(const struct anvil_window *window, int err, int owner)
 {
 	const struct anvil_comm *comm = window->comm;
-	if (!err || (err == -ENOTSUP && !comm->engine.pumped))
+	if (!err || (err == -ENOTSUP && !comm->engine.needs_mappings))
 		return 0;
 	return anvil_fail(-EIO, "rank %d: cannot share a window of rank %d: %s.%s", comm->state.rank, owner,
 			  anvil_error_message(),
@@ -39,7 +39,8 @@ static int inspect(struct anvil_window *window)
 		state->device->platform->reach(state->device, registered->address, registered->size,
 					       &registered->reach);
 	/* Stock kernels may name any window, but the pump is then their only engine. */
-	if (registered->size && !registered->reach.engine && (!registered->reach.cpu || window->comm->engine.pumped))
+	if (registered->size && !registered->reach.engine &&
+	    (!registered->reach.cpu || window->comm->engine.needs_mappings))
 		return anvil_fail(
 			-EINVAL,
 			"rank %d: cannot register %zu bytes at %p: the engines cannot reach all of that range. "
@@ -93,6 +94,11 @@ static int import_memory(void *argument, int peer, const void *data, size_t byte
 			"rank %d: rank %d described its memory in %zu bytes of a form that is not known here. Run "
 			"the same release on every rank; if it is, report this.",
 			state->rank, peer, bytes);
+	if (!record->segments) {
+		if (state->peers[peer].mapped && state->peers[peer].locality == ANVIL_SAME_PROCESS)
+			window->state.peers[peer].base = record->address;
+		return 0;
+	}
 	struct anvil_import_source source = {record, fds, nfds, state->peers[peer].locality == ANVIL_SAME_PROCESS};
 	uint64_t *base = state->peers[peer].mapped ? &window->state.peers[peer].base : &window->state.copy_bases[peer];
 	int err = anvil_fault("map", state->rank)
@@ -137,7 +143,7 @@ static int list(struct anvil_window *window, const uint64_t *sizes)
 	registered->peers[comm->state.rank].base = registered->reach.engine ? (uint64_t)registered->address : 0;
 	if (comm->proxy)
 		anvil_proxy_add_window(comm->proxy, registered);
-	int err = comm->hosted ? 0 : anvil_tables_add_window(comm->engine.tables, registered, &window->entry);
+	int err = comm->hosted ? 0 : anvil_tables_add_window(comm->engine.tables, registered);
 	if (err || (err = anvil_window_insert(&comm->state, registered)))
 		return err;
 	/* Diagnoses and traces name windows by number. */
@@ -177,14 +183,14 @@ static int exchange(struct anvil_window *window, int status, uint64_t *sizes)
 	struct anvil_export exported = {0};
 	if (!status && !(status = inspect(window)))
 		status = export_memory(window, &exported);
-	window->offered = exported.record.segments;
+	window->offered = exported.record.segments || (window->comm->engine.maps_by_address && window->state.size);
 	uint64_t size = window->state.size;
 	int err = anvil_bootstrap_allgather(state->bootstrap, "register", status, &size, sizes, sizeof(size));
 	if (!err && !status) {
 		window->state.serial = ++window->comm->registrations;
 		err = anvil_bootstrap_share(state->bootstrap, "share", &exported.record,
-					    exported.record.segments ? sizeof(exported.record) : 0, exported.fds,
-					    exported.nfds, import_memory, window);
+					    window->offered ? sizeof(exported.record) : 0, exported.fds, exported.nfds,
+					    import_memory, window);
 		err = agree_on_mappings(window, err ? err : list(window, sizes), sizes);
 	}
 	if (exported.record.segments)
@@ -248,7 +254,7 @@ void anvil_window_close(struct anvil_window *window)
 	if (comm->proxy)
 		anvil_proxy_forget_window(comm->proxy, &window->state);
 	if (window->state.handle)
-		anvil_tables_remove_window(comm->engine.tables, &window->state, window->entry);
+		anvil_tables_remove_window(comm->engine.tables, &window->state);
 	while (window->n_mappings)
 		anvil_mapping_release(&comm->mappings, device, window->mappings[--window->n_mappings]);
 	if (!window->internal)

@@ -6,6 +6,7 @@
 
 #include "devicelib/common/descriptor.h"
 #include "devicelib/common/packet.h"
+#include "devicelib/common/work_request.h"
 #include "plugin/util/system.h"
 
 void anvil_text_add(struct anvil_text *text, const char *format, ...)
@@ -100,7 +101,8 @@ static void add_handle(struct anvil_text *text, const struct anvil_names *names,
 			anvil_words_for_place(text, &names->windows[i], offset);
 			return;
 		}
-	anvil_text_add(text, "offset %" PRIu64 " of handle 0x%" PRIx64, offset, (uint64_t)handle);
+	anvil_text_add(text, "offset %" PRIu64 " of %s 0x%" PRIx64, offset, names->by_key ? "key" : "handle",
+		       (uint64_t)handle);
 }
 
 static void add_data(struct anvil_text *text, const struct anvil_request *request, const struct anvil_names *names)
@@ -162,6 +164,54 @@ bool anvil_words_for_descriptor(struct anvil_text *text, const struct anvil_gfd 
 	return true;
 }
 
+static bool add_work_request(struct anvil_text *text, const struct anvil_wqe *slot, bool companion,
+			     const struct anvil_names *names)
+{
+	struct anvil_work work = anvil_wqe_decode(slot->word, companion);
+	if (slot->word[0] == ANVIL_WQE_POISON(0)) {
+		anvil_text_add(text, "empty: not yet written, or taken by its engine");
+		return true;
+	}
+	if (!work.known) {
+		anvil_text_add(text, "not a work request: opcode 0x%02x", work.opcode);
+		return false;
+	}
+	if (work.waits) {
+		anvil_text_add(text, "wait for the put before this counter");
+		return true;
+	}
+	/* Keys stand in for handles. */
+	struct anvil_request request = {.verb = work.verb,
+					.local = (const struct anvil_dev_window *)(uintptr_t)work.local_key,
+					.remote = (const struct anvil_dev_window *)(uintptr_t)work.remote_key,
+					.local_offset = work.local_offset,
+					.remote_offset = work.remote_offset,
+					.bytes = work.bytes,
+					.value = work.value};
+	uint64_t cell = work.remote_offset / sizeof(uint64_t);
+	if (work.adds && companion)
+		request.action = (struct anvil_action){.flags = ANVIL_ACTION_COUNT, .counter = (uint32_t)cell};
+	else if (work.adds && work.remote_key == ANVIL_KEY_SIGNALS)
+		request.action =
+			(struct anvil_action){.flags = ANVIL_ACTION_ADD, .signal = cell, .operand = work.value};
+	else if (work.adds)
+		request.action = (struct anvil_action){.flags = ANVIL_ACTION_ADD | ANVIL_ACTION_AT_ADDRESS,
+						       .signal = work.remote_offset,
+						       .operand = work.value,
+						       .window = request.remote};
+	add_request(text, &request, names);
+	return true;
+}
+
+bool anvil_words_for_slot(struct anvil_text *text, uint32_t kind, const union anvil_dump_slot *slot,
+			  const struct anvil_names *names)
+{
+	if (kind >= ANVIL_DUMP_QUEUE_PAIR)
+		return add_work_request(text, &slot->request, kind == ANVIL_DUMP_COMPANION, names);
+	return kind == ANVIL_DUMP_DESCRIPTORS ? anvil_words_for_descriptor(text, &slot->descriptor, names)
+					      : anvil_words_for_packet(text, &slot->packet, names);
+}
+
 void anvil_words_for_event(struct anvil_text *text, const struct anvil_trace_event *event)
 {
 	/* An event names its windows by serial, so serials stand in for handles. */
@@ -180,5 +230,5 @@ void anvil_words_for_event(struct anvil_text *text, const struct anvil_trace_eve
 						   .signal = event->signal,
 						   .operand = event->operand,
 						   .window = (const struct anvil_dev_window *)windows[2].handle}};
-	add_request(text, &request, &(struct anvil_names){event->peer, ANVIL_COUNT_OF(windows), windows});
+	add_request(text, &request, &(struct anvil_names){event->peer, ANVIL_COUNT_OF(windows), windows, false});
 }

@@ -1,4 +1,4 @@
-/* Packets and descriptors in words, for the hang report and for `gin-anvil decode`. Any bytes are safe to give. */
+/* Queues' entries in words, for the hang report and for `gin-anvil decode`. Any bytes are safe to give. */
 #ifndef ANVIL_DIAG_FORMAT_H
 #define ANVIL_DIAG_FORMAT_H
 
@@ -25,6 +25,7 @@ struct anvil_names {
 	int peer;
 	size_t count;
 	struct anvil_window_name *windows;
+	bool by_key; /* their handles are keys */
 };
 
 /* "offset 8 of window 2", or "signal 1 of context 0". */
@@ -34,6 +35,9 @@ void anvil_words_for_place(struct anvil_text *text, const struct anvil_window_na
 bool anvil_words_for_packet(struct anvil_text *text, const struct anvil_sdma_slot *slot,
 			    const struct anvil_names *names);
 bool anvil_words_for_descriptor(struct anvil_text *text, const struct anvil_gfd *slot, const struct anvil_names *names);
+/* The same for an entry of any enum anvil_dump_kind. */
+bool anvil_words_for_slot(struct anvil_text *text, uint32_t kind, const union anvil_dump_slot *slot,
+			  const struct anvil_names *names);
 void anvil_words_for_event(struct anvil_text *text, const struct anvil_trace_event *event);
 
 #endif

@@ -13,6 +13,7 @@ static const char *const topic_names[ANVIL_HANG_TOPICS] = {
 	[ANVIL_HANG_GROUP] = "sets of contexts",
 	[ANVIL_HANG_WAIT] = "waits",
 	[ANVIL_HANG_DESCRIPTOR_RING] = "descriptor rings that hold work",
+	[ANVIL_HANG_QUEUE_PAIR] = "queue pairs that hold work",
 	[ANVIL_HANG_COPY_RING] = "copy rings that hold work",
 	[ANVIL_HANG_QUEUE] = "queues that hold work",
 	[ANVIL_HANG_STREAM] = "streams that hold work",
@@ -144,20 +145,23 @@ static void append_name(struct anvil_hang *hang, const struct anvil_window_state
 			return;
 		names->windows = grown;
 	}
-	names->windows[names->count++] = name_window(hang, window, names->peer);
+	names->windows[names->count] = name_window(hang, window, names->peer);
+	if (names->by_key)
+		names->windows[names->count].handle = ANVIL_KEY_WINDOW + window->entry;
+	names->count++;
 }
 
 /* The caller frees its windows. */
-static struct anvil_names collect_names(struct anvil_hang *hang, int peer)
+static struct anvil_names collect_names(struct anvil_hang *hang, const struct anvil_dump_header *ring)
 {
-	struct anvil_names names = {.peer = peer};
+	struct anvil_names names = {.peer = ring->peer, .by_key = ring->kind >= ANVIL_DUMP_QUEUE_PAIR};
 	walk_windows((struct walk){append_name, hang, &names});
 	return names;
 }
 
 void anvil_hang_windows(struct anvil_hang *hang)
 {
-	struct anvil_names names = collect_names(hang, hang->comm->rank);
+	struct anvil_names names = collect_names(hang, &(struct anvil_dump_header){.peer = hang->comm->rank});
 	for (size_t i = 0; i < names.count; i++) {
 		const struct anvil_window_name *window = &names.windows[i];
 		if (!window->signal_stride && anvil_hang_admit(hang, ANVIL_HANG_WINDOW))
@@ -169,19 +173,13 @@ void anvil_hang_windows(struct anvil_hang *hang)
 
 void anvil_hang_oldest(struct anvil_hang *hang, const struct anvil_dump_header *ring, const void *slots)
 {
-	union {
-		struct anvil_gfd descriptor;
-		struct anvil_sdma_slot packet;
-	} slot;
+	union anvil_dump_slot slot;
 	size_t size = anvil_dump_slot_bytes(ring->kind), place = (ring->first_slot + ring->completed) % ring->slots;
 	if (!anvil_hang_read(hang, &slot, (const char *)slots + place * size, size))
 		return;
-	struct anvil_names names = collect_names(hang, ring->peer);
+	struct anvil_names names = collect_names(hang, ring);
 	struct anvil_text words = {0};
-	if (ring->kind == ANVIL_DUMP_DESCRIPTORS)
-		anvil_words_for_descriptor(&words, &slot.descriptor, &names);
-	else
-		anvil_words_for_packet(&words, &slot.packet, &names);
+	anvil_words_for_slot(&words, ring->kind, &slot, &names);
 	anvil_hang_line(hang, "  oldest: %s", words.chars);
 	free(names.windows);
 }
@@ -217,7 +215,7 @@ void anvil_hang_dump(struct anvil_hang *hang, const struct anvil_dump_header *ri
 		return;
 	bool dumped = false;
 	if (hang->rings_dumped < MAX_DUMPED_RINGS) {
-		struct anvil_names names = collect_names(hang, ring->peer);
+		struct anvil_names names = collect_names(hang, ring);
 		dumped = write_dump(hang, ring, slots, &names);
 		free(names.windows);
 	}

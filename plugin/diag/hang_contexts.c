@@ -1,4 +1,4 @@
-/* The hang report's lines on context groups: their descriptor rings, signals and counters. */
+/* The hang report's lines on context groups: their queues, signals and counters. */
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -27,8 +27,8 @@ static struct anvil_dump_header ring_of(const struct snapshot *found, uint32_t c
 					  .peer = peer,
 					  .group = found->number,
 					  .index = context,
-					  .slots = group->shape.depth,
-					  .first_slot = first % group->shape.depth,
+					  .slots = group->depth,
+					  .first_slot = first % group->depth,
 					  .posted = (uint64_t)(consumed - first) + (uint64_t)ANVIL_MAX(unfinished, 0),
 					  .completed = consumed - first};
 }
@@ -50,11 +50,40 @@ static void write_ring(struct anvil_hang *hang, const struct snapshot *found, ui
 			ring.posted - ring.completed > ring.slots ? "; it is full, and kernels wait for room" : "");
 	/* The proxy engine empties the slots that it takes; its queue then has the oldest. */
 	uint64_t first_word = 0;
-	if (busy && (group->drain ||
-		     (anvil_hang_read(hang, &first_word, slots + (ring.first_slot + ring.completed) % ring.slots,
-				      sizeof(first_word)) &&
-		      first_word)))
+	if (busy &&
+	    anvil_hang_read(hang, &first_word, slots + (ring.first_slot + ring.completed) % ring.slots,
+			    sizeof(first_word)) &&
+	    first_word)
 		anvil_hang_oldest(hang, &ring, slots);
+}
+
+static void write_queue_pair(struct anvil_hang *hang, const struct snapshot *found, size_t number,
+			     struct anvil_qp_counts counts)
+{
+	const struct anvil_queue_pairs *pairs = &found->group->queue_pairs;
+	const struct anvil_qp *qp = &pairs->on_host[number];
+	bool companion = anvil_qp_is_companion(pairs, number), busy = counts.reserved != counts.completed;
+	struct anvil_dump_header ring = {.kind = companion ? ANVIL_DUMP_COMPANION : ANVIL_DUMP_QUEUE_PAIR,
+					 .peer = anvil_qp_peer(pairs, number),
+					 .group = found->number,
+					 .index = anvil_qp_context(pairs, number),
+					 .slots = qp->depth,
+					 .first_slot = (uint32_t)qp->reserved & qp->mask,
+					 .posted = counts.ready,
+					 .completed = counts.completed};
+	if (busy)
+		anvil_hang_dump(hang, &ring, qp->slots);
+	if (!(busy || (counts.reserved && !hang->brief)) ||
+	    !anvil_hang_admit(hang, busy ? ANVIL_HANG_QUEUE_PAIR : ANVIL_HANG_FINISHED))
+		return;
+	anvil_hang_line(hang, "%s to rank %d, context %u: %" PRIu64 " posted, %" PRIu64 " complete%s",
+			companion ? "counters' queue pair" : "queue pair", ring.peer, ring.index, counts.reserved,
+			counts.completed,
+			counts.reserved - counts.completed > qp->depth ? "; it is full, and kernels wait for room"
+								       : "");
+	/* Where the proxy engine has taken it, its queue has the oldest. */
+	if (counts.ready != counts.completed && anvil_qp_route_of(pairs, number) == ANVIL_QP_TO_DEVICE)
+		anvil_hang_oldest(hang, &ring, qp->slots);
 }
 
 /* Lists the cells that differ from their baselines, which may be null. */
@@ -134,9 +163,13 @@ static void write_group(struct anvil_hang *hang, const struct snapshot *found)
 			write_cells(hang, group, i);
 		write_counts(hang, &found->states[i], i);
 	}
-	for (uint32_t i = 0; i < group->shape.count; i++)
+	for (uint32_t i = 0; i < group->shape.count && group->slots; i++)
 		for (int peer = 0; peer < hang->comm->nranks; peer++)
 			write_ring(hang, found, i, peer);
+	struct anvil_qp_counts *counts = anvil_queue_pairs_read(&group->queue_pairs);
+	for (size_t i = 0; counts && i < group->queue_pairs.count; i++)
+		write_queue_pair(hang, found, i, counts[i]);
+	free(counts);
 }
 
 void anvil_hang_contexts(struct anvil_hang *hang)

@@ -107,7 +107,7 @@ static uint64_t add_events(struct writer *trace)
 {
 	pthread_mutex_lock(&trace->buffer.lock);
 	uint64_t first = trace->buffer.recorded - ANVIL_MIN(trace->buffer.recorded - trace->saved, trace->buffer.limit);
-	uint64_t dropped = first - trace->saved + trace->buffer.lost;
+	uint64_t dropped = first - trace->saved;
 	if (dropped) {
 		char name[64], rest[64];
 		snprintf(name, sizeof(name), U64 " earlier operations were dropped", dropped);
@@ -120,7 +120,6 @@ static uint64_t add_events(struct writer *trace)
 	for (; first < trace->buffer.recorded; first++)
 		add_event(trace, first);
 	trace->saved = trace->buffer.recorded;
-	trace->buffer.lost = 0;
 	pthread_mutex_unlock(&trace->buffer.lock);
 	return dropped;
 }
@@ -189,10 +188,8 @@ struct anvil_trace *anvil_trace_open(int rank, int nranks, const struct anvil_se
 	}
 	trace->rank = rank;
 	trace->process = getpid();
-	trace->buffer = (struct anvil_trace){.feed_lock = PTHREAD_MUTEX_INITIALIZER,
-					     .lock = PTHREAD_MUTEX_INITIALIZER,
-					     .limit = settings->trace_limit,
-					     .events = trace->events};
+	trace->buffer = (struct anvil_trace){
+		.lock = PTHREAD_MUTEX_INITIALIZER, .limit = settings->trace_limit, .events = trace->events};
 	int err = start(trace, path, nranks);
 	if (err) {
 		anvil_warn("rank %d: there will be no trace: cannot write %s: %s. Give " ANVIL_SETTING_PREFIX
@@ -223,18 +220,13 @@ void anvil_trace_close(struct anvil_trace *buffer)
 	free(trace);
 }
 
-/* With no `reason` the process is ending, and a GPU's driver may have taken the feeds' memory back. */
 static void save_traces(const char *reason, uint64_t timeout)
 {
 	if (tracing_process != getpid() || !anvil_lock_within(&traces_lock, timeout))
 		return;
-	for (struct writer *trace = traces; trace; trace = trace->next) {
-		if (trace->process != tracing_process)
-			continue;
-		if (reason)
-			anvil_trace_collect(&trace->buffer);
-		save(trace, reason, timeout);
-	}
+	for (struct writer *trace = traces; trace; trace = trace->next)
+		if (trace->process == tracing_process)
+			save(trace, reason, timeout);
 	pthread_mutex_unlock(&traces_lock);
 }
 

@@ -25,6 +25,7 @@ struct anvil_window_state {
 	size_t size;
 	struct anvil_reach reach;
 	const struct anvil_dev_window *handle; /* in device memory; what descriptors name it by */
+	uint32_t entry;			       /* in the IPC table, if it has a handle */
 	struct anvil_dev_mapping *peers;       /* [nranks], as engines here see them; a size is always filled in */
 	uint64_t *copy_bases; /* [nranks] or null: the bases of the peers that are copied to, but not mapped */
 	struct anvil_mr *mr;  /* its registration with the network; without one it is staged */

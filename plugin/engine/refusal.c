@@ -73,8 +73,33 @@ static void describe_refusal(char *text, size_t size, const struct anvil_dev_rep
 			"that runs it, or set NCCL_GIN_TYPE=2 and NCCL_RMA_PLUGIN=anvil",
 			report->peer);
 		break;
+	case ANVIL_DEV_BAD_OPCODE:
+		snprintf(
+			text, size,
+			"a malformed work request, of opcode 0x%02x. Look for a stray write, or a queue that was overrun",
+			(unsigned)report->offset);
+		break;
+	case ANVIL_DEV_BAD_KEY:
+		snprintf(text, size,
+			 "memory under the key 0x%08x, which is not known. Use a window of this communicator",
+			 (unsigned)report->offset);
+		break;
+	case ANVIL_DEV_QUEUE_OVERRUN:
+		snprintf(text, size,
+			 U64 " work requests at once in a queue of " U64
+			     ". Raise ginQueueDepth, or leave out ncclGinOptFlagsMaySkipCreditCheck",
+			 report->size, report->limit);
+		break;
+	case ANVIL_DEV_NOT_CONNECTED:
+		snprintf(text, size,
+			 "rank %d, but only ranks a multiple of " U64
+			 " apart are connected. Ask for NCCL_GIN_CONNECTION_FULL",
+			 report->peer, report->limit);
+		break;
 	case ANVIL_DEV_UNMAPPED:
-		snprintf(text, size, "memory of rank %d that is not mapped here. See `gin-anvil info`", report->peer);
+		snprintf(text, size,
+			 "memory that rank %d has deregistered. Keep a window registered while peers read it",
+			 report->peer);
 		break;
 	case ANVIL_DEV_STALE_WINDOW:
 		snprintf(text, size,

@@ -254,6 +254,7 @@ ncclResult_t anvil_slot_connect(void *instance, void *handles[], int nranks, int
 					     .rank = rank,
 					     .nranks = nranks,
 					     .status = status,
+					     .view = owner->mode.format.view,
 					     .hosted = owner->mode.hosted};
 	if (!(err = anvil_comm_connect(&request, &comm)) && held) {
 		warn_of_displacement(&comm->state);

@@ -1,6 +1,7 @@
 #include "plugin/export/mode.h"
 
 #include <dlfcn.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,14 +20,31 @@ struct host {
 	int release;
 };
 
-/* RCCL numbers its releases by the NCCL that they follow, and takes these layouts from it. */
-static const struct known_layout {
+/* By backendVersion, from 1. Kernels of NCCL say which they have, so its later releases need no row below. */
+static const struct anvil_view_format gdaki_layouts[] = {
+	{.view = ANVIL_VIEW_GDAKI, .view_size = ANVIL_GDAKI_VIEW_SIZE_1},
+	{.view = ANVIL_VIEW_GDAKI, .view_size = ANVIL_GDAKI_VIEW_SIZE_2},
+};
+
+/* RCCL has no GDAKI. It numbers its releases by the NCCL that they follow, and has that one's proxy view. */
+static const struct anvil_view_format proxy_layouts[] = {
+	{.view = ANVIL_VIEW_PROXY, .view_size = ANVIL_VIEW_SIZE_2_30_4, .gfd_version = 1},
+	/* Its C functions mark every signal as weak. */
+	{.view = ANVIL_VIEW_PROXY, .view_size = ANVIL_VIEW_SIZE_2_30_7, .gfd_version = 2, .weak_is_strong = true},
+	{.view = ANVIL_VIEW_PROXY, .view_size = ANVIL_VIEW_SIZE_2_32, .gfd_version = 2},
+};
+
+/* All that we know of releases: the layout of the kernels that were built with each. */
+static const struct known_release {
+	bool rccl;
 	int first, last;
-	struct anvil_view_format format;
-} known_layouts[] = {
-	{RELEASE(2, 30, 4), RELEASE(2, 30, 4), {ANVIL_VIEW_SIZE_2_30_4, 1}},
-	{RELEASE(2, 30, 5), RELEASE(2, 30, 7), {ANVIL_VIEW_SIZE_2_30_7, 2}},
-	{RELEASE(2, 32, 0), RELEASE(2, 32, 3), {ANVIL_VIEW_SIZE_2_32, 2}},
+	const struct anvil_view_format *format;
+} known_releases[] = {
+	{false, RELEASE(2, 30, 4), RELEASE(2, 30, 4), &gdaki_layouts[0]},
+	{false, RELEASE(2, 30, 5), INT_MAX, &gdaki_layouts[1]},
+	{true, RELEASE(2, 30, 4), RELEASE(2, 30, 4), &proxy_layouts[0]},
+	{true, RELEASE(2, 30, 5), RELEASE(2, 30, 7), &proxy_layouts[1]},
+	{true, RELEASE(2, 32, 0), RELEASE(2, 32, 3), &proxy_layouts[2]},
 };
 
 static struct host identify(nccl_logger_fn logger)
@@ -52,15 +70,16 @@ static struct host identify(nccl_logger_fn logger)
 
 static const struct anvil_view_format *format_of(const struct host *host)
 {
-	for (size_t i = 0; host->name && i < ANVIL_COUNT_OF(known_layouts); i++)
-		if (host->release >= known_layouts[i].first && host->release <= known_layouts[i].last)
-			return &known_layouts[i].format;
+	for (const struct known_release *it = known_releases; it < known_releases + ANVIL_COUNT_OF(known_releases);
+	     it++)
+		if (host->name && host->rccl == it->rccl && host->release >= it->first && host->release <= it->last)
+			return it->format;
 	return NULL;
 }
 
-bool anvil_mode_knows_release(int release)
+bool anvil_mode_knows_release(bool rccl, int release)
 {
-	return format_of(&(struct host){.name = "", .release = release});
+	return format_of(&(struct host){.name = "", .rccl = rccl, .release = release});
 }
 
 static int type_asked_for(void)
@@ -75,15 +94,16 @@ static int type_asked_for(void)
 
 static struct anvil_mode native_mode(int type, struct anvil_view_format format)
 {
-	int version = type == NCCL_GIN_KERNEL_INITIATED ? NCCL_GIN_PROXY_DEVICE_VERSION : NCCL_GIN_ANVIL_DEVICE_VERSION;
+	int version = format.view == ANVIL_VIEW_GDAKI	  ? ANVIL_GDAKI_DEVICE_VERSION
+		      : type == NCCL_GIN_KERNEL_INITIATED ? NCCL_GIN_PROXY_DEVICE_VERSION
+							  : NCCL_GIN_ANVIL_DEVICE_VERSION;
 	return (struct anvil_mode){.type = type, .version = version, .format = format};
 }
 
 struct anvil_mode anvil_mode_before_init(void)
 {
-	return type_asked_for() == NCCL_GIN_PROXY
-		       ? ANVIL_HOSTED_MODE
-		       : native_mode(TYPE_OF_OWN_CONTEXT, (struct anvil_view_format){.gfd_version = 2});
+	return type_asked_for() == NCCL_GIN_PROXY ? ANVIL_HOSTED_MODE
+						  : native_mode(TYPE_OF_OWN_CONTEXT, (struct anvil_view_format){0});
 }
 
 int anvil_mode_choose(nccl_logger_fn logger, const struct anvil_settings *settings, struct anvil_mode *out)
@@ -120,19 +140,21 @@ int anvil_mode_choose(nccl_logger_fn logger, const struct anvil_settings *settin
 	return 0;
 }
 
-int anvil_mode_adapt(const struct anvil_mode *mode, int backend_version, struct anvil_view_format *out)
+int anvil_mode_adapt(const struct anvil_mode *mode, int backend_version, int rank_stride, struct anvil_view_format *out)
 {
 	*out = mode->format;
 	/* Under anvil's number, RCCL counts the layouts of its own anvil, which say nothing of the view. */
-	if (!mode->format.view_size || mode->type != NCCL_GIN_KERNEL_INITIATED ||
-	    backend_version == ANVIL_CURRENT_BACKEND_VERSION)
-		return 0;
-	if (backend_version != 1)
+	bool told = mode->type == NCCL_GIN_KERNEL_INITIATED && backend_version != ANVIL_HOSTS_OWN_LAYOUT;
+	if (told && (backend_version < 1 || backend_version > (int)ANVIL_COUNT_OF(gdaki_layouts)))
 		return anvil_fail(
 			-EINVAL,
-			"the kernels were built for device layout version %d, which is not known. Rebuild them "
-			"with NCCL 2.30.4 to 2.32.3, or " USE_HOSTED_MODE ".",
+			"the kernels were built for device layout version %d, which is not known: 1 and 2 are. "
+			"Upgrade gin-anvil, rebuild them with NCCL 2.30.4 to 2.32.x, or " USE_HOSTED_MODE ".",
 			backend_version);
-	*out = known_layouts[0].format;
+	if (told && out->view == ANVIL_VIEW_GDAKI)
+		*out = gdaki_layouts[backend_version - 1];
+	else if (told && backend_version == 1)
+		*out = proxy_layouts[0];
+	out->rank_stride = (uint32_t)ANVIL_MAX(rank_stride, 1);
 	return 0;
 }

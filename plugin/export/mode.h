@@ -5,8 +5,8 @@
 #include "abi/nccl_plugin.h"
 #include "plugin/core/core.h"
 
-/* The layout version of kernels that were built with the release that runs them. */
-#define ANVIL_CURRENT_BACKEND_VERSION 2
+/* In place of the backendVersion that a table before GIN v14 lacks. */
+#define ANVIL_HOSTS_OWN_LAYOUT (-1)
 
 struct anvil_mode {
 	bool hosted;
@@ -22,9 +22,10 @@ int anvil_mode_choose(nccl_logger_fn logger, const struct anvil_settings *settin
 /* What a GIN table reports before `init`. */
 struct anvil_mode anvil_mode_before_init(void);
 /* Whether native mode knows the device layouts of a release, numbered as ncclGetVersion() does. */
-bool anvil_mode_knows_release(int release);
+bool anvil_mode_knows_release(bool rccl, int release);
 
-/* Adapts the format to kernels that GIN v14 says were built with an earlier release. */
-int anvil_mode_adapt(const struct anvil_mode *mode, int backend_version, struct anvil_view_format *out);
+/* The format for kernels of the layout version, and for the peers, that GIN v14 names. */
+int anvil_mode_adapt(const struct anvil_mode *mode, int backend_version, int rank_stride,
+		     struct anvil_view_format *out);
 
 #endif

@@ -7,6 +7,14 @@ static int find_mode(const char *slot, const void *comm, struct anvil_mode *mode
 	return anvil_slot_mode_of(comm, mode) ? 0 : anvil_fail(-EINVAL, "%s: the connection is null or closed", slot);
 }
 
+static void *gin_handle_of(struct anvil_window *window, const struct anvil_mode *mode)
+{
+	if (mode->hosted)
+		return window;
+	char *record = (char *)anvil_window_device(window);
+	return mode->format.view == ANVIL_VIEW_GDAKI ? record - sizeof(struct anvil_gdaki_window) : record;
+}
+
 ncclResult_t anvil_slot_register(void *comm, void *data, size_t size, int type, uint64_t flags, void **mhandle,
 				 void **gin_handle)
 {
@@ -25,7 +33,7 @@ ncclResult_t anvil_slot_register(void *comm, void *data, size_t size, int type, 
 		return anvil_result(err);
 	*mhandle = window;
 	if (gin_handle)
-		*gin_handle = mode.hosted ? (void *)window : (void *)anvil_window_device(window);
+		*gin_handle = gin_handle_of(window, &mode);
 	return ncclSuccess;
 }
 
@@ -48,15 +56,16 @@ ncclResult_t anvil_slot_deregister(void *comm, void *mhandle)
 
 static struct nccl_device_handle describe(const struct anvil_context_group *group, const struct anvil_mode *mode)
 {
-	bool view = group->shape.view_size;
-	return (struct nccl_device_handle){.netDeviceType = view ? NCCL_GIN_PROXY : mode->type,
-					   .netDeviceVersion = view ? NCCL_GIN_PROXY_DEVICE_VERSION : mode->version,
+	const struct anvil_view_format *format = &group->shape.format;
+	bool proxy = format->view == ANVIL_VIEW_PROXY;
+	size_t each = format->view_size ? format->view_size : sizeof(struct anvil_dev_context);
+	return (struct nccl_device_handle){.netDeviceType = proxy ? NCCL_GIN_PROXY : mode->type,
+					   .netDeviceVersion = proxy ? NCCL_GIN_PROXY_DEVICE_VERSION : mode->version,
 					   .handle = group->table.address,
-					   .size = group->shape.count *
-						   (view ? group->shape.view_size : sizeof(struct anvil_dev_context))};
+					   .size = group->shape.count * each};
 }
 
-static ncclResult_t create_context(void *comm, const struct nccl_gin_config_v13 *given, int backend_version, void **out,
+static ncclResult_t create_context(void *comm, const struct nccl_gin_config_v14 *given, void **out,
 				   struct nccl_device_handle **device_handle)
 {
 	struct anvil_mode mode;
@@ -66,13 +75,13 @@ static ncclResult_t create_context(void *comm, const struct nccl_gin_config_v13 
 	struct anvil_context_config config = {0};
 	struct anvil_view_format format = {0};
 	int status = given && out && (device_handle || mode.hosted)
-			     ? anvil_mode_adapt(&mode, backend_version, &format)
+			     ? anvil_mode_adapt(&mode, given->backendVersion, given->rankStride, &format)
 			     : anvil_fail(-EINVAL, "createContext: the configuration or an output is null");
 	if (!status)
-		config = (struct anvil_context_config){.contexts = given->nContexts,
-						       .signals = given->nSignals,
-						       .counters = given->nCounters,
-						       .queue_depth = given->queueDepth};
+		config = (struct anvil_context_config){.contexts = given->v13.nContexts,
+						       .signals = given->v13.nSignals,
+						       .counters = given->v13.nCounters,
+						       .queue_depth = given->v13.queueDepth};
 	struct anvil_context *context;
 	if ((err = anvil_context_open(comm, status, &config, format, &context)) || status)
 		return anvil_result(err);
@@ -86,14 +95,14 @@ static ncclResult_t create_context(void *comm, const struct nccl_gin_config_v13 
 ncclResult_t anvil_slot_create_context_v13(void *comm, struct nccl_gin_config_v13 *config, void **context,
 					   struct nccl_device_handle **device_handle)
 {
-	return create_context(comm, config, ANVIL_CURRENT_BACKEND_VERSION, context, device_handle);
+	return create_context(comm, config ? &(struct nccl_gin_config_v14){*config, ANVIL_HOSTS_OWN_LAYOUT, 1} : NULL,
+			      context, device_handle);
 }
 
 ncclResult_t anvil_slot_create_context_v14(void *comm, struct nccl_gin_config_v14 *config, void **context,
 					   struct nccl_device_handle **device_handle)
 {
-	return create_context(comm, config ? &config->v13 : NULL, config ? config->backendVersion : 0, context,
-			      device_handle);
+	return create_context(comm, config, context, device_handle);
 }
 
 ncclResult_t anvil_slot_destroy_context(void *context)

@@ -15,13 +15,10 @@ ncclResult_t anvil_slot_devices(int *count)
 	return ncclSuccess;
 }
 
+/* From NCCL 2.31, every back end gets the first one's index, so any stands for our one device. */
 int anvil_slot_check_device(int dev)
 {
-	if (!dev)
-		return 0;
-	return anvil_fail(-EINVAL,
-			  "there is no device %d: " ANVIL_TABLE_NAME " has one, device 0. Is %d a NET plugin's index?",
-			  dev, dev);
+	return dev >= 0 ? 0 : anvil_fail(-EINVAL, "there is no device %d: give " ANVIL_TABLE_NAME " device 0", dev);
 }
 
 static ncclResult_t describe(int dev, struct anvil_mode mode, struct nccl_net_properties *properties)

@@ -7,7 +7,7 @@
 
 #include <pthread.h>
 
-#include "abi/context.h"
+#include "devicelib/pump/control.h"
 #include "plugin/util/log.h"
 #include "plugin/util/settings.h"
 
@@ -47,8 +47,10 @@ struct anvil_device {
 	bool prefers_coll_rings;	 /* its streams copy to one peer at a time */
 	bool orders_rdma_writes;	 /* kernels see what a network card has written, with no flush */
 	struct anvil_settings settings;	 /* of its first user */
-	/* anvil_now() less the clock of its kernels, once it drains rings whose contexts have an inspection. */
-	uint64_t clock_offset;
+	/* From the first queue on, if it has a pump: see struct anvil_dev_context. */
+	const uint32_t *pump_is_here;
+	uint64_t *pump_hint;
+	_Atomic unsigned ranks; /* the most that one communicator has had on it in this process */
 
 	/* Kept by device.c. */
 	unsigned users;
@@ -127,21 +129,25 @@ struct anvil_queue {
 	struct anvil_queue *next;
 };
 
-/* Descriptor rings that the device drains by itself. */
-struct anvil_drain {
-	uint32_t *produced, *consumed; /* device memory: context c's indices start at c * stride */
-	size_t stride;
+/* Queues for the device to serve. It is called for while a doorbell, in host memory, differs from its answer. */
+struct anvil_sources {
+	const struct anvil_pump_source *list;
+	size_t count;
+	const uint64_t *doorbells, *answers;
+	size_t n_doorbells;
 };
 
+/* How a device serves queue pairs to mapped peers itself. */
 struct anvil_drain_ops {
-	/* Makes indices for `count` contexts, all equal to `first_index`. */
-	int (*create)(struct anvil_device *device, unsigned count, unsigned nranks, uint32_t first_index,
-		      struct anvil_drain **out);
-	/* Starts to serve the rings that use those indices: `copies` are the `count` contexts at `contexts`. */
-	int (*start)(struct anvil_device *device, struct anvil_drain *drain, const struct anvil_dev_context *contexts,
-		     const struct anvil_dev_context *copies);
-	/* When it returns, the device no longer touches the contexts. */
-	void (*destroy)(struct anvil_device *device, struct anvil_drain *drain);
+	/* It serves every mapped peer, so a window that cannot be mapped is refused, and the proxy engine is spared. */
+	bool is_pump;
+	bool (*serves)(const struct anvil_device *device, bool same_process);
+	/* All that `sources` points to stays the caller's, and in place until stop(). */
+	int (*start)(struct anvil_device *device, const struct anvil_sources *sources, void **drain);
+	/* Makes it poll all its queues, for requests that no doorbell has announced. */
+	void (*call)(struct anvil_device *device);
+	/* When it returns, the device no longer touches the queues. */
+	void (*stop)(struct anvil_device *device, void *drain);
 };
 
 struct anvil_cpu_grid;
@@ -235,7 +241,7 @@ struct anvil_platform {
 	/* Data path: a CPU thread has published packets, so wake the engine if it sleeps. */
 	void (*queue_wake)(struct anvil_queue *queue);
 
-	const struct anvil_drain_ops *drain; /* null: the proxy engine drains all descriptor rings */
+	const struct anvil_drain_ops *drain; /* null: the proxy engine serves all queue pairs */
 	const struct anvil_kernel_ops *kernels;
 	const struct anvil_stream_ops *streams; /* see stream.h */
 	const struct anvil_dma_ops *dma;	/* see dma.h; null where copy rings need no SM */
@@ -260,6 +266,11 @@ int anvil_queue_acquire(struct anvil_device *device, const struct anvil_queue_re
 void anvil_queue_release(struct anvil_queue *queue);
 /* Marks a ring as failed, which ends its producers' waits. The pool hands it out no more. */
 void anvil_queue_fail(struct anvil_queue *queue);
+
+static inline bool anvil_has_pump(const struct anvil_device *device)
+{
+	return device->platform->drain && device->platform->drain->is_pump;
+}
 
 /* Where a software ring starts. */
 static inline uint64_t anvil_first_ring_position(const struct anvil_settings *settings)

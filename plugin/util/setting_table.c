@@ -24,11 +24,13 @@ const struct anvil_setting anvil_setting_table[] = {
 	 "The NCCL_GIN_TYPE number that your RCCL gives to anvil."},
 
 	{"PUMP_SMS", ANVIL_SETTING_NUMBER, FIELD(pump_sms), "8", 1, 16, NULL,
-	 "NVIDIA: the most multiprocessors that the pump runs on."},
-	{"PUMP_IDLE", ANVIL_SETTING_DURATION, FIELD(pump_idle), "2ms", 50 * ANVIL_US, 60 * ANVIL_SECOND, NULL,
+	 "NVIDIA: the most SMs that the pump runs on, for each rank on the GPU."},
+	{"PUMP_IDLE", ANVIL_SETTING_DURATION, FIELD(pump_idle), "25us", 5 * ANVIL_US, 60 * ANVIL_SECOND, NULL,
 	 "NVIDIA: how long the pump stays without work. A device-wide wait lasts up to this much longer."},
 	{"PUMP_LIFETIME", ANVIL_SETTING_DURATION, FIELD(pump_lifetime), "200ms", ANVIL_MS, DAY, NULL,
 	 "NVIDIA: how long a busy pump stays before it lets a device-wide wait through."},
+	{"GPU_SHARING_ONLY", ANVIL_SETTING_SWITCH, FIELD(gpu_sharing_only), "off", 0, 1, NULL,
+	 "A promise that no kernel shares a context by block or by thread. It spares the pump a read of the doorbell."},
 
 	{"COLL_COMPUTE_UNITS", ANVIL_SETTING_SWITCH, FIELD(coll_compute_units), "on", 0, 1, NULL,
 	 "Let collectives launch a kernel: for small blocks, and for peers that are not mapped."},

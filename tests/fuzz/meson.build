@@ -2,7 +2,7 @@
 # one, start build/tests/fuzz/fuzz-NAME with no arguments.
 util = ['util/fault.c', 'util/log.c', 'util/setting_table.c', 'util/settings.c', 'util/system.c']
 fuzz_targets = {
-  'descriptors': ['../devicelib/cpu_launch.c'],
+  'work_requests': ['../devicelib/cpu_launch.c'],
   'packets': [],
   'format': ['diag/format.c'],
   'settings': util,

@@ -2,6 +2,7 @@
 #ifndef ANVIL_TESTS_FUZZ_SLOTS_H
 #define ANVIL_TESTS_FUZZ_SLOTS_H
 
+#include "abi/gdaki.h"
 #include "abi/gfd.h"
 #include "abi/sdma.h"
 #include "tests/fuzz/fuzz.h"
@@ -31,6 +32,27 @@ static inline struct anvil_gfd fuzz_take_descriptor(struct fuzz_input *input)
 		gfd.word[i] = (gfd.word[i] & (narrow >> i & 1 ? UINT64_MAX : low_bits[i])) | ANVIL_GFD_VALID;
 	gfd.word[7] ^= (uint64_t)op << 8;
 	return gfd;
+}
+
+/* Mostly with a known opcode and keys. Each offset and the size may be cut down, to be near a bound. */
+static inline struct anvil_wqe fuzz_take_work_request(struct fuzz_input *input)
+{
+	static const uint8_t opcodes[] = {ANVIL_WQE_WRITE,     ANVIL_WQE_WRITE, ANVIL_WQE_READ, ANVIL_WQE_FETCH_ADD,
+					  ANVIL_WQE_FETCH_ADD, ANVIL_WQE_WAIT,	ANVIL_WQE_NOP,	ANVIL_WQE_DUMP};
+	static const uint32_t keys[] = {ANVIL_KEY_WINDOW,     ANVIL_KEY_WINDOW + 1, ANVIL_KEY_WINDOW + 2,
+					ANVIL_KEY_WINDOW + 3, ANVIL_KEY_SIGNALS,    ANVIL_KEY_COUNTERS};
+	struct anvil_wqe wqe;
+	uint8_t kind = fuzz_byte(input), key = fuzz_byte(input), wild = fuzz_byte(input);
+	fuzz_take(input, &wqe, sizeof(wqe));
+	if (kind < 0xF0)
+		wqe.word[0] = (uint64_t)opcodes[kind % 8] << 24;
+	wqe.word[2] &= wild & 1 ? UINT64_MAX : 0xFFULL << 56;
+	wqe.word[5] &= wild & 2 ? UINT64_MAX : 0xFFULL << 56;
+	if (!(wild & 4))
+		wqe.word[3] = keys[key % 6];
+	if (!(wild & 8))
+		wqe.word[4] = (uint64_t)keys[key / 6 % 6] << 32 | (wqe.word[4] & 0xFF000080);
+	return wqe;
 }
 
 #endif

@@ -8,6 +8,7 @@
 #include "cases.cuh"
 #include "hazards.cuh"
 #include "objects.cuh"
+#include "sharing.cuh"
 #include "signals.cuh"
 #include "transfers.cuh"
 
@@ -29,6 +30,9 @@ static const std::vector<test_case> calls = {
 	{"signal-order", order},
 	{"signal-strength", strength},
 	{"H09-backlog", backlog},
+	{"shared-by-gpu", sharing<NCCL_GIN_RESOURCE_SHARING_GPU>},
+	{"shared-by-block", sharing<NCCL_GIN_RESOURCE_SHARING_CTA>},
+	{"shared-by-nobody", sharing<NCCL_GIN_RESOURCE_SHARING_THREAD>},
 	{"timed-waits", timed_waits},
 	{"barriers", barriers},
 	{"rail-connection", rail_connection},
@@ -49,7 +53,7 @@ static const std::vector<test_case> hazards = {
 constexpr int max_lost_jobs = 3;
 
 struct operations {
-	uint64_t direct, queued, descriptors, proxied;
+	uint64_t direct, queued, requests, proxied;
 };
 
 /* Adds up what the plugin says it did, and keeps the first warnings. */
@@ -62,10 +66,13 @@ static void read_log(const char *path, operations &sum, std::string &warnings)
 		uint64_t a, b, c;
 		if (warning && warnings.size() < 1000)
 			warnings += warning;
+		const char *requests = strstr(line, ": work requests: ");
+		if (requests && sscanf(requests, ": work requests: %" SCNu64 " to the pump, %" SCNu64, &a, &b) == 2)
+			sum.requests += a + b;
 		if (!counts || !strstr(line, "gin-anvil"))
 			continue;
 		if (sscanf(counts, ": operations: %" SCNu64 " direct, %" SCNu64 " queued, %" SCNu64, &a, &b, &c) == 3)
-			sum = {sum.direct + a, sum.queued + b, sum.descriptors + c, sum.proxied};
+			sum = {sum.direct + a, sum.queued + b, sum.requests, sum.proxied};
 		else if (sscanf(counts,
 				": operations: %" SCNu64 " by copy ring, %" SCNu64 " by shared memory, %" SCNu64, &a,
 				&b, &c) == 3)
@@ -82,9 +89,9 @@ static bool counts_fit(const operations &sum, const plan &p, bool all_calls)
 		return sum.proxied && !sum.direct;
 #ifdef ANVIL_NCCL_GIN
 	if (all_calls && !getenv("NCCL_GIN_ANVIL_FORCE_NET") && !getenv("NCCL_GIN_ANVIL_SHUFFLE"))
-		return sum.direct > 1000 && sum.descriptors;
+		return sum.direct > 1000 && sum.requests;
 #endif
-	return all_calls ? sum.descriptors > 1000 : sum.descriptors + sum.direct + sum.queued > 0;
+	return all_calls ? sum.requests > 1000 : sum.requests + sum.direct + sum.queued > 0;
 }
 
 int main(int argc, char **argv)
@@ -152,9 +159,9 @@ int main(int argc, char **argv)
 		p.count->failed++;
 	}
 	printf("%d passed, %d failed, %d skipped, %zu not run; %" PRIu64 " direct, %" PRIu64 " queued, %" PRIu64
-	       " descriptors, %" PRIu64 " proxied\n",
+	       " work requests, %" PRIu64 " proxied\n",
 	       p.count->passed, p.count->failed, p.count->skipped,
-	       p.cases.size() - std::min(p.count->next, p.cases.size()), sum.direct, sum.queued, sum.descriptors,
+	       p.cases.size() - std::min(p.count->next, p.cases.size()), sum.direct, sum.queued, sum.requests,
 	       sum.proxied);
 	return p.count->failed ? 1 : p.count->passed ? 0 : JOB_SKIPPED;
 }

@@ -1,11 +1,13 @@
-# NCCL's other back ends are left out, which saves most of nvcc's time. gin-bench is built with them.
-gpu_test_flags = ['-DNCCL_GIN_GDAKI_ENABLE=0', '-DNCCL_GIN_GPI_ENABLE=0', '-DNCCL_GIN_EFA_GDA_ENABLE=0']
+# As DeepEP compiles: with GDAKI alone, which also saves most of nvcc's time.
+gpu_test_flags = ['-DNCCL_GIN_GDAKI_ENABLE=1', '-DNCCL_GIN_PROXY_ENABLE=0', '-DNCCL_GIN_GPI_ENABLE=0',
+  '-DNCCL_GIN_EFA_GDA_ENABLE=0']
+gin_test_builds = gin_builds + {'deepep': gpu_test_flags, 'deepep-header': [gpu_test_flags, gin_builds['header']]}
 
 foreach release : nccl_releases
-  foreach build, flags : gin_builds
+  foreach build, flags : gin_test_builds
     name = 'test-gin-@0@-@1@'.format(build, release['version'])
     gpu_programs += custom_target(input: 'gin.cu', output: name, depfile: name + '.d',
-      command: [release['command'], gpu_test_flags, flags])
+      command: [release['command'], flags])
   endforeach
   name = 'test-modes-' + release['version']
   gpu_programs += custom_target(input: 'modes.cu', output: name, depfile: name + '.d',
@@ -23,7 +25,7 @@ if nccl_releases.length() > 0
   release = nccl_releases[-1]
   name = 'test-endings-' + release['version']
   gpu_programs += custom_target(input: 'endings.cu', output: name, depfile: name + '.d',
-    command: [release['command'], '-DNCCL_GIN_GDAKI_ENABLE=0', '-DNCCL_GIN_GPI_ENABLE=0', '-DNCCL_GIN_EFA_GDA_ENABLE=0'])
+    command: [release['command'], gpu_test_flags])
 endif
 
 foreach release : nccl_releases
@@ -35,8 +37,7 @@ if nccl_releases.length() > 0
   foreach build, flags : gin_builds
     name = 'test-status-@0@-@1@'.format(build, nccl_releases[-1]['version'])
     gpu_programs += custom_target(input: 'stuck.cu', output: name, depfile: name + '.d',
-      command: [nccl_releases[-1]['command'], flags,
-        '-DNCCL_GIN_GDAKI_ENABLE=0', '-DNCCL_GIN_GPI_ENABLE=0', '-DNCCL_GIN_EFA_GDA_ENABLE=0'])
+      command: [nccl_releases[-1]['command'], flags, gpu_test_flags])
   endforeach
 endif
 

@@ -156,7 +156,7 @@ static void look_and_release(job_rank *self, const scene &s, kind how)
 		report = await_output(status, "context 1 waits for signal 21 to reach 1; it is 0");
 	} else {
 		report = await_output(status, how != NCCL_CALLS || has_header ? awaited : "context 1: signal 0 is 2");
-		await_output(status, how == NCCL_CALLS ? "descriptor ring to rank 0, context 1: 1 posted, 1 complete"
+		await_output(status, how == NCCL_CALLS ? "queue pair to rank 0, context 1: 2 posted, 2 complete"
 						       : "copy ring to rank 0, channel 0:");
 	}
 	if (how == FREE)

@@ -44,7 +44,10 @@ void test_window_destroy(struct anvil_comm *comm, struct test_window *window)
 
 struct test_fixture test_fixture_create(struct test_rank *self, struct test_fixture_config config)
 {
-	struct test_fixture fixture = {self, self->rank, self->nranks, .comm = test_comm_create(self)};
+	struct test_fixture fixture = {.self = self, .rank = self->rank, .nranks = self->nranks};
+	if (config.gdaki)
+		fixture.host = test_host_open(self, GIN_V14, test_logger_of_release(TEST_NCCL, 23203));
+	fixture.comm = config.gdaki ? fixture.host.comm : test_comm_create(self);
 	if (config.window_bytes)
 		fixture.window = test_window_create(fixture.comm, config.window_bytes, config.from_malloc);
 	const struct anvil_context_config counts = {.size = sizeof(counts),
@@ -52,10 +55,19 @@ struct test_fixture test_fixture_create(struct test_rank *self, struct test_fixt
 						    .signals = config.signals,
 						    .counters = config.counters,
 						    .queue_depth = config.queue_depth};
-	if (!config.no_context) {
+	if (config.gdaki) {
+		struct nccl_gin_config_v14 asked = {
+			{config.signals, config.counters, config.contexts, config.queue_depth, 0},
+			2,
+			config.rank_stride};
+		struct test_host_context made;
+		CHECK_OK(test_host_create_context(&fixture.host, asked, &made));
+		fixture.context = made.context;
+		fixture.gdaki = made.device->handle;
+	} else if (!config.no_context) {
 		CHECK_API(anvil_context_create(fixture.comm, &counts, &fixture.context));
-		fixture.dev = anvil_context_device(fixture.context, 0);
 	}
+	fixture.dev = anvil_context_device(fixture.context, 0);
 	if (config.stream)
 		CHECK_API(anvil_stream_create(fixture.comm, &fixture.stream));
 	/* Ranks that are threads touch each other's memory: let ThreadSanitizer see that it was made first. */
@@ -71,5 +83,8 @@ void test_fixture_destroy(struct test_fixture *fixture)
 	anvil_context_destroy(fixture->context);
 	if (fixture->window.host)
 		test_window_destroy(fixture->comm, &fixture->window);
-	anvil_comm_destroy(fixture->comm);
+	if (fixture->gdaki)
+		test_host_close(&fixture->host);
+	else
+		anvil_comm_destroy(fixture->comm);
 }

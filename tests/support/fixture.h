@@ -3,7 +3,7 @@
 #define ANVIL_TESTS_SUPPORT_FIXTURE_H
 
 #include "include/anvil/anvil.h"
-#include "tests/support/ranks.h"
+#include "tests/support/host.h"
 
 /* Says why a call of the public API failed. */
 #define CHECK_API(call) ((call) ? FAIL("%s failed: %s", #call, anvil_last_error()) : (void)0)
@@ -35,6 +35,8 @@ struct test_fixture_config {
 	bool from_malloc;    /* memory that another process cannot map */
 	int contexts, signals, counters, queue_depth;
 	bool no_context;
+	bool gdaki; /* it connects through the GIN table, as NCCL does. Link the library */
+	int rank_stride;
 	bool stream;
 };
 
@@ -44,7 +46,9 @@ struct test_fixture {
 	struct anvil_comm *comm;
 	struct test_window window;
 	struct anvil_context *context;
-	const struct anvil_dev_context *dev; /* context 0 */
+	const struct anvil_dev_context *dev;  /* context 0 */
+	const struct anvil_gdaki_view *gdaki; /* by context, if it was asked for */
+	struct test_host host;		      /* likewise */
 	void *stream;
 	struct test_client *client; /* only from client_fixture() */
 };

@@ -9,13 +9,11 @@
 
 void *test_plugin_symbol(const char *name)
 {
-	const char *path = getenv("ANVIL_TEST_PLUGIN");
-	if (!path)
-		FAIL("set ANVIL_TEST_PLUGIN to the path of libnccl-gin-anvil.so, as `meson test` does");
-	void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+	/* Without it, the program must be linked against the library. */
+	void *library = dlopen(getenv("ANVIL_TEST_PLUGIN"), RTLD_NOW | RTLD_LOCAL);
 	void *symbol = library ? dlsym(library, name) : NULL;
 	if (!symbol)
-		FAIL("%s", dlerror());
+		FAIL("%s. Set ANVIL_TEST_PLUGIN to the library's path, as `meson test` does", dlerror());
 	return symbol;
 }
 

@@ -1,5 +1,5 @@
 /*
- * Posts proxy descriptors as an unchanged NCCL or RCCL kernel does: it looks at no error, rings no doorbell, and
+ * Posts proxy descriptors as an unchanged RCCL kernel does: it looks at no error, rings no doorbell, and
  * waits for nothing but the consumer's index. To run it on the simulated GPU, include simulator.h first.
  */
 #ifndef ANVIL_TESTS_SUPPORT_STOCK_H
@@ -7,13 +7,7 @@
 
 #include "anvil/device.h"
 #include "devicelib/common/descriptor.h"
-#include "tests/support/check.h"
-
-#ifdef ANVIL_SIMULATED_GPU
-#define STOCK_WAIT SIM_UNTIL
-#else
-#define STOCK_WAIT CHECK_EVENTUALLY
-#endif
+#include "tests/support/stock_gdaki.h"
 
 /* A transfer between two offsets of one window. */
 static inline struct anvil_request stock_request(const struct anvil_dev_window *window, enum anvil_verb verb,
@@ -50,7 +44,7 @@ static inline void stock_flush(const struct anvil_gfd_rings *rings, int peer)
 struct stock_kernel {
 	const void *handle;
 	size_t view_bytes;
-	uint32_t gfd_version;
+	uint32_t gfd_version; /* 0 for GDAKI's view */
 };
 
 static inline const struct anvil_proxy_view *stock_view(const struct stock_kernel *kernel, uint32_t context)
@@ -58,13 +52,27 @@ static inline const struct anvil_proxy_view *stock_view(const struct stock_kerne
 	return (const struct anvil_proxy_view *)((const char *)kernel->handle + context * kernel->view_bytes);
 }
 
+static inline const struct anvil_gdaki_view *stock_gdaki_view(const struct stock_kernel *kernel, uint32_t context)
+{
+	return (const struct anvil_gdaki_view *)((const char *)kernel->handle + context * kernel->view_bytes);
+}
+
+/* What the device library takes for the window with that handle. */
+static inline const struct anvil_dev_window *stock_record(const struct stock_kernel *kernel, const void *gin_handle)
+{
+	return (const void *)((const struct anvil_gdaki_window *)gin_handle + !kernel->gfd_version);
+}
+
 /* A put with an increment, through the view. */
 static inline void stock_put(const struct stock_kernel *kernel, uint32_t context, int peer, const void *gin_handle,
 			     uint64_t dst_offset, uint64_t src_offset, uint64_t bytes, uint32_t signal)
 {
-	struct anvil_request put =
-		stock_request(gin_handle, ANVIL_VERB_PUT, src_offset, dst_offset, bytes, anvil_signal_inc(signal));
-	stock_post(&stock_view(kernel, context)->rings, peer, stock_descriptor(kernel->gfd_version, put));
+	struct anvil_request put = stock_request(stock_record(kernel, gin_handle), ANVIL_VERB_PUT, src_offset,
+						 dst_offset, bytes, anvil_signal_inc(signal));
+	if (kernel->gfd_version)
+		stock_post(&stock_view(kernel, context)->rings, peer, stock_descriptor(kernel->gfd_version, put));
+	else
+		stock_gdaki_post(stock_gdaki_view(kernel, context), peer, put, 0);
 }
 
 #endif

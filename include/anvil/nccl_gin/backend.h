@@ -1,5 +1,5 @@
 /*
- * Takes the place of NCCL's proxy back end, which is the type that gin-anvil's device handles carry. Every ncclGin
+ * Takes the place of the back end whose type gin-anvil's device handles carry. Every ncclGin
  * operation, and every function of NCCL's C device API, ends in one of these calls.
  */
 #ifndef ANVIL_NCCL_GIN_BACKEND_H
@@ -7,19 +7,13 @@
 
 #include "transfer.h"
 
-/* NCCL's own proxy back end is compiled under a type that GIN never dispatches on, and posts descriptors. */
-#define ANVIL_GIN_STOCK NCCL_NET_DEVICE_HOST
-#define NCCL_NET_DEVICE_GIN_PROXY ANVIL_GIN_STOCK
-#include <nccl_device/gin/proxy/gin_proxy.h>
-#undef NCCL_NET_DEVICE_GIN_PROXY
-
-/* Whatever the caller has released, a descriptor's signal must also follow our earlier stores. */
-ANVIL_INLINE cuda::thread_scope anvil_gin_given(const struct anvil_dev_context *context, cuda::thread_scope given)
+/* An aggregated request would wait for the doorbell of a later one, which may be stored and so ring none. */
+ANVIL_INLINE uint32_t anvil_gin_post_flags(const struct anvil_dev_context *context, uint32_t flags)
 {
-	return context ? cuda::thread_scope_thread : given;
+	return context ? flags & ~(uint32_t)ncclGinOptFlagsAggregateRequests : flags;
 }
 
-template <> struct ncclGinApi_Put<NCCL_NET_DEVICE_GIN_PROXY> {
+template <> struct ncclGinApi_Put<ANVIL_GIN_BACKEND> {
 	template <typename Coop>
 	NCCL_DEVICE_INLINE static void
 	call(ncclGinCtx ctx, Coop coop, int peer, bool has_windows, ncclGinWindow_t dst, size_t dst_offset,
@@ -37,15 +31,17 @@ template <> struct ncclGinApi_Put<NCCL_NET_DEVICE_GIN_PROXY> {
 			bytes,
 			0,
 			anvil_gin_action(context, signal, op, operand, counts, counter, given, required)};
-		if (!context || anvil_gin_transfer(context, coop, peer, request, has_windows))
-			ncclGinApi_Put<ANVIL_GIN_STOCK>::call(ctx, coop, peer, has_windows, dst, dst_offset, src,
-							      src_offset, bytes, signal, op, operand, counts, counter,
-							      has_scratch, scratch, required,
-							      anvil_gin_given(context, given), flags);
+		coop.sync();
+		if (context ? anvil_gin_transfer(context, coop, peer, request, has_windows) : coop.thread_rank() == 0)
+			ncclGinApi_Put<ANVIL_GIN_STOCK>::call(ctx, ncclCoopThread(), peer, has_windows, dst, dst_offset,
+							      src, src_offset, request.bytes, signal, op, operand,
+							      counts, counter, has_scratch, scratch, required, given,
+							      anvil_gin_post_flags(context, flags));
+		coop.sync();
 	}
 };
 
-template <> struct ncclGinApi_PutValue<NCCL_NET_DEVICE_GIN_PROXY> {
+template <> struct ncclGinApi_PutValue<ANVIL_GIN_BACKEND> {
 	template <typename Coop, typename T>
 	NCCL_DEVICE_INLINE static void call(ncclGinCtx ctx, Coop coop, int peer, ncclGinWindow_t dst, size_t dst_offset,
 					    T value, ncclGinSignalDescriptor signal, ncclGinSignalOp_t op,
@@ -64,14 +60,17 @@ template <> struct ncclGinApi_PutValue<NCCL_NET_DEVICE_GIN_PROXY> {
 			0,
 			anvil_gin_action(context, signal, op, operand, false, 0, given, required)};
 		memcpy(&request.value, &value, sizeof(T));
-		if (!context || anvil_gin_transfer(context, coop, peer, request))
-			ncclGinApi_PutValue<ANVIL_GIN_STOCK>::call(ctx, coop, peer, dst, dst_offset, value, signal, op,
-								   operand, has_scratch, scratch, required,
-								   anvil_gin_given(context, given), flags);
+		coop.sync();
+		if (coop.thread_rank() == 0 &&
+		    (!context || anvil_gin_transfer(context, ncclCoopThread(), peer, request)))
+			ncclGinApi_PutValue<ANVIL_GIN_STOCK>::call(ctx, ncclCoopThread(), peer, dst, dst_offset, value,
+								   signal, op, operand, has_scratch, scratch, required,
+								   given, anvil_gin_post_flags(context, flags));
+		coop.sync();
 	}
 };
 
-template <> struct ncclGinApi_Get<NCCL_NET_DEVICE_GIN_PROXY> {
+template <> struct ncclGinApi_Get<ANVIL_GIN_BACKEND> {
 	template <typename Coop>
 	NCCL_DEVICE_INLINE static void call(ncclGinCtx ctx, Coop coop, int peer, ncclGinWindow_t remote,
 					    size_t remote_offset, ncclGinWindow_t local, size_t local_offset,
@@ -87,13 +86,16 @@ template <> struct ncclGinApi_Get<NCCL_NET_DEVICE_GIN_PROXY> {
 						bytes,
 						0,
 						anvil_no_action()};
+		coop.sync();
 		if (context ? anvil_gin_transfer(context, coop, peer, request) : coop.thread_rank() == 0)
 			ncclGinApi_Get<ANVIL_GIN_STOCK>::call(ctx, ncclCoopThread(), peer, remote, remote_offset, local,
-							      local_offset, bytes, has_scratch, scratch, flags);
+							      local_offset, bytes, has_scratch, scratch,
+							      anvil_gin_post_flags(context, flags));
+		coop.sync();
 	}
 };
 
-template <> struct ncclGinApi_Flush<NCCL_NET_DEVICE_GIN_PROXY> {
+template <> struct ncclGinApi_Flush<ANVIL_GIN_BACKEND> {
 	template <typename Coop, typename... Rest>
 	NCCL_DEVICE_INLINE static auto call(ncclGinCtx ctx, Coop coop, Rest... rest)
 	{
@@ -107,7 +109,7 @@ template <> struct ncclGinApi_Flush<NCCL_NET_DEVICE_GIN_PROXY> {
 };
 
 /* A request only names its peer, so its wait also covers what has been posted since. */
-template <> struct ncclGinApi_FlushAsync<NCCL_NET_DEVICE_GIN_PROXY> {
+template <> struct ncclGinApi_FlushAsync<ANVIL_GIN_BACKEND> {
 	template <typename... Rest>
 	NCCL_DEVICE_INLINE static void call(ncclGinCtx ctx, int peer, ncclGinRequest_t *request, Rest... rest)
 	{
@@ -118,7 +120,7 @@ template <> struct ncclGinApi_FlushAsync<NCCL_NET_DEVICE_GIN_PROXY> {
 	}
 };
 
-template <> struct ncclGinApi_Wait<NCCL_NET_DEVICE_GIN_PROXY> {
+template <> struct ncclGinApi_Wait<ANVIL_GIN_BACKEND> {
 	template <typename... Rest>
 	NCCL_DEVICE_INLINE static auto call(ncclGinCtx ctx, ncclGinRequest_t &request, Rest... rest)
 	{
@@ -145,7 +147,7 @@ ANVIL_INLINE uint64_t *anvil_gin_pointer(struct anvil_cell cell)
 }
 #endif
 
-template <> struct ncclGinApi_GetSignalPtr<NCCL_NET_DEVICE_GIN_PROXY> {
+template <> struct ncclGinApi_GetSignalPtr<ANVIL_GIN_BACKEND> {
 	NCCL_DEVICE_INLINE static auto call(ncclGinCtx ctx, ncclGinSignal_t signal)
 	{
 		const struct anvil_dev_context *context = anvil_gin_context(ctx);
@@ -154,7 +156,7 @@ template <> struct ncclGinApi_GetSignalPtr<NCCL_NET_DEVICE_GIN_PROXY> {
 	}
 };
 
-template <> struct ncclGinApi_GetCounterPtr<NCCL_NET_DEVICE_GIN_PROXY> {
+template <> struct ncclGinApi_GetCounterPtr<ANVIL_GIN_BACKEND> {
 	NCCL_DEVICE_INLINE static auto call(ncclGinCtx ctx, ncclGinCounter_t counter)
 	{
 		const struct anvil_dev_context *context = anvil_gin_context(ctx);
@@ -164,7 +166,7 @@ template <> struct ncclGinApi_GetCounterPtr<NCCL_NET_DEVICE_GIN_PROXY> {
 };
 
 /* NCCL reads a signal by address through its own window, so its reset goes the same way. */
-template <> struct ncclGinApi_ResetSignal<NCCL_NET_DEVICE_GIN_PROXY> {
+template <> struct ncclGinApi_ResetSignal<ANVIL_GIN_BACKEND> {
 	NCCL_DEVICE_INLINE static void call(ncclGinCtx ctx, ncclGinSignalDescriptor signal)
 	{
 		const struct anvil_dev_context *context = anvil_gin_context(ctx);
@@ -175,7 +177,7 @@ template <> struct ncclGinApi_ResetSignal<NCCL_NET_DEVICE_GIN_PROXY> {
 	}
 };
 
-template <> struct ncclGinApi_ResetCounter<NCCL_NET_DEVICE_GIN_PROXY> {
+template <> struct ncclGinApi_ResetCounter<ANVIL_GIN_BACKEND> {
 	NCCL_DEVICE_INLINE static void call(ncclGinCtx ctx, ncclGinCounter_t counter)
 	{
 		const struct anvil_dev_context *context = anvil_gin_context(ctx);
@@ -188,12 +190,11 @@ template <> struct ncclGinApi_ResetCounter<NCCL_NET_DEVICE_GIN_PROXY> {
 
 #if NCCL_VERSION_CODE >= NCCL_VERSION(2, 32, 0)
 template <>
-struct ncclGinApi_SupportsStrongSignal<NCCL_NET_DEVICE_GIN_PROXY> : ncclGinApi_SupportsStrongSignal<ANVIL_GIN_STOCK> {
+struct ncclGinApi_SupportsStrongSignal<ANVIL_GIN_BACKEND> : ncclGinApi_SupportsStrongSignal<ANVIL_GIN_STOCK> {
 };
 
 template <>
-struct ncclGinApi_FlushesAllPutsOnAnySignal<NCCL_NET_DEVICE_GIN_PROXY>
-    : ncclGinApi_FlushesAllPutsOnAnySignal<ANVIL_GIN_STOCK> {
+struct ncclGinApi_FlushesAllPutsOnAnySignal<ANVIL_GIN_BACKEND> : ncclGinApi_FlushesAllPutsOnAnySignal<ANVIL_GIN_STOCK> {
 };
 #endif
 

@@ -17,27 +17,6 @@ ANVIL_INLINE uint32_t anvil_gin_opaque(uint32_t value, const void *address)
 	return value + (uint32_t)((uint64_t)address >> 63);
 }
 
-/* As anvil_dev_context_of(). The result goes to the device library only through anvil_gin_checked(). */
-ANVIL_INLINE const struct anvil_dev_context *anvil_gin_context(uint32_t type, const void *handle, uint32_t index)
-{
-	const struct anvil_dev_context *context;
-	ANVIL_STATIC_ASSERT(NCCL_NET_DEVICE_GIN_PROXY == 2 && ANVIL_VIEW_TAG == 0xA7B10000 &&
-			    ANVIL_VIEW_COUNT_MASK == 0xFFFF && ANVIL_VIEW_ROOM == 128 && sizeof(*context) == 256);
-	__asm__("{ .reg .pred p; .reg .u32 count; .reg .u64 at;\n"
-		"setp.eq.u32 p, %1, 2; setp.ne.and.u64 p, %2, 0, p;\n"
-		"mov.u32 count, 0; @p ld.global.nc.u32 count, [%2]; sub.u32 count, count, 0xA7B10000;\n"
-		"setp.le.u32 p, count, 0xFFFF; setp.lt.and.u32 p, %3, count, p;\n"
-		"mad.wide.u32 at, count, 128, %2; mad.wide.u32 at, %3, 256, at; selp.b64 %0, at, 0, p; }"
-		: "=l"(context)
-		: "r"(anvil_gin_opaque(type, handle)), "l"(handle), "r"(anvil_gin_opaque(index, handle)));
-	return context;
-}
-
-ANVIL_INLINE const struct anvil_dev_context *anvil_gin_context(const ncclGinCtx &ctx)
-{
-	return anvil_gin_context(NCCL_NET_DEVICE_GIN_PROXY, ctx.handle, (uint32_t)ctx.contextId);
-}
-
 /* A pointer that has been found to be ours. Loads through the result stay where they are, and take no registers. */
 template <typename T> ANVIL_INLINE const T *anvil_gin_checked(const T *pointer)
 {
@@ -53,11 +32,6 @@ template <typename T> ANVIL_INLINE T *anvil_gin_if_ours(const struct anvil_dev_c
 		: "=l"(result)
 		: "l"(context), "l"(pointer));
 	return result;
-}
-
-ANVIL_INLINE const struct anvil_dev_window *anvil_gin_window(const struct anvil_dev_context *context, void *handle)
-{
-	return anvil_gin_if_ours(context, (const struct anvil_dev_window *)handle);
 }
 
 /* Defines anvil_gin_NAME(object), which reads a field; 0, and at once, if the object is null. */
@@ -83,6 +57,8 @@ ANVIL_GIN_READER(counters, 64, "l", anvil_dev_context, counters, 80)
 ANVIL_GIN_READER(peer_signals, 64, "l", anvil_dev_context, peer_signals, 88)
 ANVIL_GIN_READER(signal_offset, 64, "l", anvil_dev_context, signal_offset, 96)
 ANVIL_GIN_READER(dirty, 64, "l", anvil_dev_context, dirty, 112)
+ANVIL_GIN_READER(threshold_per_thread, 32, "r", anvil_dev_context, threshold_per_thread, 172)
+ANVIL_GIN_READER(queue_pairs, 64, "l", anvil_dev_context, queue_pairs, 192)
 ANVIL_GIN_READER(base, 64, "l", anvil_dev_mapping, base, 0)
 ANVIL_GIN_READER(size, 64, "l", anvil_dev_mapping, size, 8)
 ANVIL_GIN_READER(local_base, 64, "l", anvil_dev_window, local.base, 0)
@@ -150,7 +126,7 @@ ANVIL_INLINE int anvil_gin_peer(struct anvil_gin_shape shape, const void *handle
 }
 
 struct anvil_gin_place {
-	const struct anvil_dev_window *window;
+	const void *handle; /* null unless the context is ours */
 	uint64_t offset;
 };
 
@@ -161,7 +137,7 @@ ANVIL_INLINE struct anvil_gin_place anvil_gin_locate(const struct anvil_dev_cont
 {
 	ncclWindow_t own = anvil_gin_if_ours(context, window);
 	offset += 4096 * (uint64_t)anvil_gin_pages_before(own);
-	const struct anvil_dev_window *handle;
+	const void *handle;
 #if NCCL_VERSION_CODE >= NCCL_VERSION(2, 32, 0)
 	/* Only the first back end's handles are in the window itself. */
 	ANVIL_STATIC_ASSERT(offsetof(ncclWindow_vidmem, ginWinsDefaultBackend) == 40 &&

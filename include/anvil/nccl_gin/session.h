@@ -156,9 +156,9 @@ NCCL_DEVICE_INLINE void ncclGin::await(uint64_t *cell, uint64_t least, int bits,
 
 /* NCCL's own back ends, so that a call site does not get our code twice. */
 template <ncclNetDeviceType type>
-using anvil_gin_stock_put = ncclGinApi_Put<type == NCCL_NET_DEVICE_GIN_PROXY ? ANVIL_GIN_STOCK : type>;
+using anvil_gin_stock_put = ncclGinApi_Put<type == ANVIL_GIN_BACKEND ? ANVIL_GIN_STOCK : type>;
 template <ncclNetDeviceType type>
-using anvil_gin_stock_put_value = ncclGinApi_PutValue<type == NCCL_NET_DEVICE_GIN_PROXY ? ANVIL_GIN_STOCK : type>;
+using anvil_gin_stock_put_value = ncclGinApi_PutValue<type == ANVIL_GIN_BACKEND ? ANVIL_GIN_STOCK : type>;
 
 template <typename RemoteAction, typename LocalAction, typename Coop, typename Scratch, typename Segments>
 NCCL_DEVICE_INLINE void ncclGin::put(ncclTeam team, int peer, ncclWindow_t dst, size_t dst_offset, ncclWindow_t src,
@@ -181,21 +181,21 @@ NCCL_DEVICE_INLINE void ncclGin::put(ncclTeam team, int peer, ncclWindow_t dst, 
 	struct anvil_gin_place there = anvil_gin_locate(own, shape, connectionId, dst, dst_offset);
 	struct anvil_gin_place here = anvil_gin_locate(own, shape, connectionId, src, src_offset);
 	struct anvil_request request = {ANVIL_VERB_PUT,
-					here.window,
-					there.window,
+					anvil_gin_window(own, here.handle),
+					anvil_gin_window(own, there.handle),
 					here.offset,
 					there.offset,
 					bytes,
 					0,
 					anvil_gin_action(own, signal, op, operand, counts, counter, given, required)};
 	if (own ? anvil_gin_transfer(own, coop, peer, request) : coop.thread_rank() == 0) {
-		struct anvil_nccl_place to = anvil_nccl_device_place(comm, connectionId, dst, dst_offset);
-		struct anvil_nccl_place from = anvil_nccl_device_place(comm, connectionId, src, src_offset);
-		ncclGinCall<anvil_gin_stock_put>(_makeCtx(), ncclCoopThread(), peer, true, (ncclGinWindow_t)to.window,
-						 (size_t)to.offset, (ncclGinWindow_t)from.window, (size_t)from.offset,
-						 bytes, signal, op, operand, counts, counter,
-						 ncclGin_isDescriptor(scratch), ncclGin_getDescriptor(scratch),
-						 required, anvil_gin_given(own, given), flags);
+		struct anvil_nccl_handle to = anvil_nccl_device_handle(comm, connectionId, dst, dst_offset);
+		struct anvil_nccl_handle from = anvil_nccl_device_handle(comm, connectionId, src, src_offset);
+		ncclGinCall<anvil_gin_stock_put>(_makeCtx(), ncclCoopThread(), peer, true, to.handle, (size_t)to.offset,
+						 from.handle, (size_t)from.offset, (size_t)request.bytes, signal, op,
+						 operand, counts, counter, ncclGin_isDescriptor(scratch),
+						 ncclGin_getDescriptor(scratch), required, given,
+						 anvil_gin_post_flags(own, flags));
 	}
 	coop.sync();
 }
@@ -216,18 +216,18 @@ NCCL_DEVICE_INLINE void ncclGin::putValue(ncclTeam team, int peer, ncclWindow_t 
 	struct anvil_gin_place there = anvil_gin_locate(own, shape, connectionId, dst, dst_offset);
 	struct anvil_request request = {ANVIL_VERB_PUT_VALUE,
 					NULL,
-					there.window,
+					anvil_gin_window(own, there.handle),
 					0,
 					there.offset,
 					sizeof(T),
 					bits,
 					anvil_gin_action(own, signal, op, operand, false, 0, given, required)};
 	if (coop.thread_rank() == 0 && (!own || anvil_gin_transfer(own, ncclCoopThread(), peer, request))) {
-		struct anvil_nccl_place to = anvil_nccl_device_place(comm, connectionId, dst, dst_offset);
-		ncclGinCall<anvil_gin_stock_put_value>(_makeCtx(), ncclCoopThread(), peer, (ncclGinWindow_t)to.window,
-						       (size_t)to.offset, value, signal, op, operand,
-						       ncclGin_isDescriptor(scratch), ncclGin_getDescriptor(scratch),
-						       required, anvil_gin_given(own, given), flags);
+		struct anvil_nccl_handle to = anvil_nccl_device_handle(comm, connectionId, dst, dst_offset);
+		ncclGinCall<anvil_gin_stock_put_value>(_makeCtx(), ncclCoopThread(), peer, to.handle, (size_t)to.offset,
+						       value, signal, op, operand, ncclGin_isDescriptor(scratch),
+						       ncclGin_getDescriptor(scratch), required, given,
+						       anvil_gin_post_flags(own, flags));
 	}
 	coop.sync();
 }
@@ -247,8 +247,8 @@ NCCL_DEVICE_INLINE void ncclGin::signal(ncclTeam team, int peer, RemoteAction re
 	if (coop.thread_rank() == 0 && (!own || anvil_gin_transfer(own, ncclCoopThread(), peer, request)))
 		ncclGinCall<anvil_gin_stock_put>(_makeCtx(), ncclCoopThread(), peer, false, nullptr, 0, nullptr, 0, 0,
 						 target, op, operand, false, 0, ncclGin_isDescriptor(scratch),
-						 ncclGin_getDescriptor(scratch), required, anvil_gin_given(own, given),
-						 flags);
+						 ncclGin_getDescriptor(scratch), required, given,
+						 anvil_gin_post_flags(own, flags));
 	coop.sync();
 }
 

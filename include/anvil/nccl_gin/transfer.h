@@ -1,14 +1,14 @@
 /*
- * Transfers and flushes for any of NCCL's cooperative groups. What stores cannot do becomes a descriptor, posted by the
- * code that the kernel has for NCCL's proxy anyway. The pump serves descriptors and copy rings alike, and code for a
- * second kind of ring would cost an unedited kernel enough registers to make its launch fail.
+ * Transfers and flushes for any of NCCL's cooperative groups. What stores cannot do is posted by the code that the
+ * kernel has for NCCL's own back end anyway. The pump serves its queues and copy rings alike, and code for a second
+ * kind of queue would cost an unedited kernel enough registers to make its launch fail.
  */
 #ifndef ANVIL_NCCL_GIN_TRANSFER_H
 #define ANVIL_NCCL_GIN_TRANSFER_H
 
-#include "handles.h"
+#include "gdaki.h"
 
-/* A group copies more than one thread would before it posts a descriptor: the threshold for every so many. */
+/* Where the context has no threshold for groups, one copies the threshold for every so many of its threads. */
 #define ANVIL_GIN_THREADS_PER_THRESHOLD 4
 /* Up to here its first thread is faster alone. */
 #define ANVIL_GIN_SOLO_BYTES 64
@@ -43,12 +43,19 @@ ANVIL_INLINE struct anvil_action anvil_gin_action(const struct anvil_dev_context
 	return counts ? anvil_counted(action, counter) : action;
 }
 
-/* Whether all descriptors to the peer have taken effect, whichever kind of kernel posted them. */
-ANVIL_INLINE bool anvil_gin_idle(const struct anvil_peer_view *view)
+/* Whether the descriptors that the kernel's own calls of the device API have posted to the peer are complete. */
+ANVIL_INLINE bool anvil_gin_descriptors_done(const struct anvil_peer_view *view, uint32_t goal)
 {
-	const struct anvil_gfd_rings *rings = &view->context->descriptors;
-	uint32_t produced = anvil_load32(ANVIL_FIXED(rings->produced) + view->peer);
-	return anvil_reached32(anvil_acquire32(ANVIL_FIXED(rings->consumed) + view->peer), produced);
+	return anvil_reached32(anvil_acquire32(ANVIL_FIXED(view->context->descriptors.consumed) + view->peer), goal);
+}
+
+/* Their consumer's index is across the bus, and few kernels post any. */
+ANVIL_INLINE bool anvil_gin_has_descriptors(const struct anvil_peer_view *view, uint32_t &goal)
+{
+	const struct anvil_dev_state *state = ANVIL_FIXED(view->context->state);
+	goal = anvil_load32(ANVIL_FIXED(view->context->descriptors.produced) + view->peer);
+	return view->signals ? anvil_load32(&state->proxied) & ANVIL_PROXIED_DESCRIPTORS
+			     : anvil_load32(&state->distant);
 }
 
 /* One pause of a wait. Returns whether the context has failed, or NCCL has been aborted. */
@@ -77,50 +84,40 @@ ANVIL_INLINE bool anvil_gin_settle(const struct anvil_peer_view *view, uint32_t 
 	return true;
 }
 
-/* A lone thread's copy takes a round trip to memory for each batch of loads, so its batches are longer. */
-ANVIL_INLINE void anvil_gin_move(struct anvil_op op, uint32_t member, uint32_t team)
+ANVIL_INLINE void anvil_gin_move(struct anvil_op op, uint32_t member, uint32_t threads)
 {
-	constexpr uint32_t loads = 8, batch = 16 * loads;
-	if (team == 1 && !op.is_value && !((op.dst | op.src) % 16)) {
-#pragma unroll 1
-		for (; op.bytes >= batch; op.bytes -= batch, op.dst += batch, op.src += batch) {
-			struct anvil_data data[loads];
-#pragma unroll
-			for (uint32_t i = 0; i < loads; i++)
-				data[i] = anvil_data_load(op.src + 16 * i, 16);
-#pragma unroll
-			for (uint32_t i = 0; i < loads; i++)
-				anvil_data_store(op.dst + 16 * i, 16, data[i]);
-		}
-	}
-	anvil_move_directly(&op, member, team, false);
+	if (threads == 1 && !op.is_value)
+		anvil_copy_batches_alone(&op);
+	anvil_move_directly(&op, member, threads, false);
 }
 
-enum anvil_gin_outcome {
-	ANVIL_GIN_DONE,
-	ANVIL_GIN_POST, /* all of the operation, even if its data has been stored */
-	ANVIL_GIN_CLEAR,
-};
-
-/* For a signal that has something in its way. A strong one joins the descriptors that it must follow. */
-ANVIL_INLINE enum anvil_gin_outcome anvil_gin_look_closer(const struct anvil_dev_context *context, int peer,
-							  bool strong)
+/* Waits for the work that calls of the device API have queued for the peer. Returns whether the context has failed. */
+ANVIL_INLINE bool anvil_gin_await_library(const struct anvil_dev_context *context, int peer, bool strong)
 {
 	struct anvil_peer_view view = anvil_peer_view_of(anvil_gin_checked(context), peer);
-	struct anvil_pending_state seen = anvil_look_ahead(&view, strong);
-	uint32_t spins = 0;
+	uint32_t channels = strong ? anvil_dirty_channels(&view) : 0, spins = 0, goal;
+	bool descriptors = anvil_gin_has_descriptors(&view, goal) && strong;
 #pragma unroll 1
-	while (seen.dirty_channels && !seen.error)
-		if (!anvil_gin_settle(&view, seen.dirty_channels))
-			seen.error = anvil_gin_give_up(view.context, NULL, spins);
-	if (!seen.error && seen.proxied && !anvil_gin_idle(&view))
-		return ANVIL_GIN_POST;
+	while (channels || (descriptors && !anvil_gin_descriptors_done(&view, goal)))
+		if (!anvil_gin_settle(&view, channels) && anvil_gin_give_up(view.context, NULL, spins))
+			break;
 	/* A failed context's work is discarded, which looks like completion. */
-	return anvil_context_status(view.context) ? ANVIL_GIN_DONE : ANVIL_GIN_CLEAR;
+	return anvil_context_status(view.context);
+}
+
+/* Whether the group is to copy so many bytes itself. */
+ANVIL_INLINE bool anvil_gin_copies(const struct anvil_dev_context *context, uint64_t bytes, uint32_t threads)
+{
+	uint64_t limit = (uint64_t)anvil_gin_threshold(context) * max(threads / ANVIL_GIN_THREADS_PER_THRESHOLD, 1u);
+	if (threads > 1)
+		limit = max(limit, (uint64_t)anvil_gin_threshold_per_thread(context) * threads);
+	if (!ANVIL_UNLIKELY(bytes > anvil_min64(limit, ANVIL_MAX_DIRECT_BYTES)))
+		return true;
+	return threads == 1 && anvil_copies_alone(anvil_gin_checked(context), bytes);
 }
 
 /*
- * Returns true to the one thread that must now post the operation; a put, behind a release at system scope. The
+ * Returns true to the one thread that must now post the request, whose bytes become 0 if they are in place. The
  * consumer then also reports what is wrong with it. The group has met before this, and meets again after it.
  *
  * NCCL cuts a put at the seams of its windows, and gives only the last chunk the signal and the counter. So those of
@@ -131,12 +128,12 @@ ANVIL_INLINE enum anvil_gin_outcome anvil_gin_look_closer(const struct anvil_dev
  */
 template <typename Coop>
 ANVIL_INLINE bool anvil_gin_transfer(const struct anvil_dev_context *context, Coop coop, int peer,
-				     struct anvil_request request, bool may_be_cut = false)
+				     struct anvil_request &request, bool may_be_cut = false)
 {
 	const struct anvil_action *action = &request.action;
 	bool signals = anvil_signals(action), counts = action->flags & ANVIL_ACTION_COUNT;
-	uint32_t member = (uint32_t)coop.thread_rank(), team = (uint32_t)coop.size();
-	uint64_t limit = (uint64_t)anvil_gin_threshold(context) * max(team / ANVIL_GIN_THREADS_PER_THRESHOLD, 1u);
+	uint32_t member = (uint32_t)coop.thread_rank(), threads = (uint32_t)coop.size();
+	struct anvil_gin_queue queue(context, peer);
 	uint32_t nranks = anvil_gin_nranks(context), flags = anvil_gin_flags(context);
 	struct anvil_dev_state *state = anvil_gin_state(context);
 	struct anvil_gin_dirty_bits dirty = anvil_gin_dirty_bits_of(context, peer);
@@ -145,37 +142,43 @@ ANVIL_INLINE bool anvil_gin_transfer(const struct anvil_dev_context *context, Co
 		return false;
 	}
 
+	bool follows = signals || (counts && may_be_cut), strong = may_be_cut || anvil_signals_strongly(action);
 	uint64_t error_or_proxied = 0, queued = 0;
-	if (!member && (signals || (counts && may_be_cut))) {
-		error_or_proxied = anvil_load64((const uint64_t *)state);
-		queued = anvil_load64(dirty.word);
+	uint32_t backlog = 0;
+	if (!member && follows) {
+		error_or_proxied = anvil_load64((const uint64_t *)state) & ~((uint64_t)queue.proxied << 32);
+		queued = anvil_load64(dirty.word) & dirty.mask;
+		backlog = strong ? queue.backlog() : 0;
 	}
 	struct anvil_op op;
-	bool direct = anvil_gin_resolve(context, peer, &request, &op);
-	direct &= op.bytes <= anvil_min64(limit, ANVIL_MAX_DIRECT_BYTES);
+	bool direct = anvil_gin_resolve(context, peer, &request, &op) && anvil_gin_copies(context, op.bytes, threads);
 	if (direct && request.verb != ANVIL_VERB_NONE) {
-		bool shared = team > 1 && op.bytes > ANVIL_GIN_SOLO_BYTES;
+		bool shared = threads > 1 && op.bytes > ANVIL_GIN_SOLO_BYTES;
 		if (!member || shared) {
 			anvil_release_as_asked(action);
-			anvil_gin_move(op, member, shared ? team : 1);
+			anvil_gin_move(op, member, shared ? threads : 1);
 		}
 		if (shared && (signals || counts))
 			coop.sync();
+		request.bytes = 0;
 	}
 	if (member)
 		return false;
 
-	enum anvil_gin_outcome outcome = ANVIL_GIN_CLEAR;
-	if (ANVIL_UNLIKELY((direct ? error_or_proxied : 0) | (queued & dirty.mask)))
-		outcome = anvil_gin_look_closer(context, peer, may_be_cut || anvil_signals_strongly(action));
-	if (direct && outcome == ANVIL_GIN_CLEAR) {
+	bool distant = !anvil_gin_base(anvil_gin_table_entry(anvil_gin_peer_signals(context), peer, nranks));
+	if (ANVIL_UNLIKELY(error_or_proxied | queued | (follows & distant)) &&
+	    anvil_gin_await_library(context, peer, strong) && direct)
+		return false;
+	/* A strong signal joins the requests that it must follow. */
+	if (direct && (!ANVIL_UNLIKELY(backlog) || queue.is_complete(queue.end()))) {
 		anvil_complete(&op, signals, counts);
 		if (ANVIL_UNLIKELY(flags & ANVIL_CONTEXT_COUNT_OPERATIONS))
 			anvil_add64(&state->operations[ANVIL_PATH_DIRECT], 1);
 		return false;
 	}
-	anvil_store32(&state->proxied, 1);
-	return outcome != ANVIL_GIN_DONE;
+	if (!distant)
+		anvil_or64((uint64_t *)state, (uint64_t)queue.proxied << 32);
+	return true;
 }
 
 #define ANVIL_GIN_NO_TIMEOUT UINT64_MAX
@@ -213,11 +216,13 @@ ANVIL_INLINE ncclResult_t anvil_gin_flush(const struct anvil_dev_context *contex
 			return ncclInvalidArgument;
 		}
 		struct anvil_peer_view view = anvil_peer_view_of(context, peer);
-		const uint32_t *consumed = ANVIL_FIXED(context->descriptors.consumed) + peer;
-		uint32_t goal = anvil_load32(ANVIL_FIXED(context->descriptors.produced) + peer);
-		uint32_t channels = anvil_dirty_channels(&view);
+		struct anvil_gin_queue queue(context, peer);
+		uint64_t end = queue.end();
+		uint32_t channels = anvil_dirty_channels(&view), goal;
+		bool descriptors = anvil_gin_has_descriptors(&view, goal);
 #pragma unroll 1
-		while (!anvil_reached32(anvil_acquire32(consumed), goal) || channels) {
+		while (!queue.is_complete(end) || channels ||
+		       (descriptors && !anvil_gin_descriptors_done(&view, goal))) {
 			if (anvil_gin_settle(&view, channels))
 				continue;
 			bool late = timed && (uint64_t)clock64() - start >= timeout.cycles;
@@ -229,7 +234,7 @@ ANVIL_INLINE ncclResult_t anvil_gin_flush(const struct anvil_dev_context *contex
 		}
 	}
 	anvil_forget_wait(context, ANVIL_AWAITS_FLUSH, spins);
-	/* A failed context's descriptors are discarded, which looks like completion. Only a timed call can tell. */
+	/* A failed context's work is discarded, which looks like completion. Only a timed call can tell. */
 	return timed && anvil_context_status(context) ? ncclRemoteError : ncclSuccess;
 }
 

@@ -1,8 +1,13 @@
 #include "plugin/engine/anvil/engine.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "plugin/util/fault.h"
+
+/* What takes a thread about as long as a launch of the pump does: in a group, and alone. */
+#define THRESHOLD_PER_THREAD (4U << 10)
+#define THRESHOLD_WITHOUT_PUMP (32U << 10)
 
 static int publish_rings(struct anvil_engine *engine)
 {
@@ -35,25 +40,43 @@ static uint32_t choose_threshold(const struct anvil_comm_state *comm)
 	return shuffles_descriptors(comm) ? 0 : comm->device->default_threshold;
 }
 
-int anvil_engine_open(struct anvil_engine *engine, struct anvil_comm_state *comm, bool hosted)
+static void count_ranks_on_device(const struct anvil_comm_state *comm)
 {
+	unsigned ranks = 0, before = comm->device->ranks;
+	for (int peer = 0; peer < comm->nranks; peer++)
+		ranks += comm->peers[peer].locality == ANVIL_SAME_PROCESS &&
+			 !memcmp(&comm->peers[peer].device, &comm->device->id, sizeof(comm->device->id));
+	while (before < ranks && !atomic_compare_exchange_weak(&comm->device->ranks, &before, ranks))
+		continue;
+}
+
+int anvil_engine_open(struct anvil_engine *engine, struct anvil_comm_state *comm, bool hosted, enum anvil_view view)
+{
+	bool debugged = comm->settings.check || comm->trace || shuffles_descriptors(comm);
+	bool pumped = !hosted && !debugged && view != ANVIL_VIEW_PROXY && anvil_has_pump(comm->device);
 	*engine = (struct anvil_engine){.comm = comm,
 					.threshold = choose_threshold(comm),
-					.pumped = !hosted && comm->all_mapped && comm->device->platform->drain,
-					.debugged = comm->settings.check || comm->trace || shuffles_descriptors(comm)};
+					.debugged = debugged,
+					.needs_proxy = !pumped || !comm->all_mapped,
+					.needs_mappings = pumped && (comm->all_mapped || view == ANVIL_VIEW_GDAKI),
+					.maps_by_address = view == ANVIL_VIEW_GDAKI &&
+							   comm->device->platform == &anvil_cpu_platform};
+	count_ranks_on_device(comm);
+	/* A threshold that the user sets is the only one, and the debugging modes see only what is queued. */
+	if (pumped && comm->settings.threshold == ANVIL_AUTO) {
+		engine->threshold_per_thread = THRESHOLD_PER_THREAD;
+		engine->threshold_without_pump = THRESHOLD_WITHOUT_PUMP;
+	}
 	int err = anvil_queues_create(comm, !hosted && !engine->debugged, &engine->queues);
 	if (err || hosted)
 		return err;
 	if (!(err = anvil_tables_create(comm, &engine->tables)))
 		err = publish_rings(engine);
-	if (!err && engine->pumped && comm->trace)
-		err = anvil_journal_open(&engine->journal, comm, engine->tables);
 	return anvil_bootstrap_agree(comm->bootstrap, "tables", err);
 }
 
 void anvil_engine_close(struct anvil_engine *engine)
 {
 	anvil_queues_destroy(engine->queues);
-	anvil_journal_close(&engine->journal);
 	anvil_tables_destroy(engine->tables);
 }

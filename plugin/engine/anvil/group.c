@@ -8,12 +8,23 @@
 /* Keeps one context's polling off its neighbour's cache line. */
 #define ARRAY_ALIGNMENT 128
 
-/* Deep rings while they fit in the least that a GPU allocates; shallow ones only where memory would run away. */
+static bool is_gdaki(const struct anvil_context_group *group)
+{
+	return group->shape.format.view == ANVIL_VIEW_GDAKI;
+}
+
+/*
+ * Deep rings while they fit in the least that a GPU allocates; shallow ones only where memory would run away. Beside
+ * queue pairs, which get the depth that was asked for, only calls of the device API use them.
+ */
 static uint32_t choose_depth(const struct anvil_context_group *group)
 {
+	if (group->shape.depth && !is_gdaki(group))
+		return group->shape.depth;
 	size_t per_slot = (size_t)group->shape.count * (size_t)group->engine->comm->nranks * sizeof(struct anvil_gfd);
+	size_t most = is_gdaki(group) ? 32U << 20 : 128U << 20;
 	uint32_t depth = 1024;
-	while ((depth > 256 && depth * per_slot >= 2U << 20) || (depth > 16 && depth * per_slot > 128U << 20))
+	while ((depth > 256 && depth * per_slot >= 2U << 20) || (depth > 16 && depth * per_slot > most))
 		depth /= 2;
 	return depth;
 }
@@ -27,7 +38,7 @@ static struct anvil_contexts_array append(const struct anvil_context_group *grou
 
 static bool has_baselines(const struct anvil_context_group *group)
 {
-	return group->shape.view_size > offsetof(struct anvil_proxy_view, signal_baselines);
+	return !is_gdaki(group) && group->shape.format.view_size > offsetof(struct anvil_proxy_view, signal_baselines);
 }
 
 static void lay_out(struct anvil_context_group *group)
@@ -36,7 +47,8 @@ static void lay_out(struct anvil_context_group *group)
 	const struct anvil_contexts_shape *shape = &group->shape;
 	size_t queues = (size_t)comm->nranks * comm->settings.channels;
 	size_t indices = (size_t)comm->nranks * sizeof(uint32_t);
-	size_t slots = (size_t)comm->nranks * shape->depth * sizeof(struct anvil_gfd);
+	size_t slots = group->engine->needs_proxy ? (size_t)comm->nranks * group->depth * sizeof(struct anvil_gfd) : 0;
+	size_t gets = is_gdaki(group) ? (size_t)comm->nranks * sizeof(uint64_t) : indices;
 
 	group->signals = append(group, &group->size, (shape->signals + ANVIL_BARRIER_CELLS) * sizeof(uint64_t));
 	group->counters = append(group, &group->size, shape->counters * sizeof(uint64_t));
@@ -45,17 +57,13 @@ static void lay_out(struct anvil_context_group *group)
 	group->states = append(group, &group->size, sizeof(struct anvil_dev_state));
 	group->dirty = append(group, &group->size, anvil_round_up(queues, 64) / 8);
 	group->tails = append(group, &group->size, queues * sizeof(uint64_t));
-	group->issued_gets = append(group, &group->size, indices);
-	group->visible_gets = append(group, &group->size, indices);
+	group->issued_gets = append(group, &group->size, gets);
+	group->visible_gets = append(group, &group->size, gets);
+	group->produced_array = append(group, &group->size, indices);
 
 	group->host_size = anvil_round_up(shape->count * sizeof(struct anvil_dev_report), ARRAY_ALIGNMENT);
-	if (group->engine->pumped) {
-		group->slot_array = append(group, &group->size, slots);
-	} else {
-		group->produced_array = append(group, &group->size, indices);
-		group->consumed_array = append(group, &group->host_size, indices);
-		group->slot_array = append(group, &group->host_size, slots);
-	}
+	group->consumed_array = append(group, &group->host_size, indices);
+	group->slot_array = append(group, &group->host_size, slots);
 }
 
 static int preset_indices(const struct anvil_context_group *group, char *memory, struct anvil_contexts_array array)
@@ -76,23 +84,19 @@ static int preset_indices(const struct anvil_context_group *group, char *memory,
 
 static int place_rings(struct anvil_context_group *group)
 {
-	struct anvil_comm_state *comm = group->engine->comm;
-	if (!group->engine->pumped) {
-		group->slots = (struct anvil_gfd *)(group->host_memory + group->slot_array.offset);
-		group->produced = anvil_contexts_part(group, group->produced_array, 0);
-		group->consumed = (uint32_t *)(group->host_memory + group->consumed_array.offset);
-		group->index_stride = group->produced_array.stride / sizeof(uint32_t);
-		return 0;
-	}
-	int err = comm->device->platform->drain->create(comm->device, group->shape.count, (unsigned)comm->nranks,
-							(uint32_t)comm->settings.first_index, &group->drain);
-	if (err)
+	group->reports = (struct anvil_dev_report *)group->host_memory;
+	group->slots =
+		group->slot_array.stride ? (struct anvil_gfd *)(group->host_memory + group->slot_array.offset) : NULL;
+	group->produced = anvil_contexts_part(group, group->produced_array, 0);
+	group->consumed = (uint32_t *)(group->host_memory + group->consumed_array.offset);
+	group->index_stride = group->produced_array.stride / sizeof(uint32_t);
+	int err = preset_indices(group, group->memory, group->produced_array);
+	if (!err)
+		err = preset_indices(group, group->host_memory, group->consumed_array);
+	if (err || is_gdaki(group))
 		return err;
-	group->slots = anvil_contexts_part(group, group->slot_array, 0);
-	group->produced = group->drain->produced;
-	group->consumed = group->drain->consumed;
-	group->index_stride = group->drain->stride;
-	return 0;
+	err = preset_indices(group, group->memory, group->issued_gets);
+	return err ? err : preset_indices(group, group->memory, group->visible_gets);
 }
 
 int anvil_contexts_allocate(struct anvil_context_group *group, struct anvil_engine *engine,
@@ -103,25 +107,18 @@ int anvil_contexts_allocate(struct anvil_context_group *group, struct anvil_engi
 	if (anvil_engine_wants_rings(engine) && !engine->rings.address)
 		return anvil_fail(-EIO, "rank %d: the connection has no handles for its copy rings. Connect again.",
 				  comm->rank);
-	if (!shape->depth)
-		group->shape.depth = choose_depth(group);
+	group->depth = choose_depth(group);
 	lay_out(group);
-	int err;
-	if ((err = anvil_comm_alloc(comm, group->size, ANVIL_MEMORY_SIGNALS, &group->memory)) ||
-	    (err = anvil_comm_alloc(comm, group->host_size, ANVIL_MEMORY_HOST, &group->host_memory)) ||
-	    (err = preset_indices(group, group->memory, group->issued_gets)) ||
-	    (err = preset_indices(group, group->memory, group->visible_gets)) ||
-	    (err = preset_indices(group, group->memory, group->produced_array)) ||
-	    (err = preset_indices(group, group->host_memory, group->consumed_array)))
+	int err = anvil_comm_alloc(comm, group->size, ANVIL_MEMORY_SIGNALS, &group->memory);
+	if (!err)
+		err = anvil_comm_alloc(comm, group->host_size, ANVIL_MEMORY_HOST, &group->host_memory);
+	if (!err)
+		err = place_rings(group);
+	if (err || !is_gdaki(group))
 		return err;
-	group->reports = (struct anvil_dev_report *)group->host_memory;
-	return place_rings(group);
-}
-
-/* It follows the contexts. */
-static size_t debug_bytes(const struct anvil_context_group *group)
-{
-	return group->engine->debugged && group->engine->pumped ? sizeof(struct anvil_debug_params) : 0;
+	struct anvil_queue_pairs_shape pairs = {shape->count, shape->depth, shape->format.rank_stride,
+						shape->counters > 0};
+	return anvil_queue_pairs_allocate(&group->queue_pairs, engine, pairs);
 }
 
 static struct anvil_dev_context describe(const struct anvil_context_group *group,
@@ -130,6 +127,7 @@ static struct anvil_dev_context describe(const struct anvil_context_group *group
 	const struct anvil_engine *engine = group->engine;
 	const struct anvil_comm_state *comm = engine->comm;
 	const struct anvil_contexts_shape *shape = &group->shape;
+	size_t first_queue = (size_t)index * (size_t)comm->nranks;
 	return (struct anvil_dev_context){
 		.magic = ANVIL_CONTEXT_MAGIC,
 		.nranks = (uint32_t)comm->nranks,
@@ -140,7 +138,7 @@ static struct anvil_dev_context describe(const struct anvil_context_group *group
 			 (comm->device->threshold_per_thread && comm->settings.threshold == ANVIL_AUTO
 				  ? ANVIL_CONTEXT_THRESHOLD_PER_THREAD
 				  : 0) |
-			 ANVIL_CONTEXT_PROXY_LARGE,
+			 (engine->needs_proxy ? 0 : ANVIL_CONTEXT_ALL_MAPPED) | ANVIL_CONTEXT_PROXY_LARGE,
 		.rank = (uint32_t)comm->rank,
 		.channels = (uint32_t)comm->settings.channels,
 		.base_channel = index % (uint32_t)comm->settings.channels,
@@ -148,7 +146,7 @@ static struct anvil_dev_context describe(const struct anvil_context_group *group
 		.n_signals = shape->signals,
 		.n_counters = shape->counters,
 		.gfx = comm->device->gfx,
-		.gfd_version = shape->gfd_version | ANVIL_GFD_FROM_LIBRARY,
+		.gfd_version = (shape->format.gfd_version ? shape->format.gfd_version : 2) | ANVIL_GFD_FROM_LIBRARY,
 		.state = anvil_contexts_part(group, group->states, index),
 		.report = &group->reports[index],
 		.signals = anvil_contexts_part(group, group->signals, index),
@@ -161,29 +159,35 @@ static struct anvil_dev_context describe(const struct anvil_context_group *group
 		.queue_tails = anvil_contexts_part(group, group->tails, index),
 		.ipc = anvil_tables_ipc(engine->tables),
 		.descriptors = {.tag = ANVIL_VIEW_TAG + shape->count,
-				.depth = shape->depth,
-				.slots = group->slots + (size_t)index * (size_t)comm->nranks * shape->depth,
+				.depth = group->depth,
+				.slots = group->slots ? group->slots + first_queue * group->depth : NULL,
 				.produced = group->produced + index * group->index_stride,
 				.consumed = group->consumed + index * group->index_stride},
 		.siblings = shape->count,
-		.records_size = ANVIL_TABLES_FIRST_BYTES,
-		.records = (uint64_t)anvil_tables_ipc(engine->tables),
-		.debug = debug_bytes(group) ? (const void *)(group->contexts + shape->count) : NULL};
+		.threshold_per_thread = engine->threshold_per_thread,
+		.threshold_without_pump = engine->threshold_without_pump,
+		.queue_pairs = is_gdaki(group) ? group->queue_pairs.on_device + first_queue : NULL,
+		.pump_is_here = comm->device->pump_is_here,
+		.pump_hint = comm->device->pump_hint};
 }
 
-static struct anvil_debug_params describe_debug(const struct anvil_context_group *group)
+static void write_gdaki_view(const struct anvil_context_group *group, const struct anvil_dev_context *context,
+			     uint32_t index, char *at)
 {
-	const struct anvil_engine *engine = group->engine;
-	return (struct anvil_debug_params){.contexts = group->contexts,
-					   .seed = engine->comm->settings.shuffle,
-					   .journal = engine->journal.entries,
-					   .journaled = (uint64_t *)engine->journal.count.address,
-					   .journal_entries = (uint32_t)engine->comm->settings.trace_limit,
-					   .weak_is_strong = anvil_contexts_weak_is_strong(group)};
+	const struct anvil_queue_pairs *pairs = &group->queue_pairs;
+	struct anvil_gdaki_view view = {.queue_pairs = context->queue_pairs,
+					.companions = pairs->shape.companions ? context->queue_pairs + pairs->count / 2
+									      : pairs->no_companions,
+					.counters = {.cells = context->counters, .keys = pairs->counter_keys},
+					.signals = {.cells = context->signals, .keys = pairs->signal_keys},
+					.tag = ANVIL_GDAKI_TAG + group->shape.count,
+					.last_issued_get = anvil_contexts_part(group, group->issued_gets, index),
+					.last_visible_get = anvil_contexts_part(group, group->visible_gets, index)};
+	memcpy(at, &view, group->shape.format.view_size);
 }
 
-static void write_view(const struct anvil_context_group *group, const struct anvil_dev_context *context, uint32_t index,
-		       char *at)
+static void write_proxy_view(const struct anvil_context_group *group, const struct anvil_dev_context *context,
+			     uint32_t index, char *at)
 {
 	struct anvil_proxy_view view = {.rings = context->descriptors,
 					.counters = context->counters,
@@ -191,15 +195,15 @@ static void write_view(const struct anvil_context_group *group, const struct anv
 					.signal_baselines = context->signal_baselines,
 					.last_issued_get = anvil_contexts_part(group, group->issued_gets, index),
 					.last_visible_get = anvil_contexts_part(group, group->visible_gets, index)};
-	memcpy(at, &view, group->shape.view_size);
+	memcpy(at, &view, group->shape.format.view_size);
 }
 
 int anvil_contexts_publish(struct anvil_context_group *group, const struct anvil_window_state *cells)
 {
 	const struct anvil_contexts_shape *shape = &group->shape;
 	struct anvil_device *device = group->engine->comm->device;
-	size_t views = shape->view_size ? shape->count * ANVIL_VIEW_ROOM : 0;
-	size_t size = views + shape->count * sizeof(struct anvil_dev_context) + debug_bytes(group);
+	size_t views = shape->format.view_size ? shape->count * ANVIL_VIEW_ROOM : 0;
+	size_t size = views + shape->count * sizeof(struct anvil_dev_context);
 	int err = anvil_tables_take(group->engine->tables, size, &group->table);
 	if (err)
 		return err;
@@ -210,21 +214,19 @@ int anvil_contexts_publish(struct anvil_context_group *group, const struct anvil
 	struct anvil_dev_context *copies = (struct anvil_dev_context *)(image + views);
 	for (uint32_t i = 0; i < shape->count; i++) {
 		copies[i] = describe(group, cells, i);
-		write_view(group, &copies[i], i, image + i * shape->view_size);
+		(is_gdaki(group) ? write_gdaki_view : write_proxy_view)(group, &copies[i], i,
+									image + i * shape->format.view_size);
 	}
-	if (debug_bytes(group))
-		*(struct anvil_debug_params *)(copies + shape->count) = describe_debug(group);
 	err = device->platform->copy(device, group->table.address, image, size);
-	if (!err && group->drain)
-		err = device->platform->drain->start(device, group->drain, group->contexts, copies);
+	if (!err && is_gdaki(group))
+		err = anvil_queue_pairs_start(&group->queue_pairs, group->contexts, copies);
 	free(image);
 	return err;
 }
 
 void anvil_contexts_stop(struct anvil_context_group *group)
 {
-	if (group->drain)
-		group->engine->comm->device->platform->drain->destroy(group->engine->comm->device, group->drain);
+	anvil_queue_pairs_stop(&group->queue_pairs);
 }
 
 void anvil_contexts_free(struct anvil_context_group *group)
@@ -233,6 +235,7 @@ void anvil_contexts_free(struct anvil_context_group *group)
 		return;
 	struct anvil_device *device = group->engine->comm->device;
 	anvil_heap_give(&group->table);
+	anvil_queue_pairs_free(&group->queue_pairs);
 	if (group->host_memory)
 		device->platform->free(device, group->host_memory, group->host_size, ANVIL_MEMORY_HOST);
 	if (group->memory)

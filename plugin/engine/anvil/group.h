@@ -2,13 +2,21 @@
 #ifndef ANVIL_ENGINE_ANVIL_GROUP_H
 #define ANVIL_ENGINE_ANVIL_GROUP_H
 
-#include "engine.h"
+#include "queue_pairs.h"
+
+/* What the host's stock kernels expect. All zeros if there are none. */
+struct anvil_view_format {
+	enum anvil_view view;
+	uint32_t view_size;
+	uint32_t gfd_version; /* of the proxy view */
+	bool weak_is_strong;  /* its kernels mark signals as weak whose order they rely on */
+	uint32_t rank_stride; /* of GDAKI's: ranks are connected if they are a multiple of this apart */
+};
 
 struct anvil_contexts_shape {
 	uint32_t count, signals, counters;
-	uint32_t depth;	    /* a power of two, or 0 to have one chosen */
-	uint32_t view_size; /* of the host's proxy view; 0 if the handle is our first context */
-	uint32_t gfd_version;
+	uint32_t depth; /* a power of two, or 0 to have one chosen */
+	struct anvil_view_format format;
 };
 
 /* Context c's part of an array is at offset + c * stride. */
@@ -25,16 +33,20 @@ struct anvil_context_group {
 	char *memory;
 	size_t size, cell_bytes;
 	struct anvil_contexts_array signals, counters, baselines, states, dirty, tails, issued_gets, visible_gets;
-	/* Host memory. Descriptors and their consumers' indices are here unless the device drains them. */
+	struct anvil_contexts_array produced_array;
+	/* Host memory. */
 	char *host_memory;
 	size_t host_size;
 	struct anvil_dev_report *reports;
-	struct anvil_contexts_array slot_array, produced_array, consumed_array;
+	struct anvil_contexts_array slot_array, consumed_array;
 
-	struct anvil_drain *drain;
+	/* The descriptor rings. They have no slots where there is no proxy engine. */
+	uint32_t depth;
 	struct anvil_gfd *slots;
 	uint32_t *produced, *consumed;
 	size_t index_stride;
+
+	struct anvil_queue_pairs queue_pairs; /* zeros, unless the view is GDAKI's */
 
 	struct anvil_heap_range table;
 	const struct anvil_dev_context *contexts;
@@ -52,12 +64,6 @@ int anvil_contexts_publish(struct anvil_context_group *group, const struct anvil
 /* Makes the device leave its rings alone. Once, before anvil_contexts_free(). */
 void anvil_contexts_stop(struct anvil_context_group *group);
 void anvil_contexts_free(struct anvil_context_group *group);
-
-/* NCCL 2.30.7's C functions mark every signal as weak, though their callers rely on the order. */
-static inline bool anvil_contexts_weak_is_strong(const struct anvil_context_group *group)
-{
-	return group->shape.view_size == ANVIL_VIEW_SIZE_2_30_7;
-}
 
 static inline void *anvil_contexts_part(const struct anvil_context_group *group, struct anvil_contexts_array array,
 					uint32_t context)

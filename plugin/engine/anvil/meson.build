@@ -1,2 +1,2 @@
-plugin_sources += files('engine.c', 'group.c', 'journal.c', 'queue_watch.c', 'queues.c', 'tables.c',
+plugin_sources += files('engine.c', 'group.c', 'queue_pairs.c', 'queue_watch.c', 'queues.c', 'tables.c',
   'watch.c')

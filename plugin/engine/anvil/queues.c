@@ -74,7 +74,7 @@ static int hold_best(struct anvil_queues *queues, bool for_kernels)
 	struct anvil_comm_state *comm = queues->comm;
 	const struct anvil_platform *platform = comm->device->platform;
 	struct tally host = {0}, kernels = {0};
-	int err = hold_all(queues, platform->drain ? 0 : 1, false, &host);
+	int err = hold_all(queues, anvil_has_pump(comm->device) ? 0 : 1, false, &host);
 	/* Ranks may share a GPU's queues, and each needs the proxy engine's more than any needs a kernel's. */
 	if (platform->may_lack_rings && (err = anvil_bootstrap_agree(comm->bootstrap, "copy rings", err)))
 		return err;

@@ -12,16 +12,22 @@
 #define QUARANTINE 64
 #define CHECKED_QUARANTINE 4096
 
+/* A mapping for each rank follows, and then a key for each. */
+struct record {
+	struct anvil_gdaki_window gdaki;
+	struct anvil_dev_window window;
+};
+
 struct anvil_tables {
 	struct anvil_comm_state *comm;
 	struct anvil_heap heap;
 	struct anvil_heap_range ipc;
-	uint32_t entries; /* that were ever used */
+	_Atomic uint32_t entries; /* that were ever used */
 	uint32_t freed_first, freed_count;
 	uint16_t freed[ANVIL_MAX_WINDOWS];
 	struct anvil_heap_range chunks[ANVIL_MAX_WINDOWS / RECORDS_PER_CHUNK];
 	size_t record_bytes;
-	struct anvil_dev_window record[]; /* room to build one */
+	struct record record[]; /* room to build one */
 };
 
 static int write_device(const struct anvil_tables *tables, void *dst, const void *src, size_t size)
@@ -31,9 +37,8 @@ static int write_device(const struct anvil_tables *tables, void *dst, const void
 
 int anvil_tables_create(struct anvil_comm_state *comm, struct anvil_tables **out)
 {
-	size_t record_bytes = anvil_round_up(sizeof(struct anvil_dev_window) +
-						     (size_t)comm->nranks * sizeof(struct anvil_dev_mapping),
-					     RECORD_ALIGNMENT);
+	size_t per_rank = sizeof(struct anvil_dev_mapping) + sizeof(uint32_t);
+	size_t record_bytes = anvil_round_up(sizeof(struct record) + (size_t)comm->nranks * per_rank, RECORD_ALIGNMENT);
 	struct anvil_tables *tables = calloc(1, sizeof(*tables) + record_bytes);
 	if (!tables)
 		return anvil_fail(-ENOMEM, "rank %d: no host memory for the table of windows", comm->rank);
@@ -71,9 +76,36 @@ const struct anvil_dev_ipc_table *anvil_tables_ipc(const struct anvil_tables *ta
 	return (const struct anvil_dev_ipc_table *)tables->ipc.address;
 }
 
-static char *record_of(const struct anvil_tables *tables, uint32_t entry)
+static struct record *record_of(const struct anvil_tables *tables, uint32_t entry)
 {
-	return tables->chunks[entry / RECORDS_PER_CHUNK].address + entry % RECORDS_PER_CHUNK * tables->record_bytes;
+	return (struct record *)(tables->chunks[entry / RECORDS_PER_CHUNK].address +
+				 entry % RECORDS_PER_CHUNK * tables->record_bytes);
+}
+
+const struct anvil_dev_window *anvil_tables_handle(const struct anvil_tables *tables, uint32_t key)
+{
+	uint32_t entry = key - ANVIL_KEY_WINDOW;
+	return entry < tables->entries ? &record_of(tables, entry)->window : NULL;
+}
+
+/* With no mappings the window reads as an empty one. Its keys stay, as a kernel that still has it reads them. */
+static int write_record(struct anvil_tables *tables, uint32_t entry, uint64_t serial,
+			const struct anvil_dev_mapping *mappings)
+{
+	size_t nranks = (size_t)tables->comm->nranks;
+	struct record *record = tables->record, *at = record_of(tables, entry);
+	size_t keys_offset = sizeof(*record) + nranks * sizeof(*mappings);
+	memset(record, 0, tables->record_bytes);
+	record->gdaki.keys = (const uint32_t *)((char *)at + keys_offset);
+	record->gdaki.local_key = ANVIL_KEY_WINDOW + entry;
+	for (size_t peer = 0; peer < nranks; peer++)
+		((uint32_t *)((char *)record + keys_offset))[peer] = record->gdaki.local_key;
+	record->window.serial = serial;
+	if (mappings) {
+		record->window.local = mappings[tables->comm->rank];
+		memcpy(record + 1, mappings, nranks * sizeof(*mappings));
+	}
+	return write_device(tables, at, record, tables->record_bytes);
 }
 
 static int list_record(const struct anvil_tables *tables, uint32_t entry, const void *record)
@@ -103,34 +135,26 @@ static int take_entry(struct anvil_tables *tables, uint32_t *entry)
 	return err;
 }
 
-int anvil_tables_add_window(struct anvil_tables *tables, struct anvil_window_state *window, uint32_t *entry)
+int anvil_tables_add_window(struct anvil_tables *tables, struct anvil_window_state *window)
 {
-	int err = take_entry(tables, entry);
+	int err = take_entry(tables, &window->entry);
 	if (err)
 		return err;
-	const struct anvil_comm_state *comm = tables->comm;
-	*tables->record = (struct anvil_dev_window){.local = window->peers[comm->rank], .serial = window->serial};
-	memcpy(tables->record + 1, window->peers, (size_t)comm->nranks * sizeof(*window->peers));
-	char *record = record_of(tables, *entry);
-	tables->record->self = (uint64_t)record;
-	if ((err = write_device(tables, record, tables->record, tables->record_bytes)) ||
-	    (err = list_record(tables, *entry, record)))
-		anvil_tables_remove_window(tables, window, *entry);
+	const struct anvil_dev_window *handle = &record_of(tables, window->entry)->window;
+	err = write_record(tables, window->entry, window->serial, window->peers);
+	if (!err)
+		err = list_record(tables, window->entry, handle);
+	if (err)
+		anvil_tables_remove_window(tables, window);
 	else
-		window->handle = (const struct anvil_dev_window *)record;
+		window->handle = handle;
 	return err;
 }
 
-void anvil_tables_remove_window(struct anvil_tables *tables, const struct anvil_window_state *window, uint32_t entry)
+void anvil_tables_remove_window(struct anvil_tables *tables, const struct anvil_window_state *window)
 {
-	char *record = record_of(tables, entry);
-	memset(tables->record, 0, tables->record_bytes);
-	/* A retired record stays listed, so that the pump trusts what it says of itself. */
-	if (tables->comm->settings.check)
-		*tables->record = (struct anvil_dev_window){.serial = window->serial | ANVIL_WINDOW_RETIRED,
-							    .self = (uint64_t)record};
-	else
-		list_record(tables, entry, NULL);
-	write_device(tables, record, tables->record, tables->record_bytes);
-	tables->freed[(tables->freed_first + tables->freed_count++) % ANVIL_MAX_WINDOWS] = (uint16_t)entry;
+	list_record(tables, window->entry, NULL);
+	write_record(tables, window->entry, tables->comm->settings.check ? window->serial | ANVIL_WINDOW_RETIRED : 0,
+		     NULL);
+	tables->freed[(tables->freed_first + tables->freed_count++) % ANVIL_MAX_WINDOWS] = (uint16_t)window->entry;
 }

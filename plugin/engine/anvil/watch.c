@@ -35,7 +35,8 @@ struct anvil_ring_watch *anvil_contexts_watches(struct anvil_context_group *grou
 {
 	if (group->watches)
 		return group->watches;
-	size_t n_waits = (size_t)group->shape.count * ANVIL_WAIT_RECORDS, n_rings = index_count(group);
+	size_t n_waits = (size_t)group->shape.count * ANVIL_WAIT_RECORDS,
+	       n_rings = index_count(group) + group->queue_pairs.count;
 	struct anvil_ring_watch *made = calloc(1, sizeof(*made) + (n_waits + n_rings) * sizeof(*made->waits));
 	if (!made)
 		return NULL;
@@ -65,6 +66,10 @@ void anvil_contexts_poll(struct anvil_context_group *group)
 		/* Pairs with the release in anvil_raise(), which stores the details first. */
 		if (__atomic_load_n(&group->reports[i].error, __ATOMIC_ACQUIRE))
 			anvil_report_fail(group->error, comm->rank, i, &group->reports[i]);
+	uint32_t context;
+	struct anvil_dev_report stray;
+	if (!group->error->code && anvil_queue_pairs_find_stray(&group->queue_pairs, &context, &stray))
+		anvil_report_fail(group->error, comm->rank, context, &stray);
 	if (group->halted || !(group->error->code || comm->error.code))
 		return;
 	anvil_contexts_report_failure(group);
@@ -88,76 +93,119 @@ uint32_t *anvil_contexts_read_indices(const struct anvil_context_group *group)
 	return NULL;
 }
 
-static void fail_by_stall(struct anvil_context_group *group, size_t index)
+static void fail_by_stall(struct anvil_context_group *group, size_t number)
 {
 	const struct anvil_comm_state *comm = group->engine->comm;
 	group->stalled = true;
 	anvil_sticky_fail(group->error, -ETIMEDOUT,
-			  "rank %d, context %zu: the descriptor ring to rank %zu made no progress for %g s. Run "
+			  "rank %d, context %u: the queue pair to rank %d made no progress for %g s. Run "
 			  "`gin-anvil selftest` here, or raise " ANVIL_SETTING_PREFIX "TIMEOUT.",
-			  comm->rank, index / group->index_stride, index % group->index_stride,
-			  (double)comm->settings.timeout / ANVIL_SECOND);
+			  comm->rank, anvil_qp_context(&group->queue_pairs, number),
+			  anvil_qp_peer(&group->queue_pairs, number), (double)comm->settings.timeout / ANVIL_SECOND);
 	anvil_contexts_poll(group);
+}
+
+static bool awaits_device(const struct anvil_queue_pairs *pairs, const struct anvil_qp_counts *counts, size_t number)
+{
+	return anvil_qp_route_of(pairs, number) == ANVIL_QP_TO_DEVICE &&
+	       counts[number].ready != counts[number].completed;
+}
+
+static void call_device(const struct anvil_context_group *group)
+{
+	struct anvil_device *device = group->engine->comm->device;
+	device->platform->drain->call(device);
+}
+
+static void watch_queue_pairs(struct anvil_context_group *group, struct anvil_progress *watches, uint64_t tick)
+{
+	const struct anvil_queue_pairs *pairs = &group->queue_pairs;
+	struct anvil_qp_counts *counts = anvil_queue_pairs_read(pairs);
+	for (size_t i = 0; counts && i < pairs->count && !group->halted; i++) {
+		anvil_progress_poll(&watches[i], tick, counts[i].reserved != counts[i].completed, counts[i].completed);
+		if (!awaits_device(pairs, counts, i))
+			continue;
+		/* A kernel may wait for aggregated requests that it has rung no doorbell for. */
+		call_device(group);
+		if (watches[i].still_for >= group->engine->comm->settings.timeout)
+			fail_by_stall(group, i);
+	}
+	free(counts);
 }
 
 void anvil_contexts_watch_rings(struct anvil_context_group *group, uint64_t tick)
 {
 	struct anvil_progress *watches = group->watches->rings;
 	size_t count = index_count(group);
-	uint32_t *indices = anvil_contexts_read_indices(group);
-	for (size_t i = 0; indices && i < count && !group->halted; i++) {
-		uint32_t consumed = indices[count + i];
-		anvil_progress_poll(&watches[i], tick, (int32_t)(indices[i] - consumed) > 0, consumed);
-		if (group->drain && watches[i].still_for >= group->engine->comm->settings.timeout)
-			fail_by_stall(group, i);
-	}
+	uint32_t *indices = group->slots ? anvil_contexts_read_indices(group) : NULL;
+	for (size_t i = 0; indices && i < count; i++)
+		anvil_progress_poll(&watches[i], tick, (int32_t)(indices[i] - indices[count + i]) > 0,
+				    indices[count + i]);
 	free(indices);
+	watch_queue_pairs(group, watches + count, tick);
 }
 
 void anvil_contexts_drain(struct anvil_context_group *group)
 {
-	uint32_t *indices = group->drain && !group->stalled ? anvil_contexts_read_indices(group) : NULL;
-	size_t count = index_count(group);
+	const struct anvil_queue_pairs *pairs = &group->queue_pairs;
+	struct anvil_qp_counts *counts = pairs->drain && !group->stalled ? anvil_queue_pairs_read(pairs) : NULL;
 	struct anvil_waiter waiter = anvil_waiter_begin(group->engine->comm->settings.timeout);
-	for (size_t i = 0; indices && i < count;) {
-		uint32_t *consumed = &indices[count + i], before = *consumed;
-		if ((int32_t)(indices[i] - before) <= 0) {
+	for (size_t i = 0; counts && i < pairs->count;) {
+		if (!awaits_device(pairs, counts, i)) {
 			i++;
 			continue;
 		}
+		call_device(group);
 		if (!anvil_waiter_pause(&waiter)) {
 			fail_by_stall(group, i);
 			break;
 		}
 		/* The caller's lock keeps the monitor from doing it. */
 		anvil_contexts_poll(group);
-		if (copy(group, consumed, group->consumed + i, sizeof(*consumed)))
+		uint64_t completed;
+		if (copy(group, &completed, &pairs->on_device[i].completed, sizeof(completed)))
 			break;
-		if (*consumed != before)
+		completed = ANVIL_MIN(completed - pairs->on_host[i].reserved, counts[i].ready);
+		if (completed != counts[i].completed)
 			anvil_waiter_progress(&waiter);
+		counts[i].completed = completed;
 	}
-	free(indices);
+	free(counts);
+}
+
+/* Stock kernels count nothing, but their queues' indices do. */
+static void log_context(const struct anvil_context_group *group, uint32_t context, const uint32_t *produced,
+			const struct anvil_qp_counts *counts)
+{
+	const struct anvil_comm_state *comm = group->engine->comm;
+	struct anvil_dev_state state;
+	if (copy(group, &state, anvil_contexts_part(group, group->states, context), sizeof(state)))
+		return;
+	uint64_t descriptors = 0, requests[ANVIL_QP_NOWHERE + 1] = {0};
+	for (int peer = 0; peer < comm->nranks; peer++) {
+		size_t number = (size_t)context * (size_t)comm->nranks + (size_t)peer;
+		descriptors +=
+			produced[context * group->index_stride + (size_t)peer] - (uint32_t)comm->settings.first_index;
+		if (group->queue_pairs.count)
+			requests[anvil_qp_route_of(&group->queue_pairs, number)] += counts[number].reserved;
+	}
+	uint64_t direct = state.operations[ANVIL_PATH_DIRECT], queued = state.operations[ANVIL_PATH_QUEUED];
+	if (!context || descriptors || direct || queued)
+		anvil_info("rank %d, context %u: operations: %" PRIu64 " direct, %" PRIu64 " queued, %" PRIu64
+			   " descriptors to the proxy engine",
+			   comm->rank, context, direct, queued, descriptors);
+	if (requests[ANVIL_QP_TO_DEVICE] || requests[ANVIL_QP_TO_PROXY])
+		anvil_info("rank %d, context %u: work requests: %" PRIu64 " to the %s, %" PRIu64 " to the proxy engine",
+			   comm->rank, context, requests[ANVIL_QP_TO_DEVICE],
+			   anvil_has_pump(comm->device) ? "pump" : "engine", requests[ANVIL_QP_TO_PROXY]);
 }
 
 void anvil_contexts_log_counts(const struct anvil_context_group *group)
 {
-	const struct anvil_comm_state *comm = group->engine->comm;
 	uint32_t *produced = anvil_contexts_read_indices(group);
-	for (uint32_t i = 0; produced && i < group->shape.count; i++) {
-		struct anvil_dev_state state;
-		if (copy(group, &state, anvil_contexts_part(group, group->states, i), sizeof(state)))
-			break;
-		/* Stock kernels count nothing, but their rings' indices do, modulo 2^32. */
-		uint64_t descriptors = 0;
-		for (int peer = 0; peer < comm->nranks; peer++)
-			descriptors +=
-				produced[i * group->index_stride + (size_t)peer] - (uint32_t)comm->settings.first_index;
-		if (!i || descriptors || state.operations[ANVIL_PATH_DIRECT] || state.operations[ANVIL_PATH_QUEUED])
-			anvil_info("rank %d, context %u: operations: %" PRIu64 " direct, %" PRIu64 " queued, %" PRIu64
-				   " descriptors to the %s",
-				   comm->rank, i, state.operations[ANVIL_PATH_DIRECT],
-				   state.operations[ANVIL_PATH_QUEUED], descriptors,
-				   group->drain ? "pump" : "proxy engine");
-	}
+	struct anvil_qp_counts *counts = anvil_queue_pairs_read(&group->queue_pairs);
+	for (uint32_t i = 0; produced && counts && i < group->shape.count; i++)
+		log_context(group, i, produced, counts);
+	free(counts);
 	free(produced);
 }

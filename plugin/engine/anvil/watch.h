@@ -12,19 +12,19 @@ void anvil_contexts_report_failure(struct anvil_context_group *group);
 /* A copy of all the producers' indices followed by all the consumers', for the caller to free; or null. */
 uint32_t *anvil_contexts_read_indices(const struct anvil_context_group *group);
 
-/* How long each recorded wait, and each descriptor ring, has stood still. */
+/* How long each recorded wait, descriptor ring and queue pair has stood still. */
 struct anvil_ring_watch {
 	bool failure_reported;
 	size_t n_waits, n_rings;
-	struct anvil_progress *rings; /* one for each index; they follow the waits' */
+	struct anvil_progress *rings; /* one for each index, then for each queue pair; they follow the waits' */
 	struct anvil_progress waits[];
 };
 
 /* Makes them if they are new. Null without memory. */
 struct anvil_ring_watch *anvil_contexts_watches(struct anvil_context_group *group);
-/* After that: one poll, `tick` after the last. A ring that the device drains fails the set if it stalls. */
+/* After that: one poll, `tick` after the last. A queue pair that the device serves fails the set if it stalls. */
 void anvil_contexts_watch_rings(struct anvil_context_group *group, uint64_t tick);
-/* Waits for the descriptor rings that the device drains, and fails the set likewise. */
+/* Waits for the queue pairs that the device serves, and fails the set likewise. */
 void anvil_contexts_drain(struct anvil_context_group *group);
 
 /* Logs each context's operations by path. */

@@ -12,7 +12,8 @@
 int anvil_proxy_client_create(struct anvil_proxy *proxy, const struct anvil_proxy_rings *rings,
 			      struct anvil_sticky_error *error, struct anvil_proxy_client **out)
 {
-	size_t nranks = (size_t)proxy->comm->nranks, n_flows = nranks * (rings ? rings->contexts : 1);
+	size_t nranks = (size_t)proxy->comm->nranks, contexts = rings ? rings->contexts : 1;
+	size_t n_flows = nranks * contexts * (rings && rings->companions ? 2 : 1);
 	struct anvil_proxy_client *client = calloc(1, sizeof(*client) + n_flows * sizeof(client->flows[0]));
 	if (!client)
 		return anvil_fail(-ENOMEM, "rank %d: no host memory for %zu queues. Ask for fewer contexts.",
@@ -31,7 +32,7 @@ int anvil_proxy_client_create(struct anvil_proxy *proxy, const struct anvil_prox
 	client->n_flows = n_flows;
 	for (size_t i = 0; i < n_flows; i++) {
 		client->flows[i].client = client;
-		client->flows[i].context = (unsigned)(i / nranks);
+		client->flows[i].context = (unsigned)(i / nranks % contexts);
 		client->flows[i].peer = (int)(i % nranks);
 	}
 	anvil_proxy_lock(proxy);
@@ -141,12 +142,13 @@ void anvil_proxy_client_skip_abandoned(struct anvil_proxy_client *client, const 
 	}
 }
 
-struct anvil_proxy_counts anvil_proxy_client_counts(struct anvil_proxy_client *client)
+void anvil_proxy_client_add_counts(struct anvil_proxy_client *client, struct anvil_proxy_counts *sum)
 {
 	anvil_proxy_lock(client->proxy);
-	struct anvil_proxy_counts counts = client->counts;
+	sum->by_copy_ring += client->counts.by_copy_ring;
+	sum->by_shared_memory += client->counts.by_shared_memory;
+	sum->by_network += client->counts.by_network;
 	anvil_proxy_unlock(client->proxy);
-	return counts;
 }
 
 /* Makes the error that stopped a client this thread's last. */

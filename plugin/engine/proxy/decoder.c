@@ -1,5 +1,9 @@
 #include "decoder.h"
 
+#include <inttypes.h>
+
+#include "plugin/engine/refusal.h"
+
 #define ENTRIES_PER_ROUND 256
 
 /* The other slots belong to requests that are not complete, and may still hold their entries. */
@@ -12,6 +16,25 @@ uint32_t anvil_flow_waiting(const struct anvil_flow *flow, uint32_t max)
 {
 	const struct anvil_decoder *decoder = flow->client->rings.decoder;
 	return decoder ? decoder->waiting(flow, open_slots(flow, max)) : 0;
+}
+
+int anvil_decoder_find_window(struct anvil_proxy *proxy, const struct anvil_dev_window *handle, uint64_t offset,
+			      uint64_t bytes, struct anvil_proxy_place *out)
+{
+	*out = (struct anvil_proxy_place){anvil_proxy_window_by_handle(proxy, (uint64_t)handle), offset};
+	if (out->window)
+		return 0;
+	struct anvil_dev_report report = {.error = ANVIL_DEV_STALE_WINDOW,
+					  .window = anvil_window_retired_serial(proxy->comm, (uint64_t)handle),
+					  .offset = offset,
+					  .size = bytes};
+	if (report.window)
+		return anvil_refuse("a kernel", proxy->comm->rank, &report);
+	return anvil_fail_quietly(-EINVAL,
+				  "a kernel asked for offset %" PRIu64
+				  " of %p, which is not the handle of a window. Use "
+				  "a window of this communicator, and keep it registered until the kernel has ended.",
+				  offset, (const void *)handle);
 }
 
 /* After an error, entries are completed unread, so that kernels find room and their flushes end. */

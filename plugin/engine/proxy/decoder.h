@@ -17,6 +17,8 @@ struct anvil_decoder {
 	void (*release)(struct anvil_flow *flow, uint64_t number);
 	/* Tells the kernels that the entries from flow->reported up to flow->completed are complete. */
 	void (*report)(struct anvil_flow *flow);
+	/* Lists the flows whose doorbells have rung. Null if kernels ring none. */
+	void (*answer_doorbells)(struct anvil_proxy_client *client);
 };
 
 /* decoder.c: what is common to all formats. */
@@ -26,6 +28,9 @@ uint32_t anvil_flow_waiting(const struct anvil_flow *flow, uint32_t max);
 /* Decodes, checks and queues what kernels have posted. Returns whether there was anything. */
 bool anvil_flow_take(struct anvil_flow *flow);
 void anvil_flow_report(struct anvil_flow *flow);
+/* The place of `bytes` at an offset of the window with that handle. Fails quietly. */
+int anvil_decoder_find_window(struct anvil_proxy *proxy, const struct anvil_dev_window *handle, uint64_t offset,
+			      uint64_t bytes, struct anvil_proxy_place *out);
 
 /* descriptors.c */
 

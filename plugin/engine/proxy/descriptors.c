@@ -1,9 +1,6 @@
 /* The decoder of descriptor rings in host memory: NCCL's proxy format, which the device library writes too. */
-#include <inttypes.h>
-
 #include "decoder.h"
 #include "devicelib/common/descriptor.h"
-#include "plugin/engine/refusal.h"
 
 /* A stock kernel whose ticket is passed waits for room for ever, so it gets this long to fill its slot. */
 #define HOLE_TIMEOUT (100 * ANVIL_MS)
@@ -24,25 +21,6 @@ static uint32_t waiting(const struct anvil_flow *flow, uint32_t max)
 	return count;
 }
 
-static int find_window(struct anvil_proxy *proxy, const struct anvil_dev_window *handle, uint64_t offset,
-		       uint64_t bytes, struct anvil_proxy_place *out)
-{
-	*out = (struct anvil_proxy_place){anvil_proxy_window_by_handle(proxy, (uint64_t)handle), offset};
-	if (out->window)
-		return 0;
-	struct anvil_dev_report report = {.error = ANVIL_DEV_STALE_WINDOW,
-					  .window = anvil_window_retired_serial(proxy->comm, (uint64_t)handle),
-					  .offset = offset,
-					  .size = bytes};
-	if (report.window)
-		return anvil_refuse("a kernel", proxy->comm->rank, &report);
-	return anvil_fail_quietly(-EINVAL,
-				  "a kernel asked for offset %" PRIu64
-				  " of %p, which is not the handle of a window. Use "
-				  "a window of this communicator, and keep it registered until the kernel has ended.",
-				  offset, (const void *)handle);
-}
-
 static int decode_data(struct anvil_proxy *proxy, const struct anvil_request *request, struct anvil_proxy_op *op)
 {
 	op->verb = request->verb;
@@ -50,10 +28,10 @@ static int decode_data(struct anvil_proxy *proxy, const struct anvil_request *re
 	op->value = request->value;
 	if (op->verb == ANVIL_VERB_NONE)
 		return 0;
-	int err = find_window(proxy, request->remote, request->remote_offset, op->bytes, &op->remote);
+	int err = anvil_decoder_find_window(proxy, request->remote, request->remote_offset, op->bytes, &op->remote);
 	if (err || op->verb == ANVIL_VERB_PUT_VALUE)
 		return err;
-	return find_window(proxy, request->local, request->local_offset, op->bytes, &op->local);
+	return anvil_decoder_find_window(proxy, request->local, request->local_offset, op->bytes, &op->local);
 }
 
 static int decode_action(struct anvil_proxy *proxy, const struct anvil_action *action, struct anvil_proxy_op *op)
@@ -65,7 +43,7 @@ static int decode_action(struct anvil_proxy *proxy, const struct anvil_action *a
 	op->operand = anvil_operand(action);
 	/* Never weak, as its own put is an earlier descriptor. */
 	if (action->flags & ANVIL_ACTION_AT_ADDRESS)
-		return find_window(proxy, action->window, action->signal, sizeof(uint64_t), &op->signal);
+		return anvil_decoder_find_window(proxy, action->window, action->signal, sizeof(uint64_t), &op->signal);
 	op->signals_by_index = true;
 	op->signal_index = action->signal;
 	op->weak = action->flags & ANVIL_ACTION_WEAK;
@@ -106,7 +84,7 @@ static void report(struct anvil_flow *flow)
 		      rings->first_index + (uint32_t)flow->completed);
 }
 
-const struct anvil_decoder anvil_descriptor_decoder = {waiting, decode, release, report};
+const struct anvil_decoder anvil_descriptor_decoder = {waiting, decode, release, report, NULL};
 
 void anvil_descriptors_pass_holes(struct anvil_flow *flow, uint32_t produced)
 {

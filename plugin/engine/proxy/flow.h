@@ -46,7 +46,9 @@ struct anvil_flow {
 	struct anvil_goals signal_after;
 	bool listed; /* among the proxy's busy flows */
 	unsigned idle_rounds;
-	uint64_t holes_end, holes_since; /* after an error: the tickets before that have had room since then */
+	uint64_t holes_end, holes_since;   /* after an error: the tickets before that have had room since then */
+	uint64_t released;		   /* of a queue pair: the entries before this may be carried out */
+	uint64_t unrung_end, unrung_since; /* and those before this have awaited their doorbell since then */
 	TAILQ_ENTRY(anvil_flow) busy;
 	struct anvil_flow_debug debug;
 };
@@ -61,7 +63,7 @@ struct anvil_proxy_client {
 	_Atomic(struct anvil_proxy_request *) returned; /* by callers, who hold no lock */
 	struct anvil_proxy_client *next;
 	size_t n_flows, next_to_scan;
-	struct anvil_flow flows[]; /* [context][peer] */
+	struct anvil_flow flows[]; /* [context][peer], and then as many for companions */
 };
 
 /* The error that stops a client's work, or 0. */

@@ -37,6 +37,8 @@ static bool receive(struct anvil_proxy *proxy, struct anvil_transport *transport
 /* Lists the flows whose rings have something. */
 static void scan_rings(struct anvil_proxy_client *client, size_t count)
 {
+	if (client->rings.decoder->answer_doorbells)
+		client->rings.decoder->answer_doorbells(client);
 	for (count = ANVIL_MIN(count, client->n_flows); count; count--) {
 		struct anvil_flow *flow = &client->flows[client->next_to_scan];
 		if (++client->next_to_scan == client->n_flows)

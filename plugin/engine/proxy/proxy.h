@@ -1,6 +1,6 @@
 /*
- * The proxy engine: operations that a CPU thread starts, for NCCL's host calls and for descriptors that no pump
- * drains. Those of one client to one peer complete in order, and a signal follows all of them that came before it.
+ * The proxy engine: operations that a CPU thread starts, for NCCL's host calls and for kernels' queues that no pump
+ * serves. Those of one client to one peer complete in order, and a signal follows all of them that came before it.
  */
 #ifndef ANVIL_ENGINE_PROXY_PROXY_H
 #define ANVIL_ENGINE_PROXY_PROXY_H
@@ -26,7 +26,7 @@ void anvil_proxy_add_window(struct anvil_proxy *proxy, struct anvil_window_state
 void anvil_proxy_forget_window(struct anvil_proxy *proxy, const struct anvil_window_state *window);
 
 struct anvil_decoder;
-extern const struct anvil_decoder anvil_descriptor_decoder;
+extern const struct anvil_decoder anvil_descriptor_decoder, anvil_queue_pair_decoder;
 
 /* The queues that a group's kernels post to, one per context and peer, and the cells that their entries name. */
 struct anvil_proxy_rings {
@@ -40,6 +40,11 @@ struct anvil_proxy_rings {
 	uint32_t *consumed;	 /* host memory: context c's indices start at c * index_stride */
 	size_t index_stride;
 	bool always_strong; /* its kernels call signals weak whose order they rely on */
+
+	/* For anvil_queue_pair_decoder. */
+	const struct anvil_queue_pairs *queue_pairs;
+	const struct anvil_tables *tables;
+	bool companions;
 
 	/* Context c's signals start at byte c * signal_stride; its counters, here only, at counter_offset + c * ... */
 	struct anvil_window_state *cells;
@@ -64,7 +69,7 @@ void anvil_proxy_client_skip_abandoned(struct anvil_proxy_client *client, const 
 struct anvil_proxy_counts {
 	uint64_t by_copy_ring, by_shared_memory, by_network;
 };
-struct anvil_proxy_counts anvil_proxy_client_counts(struct anvil_proxy_client *client);
+void anvil_proxy_client_add_counts(struct anvil_proxy_client *client, struct anvil_proxy_counts *sum);
 
 struct anvil_proxy_place {
 	const struct anvil_window_state *window;

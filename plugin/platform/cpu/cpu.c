@@ -137,6 +137,35 @@ static void queue_wake(struct anvil_queue *queue)
 	anvil_cpu_engine_wake(engine_of(queue));
 }
 
+/* Any memory may be registered, and another process cannot map all of it. The engine delays only rings. */
+static bool drain_serves(const struct anvil_device *device, bool same_process)
+{
+	return same_process && !device->settings.shuffle && !device->settings.cpu_delay;
+}
+
+/* The engine came with the communicator's rings. */
+static int drain_start(struct anvil_device *device, const struct anvil_sources *sources, void **drain)
+{
+	struct anvil_served_queue_pairs *served = NULL;
+	int err = anvil_cpu_engine_add_queue_pairs(anvil_cpu_device_of(device)->engine, sources->list, sources->count,
+						   &served);
+	*drain = served;
+	return err;
+}
+
+static void drain_call(struct anvil_device *device)
+{
+	anvil_cpu_engine_wake(anvil_cpu_device_of(device)->engine);
+}
+
+static void drain_stop(struct anvil_device *device, void *drain)
+{
+	anvil_cpu_engine_remove_queue_pairs(anvil_cpu_device_of(device)->engine, drain);
+}
+
+static const struct anvil_drain_ops drain_ops = {
+	.serves = drain_serves, .start = drain_start, .call = drain_call, .stop = drain_stop};
+
 const struct anvil_platform anvil_cpu_platform = {
 	.name = "cpu",
 	.engine = "an engine thread",
@@ -162,6 +191,7 @@ const struct anvil_platform anvil_cpu_platform = {
 	.queue_destroy = queue_destroy,
 	.queue_settle = queue_settle,
 	.queue_wake = queue_wake,
+	.drain = &drain_ops,
 	.kernels = &anvil_cpu_kernel_ops,
 	.streams = &anvil_cpu_stream_ops,
 };

@@ -6,6 +6,7 @@
 
 #include "devicelib/common/packet.h"
 #include "devicelib/pump/executor.h"
+#include "devicelib/pump/queue_pair.h"
 #include "plugin/util/log.h"
 #include "plugin/util/wait.h"
 
@@ -26,6 +27,12 @@ struct served_ring {
 	struct served_ring *next;
 };
 
+struct anvil_served_queue_pairs {
+	struct anvil_served_queue_pairs *next;
+	size_t count;
+	struct anvil_cursor cursors[];
+};
+
 struct anvil_cpu_engine {
 	struct anvil_cpu_engine_config config;
 	unsigned short random[3];
@@ -35,6 +42,7 @@ struct anvil_cpu_engine {
 	atomic_bool sleeping;
 	bool quit;
 	struct served_ring *rings;
+	struct anvil_served_queue_pairs *queue_pairs;
 };
 
 static unsigned roll(struct anvil_cpu_engine *engine, unsigned sides)
@@ -135,6 +143,16 @@ static bool serve(struct anvil_cpu_engine *engine, struct served_ring *served)
 	return true;
 }
 
+static bool serve_queue_pair(struct anvil_cursor *cursor)
+{
+	uint32_t count = 0;
+	for (struct anvil_op op; count < PREFETCH_PACKETS && anvil_fetch_work(cursor, &op); count++, cursor->position++)
+		anvil_execute(NULL, &op);
+	if (count)
+		anvil_commit_work(cursor, count);
+	return count;
+}
+
 static void *run(void *argument)
 {
 	struct anvil_cpu_engine *engine = argument;
@@ -144,6 +162,9 @@ static void *run(void *argument)
 		bool busy = false;
 		for (struct served_ring *served = engine->rings; served; served = served->next)
 			busy |= serve(engine, served);
+		for (struct anvil_served_queue_pairs *served = engine->queue_pairs; served; served = served->next)
+			for (size_t i = 0; i < served->count; i++)
+				busy |= serve_queue_pair(&served->cursors[i]);
 		uint64_t now = anvil_now();
 		if (busy)
 			active_at = now;
@@ -235,4 +256,28 @@ void anvil_cpu_engine_wake(struct anvil_cpu_engine *engine)
 {
 	if (engine->sleeping)
 		pthread_cond_signal(&engine->wake);
+}
+
+int anvil_cpu_engine_add_queue_pairs(struct anvil_cpu_engine *engine, const struct anvil_pump_source *sources,
+				     size_t count, struct anvil_served_queue_pairs **out)
+{
+	struct anvil_served_queue_pairs *served = malloc(sizeof(*served) + count * sizeof(*served->cursors));
+	if (!served)
+		return anvil_fail(-ENOMEM, "no host memory to serve queue pairs");
+	served->count = count;
+	for (size_t i = 0; i < count; i++)
+		served->cursors[i] = anvil_cursor_open(&sources[i]);
+	anvil_poll_lock(&engine->lock);
+	served->next = engine->queue_pairs;
+	engine->queue_pairs = *out = served;
+	anvil_poll_unlock(&engine->lock);
+	return 0;
+}
+
+void anvil_cpu_engine_remove_queue_pairs(struct anvil_cpu_engine *engine, struct anvil_served_queue_pairs *served)
+{
+	anvil_poll_lock(&engine->lock);
+	ANVIL_UNLINK(engine->queue_pairs, served);
+	anvil_poll_unlock(&engine->lock);
+	free(served);
 }

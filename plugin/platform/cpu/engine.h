@@ -1,8 +1,11 @@
-/* A thread that serves copy rings as SDMA hardware does: it watches the doorbell, reads wptr and runs the packets. */
+/*
+ * A thread that serves copy rings as SDMA hardware does: it watches the doorbell, reads wptr and runs the packets. It
+ * serves queue pairs with the pump's code, as a wave of one lane.
+ */
 #ifndef ANVIL_PLATFORM_CPU_ENGINE_H
 #define ANVIL_PLATFORM_CPU_ENGINE_H
 
-#include "abi/sdma.h"
+#include "devicelib/pump/control.h"
 
 struct anvil_cpu_engine;
 
@@ -25,5 +28,10 @@ void anvil_cpu_engine_detach(struct anvil_cpu_engine *engine, const struct anvil
 /* Waits, for at most `timeout`, until the ring's packets that have been fetched have run. */
 int anvil_cpu_engine_settle(struct anvil_cpu_engine *engine, const struct anvil_ring *ring, uint64_t timeout);
 void anvil_cpu_engine_wake(struct anvil_cpu_engine *engine);
+
+struct anvil_served_queue_pairs;
+int anvil_cpu_engine_add_queue_pairs(struct anvil_cpu_engine *engine, const struct anvil_pump_source *sources,
+				     size_t count, struct anvil_served_queue_pairs **out);
+void anvil_cpu_engine_remove_queue_pairs(struct anvil_cpu_engine *engine, struct anvil_served_queue_pairs *served);
 
 #endif

@@ -13,12 +13,16 @@ int anvil_launcher_create(struct anvil_cuda_device *cuda, struct anvil_pump_cont
 /* The pump is held off. Waits for the launches that are still queued. Accepts null. */
 void anvil_launcher_destroy(struct anvil_launcher *launcher);
 
-/* Loads the debug pump, if it is not there yet, and sets the device's clock offset. One call at a time. */
-int anvil_launcher_load_debug_pump(struct anvil_launcher *launcher);
-/* Which pump later launches start. The debug one must be loaded. */
-void anvil_launcher_choose(struct anvil_launcher *launcher, bool debugging);
-
-/* Tries each mode in turn, until the pump runs or all are queued. One thread calls, with the side context current. */
-void anvil_launcher_launch(struct anvil_launcher *launcher);
+/*
+ * Tries each mode in turn, until the pump runs or all are queued. Returns whether it launched any. One thread calls,
+ * with the application's context current, and may be blocked there.
+ */
+bool anvil_launcher_launch(struct anvil_launcher *launcher);
+/* The same for the first mode alone, when nothing waits for the pump. */
+bool anvil_launcher_offer(struct anvil_launcher *launcher);
+/* Whether that thread has been in the driver for long. */
+bool anvil_launcher_is_blocked(const struct anvil_launcher *launcher);
+/* Any thread: tries the last mode alone, which never blocks. Returns whether it launched. */
+bool anvil_launcher_rescue(struct anvil_launcher *launcher);
 
 #endif

@@ -1,4 +1,4 @@
-pump_kernels = files('debug_pump_kernel.c', 'pump_kernel.c')
+pump_kernels = files('pump_kernel.c')
 plugin_sources += pump_kernels
 plugin_sources += files('device.c', 'driver.c', 'kernels.c', 'launcher.c', 'links.c', 'memory.c', 'pump.c', 'rings.c', 'share.c',
   'stream.c')

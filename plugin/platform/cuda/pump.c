@@ -1,117 +1,175 @@
 #include "plugin/platform/cuda/pump.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "launcher.h"
 #include "plugin/util/log.h"
 #include "plugin/util/wait.h"
 
-#define CONTROL_BYTES (512U << 10)
-#define INDEX_BYTES ((4U << 20) - CONTROL_BYTES)
-#define CACHE_LINE 128
-/* Between looks at the rings: after recent work, and at the most, which bounds an idle rank's first put. */
-#define MIN_SLEEP (30 * ANVIL_US)
-#define MAX_SLEEP (1500 * ANVIL_US)
-#define SLEEP_WHILE_RUNNING (100 * ANVIL_US)
+/* A kernel's doorbell is a plain store, which wakes nobody: it is polled, ever more rarely once the job is idle. */
+#define SPIN_FOR (35 * ANVIL_MS)
+#define SLEEP_RATIO 4096
+#define MAX_SLEEP (400 * ANVIL_US)
+/* Kernels that copy for themselves this often in a row, each within the gap of the last, are better off with the pump.
+ */
+#define HINTS_TO_LAUNCH 4
+#define MAX_HINT_GAP (60 * ANVIL_US)
+#define WATCHDOG_PERIOD ANVIL_MS
 /* However short the timeout, memory must not go from under a copy: a batch may be 32 GiB, over PCIe. */
 #define MAX_BATCH (10 * ANVIL_SECOND)
 
-ANVIL_STATIC_ASSERT(sizeof(struct anvil_pump_control) <= CONTROL_BYTES);
-
 struct anvil_pump {
 	struct anvil_cuda_device *cuda;
-	struct anvil_pump_control *control; /* the indices follow it */
-	struct anvil_heap_range mailbox_chunk;
+	struct anvil_heap_range control_range, mailbox_range;
+	struct anvil_pump_control *control;
 	struct anvil_pump_mailbox *mailbox;
 	struct anvil_launcher *launcher;
-	void *poll_stream;
-	pthread_t watchdog;
-	bool watching;
+	pthread_t threads[2];
+	unsigned n_threads;
+	atomic_bool quit, called, sleeping;
 
-	pthread_mutex_t lock; /* of what follows */
+	/* The watchdog sleeps while the job is idle. */
+	pthread_mutex_t watchdog_lock;
+	pthread_cond_t activated;
+	atomic_bool active;
+
+	struct anvil_poll_lock lock; /* of what follows */
 	pthread_cond_t wake;
-	bool quit;
 	bool stuck; /* the running kernel has ignored a hold, as it does when its context has failed */
 	bool torn;  /* the table's last writing failed */
-	struct anvil_range *indices;
-	size_t indices_end;
-	char *snapshot; /* of the indices, in pinned memory */
 	struct anvil_pump_entry *entries;
 	struct anvil_heap_range table;
 };
 
-static char *index_memory(const struct anvil_pump *pump)
-{
-	return (char *)pump->control + CONTROL_BYTES;
-}
-
 static bool running(const struct anvil_pump *pump)
 {
+	/* Pairs with anvil_open_epoch() and anvil_leave_epoch(). */
 	return __atomic_load_n(&pump->mailbox->running, __ATOMIC_SEQ_CST);
 }
 
-static bool has_work(struct anvil_pump *pump)
+static bool has_rung(const struct anvil_sources *sources)
 {
-	for (const struct anvil_pump_entry *entry = pump->entries; entry; entry = entry->next)
-		if (!entry->produced &&
-		    __atomic_load_n((const uint64_t *)entry->sources->produced, __ATOMIC_ACQUIRE) !=
-			    __atomic_load_n((const uint64_t *)entry->sources->consumed, __ATOMIC_ACQUIRE))
-			return true;
-	if (!pump->indices_end ||
-	    CU(cuMemcpyAsync, (uint64_t)pump->snapshot, (uint64_t)index_memory(pump), pump->indices_end,
-	       pump->poll_stream) ||
-	    CU(cuStreamSynchronize, pump->poll_stream))
-		return false;
-	for (const struct anvil_pump_entry *entry = pump->entries; entry; entry = entry->next) {
-		const char *produced = pump->snapshot + entry->range.offset;
-		if (entry->produced && memcmp(produced, produced + entry->range.size / 2, entry->range.size / 2) != 0)
-			return true;
-	}
-	return false;
+	uint64_t differs = 0;
+	for (size_t i = 0; i < sources->n_doorbells; i++)
+		differs |= __atomic_load_n(&sources->doorbells[i], __ATOMIC_RELAXED) ^
+			   __atomic_load_n(&sources->answers[i], __ATOMIC_RELAXED);
+	return differs;
 }
 
-static void *watch(void *argument)
+/* With the lock. */
+static bool is_wanted(struct anvil_pump *pump)
+{
+	if (running(pump) || pump->torn)
+		return false;
+	pump->stuck = false;
+	for (const struct anvil_pump_entry *entry = pump->entries; entry; entry = entry->next)
+		if (has_rung(&entry->sources))
+			return true;
+	return pump->called && atomic_exchange(&pump->called, false);
+}
+
+struct hints {
+	uint64_t last, seen_at;
+	unsigned count;
+};
+
+static bool is_hinted_at(const struct anvil_pump *pump, struct hints *hints, uint64_t now)
+{
+	uint64_t hint = __atomic_load_n(&pump->mailbox->hint, __ATOMIC_RELAXED);
+	if (hint == hints->last)
+		return false;
+	*hints = (struct hints){hint, now, now - hints->seen_at < MAX_HINT_GAP ? hints->count + 1 : 1};
+	return hints->count >= HINTS_TO_LAUNCH && !running(pump) && !pump->torn;
+}
+
+static void activate(struct anvil_pump *pump)
+{
+	pthread_mutex_lock(&pump->watchdog_lock);
+	pump->active = true;
+	pthread_cond_signal(&pump->activated);
+	pthread_mutex_unlock(&pump->watchdog_lock);
+}
+
+/* It launches the pump itself, as waking another thread would take longer than all the rest. */
+static void *answer_doorbells(void *argument)
 {
 	struct anvil_pump *pump = argument;
-	int mode = anvil_cuda_enter(pump->cuda->side);
+	int mode = anvil_cuda_enter(pump->cuda->primary);
 	uint64_t active_at = 0;
-	pthread_mutex_lock(&pump->lock);
+	struct hints hints = {0};
+	anvil_poll_lock(&pump->lock);
 	while (!pump->quit) {
-		uint64_t sleep_time = SLEEP_WHILE_RUNNING;
-		pump->stuck &= running(pump);
-		if (running(pump)) {
-			active_at = anvil_now();
-		} else if (has_work(pump)) {
-			pthread_mutex_unlock(&pump->lock);
-			anvil_launcher_launch(pump->launcher);
-			pthread_mutex_lock(&pump->lock);
-			active_at = anvil_now();
-			sleep_time = MIN_SLEEP;
-		} else {
-			sleep_time = ANVIL_MIN(MIN_SLEEP + (anvil_now() - active_at) / 16, MAX_SLEEP);
+		bool busy = running(pump), wanted = is_wanted(pump);
+		if (wanted || is_hinted_at(pump, &hints, anvil_now())) {
+			anvil_poll_unlock(&pump->lock);
+			if (!pump->active)
+				activate(pump);
+			busy = wanted ? anvil_launcher_launch(pump->launcher) : anvil_launcher_offer(pump->launcher);
+			anvil_poll_lock(&pump->lock);
 		}
-		anvil_cond_wait_for(&pump->wake, &pump->lock, sleep_time);
+		uint64_t now = anvil_now();
+		active_at = busy ? now : ANVIL_MAX(active_at, hints.seen_at);
+		if (now - active_at < SPIN_FOR) {
+			anvil_poll_pause(&pump->lock, 0);
+			continue;
+		}
+		pump->active = false;
+		pump->sleeping = true;
+		anvil_cond_wait_for(&pump->wake, &pump->lock.mutex,
+				    ANVIL_MIN((now - active_at) / SLEEP_RATIO, MAX_SLEEP));
+		pump->sleeping = false;
 	}
-	pthread_mutex_unlock(&pump->lock);
+	anvil_poll_unlock(&pump->lock);
 	anvil_cuda_leave(mode);
+	return NULL;
+}
+
+/* A launch in the application's context may block for as long as the application waits for us. This stands in. */
+static void *run_watchdog(void *argument)
+{
+	struct anvil_pump *pump = argument;
+	pthread_mutex_lock(&pump->watchdog_lock);
+	while (!pump->quit) {
+		if (pump->active)
+			anvil_cond_wait_for(&pump->activated, &pump->watchdog_lock, WATCHDOG_PERIOD);
+		else
+			pthread_cond_wait(&pump->activated, &pump->watchdog_lock);
+		pthread_mutex_unlock(&pump->watchdog_lock);
+		for (uint64_t active_at = anvil_now(); anvil_launcher_is_blocked(pump->launcher) && !pump->quit;
+		     anvil_backoff(active_at)) {
+			anvil_poll_lock(&pump->lock);
+			bool wanted = is_wanted(pump);
+			anvil_poll_unlock(&pump->lock);
+			if (wanted && anvil_launcher_rescue(pump->launcher))
+				active_at = anvil_now();
+		}
+		pthread_mutex_lock(&pump->watchdog_lock);
+	}
+	pthread_mutex_unlock(&pump->watchdog_lock);
 	return NULL;
 }
 
 void anvil_pump_wake(struct anvil_pump *pump)
 {
-	if (!__atomic_load_n(&pump->mailbox->running, __ATOMIC_RELAXED))
+	if (pump->sleeping)
 		pthread_cond_signal(&pump->wake);
+}
+
+void anvil_pump_call(struct anvil_pump *pump)
+{
+	pump->called = true;
+	anvil_pump_wake(pump);
 }
 
 /* Makes the kernel leave, and keeps it off the sources. One that starts later sees the hold and leaves at once. */
 static void hold(struct anvil_pump *pump)
 {
+	/* Pairs with the fence in anvil_open_epoch(). */
 	__atomic_store_n(&pump->mailbox->hold, 1, __ATOMIC_SEQ_CST);
-	uint64_t timeout = ANVIL_MAX(pump->cuda->base.settings.timeout, MAX_BATCH);
+	struct anvil_waiter waiter = anvil_waiter_begin(ANVIL_MAX(pump->cuda->base.settings.timeout, MAX_BATCH));
 	pump->stuck &= running(pump);
-	for (uint64_t since = anvil_now(); running(pump) && !pump->stuck; anvil_backoff(since))
-		pump->stuck = anvil_now() - since > timeout;
+	while (running(pump) && !pump->stuck)
+		pump->stuck = !anvil_waiter_pause(&waiter);
 }
 
 static int copy(const struct anvil_pump *pump, void *dst, const void *src, size_t size)
@@ -124,16 +182,14 @@ static int write_table(struct anvil_pump *pump, const struct anvil_pump_entry *f
 {
 	struct anvil_pump_source *table = (struct anvil_pump_source *)pump->table.address;
 	uint32_t count = 0;
-	bool changed = pump->torn, debugged = false;
+	bool changed = pump->torn;
 	int err = 0;
 	for (const struct anvil_pump_entry *entry = pump->entries; entry && !err; entry = entry->next) {
 		changed |= entry == first_changed;
 		if (changed)
-			err = copy(pump, table + count, entry->sources, entry->count * sizeof(*table));
-		count += (uint32_t)entry->count;
-		debugged |= entry->debugged;
+			err = copy(pump, table + count, entry->sources.list, entry->sources.count * sizeof(*table));
+		count += (uint32_t)entry->sources.count;
 	}
-	anvil_launcher_choose(pump->launcher, debugged);
 	if (!err && !(err = copy(pump, (void *)&pump->control->sources, (const void *)&table, sizeof(void *))))
 		err = copy(pump, &pump->control->n_sources, &count, sizeof(count));
 	/* A table that could not be written is never served. */
@@ -158,32 +214,28 @@ static int make_room(struct anvil_pump *pump, size_t count)
 
 int anvil_pump_add(struct anvil_pump *pump, struct anvil_pump_entry *entry)
 {
-	/* Outside the lock: this may wait for kernels that wait for the watchdog. */
-	int err = entry->debugged ? anvil_launcher_load_debug_pump(pump->launcher) : 0;
-	if (err)
-		return anvil_cuda_report(&pump->cuda->base, err, "load the pump that has the debugging modes");
-	pthread_mutex_lock(&pump->lock);
+	anvil_poll_lock(&pump->lock);
 	hold(pump);
-	size_t count = entry->count;
+	size_t count = entry->sources.count;
 	struct anvil_pump_entry **end = &pump->entries;
 	for (; *end; end = &(*end)->next)
-		count += (*end)->count;
+		count += (*end)->sources.count;
 	int moved = make_room(pump, count);
 	entry->next = NULL;
 	if (moved >= 0)
 		*end = entry;
-	err = write_table(pump, moved ? pump->entries : entry);
+	int err = write_table(pump, moved ? pump->entries : entry);
 	if (err) {
 		*end = NULL;
 		write_table(pump, NULL);
 	}
-	pthread_mutex_unlock(&pump->lock);
+	anvil_poll_unlock(&pump->lock);
 	return moved < 0 ? moved : err;
 }
 
 void anvil_pump_remove(struct anvil_pump *pump, struct anvil_pump_entry *entry)
 {
-	pthread_mutex_lock(&pump->lock);
+	anvil_poll_lock(&pump->lock);
 	struct anvil_pump_entry **node = &pump->entries;
 	while (*node && *node != entry)
 		node = &(*node)->next;
@@ -192,64 +244,43 @@ void anvil_pump_remove(struct anvil_pump *pump, struct anvil_pump_entry *entry)
 		*node = entry->next;
 		write_table(pump, entry->next);
 	}
-	if (entry->produced)
-		anvil_range_give(&pump->indices, &entry->range);
-	pump->indices_end = 0;
-	for (const struct anvil_range *range = pump->indices; range; range = range->next)
-		pump->indices_end = range->offset + range->size;
-	pthread_mutex_unlock(&pump->lock);
+	anvil_poll_unlock(&pump->lock);
 }
 
 void anvil_pump_interrupt(struct anvil_pump *pump)
 {
-	pthread_mutex_lock(&pump->lock);
+	anvil_poll_lock(&pump->lock);
 	hold(pump);
 	if (!pump->torn)
 		__atomic_store_n(&pump->mailbox->hold, 0, __ATOMIC_RELEASE);
-	pthread_mutex_unlock(&pump->lock);
+	anvil_poll_unlock(&pump->lock);
 }
 
-int anvil_pump_take_indices(struct anvil_pump *pump, struct anvil_pump_entry *entry, size_t bytes, uint64_t pattern)
+static int start_thread(struct anvil_pump *pump, const char *name, void *(*run)(void *))
 {
-	size_t size = 2 * anvil_round_up(bytes, CACHE_LINE);
-	int err = 0;
-	pthread_mutex_lock(&pump->lock);
-	if (anvil_range_take(&pump->indices, INDEX_BYTES, size, &entry->range)) {
-		entry->produced = index_memory(pump) + entry->range.offset;
-		entry->consumed = entry->produced + size / 2;
-		pump->indices_end = ANVIL_MAX(pump->indices_end, entry->range.offset + size);
-		uint64_t *words = (uint64_t *)(pump->snapshot + entry->range.offset);
-		for (size_t i = 0; i < size / sizeof(*words); i++)
-			words[i] = pattern;
-		err = copy(pump, entry->produced, words, size);
-	} else {
-		err = anvil_fail(-ENOSPC,
-				 "GPU %s: the pump has no room for more rings. Create fewer contexts in this process.",
-				 pump->cuda->base.id.text);
-	}
-	pthread_mutex_unlock(&pump->lock);
+	int err = anvil_thread_start(&pump->threads[pump->n_threads], name, run, pump);
+	pump->n_threads += !err;
 	return err;
 }
 
 static int assemble(struct anvil_pump *pump)
 {
+	static const char zeros[offsetof(struct anvil_pump_control, jobs)];
 	struct anvil_cuda_device *cuda = pump->cuda;
-	int err;
-	if ((err = anvil_cuda_alloc(&cuda->base, CONTROL_BYTES + INDEX_BYTES, ANVIL_MEMORY_DATA,
-				    (void **)&pump->control)) ||
-	    (err = anvil_cuda_alloc(&cuda->base, INDEX_BYTES, ANVIL_MEMORY_HOST, (void **)&pump->snapshot)) ||
-	    (err = anvil_heap_take(&cuda->host_heap, sizeof(*pump->mailbox), &pump->mailbox_chunk)))
+	int err = anvil_heap_take(&cuda->device_heap, sizeof(*pump->control), &pump->control_range);
+	if (!err)
+		err = anvil_heap_take(&cuda->host_heap, sizeof(*pump->mailbox), &pump->mailbox_range);
+	if (err)
 		return err;
-	pump->mailbox = (struct anvil_pump_mailbox *)pump->mailbox_chunk.address;
+	pump->control = (struct anvil_pump_control *)pump->control_range.address;
+	pump->mailbox = (struct anvil_pump_mailbox *)pump->mailbox_range.address;
 	*pump->mailbox = (struct anvil_pump_mailbox){.hold = 1};
-	int mode = anvil_cuda_enter(cuda->side);
-	err = CU(cuStreamCreateWithPriority, &pump->poll_stream, CU_STREAM_FLAG_NON_BLOCKING, 0);
-	anvil_cuda_leave(mode);
-	if (err || (err = anvil_launcher_create(cuda, pump->control, pump->mailbox, &pump->launcher)))
-		return err;
-	err = anvil_thread_start(&pump->watchdog, "anvil-watchdog", watch, pump);
-	pump->watching = !err;
-	return err;
+	err = copy(pump, pump->control, zeros, sizeof(zeros));
+	if (!err)
+		err = anvil_launcher_create(cuda, pump->control, pump->mailbox, &pump->launcher);
+	if (!err)
+		err = start_thread(pump, "anvil-doorbell", answer_doorbells);
+	return err ? err : start_thread(pump, "anvil-watchdog", run_watchdog);
 }
 
 int anvil_pump_create(struct anvil_cuda_device *cuda, struct anvil_pump **out)
@@ -257,36 +288,39 @@ int anvil_pump_create(struct anvil_cuda_device *cuda, struct anvil_pump **out)
 	struct anvil_pump *pump = malloc(sizeof(*pump));
 	if (!pump)
 		return anvil_fail_quietly(-ENOMEM, "no host memory for the pump");
-	*pump = (struct anvil_pump){.cuda = cuda, .lock = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER};
+	*pump = (struct anvil_pump){.cuda = cuda,
+				    .watchdog_lock = PTHREAD_MUTEX_INITIALIZER,
+				    .activated = PTHREAD_COND_INITIALIZER,
+				    .lock = ANVIL_POLL_LOCK_INITIALIZER,
+				    .wake = PTHREAD_COND_INITIALIZER};
 	int err = assemble(pump);
-	if (err)
+	if (err) {
 		anvil_pump_destroy(pump);
-	else
-		*out = pump;
-	return err;
+		return err;
+	}
+	cuda->base.pump_hint = &pump->mailbox->hint;
+	cuda->base.pump_is_here = &pump->control->taken;
+	*out = pump;
+	return 0;
 }
 
 void anvil_pump_destroy(struct anvil_pump *pump)
 {
 	if (!pump)
 		return;
-	struct anvil_cuda_device *cuda = pump->cuda;
-	if (pump->watching) {
-		pthread_mutex_lock(&pump->lock);
+	if (pump->n_threads) {
+		anvil_poll_lock(&pump->lock);
 		hold(pump);
 		pump->quit = true;
 		pthread_cond_signal(&pump->wake);
-		pthread_mutex_unlock(&pump->lock);
-		pthread_join(pump->watchdog, NULL);
+		anvil_poll_unlock(&pump->lock);
+		activate(pump);
 	}
+	while (pump->n_threads)
+		pthread_join(pump->threads[--pump->n_threads], NULL);
 	anvil_launcher_destroy(pump->launcher);
-	if (pump->poll_stream)
-		anvil_cuda.cuStreamDestroy(pump->poll_stream);
 	anvil_heap_give(&pump->table);
-	anvil_heap_give(&pump->mailbox_chunk);
-	if (pump->snapshot)
-		anvil_cuda_free(&cuda->base, pump->snapshot, INDEX_BYTES, ANVIL_MEMORY_HOST);
-	if (pump->control)
-		anvil_cuda_free(&cuda->base, pump->control, CONTROL_BYTES + INDEX_BYTES, ANVIL_MEMORY_DATA);
+	anvil_heap_give(&pump->mailbox_range);
+	anvil_heap_give(&pump->control_range);
 	free(pump);
 }

@@ -1,4 +1,4 @@
-/* Copy rings and descriptor rings, as sources of the pump. */
+/* Copy rings and queue pairs, as sources of the pump. */
 #include <stdalign.h>
 #include <stdlib.h>
 
@@ -8,30 +8,24 @@
 
 #define DEFAULT_RING_BYTES (64U << 10)
 #define MAX_COPY_BYTES (128U << 20)
-#define CACHE_LINE 128
-#define SECTOR 32
-/* More contexts than this share cache lines, which keeps the watchdog's copy short. */
-#define CONTEXTS_KEPT_APART 16
+#define GPU_CACHE_LINE 128
 
-/* A kernel's ring has its two indices elsewhere, among those that the watchdog reads. */
 struct ring_header {
-	alignas(CACHE_LINE) struct anvil_ring_control control;
-	alignas(CACHE_LINE) uint64_t published;
-	alignas(CACHE_LINE) uint64_t rptr;
+	alignas(GPU_CACHE_LINE) struct anvil_ring_control control;
+	uint64_t wptr; /* nobody reads it */
+	alignas(GPU_CACHE_LINE) uint64_t published;
+	alignas(GPU_CACHE_LINE) uint64_t rptr;
+};
+
+struct doorbell {
+	uint64_t rung, answered;
 };
 
 struct cuda_queue {
 	struct anvil_queue base;
-	struct anvil_heap_range memory;
+	struct anvil_heap_range memory, doorbell;
 	struct anvil_pump_source source;
 	struct anvil_pump_entry entry;
-};
-
-struct cuda_drain {
-	struct anvil_drain base;
-	unsigned contexts, nranks;
-	struct anvil_pump_entry entry;
-	struct anvil_pump_source sources[];
 };
 
 static int start_pump(struct anvil_cuda_device *cuda)
@@ -46,19 +40,20 @@ static int build_queue(struct anvil_cuda_device *cuda, struct cuda_queue *queue,
 	uint64_t start = anvil_first_ring_position(settings);
 	struct ring_header initial = {
 		.control = {.reserved = start, .rptr_cache = start}, .published = start, .rptr = start};
-	int err;
-	if ((err = anvil_heap_take(host ? &cuda->host_heap : &cuda->device_heap, sizeof(initial) + size,
-				   &queue->memory)) ||
-	    (err = anvil_cuda_copy(&cuda->base, queue->memory.address, &initial, sizeof(initial))) ||
-	    (!host && (err = anvil_pump_take_indices(cuda->pump, &queue->entry, sizeof(start), start))))
+	int err = anvil_heap_take(host ? &cuda->host_heap : &cuda->device_heap, sizeof(initial) + size, &queue->memory);
+	if (!err)
+		err = anvil_cuda_copy(&cuda->base, queue->memory.address, &initial, sizeof(initial));
+	if (!err && !host)
+		err = anvil_heap_take(&cuda->host_heap, sizeof(struct doorbell), &queue->doorbell);
+	if (err)
 		return err;
 
 	struct ring_header *header = (struct ring_header *)queue->memory.address;
 	struct anvil_ring *ring = &queue->base.ring;
 	*ring = (struct anvil_ring){.slots = (struct anvil_sdma_slot *)(header + 1),
 				    .control = &header->control,
-				    .published = host ? &header->published : (uint64_t *)queue->entry.produced,
-				    .rptr = host ? &header->rptr : (uint64_t *)queue->entry.consumed,
+				    .published = &header->published,
+				    .rptr = &header->rptr,
 				    .size = size,
 				    .max_copy = MAX_COPY_BYTES,
 				    .flags = host ? ANVIL_RING_HOST_PRODUCER : 0};
@@ -67,9 +62,17 @@ static int build_queue(struct anvil_cuda_device *cuda, struct cuda_queue *queue,
 						   .slots = ring->slots,
 						   .failed = &header->control.failed,
 						   .size = size,
-						   .kind = host ? ANVIL_SOURCE_HOST_PACKETS : ANVIL_SOURCE_PACKETS};
-	queue->entry.sources = &queue->source;
-	queue->entry.count = 1;
+						   .kind = ANVIL_SOURCE_PACKETS};
+	/* The indices of a ring in host memory serve as its doorbell. */
+	queue->entry.sources = (struct anvil_sources){&queue->source, 1, ring->published, ring->rptr, 1};
+	if (!host) {
+		struct doorbell *doorbell = (struct doorbell *)queue->doorbell.address;
+		*doorbell = (struct doorbell){start, start};
+		ring->wptr = &header->wptr;
+		queue->entry.sources.doorbells = queue->source.doorbell = ring->doorbell = &doorbell->rung;
+		queue->entry.sources.answers = queue->source.answered = &doorbell->answered;
+		queue->source.announced = &header->control.reserved;
+	}
 	return anvil_pump_add(cuda->pump, &queue->entry);
 }
 
@@ -77,6 +80,7 @@ static void cleanup_queue(struct anvil_cuda_device *cuda, struct cuda_queue *que
 {
 	if (cuda->pump)
 		anvil_pump_remove(cuda->pump, &queue->entry);
+	anvil_heap_give(&queue->doorbell);
 	anvil_heap_give(&queue->memory);
 	free(queue);
 }
@@ -119,67 +123,45 @@ void anvil_cuda_queue_wake(struct anvil_queue *queue)
 	anvil_pump_wake(anvil_cuda_device_of(queue->device)->pump);
 }
 
-static void drain_destroy(struct anvil_device *device, struct anvil_drain *drain)
+static bool drain_serves(const struct anvil_device *device, bool same_process)
+{
+	(void)device;
+	(void)same_process;
+	return true;
+}
+
+static int drain_start(struct anvil_device *device, const struct anvil_sources *sources, void **out)
+{
+	struct anvil_cuda_device *cuda = anvil_cuda_device_of(device);
+	struct anvil_pump_entry *entry = malloc(sizeof(*entry));
+	if (!entry)
+		return anvil_fail(-ENOMEM, "no host memory to list queue pairs");
+	entry->sources = *sources;
+	pthread_mutex_lock(&cuda->lock);
+	int err = anvil_cuda_report(device, start_pump(cuda), "start the pump");
+	if (!err)
+		err = anvil_pump_add(cuda->pump, entry);
+	pthread_mutex_unlock(&cuda->lock);
+	if (err)
+		free(entry);
+	else
+		*out = entry;
+	return err;
+}
+
+static void drain_call(struct anvil_device *device)
+{
+	anvil_pump_call(anvil_cuda_device_of(device)->pump);
+}
+
+static void drain_stop(struct anvil_device *device, void *drain)
 {
 	struct anvil_cuda_device *cuda = anvil_cuda_device_of(device);
 	pthread_mutex_lock(&cuda->lock);
-	if (cuda->pump)
-		anvil_pump_remove(cuda->pump, &((struct cuda_drain *)drain)->entry);
+	anvil_pump_remove(cuda->pump, drain);
 	pthread_mutex_unlock(&cuda->lock);
 	free(drain);
 }
 
-static int drain_create(struct anvil_device *device, unsigned count, unsigned nranks, uint32_t first_index,
-			struct anvil_drain **out)
-{
-	struct anvil_cuda_device *cuda = anvil_cuda_device_of(device);
-	struct cuda_drain *drain = calloc(1, sizeof(*drain) + (size_t)count * nranks * sizeof(*drain->sources));
-	if (!drain)
-		return anvil_fail(-ENOMEM, "no host memory to list descriptor rings");
-	size_t stride = anvil_round_up(nranks * sizeof(first_index), count > CONTEXTS_KEPT_APART ? SECTOR : CACHE_LINE);
-	pthread_mutex_lock(&cuda->lock);
-	int err = anvil_cuda_report(device, start_pump(cuda), "start the pump");
-	if (!err)
-		err = anvil_pump_take_indices(cuda->pump, &drain->entry, count * stride,
-					      (uint64_t)first_index << 32 | first_index);
-	pthread_mutex_unlock(&cuda->lock);
-	if (err) {
-		drain_destroy(device, &drain->base);
-		return err;
-	}
-	drain->base = (struct anvil_drain){(uint32_t *)drain->entry.produced, (uint32_t *)drain->entry.consumed,
-					   stride / sizeof(first_index)};
-	drain->contexts = count;
-	drain->nranks = nranks;
-	*out = &drain->base;
-	return 0;
-}
-
-static int drain_start(struct anvil_device *device, struct anvil_drain *base, const struct anvil_dev_context *contexts,
-		       const struct anvil_dev_context *copies)
-{
-	struct anvil_cuda_device *cuda = anvil_cuda_device_of(device);
-	struct cuda_drain *drain = (struct cuda_drain *)base;
-	drain->entry.sources = drain->sources;
-	drain->entry.debugged = copies->debug != NULL;
-	for (unsigned context = 0; context < drain->contexts; context++) {
-		const struct anvil_gfd_rings *rings = &copies[context].descriptors;
-		for (unsigned peer = 0; peer < drain->nranks; peer++)
-			drain->sources[drain->entry.count++] =
-				(struct anvil_pump_source){.produced = rings->produced + peer,
-							   .consumed = rings->consumed + peer,
-							   .slots = rings->slots + (size_t)peer * rings->depth,
-							   .failed = &copies[context].state->error,
-							   .context = &contexts[context],
-							   .peer = (int32_t)peer,
-							   .size = rings->depth,
-							   .kind = ANVIL_SOURCE_DESCRIPTORS};
-	}
-	pthread_mutex_lock(&cuda->lock);
-	int err = anvil_pump_add(cuda->pump, &drain->entry);
-	pthread_mutex_unlock(&cuda->lock);
-	return err;
-}
-
 const struct anvil_drain_ops anvil_cuda_drain_ops = {
-	.create = drain_create, .start = drain_start, .destroy = drain_destroy};
+	.is_pump = true, .serves = drain_serves, .start = drain_start, .call = drain_call, .stop = drain_stop};

@@ -10,9 +10,8 @@
 /* Thousands of threads would crawl on a CPU. The pump needs two waves. */
 #define BLOCK_THREADS 2
 
-extern const struct anvil_image anvil_pump_image, anvil_debug_pump_image, anvil_coll_direct_image,
-	anvil_coll_routed_image;
-static const struct anvil_image *const images[] = {&anvil_pump_image, &anvil_debug_pump_image, &anvil_coll_direct_image,
+extern const struct anvil_image anvil_pump_image, anvil_coll_direct_image, anvil_coll_routed_image;
+static const struct anvil_image *const images[] = {&anvil_pump_image, &anvil_coll_direct_image,
 						   &anvil_coll_routed_image};
 
 struct CUfunc_st {

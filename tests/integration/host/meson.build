@@ -4,13 +4,13 @@ host_test_dep = declare_dependency(link_whole: mappings, dependencies: [test_sup
 
 # The first few reach the library through dlopen() alone.
 host_tests = {'connection': [], 'contexts': [], 'guest': [], 'modes': [], 'views': [], 'windows': [],
-  'api': plugin_dep, 'endings': plugin_dep, 'faults': plugin_dep}
+  'api': plugin_dep, 'endings': plugin_dep, 'faults': plugin_dep, 'queue_pairs': plugin_dep}
 host_programs = {}
 host_args = ['-DANVIL_VERSION="@0@"'.format(meson.project_version()), '-DHAVE_LIBFABRIC=@0@'.format(libfabric.found().to_int())]
 foreach name, library : host_tests
   host_programs += {name: executable('test-' + name, 'test_@0@.c'.format(name), dependencies: [host_test_dep, library],
     c_args: host_args, export_dynamic: true)}
-  test('host-' + name, host_programs[name], env: test_env, depends: test_depends, timeout: 600)
+  test('host-' + name.replace('_', '-'), host_programs[name], env: test_env, depends: test_depends, timeout: 600)
 endforeach
 
 # The same sweep again, over a copy of the library whose calls of the C library are fault points too.
@@ -31,6 +31,9 @@ foreach prefix : get_option('nccl')
   release = release.stdout().strip()
   test('host-layouts-' + release, executable('test-layouts-' + release, 'test_layouts.c',
     c_args: ['-isystem', prefix / 'include', '-DNCCL_RELEASE=' + release], dependencies: [test_support_dep, cpu_archive_dep]))
+  test('host-gdaki-layouts-' + release, clang.found() ? clang : skip, args: not clang.found() ? 'it needs clang' : [
+    '-xc++', '-fsyntax-only', '-isystem', prefix / 'include', '-I', meson.project_source_root(),
+    '-DNCCL_RELEASE=' + release, files('gdaki_layouts.cu')])
 endforeach
 if get_option('nccl').length() == 0
   test('host-layouts', find_program('sh'), args: ['-c', 'echo "skipped: -Dnccl names no release"; exit 77'])

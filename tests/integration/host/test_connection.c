@@ -83,24 +83,27 @@ static void the_device_is_listed_before_init_body(struct test_rank *self)
 }
 HOST_TEST(the_device_is_listed_before_init, 1, NULL)
 
-static void a_foreign_device_index_is_refused_body(struct test_rank *self)
+static void any_device_index_but_a_negative_one_is_taken_body(struct test_rank *self)
 {
 	struct test_host host = test_host_load(host_table);
 	CHECK_OK(host.table.init(&host.instance, 0, test_logger));
 	char handle[NCCL_LISTEN_HANDLE_BYTES] = {0};
 	void *listener = UNTOUCHED;
 	struct nccl_net_properties properties;
-	CHECK_EQ(host.table.listen(host.instance, 7, handle, &listener), ncclInvalidArgument);
-	CHECK_WARNED("device 7");
 	CHECK_EQ(host.table.listen(host.instance, -1, handle, &listener), ncclInvalidArgument);
+	CHECK_WARNED("device -1");
 	CHECK(listener == UNTOUCHED);
 	CHECK_FILLED(handle, 0, sizeof(handle));
-	CHECK_EQ(host.table.getProperties(1, &properties), ncclInvalidArgument);
-	CHECK_WARNED("device 1");
+	CHECK_EQ(host.table.getProperties(-2, &properties), ncclInvalidArgument);
+	CHECK_WARNED("device -2");
+	/* Another back end's index. */
+	CHECK_OK(host.table.getProperties(7, &properties));
+	CHECK_OK(host.table.listen(host.instance, 7, handle, &listener));
+	CHECK_OK(host.table.closeListen(listener));
 	CHECK_OK(test_host_connect(&host, self));
 	test_host_close(&host);
 }
-HOST_TEST(a_foreign_device_index_is_refused, 1, NULL)
+HOST_TEST(any_device_index_but_a_negative_one_is_taken, 1, NULL)
 
 /* The fault is the last rank's. */
 static void check_connect_fails(struct test_rank *self, const char *fault)
@@ -360,9 +363,10 @@ HOST_TEST(a_null_output_is_named, 1, NULL)
 
 TEST_MAIN(cmocka_unit_test(init_refuses_another_type), cmocka_unit_test(init_fails_without_a_copy_engine),
 	  cmocka_unit_test(auto_never_picks_the_cpu), cmocka_unit_test(the_device_is_listed_before_init),
-	  cmocka_unit_test(a_foreign_device_index_is_refused), cmocka_unit_test(connect_fails_with_its_exchange),
-	  cmocka_unit_test(connect_fails_with_a_queue), cmocka_unit_test(a_connection_opens_and_closes),
-	  cmocka_unit_test(connect_refuses_bad_ranks), cmocka_unit_test(null_objects_are_accepted),
-	  cmocka_unit_test(zero_channels_mean_one), cmocka_unit_test(teardown_leaves_nothing),
-	  cmocka_unit_test(the_library_can_be_closed_and_opened), cmocka_unit_test(instances_with_one_id_share_nothing),
+	  cmocka_unit_test(any_device_index_but_a_negative_one_is_taken),
+	  cmocka_unit_test(connect_fails_with_its_exchange), cmocka_unit_test(connect_fails_with_a_queue),
+	  cmocka_unit_test(a_connection_opens_and_closes), cmocka_unit_test(connect_refuses_bad_ranks),
+	  cmocka_unit_test(null_objects_are_accepted), cmocka_unit_test(zero_channels_mean_one),
+	  cmocka_unit_test(teardown_leaves_nothing), cmocka_unit_test(the_library_can_be_closed_and_opened),
+	  cmocka_unit_test(instances_with_one_id_share_nothing),
 	  cmocka_unit_test(connect_without_an_output_fails_on_all), cmocka_unit_test(a_null_output_is_named))

@@ -12,6 +12,7 @@
 
 enum outcome {
 	REFUSED,
+	GDAKI,
 	VIEW,
 	OWN,
 	HOSTED,
@@ -86,6 +87,29 @@ static void run_stock_kernel(struct test_rank *self, const struct mode *mode, co
 	test_barrier(self);
 }
 
+static void run_gdaki_kernel(struct test_rank *self, const struct mode *mode, const struct test_host_context *context,
+			     const struct test_host_window *window, uint8_t *bytes)
+{
+	const struct stock_kernel kernel = {context->device->handle, mode->view_bytes, 0};
+	CHECK_EQ(context->device->netDeviceType, NCCL_GIN_KERNEL_INITIATED);
+	CHECK_EQ(context->device->netDeviceVersion, 200);
+	memset(bytes, 0x30 + self->rank, PART_BYTES);
+	for (uint32_t index = 0; index < CONTEXTS; index++) {
+		const struct anvil_gdaki_view *view = stock_gdaki_view(&kernel, index);
+		size_t offset = (1 + index) * PART_BYTES;
+		stock_put(&kernel, index, !self->rank, window->gin_handle, offset, 0, PART_BYTES, 3);
+		CHECK_EVENTUALLY(__atomic_load_n(&view->signals.cells[3], __ATOMIC_ACQUIRE));
+		CHECK_FILLED(bytes + offset, 0x30 + !self->rank, PART_BYTES);
+		/* A stock kernel and a rebuilt one see the same cells, and a reset zeroes them. */
+		CHECK(view->counters.cells == anvil_dev_counter_pointer(host_dev(context, index), 0));
+		CHECK_OK(anvil_dev_signal_reset(host_dev(context, index), 3));
+		CHECK_EQ(view->signals.cells[3], 0);
+		CHECK(mode->view_bytes == 72 || (!view->last_issued_get[1] && !view->last_visible_get[1]));
+		stock_gdaki_flush(view, !self->rank);
+	}
+	test_barrier(self);
+}
+
 static void use_anvil_engine(struct test_rank *self, const struct mode *mode, const struct test_host *host)
 {
 	struct host_memory memory = host_memory_alloc((1 + CONTEXTS) * PART_BYTES);
@@ -93,14 +117,18 @@ static void use_anvil_engine(struct test_rank *self, const struct mode *mode, co
 	struct test_host_context context;
 	CHECK_OK(test_host_create_context(host, config_of(mode), &context));
 	CHECK(!anvil_dev_context_of(context.device->handle, CONTEXTS));
-	if (mode->outcome == VIEW) {
+	struct test_host_window record = window;
+	if (mode->outcome == GDAKI) {
+		run_gdaki_kernel(self, mode, &context, &window, memory.bytes);
+		record.gin_handle = (struct anvil_gdaki_window *)window.gin_handle + 1;
+	} else if (mode->outcome == VIEW) {
 		run_stock_kernel(self, mode, &context, &window, memory.bytes);
 	} else {
 		CHECK_EQ(context.device->netDeviceType, ANVIL_TYPE);
 		CHECK_EQ(context.device->netDeviceVersion, NCCL_GIN_ANVIL_DEVICE_VERSION);
 		CHECK(context.device->handle == host_dev(&context, 0));
 	}
-	host_check_put(self, host_dev(&context, CONTEXTS - 1), &window, memory.bytes, (1 + CONTEXTS) * PART_BYTES);
+	host_check_put(self, host_dev(&context, CONTEXTS - 1), &record, memory.bytes, (1 + CONTEXTS) * PART_BYTES);
 	CHECK(!test_host_has_error(host, &context));
 	CHECK_OK(host->table.destroyContext(context.context));
 	CHECK_OK(host->table.deregMrSym(host->comm, window.mhandle));
@@ -139,7 +167,7 @@ static void check_mode(struct test_rank *self)
 		CHECK_EQ(properties.netDeviceVersion, NCCL_GIN_ANVIL_DEVICE_VERSION);
 
 	CHECK_OK(test_host_connect(&host, self));
-	if (mode->outcome == VIEW || mode->outcome == OWN)
+	if (mode->outcome < HOSTED)
 		use_anvil_engine(self, mode, &host);
 	else if (!host.v14) /* which has no data calls */
 		use_proxy_engine(self, mode, &host);
@@ -161,15 +189,22 @@ static void check_both_tables(struct mode mode)
 	check_mode_of_table(GIN_V14, mode);
 }
 
-TEST(known_releases_get_their_own_view)
+TEST(every_release_of_nccl_gets_gdakis_view)
+{
+	static const int layouts[][2] = {{23004, 72}, {23007, 88}, {23100, 88}, {23206, 88}, {30000, 88}};
+	for (size_t i = 0; i < sizeof(layouts) / sizeof(layouts[0]); i++)
+		check_both_tables((struct mode){"", TEST_NCCL, layouts[i][0], GDAKI, 3, .view_bytes = layouts[i][1]});
+	check_both_tables((struct mode){"NCCL_GIN_TYPE=3", TEST_NCCL, 23300, GDAKI, 3, .view_bytes = 88});
+	check_both_tables((struct mode){"FIRST_INDEX=4294967295", TEST_NCCL, 23203, GDAKI, 3, .view_bytes = 88});
+}
+
+TEST(known_releases_of_rccl_get_their_own_view)
 {
 	static const int layouts[][2] = {{23004, 48}, {23005, 72}, {23007, 72}, {23200, 80}, {23203, 80}};
 	for (size_t i = 0; i < sizeof(layouts) / sizeof(layouts[0]); i++)
-		check_both_tables((struct mode){"", TEST_NCCL, layouts[i][0], VIEW, 3, .view_bytes = layouts[i][1]});
-	check_both_tables((struct mode){"NCCL_GIN_TYPE=3", TEST_NCCL, 23203, VIEW, 3, .view_bytes = 80});
-	check_both_tables((struct mode){"", TEST_RCCL, 23007, VIEW, 3, .view_bytes = 72});
+		check_both_tables((struct mode){"", TEST_RCCL, layouts[i][0], VIEW, 3, .view_bytes = layouts[i][1]});
 	/* Indices that start just short of their wrap must leave a stock kernel's own indices consistent. */
-	check_both_tables((struct mode){"FIRST_INDEX=4294967295", TEST_NCCL, 23203, VIEW, 3, .view_bytes = 80});
+	check_both_tables((struct mode){"FIRST_INDEX=4294967295", TEST_RCCL, 23203, VIEW, 3, .view_bytes = 80});
 }
 
 TEST(rccl_gets_the_view_under_anvils_number)
@@ -180,8 +215,8 @@ TEST(rccl_gets_the_view_under_anvils_number)
 
 TEST(old_kernels_get_the_old_view)
 {
-	check_mode_of_table(GIN_V14, (struct mode){"", TEST_NCCL, 23007, VIEW, 3, 48, .backend_version = 1});
-	check_mode_of_table(GIN_V14, (struct mode){"", TEST_NCCL, 23203, VIEW, 3, 48, .backend_version = 1});
+	check_mode_of_table(GIN_V14, (struct mode){"", TEST_RCCL, 23007, VIEW, 3, 48, .backend_version = 1});
+	check_mode_of_table(GIN_V14, (struct mode){"", TEST_NCCL, 23203, GDAKI, 3, 72, .backend_version = 1});
 }
 
 static void refuse_backend_versions(struct test_rank *self)
@@ -210,10 +245,11 @@ TEST(tools_get_our_own_context)
 
 TEST(unknown_releases_get_hosted_mode_and_one_warning)
 {
-	static const int releases[] = {UNIDENTIFIED, 23003, 23008, 23100, 23204, 23300, 30000};
+	static const int releases[] = {UNIDENTIFIED, 23003};
 	for (size_t i = 0; i < sizeof(releases) / sizeof(releases[0]); i++)
 		check_both_tables((struct mode){"", TEST_NCCL, releases[i], .outcome = HOSTED_WITH_WARNING, 2});
 	check_both_tables((struct mode){"", TEST_RCCL, 22900, .outcome = HOSTED_WITH_WARNING, 2});
+	check_both_tables((struct mode){"", TEST_RCCL, 30000, .outcome = HOSTED_WITH_WARNING, 2});
 }
 
 TEST(type_two_is_hosted_mode_for_any_host)
@@ -235,16 +271,17 @@ TEST(other_combinations_are_refused)
 	/* NVIDIA's 5 is another back end. */
 	check_both_tables((struct mode){"NCCL_GIN_TYPE=5", TEST_NCCL, 23203, .outcome = REFUSED});
 	check_both_tables((struct mode){"NCCL_GIN_TYPE=4", TEST_NCCL, 23007, .outcome = REFUSED});
-	check_both_tables((struct mode){"NCCL_GIN_TYPE=3", TEST_NCCL, 23300, .outcome = REFUSED});
+	check_both_tables((struct mode){"NCCL_GIN_TYPE=3", TEST_NCCL, 23003, .outcome = REFUSED});
 	check_both_tables((struct mode){"NCCL_GIN_TYPE=3", .release = UNIDENTIFIED, REFUSED});
 	check_both_tables((struct mode){"NCCL_GIN_TYPE=5", TEST_RCCL, 22900, .outcome = REFUSED});
 	check_both_tables((struct mode){"NCCL_GIN_TYPE=5 TYPE=7", TEST_RCCL, 23007, .outcome = REFUSED});
 	check_both_tables((struct mode){"NCCL_GIN_TYPE=anvil", TEST_RCCL, 23007, .outcome = REFUSED});
 }
 
-TEST_MAIN(cmocka_unit_test(known_releases_get_their_own_view), cmocka_unit_test(rccl_gets_the_view_under_anvils_number),
-	  cmocka_unit_test(old_kernels_get_the_old_view), cmocka_unit_test(kernels_of_an_unknown_layout_are_refused),
-	  cmocka_unit_test(tools_get_our_own_context),
+TEST_MAIN(cmocka_unit_test(every_release_of_nccl_gets_gdakis_view),
+	  cmocka_unit_test(known_releases_of_rccl_get_their_own_view),
+	  cmocka_unit_test(rccl_gets_the_view_under_anvils_number), cmocka_unit_test(old_kernels_get_the_old_view),
+	  cmocka_unit_test(kernels_of_an_unknown_layout_are_refused), cmocka_unit_test(tools_get_our_own_context),
 	  cmocka_unit_test(unknown_releases_get_hosted_mode_and_one_warning),
 	  cmocka_unit_test(type_two_is_hosted_mode_for_any_host),
 	  cmocka_unit_test(rma_tables_are_hosted_whatever_the_type), cmocka_unit_test(other_combinations_are_refused))

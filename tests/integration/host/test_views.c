@@ -8,10 +8,14 @@
 #define DEPTH 1024
 
 static const struct release {
+	enum test_vendor vendor;
 	int version, backend_version;
 	size_t view_bytes;
 	uint32_t gfd_version;
-} releases[] = {{23004, 1, 48, 1}, {23007, 2, 72, 2}, {23203, 2, 80, 2}};
+} releases[] = {{TEST_NCCL, 23004, 1, 72, 0},
+		{TEST_NCCL, 23203, 2, 88, 0},
+		{TEST_RCCL, 23004, 1, 48, 1},
+		{TEST_RCCL, 23007, 2, 72, 2}};
 
 struct session {
 	struct test_host host;
@@ -26,7 +30,7 @@ static struct session session_open(struct test_rank *self, size_t bytes, struct 
 	const struct release *release = self->arg;
 	struct session session = {.memory = host_memory_alloc(bytes)};
 	session.host = test_host_open(self, release->version < 23005 ? GIN_V13 : GIN_V14,
-				      test_logger_of_release(TEST_NCCL, release->version));
+				      test_logger_of_release(release->vendor, release->version));
 	session.window = host_window(&session.host, session.memory.bytes, bytes);
 	struct nccl_gin_config_v14 config = {counts, release->backend_version, 1};
 	CHECK_OK(test_host_create_context(&session.host, config, &session.context));
@@ -85,7 +89,9 @@ static void use_many_contexts(struct test_rank *self)
 	for (uint32_t index = 0; index < MANY_CONTEXTS; index++) {
 		const struct anvil_proxy_view *view = stock_view(&session.kernel, index);
 		uint64_t puts = index < MANY_CONTEXTS - 1 ? 1 : 1 + 2 * DEPTH;
-		CHECK_EQ(view->rings.depth, DEPTH);
+		CHECK_EQ(session.kernel.gfd_version ? view->rings.depth
+						    : stock_gdaki_view(&session.kernel, index)->queue_pairs->depth,
+			 DEPTH);
 		CHECK_EVENTUALLY(__atomic_load_n(view->signals, __ATOMIC_ACQUIRE) == puts);
 		CHECK_EQ(anvil_dev_signal_read(host_dev(&session.context, index), 0), puts);
 	}
@@ -103,12 +109,12 @@ static void put_on_each_path(struct test_rank *self)
 {
 	struct session session = session_open(self, 4096, (struct nccl_gin_config_v13){.nSignals = 1, .nContexts = 3});
 	const struct anvil_dev_context *last = host_dev(&session.context, 2);
-	const void *window = session.window.gin_handle;
+	const void *window = stock_record(&session.kernel, session.window.gin_handle);
 	for (uint64_t i = 0; i < 5 && !self->rank; i++)
 		CHECK_OK(anvil_dev_put(last, ANVIL_THREAD, 1, window, 256 * i, window, 0, i < 3 ? 128 : 129,
 				       anvil_no_action()));
 	for (uint64_t i = 0; i < 4 && !self->rank; i++)
-		stock_put(&session.kernel, 0, 1, window, 2048 + 8 * i, 0, 8, 0);
+		stock_put(&session.kernel, 0, 1, session.window.gin_handle, 2048 + 8 * i, 0, 8, 0);
 	if (self->rank)
 		CHECK_OK(anvil_dev_signal_wait(host_dev(&session.context, 0), ANVIL_THREAD, 0, 4));
 	session_close(self, &session);
@@ -121,10 +127,14 @@ static void log_counts(struct test_rank *self)
 		CHECK_EQ(test_log_count("rank 1, context 0: operations: 0 direct, 0 queued, 0 descriptors"), 1);
 		return;
 	}
-	CHECK_EQ(test_log_count("rank 0, context 0: operations: 0 direct, 0 queued, 4 descriptors"), 1);
+	bool gdaki = !((const struct release *)self->arg)->gfd_version;
+	CHECK_EQ(test_log_count("rank 0, context 0: operations: 0 direct, 0 queued, 4 descriptors"), !gdaki);
+	CHECK_EQ(test_log_count("rank 0, context 0: work requests: 0 to the engine, 8 to the proxy engine"), gdaki);
 	CHECK_EQ(test_log_count("context 1:"), 0);
 	CHECK_EQ(test_log_count("rank 0, context 2: operations: 3 direct, 2 queued, 0 descriptors"), 1);
-	CHECK_EQ(test_log_count("rank 0, proxy engine: operations: 4 by copy ring, 0 by shared memory, 0 by network"),
+	CHECK_EQ(test_log_count(
+			 gdaki ? "rank 0, proxy engine: operations: 8 by copy ring, 0 by shared memory, 0 by network"
+			       : "rank 0, proxy engine: operations: 4 by copy ring, 0 by shared memory, 0 by network"),
 		 1);
 	CHECK_EQ(test_warning_count(""), 0);
 }

@@ -144,6 +144,7 @@ static void fill_the_table(struct test_rank *self)
 	test_set("FAULT", NULL);
 	for (int i = 0; i < MANY_WINDOWS; i++)
 		CHECK(resolves(&bench, bench.memory.bytes + i * WINDOW_BYTES));
+	test_barrier(self);
 
 	deregister(&bench, &windows[0]);
 	struct test_host_context retried = host_context(&bench.host, 1, 0);

@@ -18,7 +18,7 @@ void host_enter(int host)
 	CHECK_OK(setns(namespaces[host], CLONE_NEWNET));
 }
 
-bool host_run(int host, const char *command)
+bool run_on_host(int host, const char *command)
 {
 	char line[512];
 	snprintf(line, sizeof(line), "PATH=$PATH:/usr/sbin:/sbin; %s", command);
@@ -47,10 +47,10 @@ bool hosts_create(void)
 		 "ip address add 10.0.0.1/24 dev link0; ip link set link0 up; ip link set lo up",
 		 namespaces[1]);
 	/* An interface is running only a moment after both ends are up. */
-	if (host_run(0, command) &&
-	    host_run(1, "ip address add 10.0.0.2/24 dev link1; ip link set link1 up; ip link set lo up") &&
-	    host_run(0, "until ip link show link0 | grep -q 'state UP'; do sleep 0.02; done") &&
-	    host_run(1, "until ip link show link1 | grep -q 'state UP'; do sleep 0.02; done"))
+	if (run_on_host(0, command) &&
+	    run_on_host(1, "ip address add 10.0.0.2/24 dev link1; ip link set link1 up; ip link set lo up") &&
+	    run_on_host(0, "until ip link show link0 | grep -q 'state UP'; do sleep 0.02; done") &&
+	    run_on_host(1, "until ip link show link1 | grep -q 'state UP'; do sleep 0.02; done"))
 		return true;
 	printf("cannot join two namespaces: that needs iproute2 and veth\n");
 	return false;

@@ -11,6 +11,6 @@ bool hosts_create(void);
 void host_enter(int host);
 
 /* Runs a shell command on that host, where its end of the link is "link0" or "link1". Returns whether it succeeded. */
-bool host_run(int host, const char *command);
+bool run_on_host(int host, const char *command);
 
 #endif

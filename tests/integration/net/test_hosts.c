@@ -67,7 +67,7 @@ TEST(a_killed_peer_is_named_on_both_hosts)
 
 static void need_traffic_control(void)
 {
-	if (host_run(0, SHAPE "1gbit"))
+	if (run_on_host(0, SHAPE "1gbit"))
 		return;
 	print_message("needs tc and the tbf queueing discipline\n");
 	skip();
@@ -84,21 +84,21 @@ static void stream_slowly(struct test_rank *self)
 TEST(a_slow_link_loses_nothing)
 {
 	need_traffic_control();
-	CHECK(host_run(0, SHAPE "20mbit"));
+	CHECK(run_on_host(0, SHAPE "20mbit"));
 	run("60", stream_slowly);
 }
 
 static void choke(struct test_rank *self)
 {
 	(void)self;
-	CHECK(host_run(0, SHAPE "800bit"));
+	CHECK(run_on_host(0, SHAPE "800bit"));
 }
 
 /* Packets vanish, and no socket is told. */
 static void cut(struct test_rank *self)
 {
 	(void)self;
-	CHECK(host_run(0, "ip address del 10.0.0.1/24 dev link0"));
+	CHECK(run_on_host(0, "ip address del 10.0.0.1/24 dev link0"));
 }
 
 static void lose_the_link(struct test_rank *self, void (*meddle)(struct test_rank *self))
@@ -130,8 +130,8 @@ TEST(a_cut_link_ends_in_a_named_error)
 
 TEST_HOOK(mend_link)
 {
-	return !host_run(0,
-			 "tc qdisc del dev link0 root 2>/dev/null || true; ip address replace 10.0.0.1/24 dev link0");
+	return !run_on_host(
+		0, "tc qdisc del dev link0 root 2>/dev/null || true; ip address replace 10.0.0.1/24 dev link0");
 }
 
 int main(int argc, char **argv)

@@ -53,10 +53,22 @@ static void settle(struct worker_group *worker_group, const struct op *op)
 		check_arrived(worker_group->player, op, op->local, "after a flush");
 }
 
+static void flush_as_stock(const struct player *player, enum anvil_group group, int context, int only)
+{
+	anvil_dev_group_sync(group);
+	for (int peer = (int)anvil_dev_group_rank(group); peer < player->round.nranks;
+	     peer += (int)anvil_dev_group_size(group))
+		if (only == ANVIL_ALL_PEERS || peer == only)
+			stock_gdaki_flush(stock_gdaki_view(&player->stock, context), peer);
+	anvil_dev_group_sync(group);
+}
+
 static void flush(struct worker_group *worker_group, const struct op *end, int context, int peer)
 {
 	const struct anvil_dev_context *dev = worker_group->player->contexts[context];
-	if (peer == ANVIL_ALL_PEERS)
+	if (worker_group->player->stock.handle)
+		flush_as_stock(worker_group->player, worker_group->group, context, peer);
+	else if (peer == ANVIL_ALL_PEERS)
 		CHECK_OK(anvil_dev_flush(dev, worker_group->group));
 	else
 		CHECK_OK(anvil_dev_flush_for(dev, worker_group->group, peer, TEST_TIMEOUT_SECONDS * 1000000000ULL));
@@ -73,6 +85,28 @@ static bool store_to_peer(const struct worker_group *worker_group, const struct 
 	if (there && worker_group->leads)
 		memcpy(there, &op->value, op->bytes);
 	return there;
+}
+
+static void post_as_stock(const struct worker_group *worker_group, const struct op *op)
+{
+	static const enum anvil_verb verbs[] = {[PUT] = ANVIL_VERB_PUT,
+						[PUT_VALUE] = ANVIL_VERB_PUT_VALUE,
+						[STORE] = ANVIL_VERB_PUT_VALUE,
+						[GET] = ANVIL_VERB_GET,
+						[SIGNAL] = ANVIL_VERB_NONE};
+	const struct player *player = worker_group->player;
+	struct anvil_request request = {verbs[op->verb],
+					player->windows[op->local.window].dev,
+					player->windows[op->remote.window].dev,
+					op->local.offset,
+					op->remote.offset,
+					op->bytes,
+					op->value,
+					op->verb == GET ? anvil_no_action() : action_of(player, op)};
+	anvil_dev_group_sync(worker_group->group);
+	if (worker_group->leads)
+		stock_gdaki_post(stock_gdaki_view(&player->stock, op->context), op->peer, request, 0);
+	anvil_dev_group_sync(worker_group->group);
 }
 
 static int post(const struct worker_group *worker_group, const struct op *op)
@@ -105,6 +139,8 @@ static void run_stage(const struct player *player, const struct stage *stage)
 	for (const struct op *op = worker_group.ops; op < worker_group.ops + GROUP_OPS; op++) {
 		if (op->verb == FLUSH || op->verb == FLUSH_PEER)
 			flush(&worker_group, op, op->context, op->verb == FLUSH ? ANVIL_ALL_PEERS : op->peer);
+		else if (player->stock.handle)
+			post_as_stock(&worker_group, op);
 		else
 			CHECK_OK(post(&worker_group, op));
 		if (op->counter_cell == OWN_CELL) {
@@ -196,6 +232,10 @@ static void finish(const void *argument)
 	const struct op *ops = round->ops[player->self->rank];
 	for (int context = 0; context < round->contexts; context++) {
 		const struct anvil_dev_context *dev = player->contexts[context];
+		/* Only a flush orders a stock kernel's puts before the library's barrier, by meaning that they have
+		 * arrived. */
+		if (player->stock.handle)
+			flush_as_stock(player, group, context, ANVIL_ALL_PEERS);
 		/* The barrier comes first in half of the rounds, so that the flush does not do its work. */
 		if (round->seed & 8)
 			CHECK_OK(anvil_dev_barrier(dev, group, round->seed % ANVIL_BARRIERS));

@@ -4,6 +4,7 @@
 
 #include "program.h"
 #include "tests/support/fixture.h"
+#include "tests/support/stock.h"
 
 struct player {
 	struct test_rank *self;
@@ -11,6 +12,7 @@ struct player {
 	const struct anvil_dev_context *contexts[MAX_CONTEXTS];
 	/* Only every `block_step`-th block acts, which puts the ones that do on different channels. */
 	uint32_t block_step;
+	struct stock_kernel stock; /* with a handle, ops are posted to queue pairs */
 	struct round round;
 	struct outcome outcome;
 };

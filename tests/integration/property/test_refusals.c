@@ -21,6 +21,7 @@ struct checker {
 	bool (*can_express)(const struct bad_op *op);
 	/* Returns the host's error, which is then this thread's last. */
 	int (*post)(struct attempt *attempt);
+	struct anvil_view_format format;
 };
 
 static int await_error(struct anvil_context *context)
@@ -117,6 +118,21 @@ static int post_a_stock_descriptor(struct attempt *attempt)
 	return await_error(attempt->context);
 }
 
+/* A put and its signal are two requests, of which a valid first one is carried out. */
+static bool fits_a_work_request(const struct bad_op *op)
+{
+	bool bad_action = op->signal || op->signal_at || op->counter;
+	return !op->peer && op->bytes <= STOCK_CHUNK_BYTES && !(bad_action && op->bytes);
+}
+
+static int post_a_work_request(struct attempt *attempt)
+{
+	const struct anvil_gdaki_view *view = (const void *)attempt->context->group.table.address;
+	stock_gdaki_post(view, 1, bad_op_request(attempt->op, attempt->fixture->window.dev), 0);
+	stock_gdaki_flush(view, 1);
+	return await_error(attempt->context);
+}
+
 /* The host has no values, counters or indexed signals. */
 static bool fits_a_host_call(const struct bad_op *op)
 {
@@ -144,22 +160,23 @@ static int post_from_the_host(struct attempt *attempt)
 }
 
 static const struct checker checkers[] = {
-	{always, post_as_a_group},
-	{always, post_as_a_thread},
-	{is_put, post_bound},
-	{fits_a_descriptor, post_a_stock_descriptor},
-	{fits_a_host_call, post_from_the_host},
+	{always, .post = post_as_a_group},
+	{always, .post = post_as_a_thread},
+	{is_put, .post = post_bound},
+	{fits_a_descriptor, .post = post_a_stock_descriptor},
+	{fits_a_work_request, post_a_work_request, {ANVIL_VIEW_GDAKI, ANVIL_GDAKI_VIEW_SIZE_2, .rank_stride = 1}},
+	{fits_a_host_call, .post = post_from_the_host},
 };
 
-static void try_op(const struct test_fixture *fixture, const struct bad_op *op, int (*post)(struct attempt *attempt))
+static void try_op(const struct test_fixture *fixture, const struct bad_op *op, const struct checker *checker)
 {
 	const struct anvil_context_config config = {sizeof(config), .signals = BAD_OP_SIGNALS,
 						    .counters = BAD_OP_COUNTERS, .queue_depth = 16};
 	struct attempt attempt = {.op = op, .fixture = fixture};
-	CHECK_API(anvil_context_create(fixture->comm, &config, &attempt.context));
+	CHECK_API(anvil_context_open(fixture->comm, 0, &config, checker->format, &attempt.context));
 	attempt.dev = anvil_context_device(attempt.context, 0);
 	if (!fixture->rank) {
-		CHECK_REFUSED(post(&attempt), -EINVAL, op->words);
+		CHECK_REFUSED(checker->post(&attempt), -EINVAL, op->words);
 		CHECK_CONTAINS(anvil_last_error(), "rank 0");
 	}
 	/* Whatever was posted by mistake has arrived when this barrier of a valid context ends. */
@@ -207,26 +224,29 @@ static void try_everything(struct test_rank *self)
 	for (const struct checker *checker = checkers; checker < checkers + ANVIL_COUNT_OF(checkers); checker++)
 		for (const struct bad_op *op = bad_ops; op < bad_ops + BAD_OP_COUNT; op++)
 			if (checker->can_express(op))
-				try_op(&fixture, op, checker->post);
+				try_op(&fixture, op, checker);
 	for (size_t i = 0; i < ANVIL_COUNT_OF(bad_waits); i++)
-		try_op(&fixture, &bad_waits[i], post_a_wait);
+		try_op(&fixture, &bad_waits[i], &(struct checker){.post = post_a_wait});
 	CHECK_API(anvil_context_error(fixture.context));
 	test_fixture_destroy(&fixture);
 }
 
-static void run_with_window(bool from_malloc)
+static void run_with_window(int per_process, bool from_malloc)
 {
-	test_run_ranks((struct test_job){2, 1, .settings = "SDMA_THRESHOLD=128", .arg = &from_malloc}, try_everything);
+	test_run_ranks((struct test_job){2, per_process, .settings = "SDMA_THRESHOLD=128", .arg = &from_malloc},
+		       try_everything);
 }
 
 TEST(bad_calls_on_a_mapped_window_change_nothing)
 {
-	run_with_window(false);
+	run_with_window(1, false);
+	/* The pump's code then serves the queue pairs. */
+	run_with_window(2, false);
 }
 
 TEST(bad_calls_on_an_unmapped_window_change_nothing)
 {
-	run_with_window(true);
+	run_with_window(1, true);
 }
 
 TEST_MAIN(cmocka_unit_test(bad_calls_on_a_mapped_window_change_nothing),

@@ -1,10 +1,14 @@
 /* The hang report that comes by itself. */
+#include <stdlib.h>
+#include <unistd.h>
+
 #include "devicelib/common/descriptor.h"
 #include "include/anvil/device.h"
 #include "plugin/diag/hang.h"
 #include "plugin/engine/proxy/state.h"
 #include "plugin/util/system.h"
 #include "stalls.h"
+#include "tests/support/stock.h"
 
 #define HEADLINE "hang report: a kernel has made no progress"
 
@@ -224,34 +228,41 @@ static void a_ticket_without_its_descriptor_is_reported_body(struct test_rank *s
 }
 JOB_TEST(a_ticket_without_its_descriptor_is_reported, .settings = PATIENT)
 
-/* The set passes for one whose rings the device drains, and the proxy engine is kept from them. */
-static void a_descriptor_that_the_device_leaves_fails_its_set_body(struct test_rank *self)
+static void a_request_that_the_device_leaves_fails_its_set_body(struct test_rank *self)
 {
 	struct test_fixture fixture = status_fixture(self, 1, false);
-	const struct anvil_dev_window *window = fixture.window.dev;
-	struct anvil_request put = {ANVIL_VERB_PUT, window, window, 8, 512, 100, 0, anvil_signal_inc(3)};
-	struct anvil_gfd descriptor = anvil_gfd_build(2, ANVIL_GFD_PUT | ANVIL_GFD_SIGNAL_INC, &put);
-	struct anvil_wait wait = anvil_wait_begin(fixture.dev, ANVIL_FOREVER);
-	struct anvil_context_group *group = &fixture.context->group;
+	struct anvil_context *context;
+	CHECK_API(anvil_context_open(
+		fixture.comm, 0, &(struct anvil_context_config){.signals = 4, .counters = 2},
+		(struct anvil_view_format){ANVIL_VIEW_GDAKI, ANVIL_GDAKI_VIEW_SIZE_2, .rank_stride = 1}, &context));
+	struct anvil_context_group *group = &context->group;
+	anvil_queue_pairs_stop(&group->queue_pairs);
+	struct anvil_action action = anvil_counted(anvil_signal_add(3, 7), 1);
+	stock_gdaki_post((const void *)group->table.address, 0,
+			 stock_request(fixture.window.dev, ANVIL_VERB_PUT, 8, 512, 100, action), 0);
+	CHECK_CONTAINS(status_showing("queue pair to rank 0, context 0: 2 posted, 0 complete"),
+		       "counters' queue pair to rank 0, context 0: 2 posted, 0 complete");
+
+	char folder[] = "/tmp/anvil-dumps-XXXXXX";
+	CHECK(mkdtemp(folder));
+	tool(0, "status --dump %s %d", folder, getpid());
+	const char *decoded = tool(0, "decode %s/*; rm -r %s", folder, folder);
+	CHECK_CONTAINS(decoded, "0  waiting  put 100 bytes from offset 8 of window 1 to offset 512 of window 1\n");
+	CHECK_CONTAINS(decoded, "1  waiting  add 7 to signal 3\n");
+	CHECK_CONTAINS(decoded, "1  waiting  add 1 to counter 1\n");
+
 	pthread_mutex_lock(&fixture.comm->lock);
-	anvil_proxy_lock(fixture.comm->proxy);
-	group->drain = &(struct anvil_drain){0};
-	CHECK_OK(anvil_gfd_post(&fixture.dev->descriptors, 0, &descriptor, &wait));
 	for (int i = 0; i < 3; i++) {
 		CHECK_EQ(test_warning_count(""), 0);
 		CHECK(!anvil_hang_watch(group, 2400 * ANVIL_SECOND));
 	}
-	group->drain = NULL;
-	anvil_proxy_unlock(fixture.comm->proxy);
 	pthread_mutex_unlock(&fixture.comm->lock);
-	CHECK_EQ(anvil_context_error(fixture.context), -ETIMEDOUT);
-	CHECK(test_last_warning_has("context 0: the descriptor ring to rank 0 made no progress for 3600 s"));
-	CHECK_EQ(test_warning_count("descriptor ring to rank 0, context 0: 1 posted, 0 complete"), 1);
-	CHECK_WARNED(
-		"oldest: put 100 bytes from offset 8 of window 1 to offset 512 of window 1, then add 1 to signal 3");
+	CHECK_EQ(anvil_context_error(context), -ETIMEDOUT);
+	CHECK(test_last_warning_has("context 0: the queue pair to rank 0 made no progress for 3600 s"));
+	CHECK_WARNED("oldest: put 100 bytes from offset 8 of window 1 to offset 512 of window 1");
 	anvil_comm_destroy(fixture.comm);
 }
-JOB_TEST(a_descriptor_that_the_device_leaves_fails_its_set, .settings = PATIENT)
+JOB_TEST(a_request_that_the_device_leaves_fails_its_set, .settings = PATIENT)
 
 static void *fill_the_ring(void *argument)
 {
@@ -285,4 +296,4 @@ TEST_MAIN(cmocka_unit_test(an_abort_ends_a_wait_for_room), cmocka_unit_test(a_lo
 	  cmocka_unit_test(a_stalled_ring_is_shown_with_its_oldest_packet),
 	  cmocka_unit_test(a_silent_peer_is_shown_with_the_oldest_operation),
 	  cmocka_unit_test(a_ticket_without_its_descriptor_is_reported),
-	  cmocka_unit_test(a_descriptor_that_the_device_leaves_fails_its_set))
+	  cmocka_unit_test(a_request_that_the_device_leaves_fails_its_set))

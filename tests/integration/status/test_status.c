@@ -39,14 +39,14 @@ static void every_rank_of_a_process_is_shown_body(struct test_rank *self)
 }
 JOB_TEST(every_rank_of_a_process_is_shown, 2, .settings = PATIENT)
 
-/* Under NCCL's view a reset leaves the cell as it is, and notes a baseline. */
+/* Under the proxy view a reset leaves the cell as it is, and notes a baseline. */
 static void signals_are_shown_as_kernels_read_them_body(struct test_rank *self)
 {
 	struct anvil_comm *comm = test_comm_create(self);
 	struct anvil_context *context;
-	CHECK_API(anvil_context_open(comm, 0, &(struct anvil_context_config){.signals = 3000},
-				     (struct anvil_view_format){.view_size = ANVIL_VIEW_SIZE_2_32, .gfd_version = 2},
-				     &context));
+	CHECK_API(anvil_context_open(
+		comm, 0, &(struct anvil_context_config){.signals = 3000},
+		(struct anvil_view_format){ANVIL_VIEW_PROXY, ANVIL_VIEW_SIZE_2_32, .gfd_version = 2}, &context));
 	struct waiter waiter = {FOR_SIGNAL, anvil_context_device(context, 0), 2999, .goal = 3};
 	const uint32_t reset[] = {1, 2999};
 	for (int i = 0; i < 2; i++) {

@@ -88,7 +88,7 @@ TEST(info_shows_the_shipped_library_paths_and_settings)
 	CHECK_CONTAINS(output, "direct up to 2048 bytes");
 	CHECK_CONTAINS(output, "to ranks 1-2: mapped (");
 	CHECK_CONTAINS(line_of("* SDMA_THRESHOLD"), "2048");
-	CHECK_CONTAINS(line_of("  PUMP_IDLE"), "ms");
+	CHECK_CONTAINS(line_of("  PUMP_IDLE"), "us");
 	for (size_t i = 0; i < anvil_setting_count; i++)
 		CHECK_CONTAINS(output, anvil_setting_table[i].help);
 }

@@ -17,7 +17,7 @@ device_tests = {
 # The simulated GPU is one thread.
 if get_option('b_sanitize') != 'thread'
   device_tests += {
-    'burst': on_simulated_gpu, 'groups': on_simulated_gpu, 'debug_pump': on_simulated_gpu, 'pump': on_simulated_gpu,
+    'burst': on_simulated_gpu, 'groups': on_simulated_gpu, 'pump': on_simulated_gpu,
     'ring': on_simulated_gpu, 'epoch': on_simulated_gpu}
 endif
 

@@ -1,9 +1,13 @@
 #define ANVIL_ENGINE
-#define ANVIL_HOLD_NS PUMP_HOLD
+/* A simulated lane may stall for long. */
+#define ANVIL_DOORBELL_GRACE_NS SIM_TICKS(20000)
+#define ANVIL_JOIN_NS SIM_TICKS(2000)
+#define ANVIL_TICK_LIMIT_NS SIM_TICKS(2000)
 
 #include "pump_host.h"
 
 #include "devicelib/pump/pump.h"
+#include "tests/support/stock_gdaki.h"
 
 #define WATCH_PERIOD SIM_TICKS(500)
 
@@ -22,37 +26,44 @@ static void add_source(struct pump_host *pump, struct anvil_pump_source source)
 	pump->sources[pump->control.n_sources++] = source;
 }
 
+static void add_queue_pair(struct pump_host *pump, const struct world_rank *rank, struct anvil_qp *qp, uint32_t peer)
+{
+	add_source(pump, (struct anvil_pump_source){.produced = &qp->ready,
+						    .consumed = &qp->completed,
+						    .slots = qp->slots,
+						    .failed = &rank->context.state->error,
+						    .context = &rank->context,
+						    .peer = (int32_t)peer,
+						    .size = qp->depth,
+						    .kind = qp->main ? ANVIL_SOURCE_COMPANION : ANVIL_SOURCE_QUEUE_PAIR,
+						    .doorbell = qp->doorbell,
+						    .answered = qp->doorbell + 1,
+						    .announced = &qp->ready});
+}
+
 void pump_add_rank(struct pump_host *pump, const struct world_rank *rank)
 {
 	const struct anvil_dev_context *context = &rank->context;
 	for (uint32_t queue = 0; context->queues && queue < context->nranks * context->channels; queue++) {
 		const struct anvil_ring *ring = &context->queues[queue];
-		bool from_host = ring->flags & ANVIL_RING_HOST_PRODUCER;
 		add_source(pump, (struct anvil_pump_source){.produced = ring->published,
 							    .consumed = ring->rptr,
 							    .slots = ring->slots,
 							    .failed = &ring->control->failed,
 							    .size = ring->size,
-							    .kind = from_host ? ANVIL_SOURCE_HOST_PACKETS
-									      : ANVIL_SOURCE_PACKETS});
+							    .kind = ANVIL_SOURCE_PACKETS});
 	}
-	const struct anvil_gfd_rings *rings = &context->descriptors;
-	for (uint32_t peer = 0; rings->slots && peer < context->nranks; peer++)
-		add_source(pump, (struct anvil_pump_source){.produced = &rings->produced[peer],
-							    .consumed = &rings->consumed[peer],
-							    .slots = &rings->slots[peer * rings->depth],
-							    .failed = &context->state->error,
-							    .context = context,
-							    .peer = (int32_t)peer,
-							    .size = rings->depth,
-							    .kind = ANVIL_SOURCE_DESCRIPTORS});
+	for (uint32_t peer = 0; rank->view.queue_pairs && peer < context->nranks; peer++) {
+		add_queue_pair(pump, rank, &rank->view.queue_pairs[peer], peer);
+		add_queue_pair(pump, rank, &rank->view.companions[peer], peer);
+	}
 }
 
 static void pump_kernel(const void *argument)
 {
 	const struct pump_stream *stream = argument;
 	sim_sleep(anvil_block_index() * stream->host->block_delay);
-	anvil_pump(&stream->launch, stream->host->debugging);
+	anvil_pump(&stream->launch);
 }
 
 void pump_launch(struct pump_host *pump, enum anvil_pump_mode mode)
@@ -63,14 +74,20 @@ void pump_launch(struct pump_host *pump, enum anvil_pump_mode mode)
 	if (stream->kernel)
 		sim_join(stream->kernel);
 	stream->host = pump;
+	bool narrow = pump->elastic && !pump->mailbox.loaded;
+	struct anvil_cpu_grid grid = pump->grid;
+	grid.blocks = narrow ? 1 : grid.blocks;
 	stream->launch = (struct anvil_pump_launch){.control = &pump->control,
 						    .mailbox = &pump->mailbox,
 						    .idle = pump->idle,
 						    .lifetime = pump->lifetime,
 						    .id = ++pump->launches,
 						    .mode = mode,
-						    .blocks = pump->grid.blocks};
-	stream->kernel = sim_start(pump->grid, pump_kernel, stream);
+						    .blocks = grid.blocks,
+						    .first_ticket = stream->launch.first_ticket + stream->launch.blocks,
+						    .narrow = narrow,
+						    .may_narrow = pump->elastic && !narrow};
+	stream->kernel = sim_start(grid, pump_kernel, stream);
 }
 
 bool pump_has_work(const struct pump_host *pump)
@@ -81,10 +98,20 @@ bool pump_has_work(const struct pump_host *pump)
 	return false;
 }
 
+/* As on a GPU, nothing but its doorbell tells of a queue pair's work. */
+static bool is_called(const struct pump_host *pump)
+{
+	for (const struct anvil_pump_source *it = pump->sources; it < pump->sources + pump->control.n_sources; it++)
+		if (it->doorbell ? *it->doorbell != *it->answered : *it->produced != *it->consumed)
+			return true;
+	return false;
+}
+
 void pump_watch(struct pump_host *pump, struct sim_kernel *kernel)
 {
-	for (; (kernel && !sim_done(kernel)) || pump_has_work(pump); sim_sleep(WATCH_PERIOD))
-		for (int mode = 0; mode < ANVIL_PUMP_MODES && !pump->mailbox.running && pump_has_work(pump); mode++)
+	for (; (kernel && !sim_done(kernel)) || pump_has_work(pump) || (pump->idle != ANVIL_FOREVER && is_called(pump));
+	     sim_sleep(WATCH_PERIOD))
+		for (int mode = 0; mode < ANVIL_PUMP_MODES && !pump->mailbox.running && is_called(pump); mode++)
 			pump_launch(pump, mode);
 	if (kernel)
 		sim_join(kernel);
@@ -101,7 +128,7 @@ void pump_join(struct pump_host *pump)
 		CHECK_EQ(pump->mailbox.started[mode], stream->launch.id);
 	}
 	CHECK_EQ(pump->mailbox.running, 0);
-	CHECK_EQ(pump->control.epoch, 0);
+	CHECK_EQ(pump->control.taken, 0);
 	CHECK_EQ(pump->control.departed, 0);
 	CHECK_FILLED(&pump->control.pending_jobs[1], 0,
 		     sizeof(pump->control.pending_jobs) - sizeof(pump->control.pending_jobs[0]));
@@ -112,4 +139,21 @@ void pump_stop(struct pump_host *pump)
 	pump->mailbox.hold = 1;
 	pump_join(pump);
 	pump->mailbox.hold = 0;
+}
+
+static void post_as_stock(const struct world_rank *self, int peer, struct anvil_request request)
+{
+	stock_gdaki_post(&self->view, peer, request, 0);
+}
+
+static void flush_as_stock(const struct world_rank *self, int peer)
+{
+	stock_gdaki_flush(&self->view, peer);
+}
+
+struct traffic stock_traffic(struct traffic traffic)
+{
+	traffic.post = post_as_stock;
+	traffic.flush = flush_as_stock;
+	return traffic;
 }

@@ -1,7 +1,7 @@
 /* The pump's bursts: backlogs of word puts, and whatever may lie among them. */
 #include "pump_host.h"
 
-#include "tests/support/stock.h"
+#include "tests/support/stock_gdaki.h"
 
 #define TIMEOUT SIM_TICKS(100 * 1000 * 1000)
 #define WINDOW 4096
@@ -26,7 +26,7 @@ enum oddity {
 	FIRST_REFUSED,
 	PAST_THE_SOURCE = FIRST_REFUSED,
 	PAST_THE_TARGET,
-	UNKNOWN_VERSION,
+	UNKNOWN_OPCODE,
 	ODDITIES,
 };
 
@@ -50,18 +50,20 @@ static void run_backlog(enum oddity oddity, uint64_t place)
 {
 	static const int refusals[ODDITIES] = {[PAST_THE_SOURCE] = ANVIL_DEV_BAD_LOCAL_RANGE,
 					       [PAST_THE_TARGET] = ANVIL_DEV_BAD_REMOTE_RANGE,
-					       [UNKNOWN_VERSION] = ANVIL_DEV_BAD_DESCRIPTOR};
+					       [UNKNOWN_OPCODE] = ANVIL_DEV_BAD_OPCODE};
 	sim_reset(place, TIMEOUT);
-	struct world *world = world_create(
-		(struct world_config){.window_bytes = WINDOW, .depth = DEPTH, .first_index = NEAR_WRAP(3 * place)});
+	struct world *world = world_create((struct world_config){
+		.window_bytes = WINDOW, .qp_depth = 2 * DEPTH, .first_index = NEAR_WRAP(3 * place)});
 	struct world_rank *self = &world->rank[0], *target = &world->rank[1];
 	uint8_t *in = world_alloc(world, WINDOW), *out = memcpy(world_alloc(world, WINDOW), target->out, WINDOW);
 	memset(self->in, 0x5A, WINDOW);
 	for (uint64_t i = 0; i < DEPTH; i++) {
 		struct anvil_request put = i == place ? odd_put(self, i, oddity) : word_put(self, i);
-		stock_post(&self->context.descriptors, 1,
-			   i == place && oddity == UNKNOWN_VERSION ? anvil_gfd_build(3, ANVIL_GFD_PUT, &put)
-								   : stock_descriptor(2, put));
+		struct stock_wqe unknown = stock_bare_wqe(0x0A);
+		if (i == place && oddity == UNKNOWN_OPCODE)
+			stock_post_requests(&self->view.queue_pairs[1], &unknown, 1, 0);
+		else
+			stock_gdaki_post(&self->view, 1, put, 0);
 		if (i < place || oddity < FIRST_REFUSED)
 			memcpy((put.remote == self->in_window ? in : out) + put.remote_offset,
 			       (put.local == self->in_window ? self->in : self->out) + put.local_offset, put.bytes);
@@ -75,8 +77,7 @@ static void run_backlog(enum oddity oddity, uint64_t place)
 	CHECK_EQ(target->signals[0], oddity == SIGNALLED);
 	CHECK_BYTES(target->in, in, WINDOW);
 	CHECK_BYTES(target->out, out, WINDOW);
-	for (size_t i = 0; i < DEPTH; i++)
-		CHECK_FILLED(&self->context.descriptors.slots[DEPTH + i], 0, 8 * ANVIL_GFD_USED_WORDS);
+	stock_gdaki_flush(&self->view, 1);
 	world_destroy(world);
 }
 
@@ -91,16 +92,15 @@ static void flood(const void *argument)
 {
 	const struct world_rank *self = argument;
 	for (uint64_t i = anvil_thread_index(); i < WINDOW / 16; i += anvil_block_size())
-		stock_post(&self->context.descriptors, 1, stock_descriptor(2, word_put(self, i)));
+		stock_gdaki_post(&self->view, 1, word_put(self, i), 0);
 }
 
-/* Tickets are taken before their slots are written, so a backlog has holes. */
 TEST(bursts_keep_up_with_many_producers)
 {
 	for (uint32_t depth = 4; depth <= 256; depth *= 2) {
 		sim_reset(depth, TIMEOUT);
-		struct world *world = world_create(
-			(struct world_config){.window_bytes = WINDOW, .depth = depth, .first_index = NEAR_WRAP(101)});
+		struct world *world = world_create((struct world_config){
+			.window_bytes = WINDOW, .qp_depth = depth, .cq_depth = 1024, .first_index = NEAR_WRAP(101)});
 		struct world_rank *self = &world->rank[0];
 		uint8_t *expected = world_alloc(world, WINDOW);
 		for (uint64_t i = 0; i < WINDOW / 16; i++) {
@@ -109,7 +109,7 @@ TEST(bursts_keep_up_with_many_producers)
 		}
 		struct pump_host *pump = pump_create(world, 1, 2, depth < 64 ? LANES : 32);
 		pump_add_rank(pump, self);
-		pump_watch(pump, sim_start((struct anvil_cpu_grid){1, 128, 1, false}, flood, self));
+		pump_watch(pump, sim_start((struct anvil_cpu_grid){1, 32, 1, false}, flood, self));
 		pump_stop(pump);
 		CHECK_EQ(self->state.error, 0);
 		CHECK_BYTES(world->rank[1].in, expected, WINDOW);

@@ -1,16 +1,9 @@
-/* The host's side of what kernels and the pump find: errors in words, and the journal's way into the trace. */
-#include <stdio.h>
-#include <stdlib.h>
-#include <unistd.h>
-
+/* The host's side of what kernels and the pump find: errors in words. */
 #include "anvil/device.h"
-#include "devicelib/pump/journal.h"
 #include "plugin/core/core.h"
-#include "plugin/diag/trace.h"
 #include "tests/support/fixture.h"
 
 #define WINDOW_BYTES 4096
-#define JOURNAL_ENTRIES 16
 
 static struct test_fixture set_up(struct test_rank *self)
 {
@@ -61,49 +54,5 @@ TEST(a_bad_index_comes_with_the_peer_the_window_and_the_offset)
 	test_run_ranks((struct test_job){.nranks = 2}, put_with_a_bad_signal);
 }
 
-/* Plays the pump. A put's size tells its number. */
-static void record(const struct anvil_journal *journal, uint64_t first, uint64_t end)
-{
-	for (uint64_t number = first; number < end; number++) {
-		struct anvil_trace_event event = {.verb = ANVIL_VERB_PUT, .bytes = 1000 + number};
-		anvil_journal_write(&journal->entries[number % JOURNAL_ENTRIES], number, &event);
-	}
-}
-
-static void fill_a_journal(struct test_rank *self)
-{
-	struct anvil_comm *comm = test_comm_create(self);
-	struct anvil_journal journal;
-	CHECK_API(anvil_journal_open(&journal, &comm->state, comm->engine.tables));
-	record(&journal, 0, 5);
-	anvil_trace_save_all("the first five");
-	record(&journal, 5, 45);
-	journal.entries[40 % JOURNAL_ENTRIES].event.operand++;
-	anvil_journal_close(&journal);
-	anvil_comm_destroy(comm);
-}
-
-TEST(the_trace_has_each_whole_entry_once_and_counts_the_rest)
-{
-	char path[] = "/tmp/gin-anvil-XXXXXX", settings[96], part[32];
-	static char text[64 << 10];
-	int fd = mkstemp(path);
-	CHECK(fd >= 0);
-	snprintf(settings, sizeof(settings), "TRACE=%s TRACE_LIMIT=%d", path, JOURNAL_ENTRIES);
-	test_run_ranks((struct test_job){.settings = settings}, fill_a_journal);
-	CHECK(read(fd, text, sizeof(text) - 1) > 0);
-	close(fd);
-	unlink(path);
-
-	for (int number = 0; number < 45; number++) {
-		snprintf(part, sizeof(part), "\"bytes\":%d,", 1000 + number);
-		const char *found = strstr(text, part);
-		CHECK_EQ(found != NULL, number < 5 || (number >= 45 - JOURNAL_ENTRIES && number != 40));
-		CHECK(!found || !strstr(found + 1, part));
-	}
-	CHECK_CONTAINS(text, "\"dropped\":25}");
-}
-
 TEST_MAIN(cmocka_unit_test(a_window_is_named_long_after_its_deregistration),
-	  cmocka_unit_test(a_bad_index_comes_with_the_peer_the_window_and_the_offset),
-	  cmocka_unit_test(the_trace_has_each_whole_entry_once_and_counts_the_rest))
+	  cmocka_unit_test(a_bad_index_comes_with_the_peer_the_window_and_the_offset))

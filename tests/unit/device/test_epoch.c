@@ -1,8 +1,6 @@
 /* The pump's comings and goings. */
 #include "pump_host.h"
 
-#include "traffic.h"
-
 #define SEEDS (TEST_SANITIZED ? 2 : 16)
 #define TIMEOUT SIM_TICKS(50 * 1000 * 1000)
 
@@ -108,14 +106,12 @@ static void race_for_the_epoch(struct world_config config, uint64_t block_delay)
 {
 	for (uint64_t seed = 1; seed <= SEEDS; seed++) {
 		struct scene scene = set_up(seed, config);
-		if (config.depth) {
-			scene.self->context.queues = NULL;
-			scene.self->context.flags |= ANVIL_CONTEXT_PROXY_LARGE;
-		}
 		scene.pump->idle = SIM_TICKS(1000);
 		scene.pump->lifetime = SIM_TICKS(4000);
 		scene.pump->block_delay = block_delay;
 		struct traffic traffic = {scene.world, seed, .threads = 4, .rounds = 40, .burst = 4};
+		if (config.qp_depth)
+			traffic = stock_traffic(traffic);
 		pump_watch(scene.pump, sim_start((struct anvil_cpu_grid){1, 4, 1, false}, traffic_kernel, &traffic));
 		CHECK(scene.pump->launches > 2 * ANVIL_PUMP_MODES);
 		tear_down(scene);
@@ -125,17 +121,42 @@ static void race_for_the_epoch(struct world_config config, uint64_t block_delay)
 TEST(launches_that_race_take_turns)
 {
 	race_for_the_epoch((struct world_config){.window_bytes = 32 << 10}, 0);
-	race_for_the_epoch((struct world_config){.window_bytes = 32 << 10, .depth = 4}, 0);
+	race_for_the_epoch((struct world_config){.window_bytes = 32 << 10, .qp_depth = 4}, 0);
 }
 
-/* Late enough for the edge of the roll call, for a closed one, and for an epoch of its own. */
+/* Late enough for the edge of an epoch's opening, for a closed one, and for an epoch of its own. */
 TEST(the_pump_starts_without_its_late_blocks)
 {
 	for (uint64_t delay = SIM_TICKS(2000); delay <= SIM_TICKS(8000); delay *= 2)
 		race_for_the_epoch((struct world_config){.window_bytes = 32 << 10}, delay);
 }
 
-TEST_MAIN(cmocka_unit_test(an_idle_pump_leaves_and_the_next_resumes),
+TEST(the_pump_takes_more_blocks_only_under_load)
+{
+	enum {
+		BYTES = 1 << 20
+	};
+	struct scene scene = set_up(1, (struct world_config){.window_bytes = BYTES});
+	struct pump_host *pump = scene.pump;
+	const struct anvil_pump_launch *last = &pump->streams[ANVIL_PUMP_FULL].launch;
+	pump->grid = (struct anvil_cpu_grid){3, 16, 4, true};
+	pump->elastic = true;
+	pump->idle = SIM_TICKS(20000);
+	static const uint64_t sizes[] = {64, BYTES, 64, 64};
+	static const uint32_t blocks[] = {1, 3, 3, 1};
+	for (uint64_t i = 0; i < 4; i++) {
+		CHECK_OK(WORLD_PUT(scene.self, ANVIL_THREAD, 1, 0, sizes[i], anvil_signal_inc(0)));
+		for (; pump_has_work(pump); pump_join(pump))
+			pump_launch(pump, ANVIL_PUMP_FULL);
+		CHECK_EQ(scene.target->signals[0], i + 1);
+		CHECK_BYTES(scene.target->in, scene.self->out, sizes[i]);
+		CHECK_EQ(last->blocks, blocks[i]);
+	}
+	tear_down(scene);
+}
+
+TEST_MAIN(cmocka_unit_test(the_pump_takes_more_blocks_only_under_load),
+	  cmocka_unit_test(an_idle_pump_leaves_and_the_next_resumes),
 	  cmocka_unit_test(a_busy_pump_stays_for_its_lifetime),
 	  cmocka_unit_test(a_hold_ends_a_pump_that_has_long_copies_waiting),
 	  cmocka_unit_test(a_held_pump_touches_no_source), cmocka_unit_test(launches_that_race_take_turns),

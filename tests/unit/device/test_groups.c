@@ -13,7 +13,8 @@ static void check_copy(const struct world_rank *self, uint32_t to, uint32_t from
 	uint64_t accessed = sim_bytes_accessed();
 	for (uint32_t member = 0; member < threads; member++)
 		anvil_copy((uint64_t)self->in + to, (uint64_t)self->out + from, bytes, member, threads);
-	CHECK_EQ(sim_bytes_accessed() - accessed, 2 * bytes);
+	/* A skewed source is read in pairs of vectors. */
+	CHECK(sim_bytes_accessed() - accessed <= (to % 16 == from % 16 ? 2 : 3) * bytes);
 	CHECK_BYTES(self->in + to, self->out + from, bytes);
 	memset(self->in + to, 0, bytes);
 	CHECK_FILLED(self->in, 0, bytes + 64);

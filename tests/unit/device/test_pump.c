@@ -1,9 +1,8 @@
-/* The pump at work: copy rings, descriptor rings and shared copies. */
+/* The pump at work: copy rings, queue pairs and shared copies. */
 #include "pump_host.h"
 
 #include "devicelib/kernel/ring.h"
-#include "tests/support/stock.h"
-#include "traffic.h"
+#include "tests/support/stock_gdaki.h"
 
 #define SEEDS (TEST_SANITIZED ? 1 : 8)
 #define TIMEOUT SIM_TICKS(100 * 1000 * 1000)
@@ -35,14 +34,11 @@ static void run_traffic(struct world_config config, struct shape shape, struct t
 		sim_reset(traffic.seed, TIMEOUT);
 		traffic.world = world_create(config);
 		struct world_rank *self = &traffic.world->rank[0];
-		if (config.depth) {
-			self->context.queues = NULL;
-			self->context.flags |= ANVIL_CONTEXT_PROXY_LARGE;
-			self->context.gfd_version = 1 + traffic.seed % 2;
-		}
 		struct pump_host *pump = start_pump(traffic.world, shape);
 		anvil_cpu_launch((struct anvil_cpu_grid){1, traffic.threads, 1, false}, traffic_kernel, &traffic);
-		CHECK(self->state.operations[config.depth ? ANVIL_PATH_DESCRIPTOR : ANVIL_PATH_QUEUED] > 0);
+		CHECK(config.qp_depth
+			      ? self->view.queue_pairs[1].rung > (uint32_t)config.first_index + 4 * config.qp_depth
+			      : self->state.operations[ANVIL_PATH_QUEUED] > 0);
 		finish(traffic.world, pump);
 	}
 }
@@ -61,19 +57,21 @@ TEST(copy_rings_carry_large_transfers)
 	run_traffic(config, like_a_gpu, (struct traffic){.threads = 8, .rounds = 3, .burst = 6});
 }
 
-TEST(descriptor_rings_carry_small_transfers)
+TEST(queue_pairs_carry_small_transfers)
 {
-	struct world_config config = {.window_bytes = 8 << 10, .first_index = NEAR_WRAP(20)};
-	for (config.depth = 1; config.depth <= 16; config.depth *= 4)
-		run_traffic(config, small, (struct traffic){.threads = 8, .rounds = 4, .burst = 12});
-	config.depth = 64;
-	run_traffic(config, like_a_gpu, (struct traffic){.threads = 32, .rounds = 2, .burst = 12});
+	struct world_config config = {.window_bytes = 8 << 10};
+	for (config.qp_depth = 2; config.qp_depth <= 8; config.qp_depth *= 4)
+		run_traffic(config, small, stock_traffic((struct traffic){.threads = 8, .rounds = 4, .burst = 12}));
+	/* Past the end of the doorbell's 24 bits, and of 32. */
+	config = (struct world_config){
+		.window_bytes = 8 << 10, .qp_depth = 32, .cq_depth = 512, .first_index = NEAR_WRAP(20)};
+	run_traffic(config, like_a_gpu, stock_traffic((struct traffic){.threads = 32, .rounds = 3, .burst = 12}));
 }
 
-TEST(descriptor_rings_carry_large_transfers)
+TEST(queue_pairs_carry_large_transfers)
 {
-	struct world_config config = {.window_bytes = 256 << 10, .depth = 8};
-	run_traffic(config, small, (struct traffic){.threads = 4, .rounds = 6, .burst = 6});
+	struct world_config config = {.window_bytes = 256 << 10, .qp_depth = 4};
+	run_traffic(config, small, stock_traffic((struct traffic){.threads = 4, .rounds = 6, .burst = 6}));
 }
 
 TEST(a_wave_serves_more_rings_than_it_has_lanes)
@@ -81,8 +79,8 @@ TEST(a_wave_serves_more_rings_than_it_has_lanes)
 	struct world_config config = {.nranks = 11, .window_bytes = 4 << 10};
 	struct traffic traffic = {.threads = 6, .rounds = 6, .burst = 4};
 	run_traffic(config, (struct shape){1, 3, 2}, traffic);
-	config.depth = 4;
-	run_traffic(config, (struct shape){1, 2, 4}, traffic);
+	config = (struct world_config){.nranks = 3, .window_bytes = 4 << 10, .qp_depth = 2};
+	run_traffic(config, (struct shape){1, 2, 4}, stock_traffic(traffic));
 }
 
 /* The proxy engine's way: the ring's own calls, and no context. */
@@ -188,87 +186,70 @@ TEST(a_bad_packet_fails_its_ring_alone)
 
 static struct anvil_request valid_put(const struct world_rank *self, uint64_t offset)
 {
-	return (struct anvil_request){
-		ANVIL_VERB_PUT, self->out_window, self->in_window, offset, offset, 16, .action = anvil_signal_inc(0)};
+	return (struct anvil_request){ANVIL_VERB_PUT,
+				      self->out_window,
+				      self->in_window,
+				      offset,
+				      offset,
+				      16,
+				      .action = anvil_counted(anvil_signal_inc(0), 0)};
 }
 
-/* Returns the error that the n-th way to corrupt a put must give, or 0 if there are not so many. */
-static int corrupt(struct world_rank *self, int n, struct anvil_gfd *gfd)
+/* Posts the n-th bad request, and returns the error that it must give; or 0 if there are not so many. */
+static int post_corrupt(struct world_rank *self, int n)
 {
-	static struct {
-		struct anvil_dev_window window;
-		struct anvil_dev_mapping mappings[2];
-	} impostor;
-	struct anvil_request request = valid_put(self, 16);
-	int status = ANVIL_DEV_BAD_DESCRIPTOR;
-	switch (n) {
-	case 0:
-		*gfd = anvil_gfd_build(3, ANVIL_GFD_PUT, &request);
-		return status;
-	case 1:
-		*gfd = anvil_gfd_build(2, ANVIL_GFD_PUT | ANVIL_GFD_GET, &request);
-		return status;
-	case 2:
-		request.remote_offset = 4096 - 15;
-		status = ANVIL_DEV_BAD_REMOTE_RANGE;
-		break;
-	case 3:
-		request.local = NULL;
-		status = ANVIL_DEV_BAD_LOCAL_RANGE;
-		break;
-	case 4:
-		request.action.signal = WORLD_SIGNALS;
-		status = ANVIL_DEV_BAD_SIGNAL;
-		break;
-	case 5:
-		request.action = anvil_counted(request.action, WORLD_COUNTERS);
-		status = ANVIL_DEV_BAD_COUNTER;
-		break;
-	case 6:
-		request.verb = ANVIL_VERB_PUT_VALUE;
-		status = ANVIL_DEV_BAD_VALUE_SIZE;
-		break;
-	case 7:
-		request = anvil_bare_request(anvil_signal_at(self->in_window, 20, 1));
-		status = ANVIL_DEV_BAD_SIGNAL_ADDRESS;
-		break;
-	case 8: /* no memory at all */
-	case 9: /* memory among the records that is not one */
-		self->context.records = (uint64_t)&impostor;
-		self->context.records_size = sizeof(impostor.window);
-		impostor.mappings[1] = world_mappings(self->in_window)[1];
-		request.remote = n == 8 ? (const struct anvil_dev_window *)4096 : &impostor.window;
-		status = ANVIL_DEV_BAD_WINDOW;
-		break;
-	default:
-		return 0;
-	}
-	*gfd = stock_descriptor(2, request);
-	return status;
+	struct anvil_request put = valid_put(self, 16);
+	struct stock_wqe good = stock_data_wqe(&put, 1, 0);
+	const struct {
+		int status;
+		struct stock_wqe wqe;
+		size_t offset; /* of 32 bits to overwrite, if it is not 0 */
+		uint32_t value;
+	} cases[] = {
+		{ANVIL_DEV_BAD_OPCODE, .wqe = stock_bare_wqe(0x0A)},
+		{ANVIL_DEV_BAD_OPCODE, .wqe = stock_bare_wqe(ANVIL_WQE_WAIT)},
+		{ANVIL_DEV_BAD_OPCODE, .wqe = stock_add_wqe(ANVIL_KEY_SIGNALS, 4, 1)},
+		{ANVIL_DEV_BAD_KEY, good, 24, 0},
+		{ANVIL_DEV_BAD_KEY, good, 24, htobe32(ANVIL_KEY_SIGNALS)},
+		{ANVIL_DEV_BAD_KEY, good, 36, 0x12345678},
+		{ANVIL_DEV_BAD_KEY, .wqe = stock_add_wqe(ANVIL_KEY_COUNTERS, 0, 1)},
+		{ANVIL_DEV_BAD_REMOTE_RANGE, good, 24, htobe32(ANVIL_KEY_WINDOW + 0xFFFF)},
+		{ANVIL_DEV_BAD_REMOTE_RANGE, good, 20, 4096 - 15},
+		{ANVIL_DEV_BAD_LOCAL_RANGE, good, 40, UINT32_MAX},
+		{ANVIL_DEV_BAD_VALUE_SIZE, good, 32, ANVIL_WQE_INLINE + 9},
+		{ANVIL_DEV_BAD_SIGNAL, .wqe = stock_add_wqe(ANVIL_KEY_SIGNALS, 8 * WORLD_SIGNALS, 1)},
+		{ANVIL_DEV_BAD_SIGNAL_ADDRESS, .wqe = stock_add_wqe(ANVIL_KEY_WINDOW + 1, 20, 1)},
+		{0, .wqe = good},
+	};
+	struct stock_wqe wqe = cases[n].wqe;
+	if (cases[n].offset)
+		stock_be32(&wqe, cases[n].offset, cases[n].value);
+	stock_post_requests(&self->view.queue_pairs[1], &wqe, 1, 0);
+	return cases[n].status;
 }
 
-TEST(a_bad_descriptor_fails_its_context_alone)
+TEST(a_bad_request_fails_its_context_alone)
 {
 	for (int n = 0, status = 1; status; n++) {
 		sim_reset(n, TIMEOUT);
-		struct world *world = world_create((struct world_config){.depth = 8});
+		struct world *world = world_create((struct world_config){.qp_depth = 16});
 		struct world_rank *self = &world->rank[0], *other = &world->rank[1];
 		struct pump_host *pump = pump_create(world, 1, 2, 4);
-		struct anvil_gfd bad = stock_descriptor(2, valid_put(self, 16));
-		status = corrupt(self, n, &bad);
-		stock_post(&self->context.descriptors, 1, stock_descriptor(2, valid_put(self, 0)));
-		stock_post(&self->context.descriptors, 1, bad);
+		stock_gdaki_post(&self->view, 1, valid_put(self, 0), 0);
+		status = post_corrupt(self, n);
 		for (uint64_t offset = 32; offset < 112; offset += 16)
-			stock_post(&self->context.descriptors, 1, stock_descriptor(2, valid_put(self, offset)));
-		stock_post(&other->context.descriptors, 0, stock_descriptor(2, valid_put(other, 0)));
+			stock_gdaki_post(&self->view, 1, valid_put(self, offset), 0);
+		stock_gdaki_post(&other->view, 0, valid_put(other, 0), 0);
 		pump_add_rank(pump, self);
 		pump_add_rank(pump, other);
 		pump_watch(pump, NULL);
+		stock_gdaki_flush(&self->view, 1);
 
 		size_t arrived = status ? 1 : 7;
 		CHECK_EQ(self->state.error, status);
 		CHECK_EQ(self->report.error, status);
-		CHECK_EQ(other->signals[0], arrived);
+		CHECK_EQ(other->signals[0], status ? 1 : 6);
+		CHECK(status ? self->counters[0] <= 1 : self->counters[0] == 6);
 		CHECK_FILLED(&other->signals[1], 0, sizeof(other->signals) - 8);
 		CHECK_BYTES(other->in, self->out, 16 * arrived);
 		CHECK_FILLED(other->in + 16 * arrived, 0, 4096 - 16 * arrived);
@@ -278,30 +259,22 @@ TEST(a_bad_descriptor_fails_its_context_alone)
 	}
 }
 
-static void flood_like_nccl(const void *argument)
+static void flood(const void *argument)
 {
 	const struct world_rank *self = argument;
 	for (int i = 0; i < 20; i++)
-		stock_post(&self->context.descriptors, 1, stock_descriptor(2, valid_put(self, 0)));
+		stock_gdaki_post(&self->view, 1, valid_put(self, 0), 0);
+	stock_gdaki_flush(&self->view, 1);
 }
 
-static void flood_through_the_library(const void *argument)
-{
-	const struct world_rank *self = argument;
-	while (!WORLD_PUT(self, ANVIL_THREAD, 1, 0, 16, anvil_signal_inc(0))) {
-	}
-}
-
-static void fail_in_a_flood(void (*flood)(const void *argument))
+TEST(an_error_strands_no_unchanged_kernel)
 {
 	for (uint64_t seed = 1; seed <= SEEDS; seed++) {
-		sim_reset(seed, TIMEOUT / 10);
-		struct world *world = world_create((struct world_config){.depth = 4, .first_index = NEAR_WRAP(30)});
+		sim_reset(seed, TIMEOUT);
+		struct world *world = world_create((struct world_config){.qp_depth = 4, .first_index = NEAR_WRAP(30)});
 		struct world_rank *self = &world->rank[0], *target = &world->rank[1];
-		self->context.queues = NULL;
-		self->context.flags |= ANVIL_CONTEXT_PROXY_LARGE;
 		struct pump_host *pump = start_pump(world, small);
-		struct sim_kernel *kernel = sim_start((struct anvil_cpu_grid){1, 16, 1, false}, flood, self);
+		struct sim_kernel *kernel = sim_start((struct anvil_cpu_grid){1, 8, 1, false}, flood, self);
 		SIM_UNTIL(target->signals[0] >= 10);
 		self->state.error = ANVIL_DEV_ABORTED;
 		uint64_t signalled = target->signals[0];
@@ -311,23 +284,64 @@ static void fail_in_a_flood(void (*flood)(const void *argument))
 	}
 }
 
-/* The consumer's index must not pass a ticket whose holder has yet to see that it has room. */
-TEST(an_error_strands_no_unchanged_kernel)
+/* The slot still holds an earlier put when `ready` says that it has this one. */
+TEST(a_request_is_read_only_after_its_doorbell)
 {
-	fail_in_a_flood(flood_like_nccl);
+	enum {
+		PUTS = 64
+	};
+	sim_reset(1, TIMEOUT);
+	struct world *world = world_create((struct world_config){.qp_depth = 4});
+	struct world_rank *self = &world->rank[0], *target = &world->rank[1];
+	struct pump_host *pump = start_pump(world, small);
+	for (uint64_t i = 0; i < PUTS; i++) {
+		stock_gdaki_post(&self->view, 1, valid_put(self, 16 * i), STOCK_UNRELEASED);
+		SIM_UNTIL(self->counters[0] == i + 1);
+		CHECK_EQ(target->signals[0], i + 1);
+	}
+	CHECK_EQ(self->state.error, 0);
+	CHECK_BYTES(target->in, self->out, 16 * PUTS);
+	finish(world, pump);
 }
 
-TEST(an_error_empties_a_ring_whose_producers_gave_up)
+TEST(a_lost_doorbell_only_delays_its_request)
 {
-	fail_in_a_flood(flood_through_the_library);
+	sim_reset(1, TIMEOUT);
+	struct world *world = world_create((struct world_config){.qp_depth = 8});
+	struct world_rank *self = &world->rank[0];
+	struct anvil_qp *qp = &self->view.queue_pairs[1];
+	stock_gdaki_post(&self->view, 1, valid_put(self, 0), 0);
+	uint64_t older = *qp->doorbell;
+	stock_gdaki_post(&self->view, 1, valid_put(self, 16), 0);
+	*qp->doorbell = older;
+	stock_gdaki_post(&self->view, 1, valid_put(self, 32), STOCK_AGGREGATE);
+	struct pump_host *pump = start_pump(world, small);
+	SIM_UNTIL(self->counters[0] == 3);
+	CHECK_BYTES(world->rank[1].in, self->out, 48);
+	finish(world, pump);
+}
+
+TEST(an_overrun_queue_pair_is_named)
+{
+	sim_reset(1, TIMEOUT);
+	struct world *world = world_create((struct world_config){.qp_depth = 4});
+	struct world_rank *self = &world->rank[0];
+	struct anvil_request put = valid_put(self, 0);
+	put.action = anvil_no_action();
+	for (int i = 0; i < 5; i++)
+		stock_gdaki_post(&self->view, 1, put, STOCK_SKIP_CREDIT);
+	struct pump_host *pump = start_pump(world, small);
+	stock_gdaki_flush(&self->view, 1);
+	CHECK_EQ(self->report.error, ANVIL_DEV_QUEUE_OVERRUN);
+	CHECK_FILLED(world->rank[1].in, 0, 16);
+	finish(world, pump);
 }
 
 TEST_MAIN(cmocka_unit_test(copy_rings_carry_small_transfers), cmocka_unit_test(copy_rings_carry_large_transfers),
-	  cmocka_unit_test(descriptor_rings_carry_small_transfers),
-	  cmocka_unit_test(descriptor_rings_carry_large_transfers),
+	  cmocka_unit_test(queue_pairs_carry_small_transfers), cmocka_unit_test(queue_pairs_carry_large_transfers),
 	  cmocka_unit_test(a_wave_serves_more_rings_than_it_has_lanes), cmocka_unit_test(a_host_thread_feeds_a_ring),
 	  cmocka_unit_test(all_waves_share_a_long_copy), cmocka_unit_test(a_bare_strong_signal_follows_earlier_signals),
-	  cmocka_unit_test(a_bad_packet_fails_its_ring_alone),
-	  cmocka_unit_test(a_bad_descriptor_fails_its_context_alone),
+	  cmocka_unit_test(a_bad_packet_fails_its_ring_alone), cmocka_unit_test(a_bad_request_fails_its_context_alone),
 	  cmocka_unit_test(an_error_strands_no_unchanged_kernel),
-	  cmocka_unit_test(an_error_empties_a_ring_whose_producers_gave_up))
+	  cmocka_unit_test(a_request_is_read_only_after_its_doorbell),
+	  cmocka_unit_test(a_lost_doorbell_only_delays_its_request), cmocka_unit_test(an_overrun_queue_pair_is_named))

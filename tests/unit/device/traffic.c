@@ -29,6 +29,33 @@ static uint64_t roll_size(struct sender *sender, uint64_t most)
 	return roll(sender, 2) ? size : size & ~(uint64_t)15;
 }
 
+static void post(const struct sender *sender, int peer, struct anvil_request it)
+{
+	const struct anvil_dev_context *context = &sender->self->context;
+	if (sender->traffic->post)
+		sender->traffic->post(sender->self, peer, it);
+	else if (it.verb == ANVIL_VERB_PUT)
+		CHECK_OK(anvil_dev_put(context, ANVIL_THREAD, peer, it.remote, it.remote_offset, it.local,
+				       it.local_offset, it.bytes, it.action));
+	else if (it.verb == ANVIL_VERB_PUT_VALUE)
+		CHECK_OK(anvil_dev_put_value(context, ANVIL_THREAD, peer, it.remote, it.remote_offset, it.value,
+					     (uint32_t)it.bytes, it.action));
+	else if (it.verb == ANVIL_VERB_GET)
+		CHECK_OK(anvil_dev_get(context, ANVIL_THREAD, peer, it.local, it.local_offset, it.remote,
+				       it.remote_offset, it.bytes));
+	else
+		CHECK_OK(anvil_dev_signal(context, ANVIL_THREAD, peer, it.action));
+}
+
+static void flush(const struct sender *sender, int peer, bool all)
+{
+	if (sender->traffic->flush)
+		sender->traffic->flush(sender->self, peer);
+	else
+		CHECK_OK(anvil_dev_flush_for(&sender->self->context, ANVIL_THREAD, all ? ANVIL_ALL_PEERS : peer,
+					     ANVIL_FOREVER));
+}
+
 static void put_piece(struct sender *sender, int peer, uint64_t *at, struct anvil_action action)
 {
 	struct world_rank *self = sender->self;
@@ -37,13 +64,15 @@ static void put_piece(struct sender *sender, int peer, uint64_t *at, struct anvi
 		uint64_t value = test_random(&sender->random);
 		bytes = roll(sender, 2) ? WORD : 1 + roll(sender, WORD);
 		memcpy(sender->expected + *at, &value, bytes);
-		CHECK_OK(anvil_dev_put_value(&self->context, ANVIL_THREAD, peer, self->in_window, sender->start + *at,
-					     value, (uint32_t)bytes, action));
+		post(sender, peer,
+		     (struct anvil_request){ANVIL_VERB_PUT_VALUE, NULL, self->in_window, 0, sender->start + *at, bytes,
+					    value, action});
 	} else {
 		uint64_t from = sender->start + (roll(sender, 4) ? *at : roll(sender, sender->size - bytes + 1));
 		memcpy(sender->expected + *at, self->out + from, bytes);
-		CHECK_OK(anvil_dev_put(&self->context, ANVIL_THREAD, peer, self->in_window, sender->start + *at,
-				       self->out_window, from, bytes, action));
+		post(sender, peer,
+		     (struct anvil_request){ANVIL_VERB_PUT, self->out_window, self->in_window, from,
+					    sender->start + *at, bytes, 0, action});
 	}
 	*at += bytes;
 }
@@ -73,11 +102,11 @@ static void send_round(struct sender *sender, int peer)
 	if (roll(sender, 2))
 		put_piece(sender, peer, &at, maybe_counted(sender, signal));
 	else
-		CHECK_OK(anvil_dev_signal(&self->context, ANVIL_THREAD, peer, maybe_counted(sender, signal)));
+		post(sender, peer, anvil_bare_request(maybe_counted(sender, signal)));
 
 	/* A flush frees the source at once. */
 	if (roll(sender, 2)) {
-		CHECK_OK(anvil_dev_flush(&self->context, ANVIL_THREAD));
+		flush(sender, peer, true);
 		test_fill(self->out + sender->start, sender->size, test_random(&sender->random));
 	}
 	CHECK_OK(by_address ? anvil_dev_signal_wait_at(&target->context, ANVIL_THREAD, target->in_window, word, goal)
@@ -94,9 +123,10 @@ static void get_round(struct sender *sender, int peer)
 	uint64_t bytes = roll_size(sender, sender->size), at = roll(sender, sender->size - bytes + 1);
 	memcpy(sender->expected, self->in + sender->start, sender->size);
 	memcpy(sender->expected + at, target->out + sender->start + at, bytes);
-	CHECK_OK(anvil_dev_get(&self->context, ANVIL_THREAD, peer, self->in_window, sender->start + at,
-			       self->out_window, sender->start + at, bytes));
-	CHECK_OK(anvil_dev_flush_for(&self->context, ANVIL_THREAD, peer, ANVIL_FOREVER));
+	post(sender, peer,
+	     (struct anvil_request){ANVIL_VERB_GET, self->in_window, self->out_window, sender->start + at,
+				    sender->start + at, bytes, 0, anvil_no_action()});
+	flush(sender, peer, false);
 	CHECK_BYTES(self->in + sender->start, sender->expected, sender->size);
 }
 

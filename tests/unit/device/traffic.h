@@ -7,12 +7,17 @@
 
 #include "world.h"
 
+#include "devicelib/common/op.h"
+
 struct traffic {
 	struct world *world;
 	uint64_t seed;
 	uint32_t threads; /* in the whole grid; at most WORLD_SIGNALS */
 	uint32_t rounds;  /* each ends with a check of all that it sent */
 	uint32_t burst;	  /* the most puts in a round */
+	/* If set, these stand in for the library's calls. */
+	void (*post)(const struct world_rank *self, int peer, struct anvil_request request);
+	void (*flush)(const struct world_rank *self, int peer);
 };
 
 /* Its argument is a struct traffic. Lanes diverge, so they must not be in lock step. */

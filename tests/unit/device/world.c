@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "devicelib/common/work_request.h"
 #include "plugin/util/system.h"
 #include "tests/support/random.h"
 
@@ -65,10 +66,59 @@ static struct anvil_gfd_rings make_descriptor_rings(struct world *world)
 	return rings;
 }
 
+static const uint32_t *make_keys(struct world *world, uint32_t key)
+{
+	uint32_t *keys = world_alloc(world, world->config.nranks * sizeof(*keys));
+	for (uint32_t peer = 0; peer < world->config.nranks; peer++)
+		keys[peer] = key;
+	return keys;
+}
+
+/* One for each peer. */
+static struct anvil_qp *make_queue_pairs(struct world *world, const struct anvil_qp *mains)
+{
+	const struct world_config *config = &world->config;
+	uint32_t cq_depth = config->cq_depth ? config->cq_depth : 4 * config->qp_depth;
+	uint64_t first = (uint32_t)config->first_index ? (uint32_t)config->first_index : cq_depth;
+	struct anvil_qp *qps = world_alloc(world, config->nranks * sizeof(*qps));
+	for (uint32_t peer = 0; peer < config->nranks; peer++) {
+		struct anvil_qp *qp = &qps[peer];
+		*qp = (struct anvil_qp){first,
+					first,
+					first,
+					.depth = (uint16_t)config->qp_depth,
+					.mask = (uint16_t)(config->qp_depth - 1),
+					.slots = alloc_guarded(world, config->qp_depth * sizeof(*qp->slots)),
+					.doorbell = world_alloc(world, 2 * sizeof(uint64_t)), /* and its answer */
+					.cqes = world_alloc(world, (size_t)cq_depth * ANVIL_CQE_BYTES),
+					.cq_depth = cq_depth,
+					.polled = first,
+					.completed = first,
+					.main = mains ? &mains[peer] : NULL};
+		qp->doorbell[0] = qp->doorbell[1] = anvil_doorbell_word(first, 0);
+		for (uint64_t index = first - cq_depth; index != first; index++)
+			*anvil_cqe_at(qp->cqes, cq_depth, index) = anvil_cqe_word(cq_depth, index);
+	}
+	return qps;
+}
+
+static struct anvil_gdaki_view make_view(struct world *world, struct world_rank *rank)
+{
+	struct anvil_gdaki_view view = {make_queue_pairs(world, NULL),
+					.counters = {rank->counters, .keys = make_keys(world, ANVIL_KEY_COUNTERS)},
+					.signals = {rank->signals, .keys = make_keys(world, ANVIL_KEY_SIGNALS)}};
+	view.companions = make_queue_pairs(world, view.queue_pairs);
+	return view;
+}
+
 static struct anvil_dev_window *make_window(struct world *world, uint32_t rank, bool out)
 {
 	uint32_t nranks = world->config.nranks;
-	struct anvil_dev_window *window = world_alloc(world, sizeof(*window) + nranks * sizeof(window->local));
+	struct anvil_gdaki_window *handle = world_alloc(world, sizeof(*handle) + sizeof(struct anvil_dev_window) +
+								       nranks * sizeof(struct anvil_dev_mapping));
+	struct anvil_dev_window *window = (struct anvil_dev_window *)(handle + 1);
+	handle->local_key = ANVIL_KEY_WINDOW + !out;
+	handle->keys = make_keys(world, handle->local_key);
 	for (uint32_t peer = 0; peer < nranks; peer++)
 		world_mappings(window)[peer] = (struct anvil_dev_mapping){
 			(uint64_t)(out ? world->rank[peer].out : world->rank[peer].in), world->config.window_bytes};
@@ -94,6 +144,8 @@ static void connect_rank(struct world *world, uint32_t index)
 	rank->out_window = make_window(world, index, true);
 	rank->in_window = make_window(world, index, false);
 	uint64_t entries[] = {2, (uint64_t)rank->out_window, (uint64_t)rank->in_window};
+	if (config->qp_depth)
+		rank->view = make_view(world, rank);
 
 	rank->context = (struct anvil_dev_context){
 		.magic = ANVIL_CONTEXT_MAGIC,
@@ -114,9 +166,11 @@ static void connect_rank(struct world *world, uint32_t index)
 		.queues = rank->rings,
 		.dirty = world_alloc(world, (queues + 63) / 64 * sizeof(uint64_t)),
 		.queue_tails = world_alloc(world, queues * sizeof(uint64_t)),
-		.ipc = memcpy(world_alloc(world, sizeof(entries)), entries, sizeof(entries)),
+		.ipc = memcpy(alloc_guarded(world, (1 + ANVIL_MAX_WINDOWS) * sizeof(*entries)), entries,
+			      sizeof(entries)),
 		.descriptors = make_descriptor_rings(world),
 		.siblings = 1,
+		.queue_pairs = rank->view.queue_pairs,
 	};
 }
 

@@ -20,6 +20,8 @@ struct world_config {
 	uint32_t max_copy;     /* 0: as for hardware */
 	uint32_t ring_flags;
 	uint32_t depth;	      /* of the descriptor rings; 0: there are none */
+	uint32_t qp_depth;    /* of the queue pairs; 0: there are none */
+	uint32_t cq_depth;    /* 0: four times that */
 	uint64_t first_index; /* of every ring */
 	bool doorbells;
 };
@@ -31,6 +33,7 @@ struct world_rank {
 	uint64_t signals[WORLD_SIGNALS + ANVIL_BARRIER_CELLS];
 	uint64_t counters[WORLD_COUNTERS];
 	struct anvil_ring *rings;
+	struct anvil_gdaki_view view;
 	/* Two windows. `out` holds random bytes and `in` zeros. */
 	uint8_t *out, *in;
 	struct anvil_dev_window *out_window, *in_window;

@@ -152,7 +152,8 @@ static void play_puts(struct test_rank *self)
 		check_arrival(player, &player->plan[i]);
 	check_nothing_else_changed(player);
 
-	struct anvil_proxy_counts counts = anvil_proxy_client_counts(player->fixture.client->proxy);
+	struct anvil_proxy_counts counts = {0};
+	anvil_proxy_client_add_counts(player->fixture.client->proxy, &counts);
 	bool network = player->fixture.comm->state.settings.force_net;
 	CHECK_EQ(counts.by_network > 0, network);
 	CHECK_EQ(counts.by_shared_memory > 0, !network && self->nranks > 1);

@@ -26,25 +26,21 @@ struct request {
 	bool unfinished;
 };
 
-union slot {
-	struct anvil_gfd descriptor;
-	struct anvil_sdma_slot packet;
-};
-
 static const char *noun_of(uint32_t kind)
 {
-	return kind == ANVIL_DUMP_DESCRIPTORS ? "descriptor" : "packet";
+	return kind >= ANVIL_DUMP_QUEUE_PAIR	? "work request"
+	       : kind == ANVIL_DUMP_DESCRIPTORS ? "descriptor"
+						: "packet";
 }
 
 /* Returns whether the entry is valid. */
 static bool print_entry(uint32_t kind, const void *bytes, const struct anvil_names *names, uint64_t number,
 			const char *state)
 {
-	union slot slot;
+	union anvil_dump_slot slot;
 	memcpy(&slot, bytes, anvil_dump_slot_bytes(kind));
 	struct anvil_text words = {0};
-	bool valid = kind == ANVIL_DUMP_DESCRIPTORS ? anvil_words_for_descriptor(&words, &slot.descriptor, names)
-						    : anvil_words_for_packet(&words, &slot.packet, names);
+	bool valid = anvil_words_for_slot(&words, kind, &slot, names);
 	printf("%8" PRIu64 "  %s%s\n", number, state, words.chars);
 	return valid;
 }
@@ -63,8 +59,8 @@ static int refuse_unreadable(void)
 
 static int decode_bare(FILE *file, uint32_t kind)
 {
-	static const char zeros[sizeof(union slot)];
-	char slot[sizeof(union slot)];
+	static const char zeros[sizeof(union anvil_dump_slot)];
+	char slot[sizeof(union anvil_dump_slot)];
 	size_t size = anvil_dump_slot_bytes(kind), got;
 	uint64_t count = 0, empty = 0, malformed = 0;
 	for (; (got = fread(slot, 1, size, file)) == size; count++) {
@@ -100,7 +96,7 @@ static int read_header(FILE *file, struct anvil_dump_header *header)
 	if (got < sizeof(*header))
 		return anvil_fail_quietly(-EINVAL, "truncated: it has %zu bytes, and a header takes %zu", got,
 					  sizeof(*header));
-	if (header->kind < ANVIL_DUMP_PACKETS || header->kind > ANVIL_DUMP_DESCRIPTORS ||
+	if (header->kind < ANVIL_DUMP_PACKETS || header->kind > ANVIL_DUMP_COMPANION ||
 	    header->first_slot >= header->slots || header->completed > header->posted ||
 	    anvil_dump_bytes(header) > MAX_BYTES)
 		return anvil_fail_quietly(-EINVAL, "damaged: its header describes no possible ring");
@@ -110,8 +106,12 @@ static int read_header(FILE *file, struct anvil_dump_header *header)
 static void print_heading(const struct anvil_dump_header *header)
 {
 	printf("communicator %u, rank %d: ", header->communicator, header->rank);
-	if (header->kind == ANVIL_DUMP_DESCRIPTORS)
-		printf("descriptor ring to rank %d, set %u, context %u", header->peer, header->group, header->index);
+	if (header->kind >= ANVIL_DUMP_DESCRIPTORS)
+		printf("%s to rank %d, set %u, context %u",
+		       header->kind == ANVIL_DUMP_DESCRIPTORS  ? "descriptor ring"
+		       : header->kind == ANVIL_DUMP_QUEUE_PAIR ? "queue pair"
+							       : "counters' queue pair",
+		       header->peer, header->group, header->index);
 	else if (header->kind == ANVIL_DUMP_PACKETS)
 		printf("copy ring to rank %d, channel %u", header->peer, header->index);
 	else
@@ -122,11 +122,11 @@ static void print_heading(const struct anvil_dump_header *header)
 
 static int print_ring(const struct anvil_dump_header *header, void *body, bool unfinished)
 {
-	struct anvil_names names = {header->peer, header->windows, body};
+	struct anvil_names names = {header->peer, header->windows, body, header->kind >= ANVIL_DUMP_QUEUE_PAIR};
 	const char *slots = (const char *)(names.windows + names.count);
-	/* Kernels that wait for room have posted more than the ring holds. A complete descriptor's slot is emptied. */
+	/* Kernels that wait for room have posted more than the ring holds. A context's slots are reused at once. */
 	uint64_t end = header->completed + ANVIL_MIN(header->posted - header->completed, header->slots);
-	uint64_t start = unfinished || header->kind == ANVIL_DUMP_DESCRIPTORS ? header->completed
+	uint64_t start = unfinished || header->kind >= ANVIL_DUMP_DESCRIPTORS ? header->completed
 									      : end - ANVIL_MIN(end, header->slots);
 	uint64_t malformed = 0;
 	print_heading(header);
@@ -218,4 +218,4 @@ static enum exit_status decode_main(int argc, char **argv)
 }
 
 const struct command decode_command = {
-	.name = "decode", .summary = "Print a dumped ring as packets or descriptors.", .main = decode_main};
+	.name = "decode", .summary = "Print a dumped ring in words.", .main = decode_main};

@@ -32,6 +32,9 @@ static int write_ring(const char *folder, long pid, const struct anvil_dump_head
 	anvil_text_add(&name, "%ld-comm%u-rank%d-to%d-", pid, header->communicator, header->rank, header->peer);
 	if (header->kind == ANVIL_DUMP_DESCRIPTORS)
 		anvil_text_add(&name, "set%u-context%u", header->group, header->index);
+	else if (header->kind >= ANVIL_DUMP_QUEUE_PAIR)
+		anvil_text_add(&name, "set%u-context%u-%s", header->group, header->index,
+			       header->kind == ANVIL_DUMP_COMPANION ? "counters" : "requests");
 	else if (header->kind == ANVIL_DUMP_PACKETS)
 		anvil_text_add(&name, "channel%u", header->index);
 	else

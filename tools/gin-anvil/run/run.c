@@ -159,7 +159,7 @@ static bool set_jit(const struct request *request, const char *plugin)
 
 static void set_mode(const struct request *request, const struct linked *linked, const char *plugin)
 {
-	bool known = anvil_mode_knows_release(linked->release);
+	bool known = anvil_mode_knows_release(linked->rccl, linked->release);
 	bool hosted = request->hosted || has_value("NCCL_GIN_TYPE", HOSTED_TYPE) || (linked->release && !known);
 	char library[PATH_MAX + 64] = "no NCCL or RCCL is known before the program runs";
 	if (linked->release)

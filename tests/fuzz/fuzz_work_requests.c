@@ -1,12 +1,12 @@
 /*
- * The input is one descriptor, which goes the pump's way: fetched, decoded, checked and run. It stays within its
- * windows and cells, or is reported and changes nothing. Handles are valid or null, since the pump must trust them.
+ * The input is one work request, which goes the pump's way: fetched, decoded, checked, run and completed. It stays
+ * within its windows and cells, or is reported and changes nothing.
  */
 #define ANVIL_ENGINE
 
 #include "anvil/device.h"
 #include "devicelib/pump/executor.h"
-#include "devicelib/pump/fetch.h"
+#include "devicelib/pump/queue_pair.h"
 #include "tests/fuzz/slots.h"
 
 #define CELLS 4
@@ -20,21 +20,10 @@ static struct window {
 	struct anvil_dev_mapping peer;
 } mapped, unmapped;
 
-static uint64_t pick_handle(uint8_t choice)
-{
-	const struct window *windows[] = {&mapped, &mapped, &unmapped, NULL};
-	return (uint64_t)windows[choice % 4] << 1 | ANVIL_GFD_VALID;
-}
-
-static struct anvil_gfd take_descriptor(struct fuzz_input *input)
-{
-	uint8_t handles = fuzz_byte(input);
-	struct anvil_gfd gfd = fuzz_take_descriptor(input);
-	if (!(gfd.word[7] >> 8 & ANVIL_GFD_INLINE))
-		gfd.word[2] = pick_handle(handles);
-	gfd.word[4] = pick_handle(handles / 4);
-	return gfd;
-}
+static struct {
+	struct anvil_dev_ipc_table head;
+	const struct window *entries[ANVIL_MAX_WINDOWS];
+} table = {{3}, {&mapped, &mapped, &unmapped}};
 
 static bool filled(const void *memory, uint8_t byte, size_t size)
 {
@@ -62,16 +51,27 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 					    .state = &state,
 					    .report = &report,
 					    .counters = counters,
-					    .peer_signals = &peer_signals};
-	struct anvil_gfd slot = take_descriptor(&(struct fuzz_input){data, size});
-	uint32_t produced = 1, consumed = 0;
+					    .peer_signals = &peer_signals,
+					    .ipc = &table.head};
+	struct fuzz_input input = {data, size};
+	bool companion = fuzz_byte(&input) % 4 == 0;
+	struct anvil_wqe slot = fuzz_take_work_request(&input);
+	uint32_t cqes[4 * ANVIL_CQE_BYTES / sizeof(uint32_t)] = {0};
+	uint64_t doorbell = anvil_doorbell_word(5, 0);
+	/* Whatever a wait names is complete. */
+	struct anvil_qp main = {.completed = anvil_swap32((uint32_t)slot.word[3]) + 1};
+	struct anvil_qp qp = {5, 5, 5, .cqes = cqes, .cq_depth = 4, .completed = 4, .main = &main};
 	struct anvil_cursor cursor = anvil_cursor_open(&(struct anvil_pump_source){
-		&produced, &consumed, &slot, &state.error, &context, .size = 1, .kind = ANVIL_SOURCE_DESCRIPTORS});
+		&qp.ready, &qp.completed, &slot, &state.error, &context, .size = 1,
+		.kind = companion ? ANVIL_SOURCE_COMPANION : ANVIL_SOURCE_QUEUE_PAIR, .doorbell = &doorbell});
 
 	struct anvil_op op;
-	REQUIRE(anvil_fetch_descriptors(&cursor, &op) == 1);
+	/* A bad one is reported first, and discarded then. */
+	REQUIRE(anvil_fetch_work(&cursor, &op) == 1 || (state.error && anvil_fetch_work(&cursor, &op) == 1));
 	anvil_execute(NULL, &op);
-	REQUIRE(filled(&slot, 0, sizeof(slot)) && report.error == state.error);
+	cursor.position++;
+	anvil_commit_work(&cursor, 1);
+	REQUIRE(qp.polled == 5 && cqes[ANVIL_CQE_WORD] && report.error == state.error);
 	if (state.error)
 		REQUIRE(filled(local_bytes, 'L', sizeof(local_bytes)) && filled(peer_bytes, 'P', sizeof(peer_bytes)) &&
 			filled(signals, 0, sizeof(signals)) && filled(counters, 0, sizeof(counters)));

@@ -1,0 +1,111 @@
+/* Decodes GDAKI's work requests, and reads and writes their doorbells and completions; abi/gdaki.h has the formats. */
+#ifndef ANVIL_DEVICELIB_COMMON_WORK_REQUEST_H
+#define ANVIL_DEVICELIB_COMMON_WORK_REQUEST_H
+
+#include "op.h"
+
+/*
+ * A kernel that shares a queue pair by block, or with nobody, releases a request only by the doorbell: an H100 under
+ * load shows `ready` before the request's own words. But a doorbell may be overwritten by an older one, or be skipped
+ * for an aggregated request. One that stays away for this long, many times what a store takes, is not waited for.
+ */
+#ifndef ANVIL_DOORBELL_GRACE_NS
+#define ANVIL_DOORBELL_GRACE_NS 10000u
+#endif
+
+ANVIL_INLINE uint32_t anvil_swap32(uint32_t value)
+{
+	return value << 24 | (value & 0xFF00) << 8 | (value >> 8 & 0xFF00) | value >> 24;
+}
+
+ANVIL_INLINE uint64_t anvil_swap64(uint64_t value)
+{
+	return (uint64_t)anvil_swap32((uint32_t)value) << 32 | anvil_swap32((uint32_t)(value >> 32));
+}
+
+/* Kernels leave the fields that an opcode does not use undefined. */
+struct anvil_work {
+	uint32_t opcode;
+	enum anvil_verb verb;
+	bool adds, waits;
+	bool known; /* it is one that a queue pair of its kind takes */
+	uint32_t remote_key, local_key;
+	uint32_t bytes;
+	uint64_t remote_offset, local_offset;
+	uint64_t value; /* the inline data, the operand, or the low half of the index that is awaited */
+};
+
+ANVIL_INLINE void anvil_wqe_load(const struct anvil_wqe *slot, uint64_t word[ANVIL_WQE_USED_WORDS])
+{
+	for (uint32_t i = 0; i < ANVIL_WQE_USED_WORDS; i += 2) {
+		struct anvil_data pair = anvil_load_pair(slot->word + i);
+		word[i] = pair.low;
+		word[i + 1] = pair.high;
+	}
+}
+
+/* No branches: the lanes of a wave have different kinds, and would take turns. */
+ANVIL_INLINE struct anvil_work anvil_wqe_decode(const uint64_t word[ANVIL_WQE_USED_WORDS], bool companion)
+{
+	struct anvil_work work;
+	uint32_t opcode = (uint32_t)word[0] >> 24, count = anvil_swap32((uint32_t)word[4]);
+	bool writes = opcode == ANVIL_WQE_WRITE, reads = opcode == ANVIL_WQE_READ;
+	bool is_value = writes & ((count & ANVIL_WQE_INLINE) != 0);
+	work.opcode = opcode;
+	work.verb = is_value ? ANVIL_VERB_PUT_VALUE
+		    : writes ? ANVIL_VERB_PUT
+		    : reads  ? ANVIL_VERB_GET
+			     : ANVIL_VERB_NONE;
+	work.adds = opcode == ANVIL_WQE_FETCH_ADD;
+	work.waits = opcode == ANVIL_WQE_WAIT;
+	work.remote_key = (uint32_t)word[3];
+	work.local_key = (uint32_t)(word[4] >> 32);
+	work.bytes = is_value ? count - ANVIL_WQE_INLINE : (writes | reads) ? count : 0;
+	work.remote_offset = anvil_swap64(word[2]);
+	work.local_offset = anvil_swap64(word[5]);
+	work.value = work.adds	  ? anvil_swap64(word[4])
+		     : work.waits ? anvil_swap32((uint32_t)word[3])
+				  : word[4] >> 32 | word[5] << 32;
+	work.known = companion ? work.waits | (work.adds & (work.value == 1))
+			       : writes | reads | work.adds | (opcode == ANVIL_WQE_NOP) | (opcode == ANVIL_WQE_DUMP);
+	return work;
+}
+
+/* What the words of a free slot in host memory hold. None is a possible opcode, offset, key or byte count. */
+#define ANVIL_WQE_POISON(place) (0xE5C3A1F7FFB9D3E1ull + 2 * (uint64_t)(place) * 0x100000001ull)
+
+ANVIL_INLINE void anvil_wqe_poison(struct anvil_wqe *slot)
+{
+	for (uint32_t i = 0; i < ANVIL_WQE_USED_WORDS; i++)
+		anvil_store64(slot->word + i, ANVIL_WQE_POISON(i));
+}
+
+ANVIL_INLINE bool anvil_is_window_key(uint32_t key)
+{
+	return (key & ~ANVIL_KEY_ENTRY_MASK) == ANVIL_KEY_WINDOW;
+}
+
+ANVIL_INLINE uint64_t anvil_doorbell_word(uint64_t index, uint32_t tag)
+{
+	return (uint64_t)tag << 32 | anvil_swap32((uint32_t)index << 8);
+}
+
+/* How many requests from `index` on a doorbell's word announces: none, if it is an old one. */
+ANVIL_INLINE uint32_t anvil_doorbell_announces(uint64_t word, uint32_t index)
+{
+	uint32_t ahead = ((anvil_swap32((uint32_t)word) >> 8) - index) & ANVIL_DOORBELL_MASK;
+	return ahead <= ANVIL_QP_MAX_DEPTH ? ahead : 0;
+}
+
+ANVIL_INLINE uint32_t *anvil_cqe_at(uint32_t *cqes, uint32_t cq_depth, uint64_t index)
+{
+	return cqes + (size_t)((uint32_t)index & (cq_depth - 1)) * (ANVIL_CQE_BYTES / 4) + ANVIL_CQE_WORD;
+}
+
+/* What says that request `index` has succeeded. No entry tells of an error, as kernels would poll it for ever. */
+ANVIL_INLINE uint32_t anvil_cqe_word(uint32_t cq_depth, uint64_t index)
+{
+	return anvil_swap32((uint32_t)index << 16 | (((uint32_t)index & cq_depth) != 0));
+}
+
+#endif

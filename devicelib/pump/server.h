@@ -1,0 +1,187 @@
+/* One of the pump's waves: it serves its share of the sources, and helps the others with their large copies. */
+#ifndef ANVIL_DEVICELIB_PUMP_SERVER_H
+#define ANVIL_DEVICELIB_PUMP_SERVER_H
+
+#include "burst.h"
+#include "executor.h"
+
+/* Under steady traffic, a fence and the completions follow this many slots, or half the queue. */
+#define ANVIL_COMMIT_SLOTS 256u
+/* A wave that has more sources than lanes polls the others after this many rounds on one. */
+#define ANVIL_STAY_ROUNDS 8u
+/* One block would take longer over a batch of this size than a wider pump takes to come. */
+#define ANVIL_WIDE_BATCH_BYTES (1u << 20)
+
+struct anvil_server {
+	struct anvil_workers workers;
+	const struct anvil_pump_source *sources;
+	uint32_t n_sources;
+	bool narrow;
+	/* Each lane watches its first source from registers. One that has none watches a word that stays 0. */
+	const uint32_t *produced;
+	uint32_t consumed;
+};
+
+/* Source i belongs to wave i % waves, so that neighbours, which tend to be busy together, are served at once. */
+ANVIL_INLINE uint32_t anvil_source_index(const struct anvil_server *server, uint32_t place)
+{
+	return server->workers.wave + place * server->workers.waves;
+}
+
+/* A word for each of the first lanes. */
+ANVIL_INLINE uint64_t anvil_read_pending_jobs(const struct anvil_server *server)
+{
+	return anvil_load64(&server->workers.control->pending_jobs[anvil_lane() % 8]) &
+	       (anvil_lane() < 8 ? UINT64_MAX : 0);
+}
+
+ANVIL_INLINE void anvil_note_busy(const struct anvil_server *server, bool busy)
+{
+	if (!anvil_lane())
+		anvil_add64(&server->workers.control->busy, busy ? (1ull << 32) + 1 : UINT64_MAX);
+}
+
+/* Serves one source, and keeps polling it, until something else calls. */
+ANVIL_INLINE void anvil_serve(struct anvil_server *server, uint32_t place)
+{
+	anvil_lanes wave = anvil_whole_wave();
+	struct anvil_cursor cursor = anvil_cursor_open(&server->sources[anvil_source_index(server, place)]);
+	bool packets = anvil_serves_packets(&cursor);
+	bool sees_all = anvil_source_index(server, anvil_wave_size()) >= server->n_sources;
+	uint32_t slot_size = packets ? ANVIL_SDMA_SLOT_BYTES : 1, uncommitted = 0;
+	uint32_t commit_slots = (uint32_t)anvil_min64(ANVIL_COMMIT_SLOTS, cursor.source.size / slot_size / 2);
+	bool only_words = false; /* in the last batch, which was full */
+	for (uint32_t round = 1;; round++) {
+		uint64_t jobs_word = anvil_read_pending_jobs(server);
+		uint32_t produced = anvil_load32(server->produced), count;
+		if (ANVIL_UNLIKELY(only_words && anvil_burst_pays(&cursor))) {
+			count = anvil_burst(&cursor);
+			only_words = count;
+			if (count && !uncommitted)
+				anvil_note_busy(server, true);
+		} else {
+			struct anvil_op op;
+			count = packets ? anvil_fetch_packets(&cursor, &op) : anvil_fetch_work(&cursor, &op);
+			if (count && server->narrow &&
+			    ANVIL_UNLIKELY(anvil_ballot(wave, op.bytes * count >= ANVIL_WIDE_BATCH_BYTES))) {
+				anvil_store64(&server->workers.control->pending_jobs[0], 1);
+				jobs_word = 1;
+				count = 0;
+			}
+			if (count) {
+				if (!uncommitted)
+					anvil_note_busy(server, true);
+				only_words = !packets && count == anvil_wave_size() &&
+					     !anvil_ballot(wave, !anvil_is_word_op(&op));
+				anvil_execute(&server->workers, &op);
+			} else {
+				anvil_relax();
+			}
+		}
+		cursor.position += count * slot_size;
+		uncommitted += count;
+
+		bool called = anvil_ballot(wave, (jobs_word != 0) |
+							 ((produced != server->consumed) & (anvil_lane() != place))) ||
+			      (!sees_all && (!count || round >= ANVIL_STAY_ROUNDS));
+		if (uncommitted &&
+		    (called || !count || (uint32_t)cursor.position == cursor.limit || uncommitted >= commit_slots)) {
+			if (packets)
+				anvil_commit_packets(&cursor);
+			else
+				anvil_commit_work(&cursor, uncommitted);
+			anvil_note_busy(server, false);
+			uncommitted = 0;
+		}
+		if (called)
+			break;
+	}
+	if (anvil_lane() == place)
+		server->consumed = (uint32_t)cursor.position;
+	anvil_wave_sync(wave);
+}
+
+ANVIL_INLINE bool anvil_source_pending(const struct anvil_server *server, uint32_t place)
+{
+	uint32_t index = anvil_source_index(server, place);
+	if (index >= server->n_sources)
+		return false;
+	const struct anvil_pump_source *source = &server->sources[index];
+	return anvil_load64(ANVIL_FIXED(source->produced)) != anvil_load64(ANVIL_FIXED(source->consumed));
+}
+
+/* Helps with one of the pending jobs. Waves choose differently, so that jobs advance side by side. */
+ANVIL_INLINE void anvil_help_pending_job(const struct anvil_server *server, uint64_t jobs_word, anvil_lanes words)
+{
+	/* A number below 256 scaled to a count, as a division takes a lone wave long. */
+	uint32_t choice = server->workers.wave * 157 % 256 * anvil_count_lanes(words);
+	uint32_t word = anvil_nth_lane(words, choice / 256);
+	uint64_t jobs = anvil_shuffle64(anvil_whole_wave(), jobs_word, word);
+	uint32_t skip = choice % 256 * (uint32_t)__builtin_popcountll(jobs) / 256;
+	for (; skip; skip--)
+		jobs &= jobs - 1;
+	anvil_note_busy(server, true);
+	anvil_job_help(&server->workers, (word - 1) * 64 + (uint32_t)__builtin_ctzll(jobs));
+	anvil_note_busy(server, false);
+}
+
+/*
+ * Before the pump leaves: tells the host which rings of the doorbells need no launch. One that comes after the read
+ * here differs from the answer; the work of one that came before it shows in the indices.
+ */
+ANVIL_INLINE void anvil_answer_doorbells(const struct anvil_server *server)
+{
+	for (uint32_t place = anvil_lane(); anvil_source_index(server, place) < server->n_sources;
+	     place += anvil_wave_size()) {
+		const struct anvil_pump_source *source = &server->sources[anvil_source_index(server, place)];
+		ANVIL_CHECKED(source);
+		const uint64_t *doorbell = ANVIL_FIXED(source->doorbell);
+		if (!doorbell)
+			continue;
+		uint64_t rung = anvil_acquire64(doorbell), consumed = anvil_load64(ANVIL_FIXED(source->consumed));
+		uint64_t announced = anvil_load64(ANVIL_FIXED(source->announced));
+		uint64_t produced = anvil_load64(ANVIL_FIXED(source->produced));
+		/* The producers of a failed ring leave their reservations unused. */
+		if ((anvil_load32(ANVIL_FIXED(source->failed)) ? produced : announced) == consumed)
+			anvil_store64(ANVIL_FIXED(source->answered), rung);
+	}
+}
+
+ANVIL_INLINE void anvil_run_server(struct anvil_workers workers, bool narrow)
+{
+	anvil_lanes wave = anvil_whole_wave();
+	struct anvil_server server = {
+		workers,
+		(const struct anvil_pump_source *)anvil_load64((uint64_t *)&workers.control->sources),
+		anvil_load32(&workers.control->n_sources),
+		narrow,
+		&workers.control->zero,
+		0};
+	uint32_t first = anvil_source_index(&server, anvil_lane());
+	if (first < server.n_sources) {
+		server.produced = (const uint32_t *)ANVIL_FIXED(server.sources[first].produced);
+		server.consumed = (uint32_t)anvil_load64(ANVIL_FIXED(server.sources[first].consumed));
+	}
+	for (;;) {
+		uint64_t jobs_word = anvil_read_pending_jobs(&server);
+		bool pending = anvil_load32(server.produced) != server.consumed;
+		anvil_lanes pending_jobs = anvil_ballot(wave, jobs_word);
+		/* A wave that is to leave starts nothing new, or waves that help each other would never be done. */
+		uint32_t n_sources = pending_jobs & 1 ? 0 : server.n_sources;
+		for (uint32_t base = 0; anvil_source_index(&server, base) < n_sources; base += anvil_wave_size()) {
+			if (base)
+				pending = anvil_source_pending(&server, base + anvil_lane());
+			for (anvil_lanes sources = anvil_ballot(wave, pending); sources; sources &= sources - 1)
+				anvil_serve(&server, base + anvil_first_lane(sources));
+		}
+		if (pending_jobs > 1)
+			anvil_help_pending_job(&server, jobs_word, pending_jobs & ~(anvil_lanes)1);
+		else if (pending_jobs)
+			break;
+		else
+			anvil_sleep_briefly();
+	}
+	anvil_answer_doorbells(&server);
+}
+
+#endif

@@ -1,0 +1,207 @@
+/* GDAKI's queue pairs, through the GIN table. Ranks in one process have the engine serve them; others the proxy engine.
+ */
+#include <errno.h>
+
+#include "devicelib/common/work_request.h"
+#include "tests/support/fixture.h"
+#include "tests/support/stock.h"
+
+#define WINDOW 8192
+
+#define ON_BOTH_ROUTES(name, nranks, text)                                                          \
+	TEST(name)                                                                                  \
+	{                                                                                           \
+		test_run_ranks((struct test_job){nranks, nranks, .settings = (text)}, name##_body); \
+		test_run_ranks((struct test_job){nranks, 1, .settings = (text)}, name##_body);      \
+	}
+
+/* The first half of the window holds 0xA0 + the rank. */
+static struct test_fixture set_up(struct test_rank *self, struct test_fixture_config config)
+{
+	config.window_bytes = WINDOW;
+	config.signals = 2;
+	config.gdaki = true;
+	struct test_fixture fixture = test_fixture_create(self, config);
+	memset(fixture.window.bytes, 0xA0 + self->rank, WINDOW / 2);
+	test_barrier(self);
+	return fixture;
+}
+
+static struct anvil_request put_of(const struct test_fixture *fixture, uint64_t bytes, struct anvil_action action)
+{
+	return stock_request(fixture->window.dev, ANVIL_VERB_PUT, 0, WINDOW / 2, bytes, action);
+}
+
+static void check_fails(const struct test_fixture *fixture, const char *words)
+{
+	CHECK_EVENTUALLY(anvil_context_error(fixture->context));
+	CHECK_REFUSED(anvil_context_error(fixture->context), -EINVAL, words);
+}
+
+static void check_untouched(const struct test_fixture *fixture)
+{
+	test_barrier(fixture->self);
+	CHECK_FILLED(fixture->window.bytes + WINDOW / 2, 0, WINDOW / 2);
+	CHECK_FILLED(fixture->dev->signals, 0, 2 * sizeof(uint64_t));
+}
+
+static void a_bad_opcode_or_key_is_named_body(struct test_rank *self)
+{
+	static const char *const words[] = {"opcode 0x0a", "key 0x00001234", "key 0xa7430000"};
+	for (int n = 0; n < 3; n++) {
+		struct test_fixture fixture = set_up(self, (struct test_fixture_config){0});
+		struct anvil_request put = put_of(&fixture, 8, anvil_signal_inc(0));
+		struct stock_wqe bad = n == 0	? stock_bare_wqe(0x0A)
+				       : n == 2 ? stock_add_wqe(ANVIL_KEY_COUNTERS, 0, 1)
+						: stock_data_wqe(&put, 1, 0);
+		if (n == 1)
+			stock_field(&bad, 24, &(uint32_t){0x1234}, 4);
+		if (!self->rank) {
+			stock_post_requests(&fixture.gdaki->queue_pairs[1], &bad, 1, 0);
+			/* More than the queue holds. */
+			for (int i = 0; i < 600; i++)
+				stock_gdaki_post(fixture.gdaki, 1, put, 0);
+			stock_gdaki_flush(fixture.gdaki, 1);
+			check_fails(&fixture, words[n]);
+		}
+		check_untouched(&fixture);
+		test_fixture_destroy(&fixture);
+	}
+}
+ON_BOTH_ROUTES(a_bad_opcode_or_key_is_named, 2, NULL)
+
+static void only_the_peers_asked_for_have_queues_body(struct test_rank *self)
+{
+	struct test_fixture fixture = set_up(self, (struct test_fixture_config){.contexts = 2, .rank_stride = 2});
+	const struct anvil_gdaki_view *view = &fixture.gdaki[1];
+	int partner = (self->rank + 2) % 4;
+	for (int peer = 0; peer < 4; peer++) {
+		CHECK_EQ(view->queue_pairs[peer].depth > 1, peer % 2 == self->rank % 2);
+		stock_gdaki_flush(view, peer);
+	}
+	stock_gdaki_post(view, partner, put_of(&fixture, 64, anvil_signal_inc(1)), 0);
+	CHECK_OK(anvil_dev_signal_wait(anvil_context_device(fixture.context, 1), ANVIL_THREAD, 1, 1));
+	stock_gdaki_flush(view, partner);
+	test_barrier(self);
+	for (int i = 0; i < 3 && !self->rank; i++) {
+		stock_gdaki_post(view, 3, put_of(&fixture, 128, anvil_signal_inc(1)), 0);
+		stock_gdaki_flush(view, 3);
+		check_fails(&fixture,
+			    "context 1, peer 3: a kernel asked for rank 3, but only ranks a multiple of 2 apart");
+	}
+	test_barrier(self);
+	CHECK_FILLED(fixture.window.bytes + WINDOW / 2, 0xA0 + partner, 64);
+	CHECK_FILLED(fixture.window.bytes + WINDOW / 2 + 64, 0, 64);
+	test_fixture_destroy(&fixture);
+}
+ON_BOTH_ROUTES(only_the_peers_asked_for_have_queues, 4, NULL)
+
+static void a_counter_that_is_not_there_is_named_body(struct test_rank *self)
+{
+	for (int counters = 0; counters <= 2; counters += 2) {
+		struct test_fixture fixture = set_up(self, (struct test_fixture_config){.counters = counters});
+		if (!self->rank) {
+			stock_gdaki_post(fixture.gdaki, 1, put_of(&fixture, 0, anvil_counted(anvil_no_action(), 2)), 0);
+			check_fails(&fixture,
+				    counters ? "counter 2, but the context has 2 counters" : "has 0 counters");
+		}
+		test_fixture_destroy(&fixture);
+	}
+}
+ON_BOTH_ROUTES(a_counter_that_is_not_there_is_named, 2, NULL)
+
+/* A card would wait for ever for the doorbell. */
+static void aggregated_requests_complete_and_teardown_drains_body(struct test_rank *self)
+{
+	struct test_fixture fixture = set_up(self, (struct test_fixture_config){.queue_depth = 1000});
+	CHECK_EQ(fixture.gdaki->queue_pairs->depth, 1024);
+	for (int i = 0; i < 500; i++)
+		stock_gdaki_post(fixture.gdaki, !self->rank, put_of(&fixture, 8, anvil_signal_inc(0)),
+				 STOCK_AGGREGATE | STOCK_SKIP_CREDIT);
+	stock_gdaki_flush(fixture.gdaki, !self->rank);
+	CHECK_OK(anvil_dev_signal_wait(fixture.dev, ANVIL_THREAD, 0, 500));
+	test_barrier(self);
+	if (!self->rank) {
+		stock_gdaki_post(fixture.gdaki, 1, put_of(&fixture, WINDOW / 2, anvil_no_action()), STOCK_AGGREGATE);
+		anvil_context_destroy(fixture.context);
+		fixture.context = NULL;
+	}
+	test_barrier(self);
+	CHECK_FILLED(fixture.window.bytes + WINDOW / 2, 0xA0 + !self->rank, self->rank ? WINDOW / 2 : 8);
+	test_fixture_destroy(&fixture);
+}
+ON_BOTH_ROUTES(aggregated_requests_complete_and_teardown_drains, 2, NULL)
+
+/* Some of the values are what a free slot holds in their place. */
+static void words_that_reach_the_cpu_late_are_waited_for_body(struct test_rank *self)
+{
+	enum {
+		PUTS = 300
+	};
+	struct test_fixture fixture = set_up(self, (struct test_fixture_config){.queue_depth = 256});
+	uint64_t poison = ANVIL_WQE_POISON(4) >> 32 | ANVIL_WQE_POISON(5) << 32;
+	uint64_t *received = (uint64_t *)(fixture.window.bytes + WINDOW / 2);
+	for (uint64_t i = 0; i < PUTS; i++) {
+		struct anvil_request put =
+			put_of(&fixture, 1U << i % 4, anvil_signal_add(0, i % 7 ? i : ANVIL_WQE_POISON(4)));
+		put.verb = ANVIL_VERB_PUT_VALUE;
+		put.remote_offset += 8 * i;
+		put.value = i % 3 ? ~i : poison;
+		stock_gdaki_post(fixture.gdaki, !self->rank, put, STOCK_DOORBELL_FIRST);
+	}
+	stock_gdaki_flush(fixture.gdaki, !self->rank);
+	test_barrier(self);
+	uint64_t sum = 0;
+	for (uint64_t i = 0; i < PUTS; i++) {
+		CHECK_EQ(received[i], (i % 3 ? ~i : poison) & UINT64_MAX >> (64 - (8U << i % 4)));
+		sum += i % 7 ? i : ANVIL_WQE_POISON(4);
+	}
+	CHECK_EQ(anvil_dev_signal_read(fixture.dev, 0), sum);
+	test_fixture_destroy(&fixture);
+}
+JOB_TEST(words_that_reach_the_cpu_late_are_waited_for, 2, 1, .settings = NULL)
+
+/* What the drop-in header does when it posts. The device library must then keep its own signal behind that. */
+static void the_library_follows_the_headers_requests_body(struct test_rank *self)
+{
+	struct test_fixture fixture = set_up(self, (struct test_fixture_config){0});
+	anvil_or64((uint64_t *)fixture.dev->state, (uint64_t)ANVIL_PROXIED_QUEUE_PAIRS << 32);
+	stock_gdaki_post(fixture.gdaki, !self->rank, put_of(&fixture, WINDOW / 2, anvil_no_action()), 0);
+	CHECK_OK(anvil_dev_signal(fixture.dev, ANVIL_THREAD, !self->rank, anvil_signal_inc(0)));
+	CHECK_OK(anvil_dev_signal_wait(fixture.dev, ANVIL_THREAD, 0, 1));
+	CHECK_FILLED(fixture.window.bytes + WINDOW / 2, 0xA0 + !self->rank, WINDOW / 2);
+	test_fixture_destroy(&fixture);
+}
+JOB_TEST(the_library_follows_the_headers_requests, 2, 2, .settings = "CPU_DELAY=20ms")
+
+static void checking_names_a_deregistered_window_body(struct test_rank *self)
+{
+	struct test_fixture fixture = set_up(self, (struct test_fixture_config){0});
+	struct test_window gone = test_window_create(fixture.comm, 64, false);
+	test_barrier(self);
+	test_window_destroy(fixture.comm, &gone);
+	stock_gdaki_post(fixture.gdaki, !self->rank,
+			 stock_request(gone.dev, ANVIL_VERB_PUT, 0, 8, 8, anvil_signal_inc(0)), 0);
+	stock_gdaki_flush(fixture.gdaki, !self->rank);
+	check_fails(&fixture, "of window 3, which was deregistered");
+	check_untouched(&fixture);
+	test_fixture_destroy(&fixture);
+}
+JOB_TEST(checking_names_a_deregistered_window, 2, 2, .settings = "CHECK=1")
+
+static void too_deep_a_queue_is_refused_body(struct test_rank *self)
+{
+	struct test_host host = test_host_open(self, GIN_V14, test_logger_of_release(TEST_NCCL, 23203));
+	host_check_context_refused(&host, (struct nccl_gin_config_v14){{.queueDepth = 32769}, 2, 1},
+				   ncclInvalidArgument);
+	CHECK_WARNED("the limit is 0 to 32768");
+	test_host_close(&host);
+}
+JOB_TEST(too_deep_a_queue_is_refused, .nranks = 1)
+
+TEST_MAIN(cmocka_unit_test(a_bad_opcode_or_key_is_named), cmocka_unit_test(only_the_peers_asked_for_have_queues),
+	  cmocka_unit_test(a_counter_that_is_not_there_is_named),
+	  cmocka_unit_test(aggregated_requests_complete_and_teardown_drains),
+	  cmocka_unit_test(words_that_reach_the_cpu_late_are_waited_for),
+	  cmocka_unit_test(the_library_follows_the_headers_requests),
+	  cmocka_unit_test(checking_names_a_deregistered_window), cmocka_unit_test(too_deep_a_queue_is_refused))
