@@ -4,14 +4,14 @@ if 'ptx' not in kernel_compilers or not cc.has_header_symbol('cuda.h', 'CU_MEM_H
   subdir_done()
 endif
 subdir('fake')
-cuda_test = {'suite': 'cuda', 'timeout': 600}
+cuda_test = {'suite': 'cuda', 'timeout': 600, 'env': test_env, 'depends': test_depends}
 over_fake_cuda = declare_dependency(link_with: [fake_cuda, fake_nvml], link_args: '-Wl,--no-as-needed',
   dependencies: [test_support_dep, plugin_dep, cpu_archive_dep])
 
 test('cuda-machines', executable('test-cuda-machines', 'test_machines.c', dependencies: over_fake_cuda), kwargs: cuda_test)
 if libfabric.found()
   test('cuda-network', executable('test-cuda-network', 'test_network.c', '../integration/net/traffic.c', c_args: unruly_path,
-    dependencies: over_fake_cuda), depends: unruly_provider, kwargs: cuda_test)
+    dependencies: over_fake_cuda), kwargs: cuda_test + {'depends': [test_depends, unruly_provider]})
 endif
 
 # The property tests, unchanged. A sanitizer must be loaded before a preloaded driver.
@@ -21,7 +21,9 @@ endif
 foreach rerun : [['programs', 'h100', 'all'], ['programs', 'l40s', 'all'], ['programs', 'bridged', 'all'],
     ['programs', 'geforce', 'all'], ['programs', 'h100', 'own'], ['programs', 'gb200', 'all'], ['programs', 'exclusive', 'all'],
     ['order', 'h100', 'all'], ['order', 'l40s', 'all'], ['refusals', 'l40s', 'all']]
-  test('cuda-' + '-'.join(rerun), property_tests[rerun[0]], depends: [fake_cuda, fake_nvml], kwargs: cuda_test,
-    env: {'LD_PRELOAD': fake_cuda.full_path(), 'FAKE_CUDA_MACHINE': rerun[1], 'FAKE_CUDA_VISIBLE': rerun[2],
-      'NCCL_GIN_ANVIL_PLATFORM': 'cuda', 'ANVIL_TEST_SEEDS': '2', 'ANVIL_TEST_DEVICE_WINDOWS': '1'})
+  rerun_env = {'ANVIL_TEST_PLUGIN': plugin.full_path(), 'ANVIL_TEST_SEEDS': '2', 'ANVIL_TEST_DEVICE_WINDOWS': '1',
+    'NCCL_GIN_ANVIL_PLATFORM': 'cuda', 'LD_PRELOAD': fake_cuda.full_path(), 'FAKE_CUDA_MACHINE': rerun[1],
+    'FAKE_CUDA_VISIBLE': rerun[2]}
+  test('cuda-' + '-'.join(rerun), property_tests[rerun[0]],
+    kwargs: cuda_test + {'env': rerun_env, 'depends': [test_depends, fake_cuda, fake_nvml]})
 endforeach

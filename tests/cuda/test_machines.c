@@ -6,6 +6,7 @@
 #include "tests/cuda/fake/fake.h"
 #include "tests/support/fixture.h"
 #include "tests/support/random.h"
+#include "tests/support/stock.h"
 
 #define MAX_RANKS 8
 #define SLOT 100000
@@ -142,6 +143,32 @@ TEST(exclusive_mode_does_without_the_second_context)
 	run((struct shape){"exclusive", "all", 2, 1, "mm", "on this host", NULL}, check_paths);
 }
 
+static void post_as_nccl_does(struct test_rank *self)
+{
+	struct test_fixture fixture = test_fixture_create(
+		self, (struct test_fixture_config){
+			      .window_bytes = (size_t)(MAX_RANKS + 1) * SLOT, .signals = 1, .gdaki = true});
+	const size_t source = (size_t)MAX_RANKS * SLOT;
+	memset(fixture.window.bytes + source, 0xA0 + self->rank, SLOT);
+	for (int peer = 0; peer < self->nranks; peer++)
+		stock_gdaki_post(fixture.gdaki, peer,
+				 stock_request(fixture.window.dev, ANVIL_VERB_PUT, source, (size_t)self->rank * SLOT,
+					       SLOT, anvil_signal_inc(0)),
+				 0);
+	CHECK_OK(anvil_dev_signal_wait(fixture.dev, ANVIL_THREAD, 0, (uint64_t)self->nranks));
+	for (int peer = 0; peer < self->nranks; peer++) {
+		CHECK_FILLED(fixture.window.bytes + (size_t)peer * SLOT, 0xA0 + peer, SLOT);
+		stock_gdaki_flush(fixture.gdaki, peer);
+	}
+	CHECK_EQ(fake_cuda_census().peer_bytes, (size_t)(self->nranks - 1) * SLOT);
+	close_fixture(&fixture);
+}
+
+TEST(nccls_kernels_copy_directly_with_and_without_atomics)
+{
+	run((struct shape){"bridged", "all", 3, .per_process = 1}, post_as_nccl_does);
+}
+
 static struct test_window register_range(const struct test_fixture *fixture, uint8_t *bytes, size_t size)
 {
 	struct test_window window = {.bytes = bytes, .size = size};
@@ -204,6 +231,7 @@ TEST_MAIN(cmocka_unit_test(gpus_on_nvlink_are_mapped),
 	  cmocka_unit_test(bridged_pairs_get_a_path_each), cmocka_unit_test(gpus_without_peer_access_use_shared_memory),
 	  cmocka_unit_test(gpus_that_are_not_visible_get_the_same_paths),
 	  cmocka_unit_test(gpus_that_are_out_of_reach_use_shared_memory),
+	  cmocka_unit_test(nccls_kernels_copy_directly_with_and_without_atomics),
 	  cmocka_unit_test(mig_instances_are_told_apart),
 	  cmocka_unit_test(exclusive_mode_does_without_the_second_context),
 	  cmocka_unit_test(memory_with_only_fabric_handles_is_mapped),

@@ -1,4 +1,5 @@
 /* GPU memory over the tests' RDMA provider: read directly, flushed, or staged. */
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "anvil/device.h"
@@ -132,7 +133,30 @@ TEST(no_add_is_lost_between_copy_engines_the_pump_and_kernels)
 	run_staged(3, add_from_all_sides);
 }
 
-TEST_MAIN(cmocka_unit_test(peers_on_the_network_need_no_pump),
+/* Of 64 ranks on 8 hosts, a rank has 7 distant peers on its rail. Here it has two: alone on a host, it is one too. */
+static void ask_as_deepep_does(struct test_rank *self)
+{
+	struct test_fixture fixture = test_fixture_create(self, (struct test_fixture_config){.gdaki = true});
+	const size_t fixed = fake_cuda_census().pinned_bytes;
+	const struct nccl_gin_config_v14 config = {{.nSignals = 64, .nContexts = 129, .queueDepth = 1024}, 2, 1};
+	struct test_host_context context;
+	CHECK_OK(test_host_create_context(&fixture.host, config, &context));
+	const size_t on_rails = fixed + 7 * (fake_cuda_census().pinned_bytes - fixed) / 2;
+	if (!self->rank)
+		fprintf(stderr, "%zu MiB pinned, of which %zu are fixed\n", on_rails >> 20, fixed >> 20);
+	CHECK(on_rails > fixed && on_rails <= 160U << 20);
+	anvil_context_destroy(context.context);
+	test_fixture_destroy(&fixture);
+}
+
+TEST(deepeps_contexts_pin_at_most_160_mib_on_rails)
+{
+	setenv("FAKE_CUDA_MACHINE", "h100", true);
+	test_run_ranks((struct test_job){2, 1, .settings = "PLATFORM=cuda FORCE_NET=1"}, ask_as_deepep_does);
+}
+
+TEST_MAIN(cmocka_unit_test(deepeps_contexts_pin_at_most_160_mib_on_rails),
+	  cmocka_unit_test(peers_on_the_network_need_no_pump),
 	  cmocka_unit_test(no_add_is_lost_between_copy_engines_the_pump_and_kernels),
 	  cmocka_unit_test(hopper_is_read_directly),
 	  cmocka_unit_test(older_gpus_and_grace_are_flushed_before_the_signal),
