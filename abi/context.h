@@ -135,8 +135,6 @@ enum anvil_context_flags {
 	ANVIL_CONTEXT_PROXY_LARGE = 1 << 2,
 	/* NCCL_GIN_ANVIL_CHECK: look for mistakes that cost too much to look for otherwise. */
 	ANVIL_CONTEXT_CHECK = 1 << 3,
-	/* The threshold counts for each thread of a group: see anvil_group_threshold(). */
-	ANVIL_CONTEXT_THRESHOLD_PER_THREAD = 1 << 4,
 	/* So a window with no base is one that its owner has deregistered, and what is written there is dropped. */
 	ANVIL_CONTEXT_ALL_MAPPED = 1 << 5,
 };

@@ -54,11 +54,6 @@ ANVIL_INLINE uint64_t anvil_fixed(const void *address, size_t size)
 #define ANVIL_ROLLED _Pragma("unroll 1")
 #endif
 
-/* How far the threshold may grow with the size of a group. */
-#ifndef ANVIL_MAX_GROUP_THRESHOLD
-#define ANVIL_MAX_GROUP_THRESHOLD 0
-#endif
-
 #ifndef ANVIL_CHECKED
 #define ANVIL_CHECKED(pointer) ((void)0)
 #endif

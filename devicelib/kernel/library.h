@@ -122,9 +122,9 @@ ANVIL_DEV_API int anvil_dev_bound_put(const struct anvil_dev_binding *binding, e
 	return anvil_transfer_any(&view, group, &request);
 }
 
-/* Flushes every `step`-th peer of [first, last). */
+/* Flushes every `step`-th peer of [first, last). `proxied` adds queues that stock kernels may have used unannounced. */
 ANVIL_INLINE int anvil_flush_peers(const struct anvil_dev_context *context, uint32_t first, uint32_t last,
-				   uint32_t step, uint64_t timeout)
+				   uint32_t step, uint64_t timeout, uint32_t proxied)
 {
 	struct anvil_wait wait = anvil_wait_begin(context, timeout);
 	int status = 0;
@@ -133,7 +133,7 @@ ANVIL_INLINE int anvil_flush_peers(const struct anvil_dev_context *context, uint
 		struct anvil_pending_state seen = anvil_look_ahead(&view, true);
 		anvil_wait_show(&wait, ANVIL_AWAITS_FLUSH, peer);
 		status = seen.error ? (int)seen.error
-				    : anvil_drain_peer(&view, seen.dirty_channels, seen.proxied, &wait);
+				    : anvil_drain_peer(&view, seen.dirty_channels, seen.proxied | proxied, &wait);
 	}
 	anvil_wait_end(&wait);
 	/* Pairs with anvil_retire(): a get that another thread saw complete must be readable here too. */
@@ -154,9 +154,9 @@ ANVIL_DEV_API int anvil_dev_flush_for(const struct anvil_dev_context *context, e
 		status = anvil_raise(context, ANVIL_DEV_BAD_PEER, peer, NULL, 0, 0, nranks);
 	else if (timeout == ANVIL_FOREVER)
 		status = anvil_flush_peers(context, first + anvil_group_rank(group), last, anvil_group_size(group),
-					   timeout);
+					   timeout, 0);
 	else
-		status = anvil_flush_peers(context, first, last, 1, timeout);
+		status = anvil_flush_peers(context, first, last, 1, timeout, 0);
 	return anvil_group_finish_timed(context, group, status);
 }
 

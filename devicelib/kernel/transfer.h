@@ -25,16 +25,6 @@ ANVIL_INLINE void anvil_count_operation(const struct anvil_dev_context *context,
 		anvil_add64(&ANVIL_FIXED(context->state)->operations[path], 1);
 }
 
-/* The largest transfer that a group copies itself. */
-ANVIL_INLINE uint32_t anvil_group_threshold(const struct anvil_dev_context *context, enum anvil_group group)
-{
-	uint32_t threshold = ANVIL_FIXED(context->threshold);
-	if (ANVIL_MAX_GROUP_THRESHOLD == 0 || group == ANVIL_THREAD ||
-	    !(ANVIL_FIXED(context->flags) & ANVIL_CONTEXT_THRESHOLD_PER_THREAD))
-		return threshold;
-	return (uint32_t)anvil_min64(threshold * anvil_group_size(group), ANVIL_MAX_GROUP_THRESHOLD);
-}
-
 /* The path of the data of an op that is mapped and above the threshold. */
 ANVIL_INLINE enum anvil_path anvil_large_path(const struct anvil_peer_view *view, const struct anvil_op *op)
 {
@@ -61,8 +51,8 @@ ANVIL_INLINE bool anvil_copies_alone(const struct anvil_dev_context *context, ui
 ANVIL_INLINE bool anvil_copies_itself(const struct anvil_dev_context *context, enum anvil_group group, uint64_t bytes)
 {
 #ifdef ANVIL_ARCH_AMDGCN
-	(void)context, (void)group, (void)bytes;
-	return false;
+	return group != ANVIL_THREAD && bytes <= ANVIL_MAX_GROUP_THRESHOLD &&
+	       bytes <= ANVIL_FIXED(context->threshold_per_thread) * anvil_group_size(group);
 #else
 	return group == ANVIL_THREAD
 		       ? anvil_copies_alone(context, bytes)
@@ -225,7 +215,7 @@ ANVIL_INLINE int anvil_transfer_any(const struct anvil_peer_view *view, enum anv
 {
 	const struct anvil_action *action = &request->action;
 	bool signals = anvil_signals(action), leads = anvil_group_rank(group) == 0;
-	uint32_t threshold = anvil_group_threshold(view->context, group);
+	uint32_t threshold = ANVIL_FIXED(view->context->threshold);
 	struct anvil_op op;
 	int status = anvil_resolve(view, request, &op);
 	anvil_group_sync(group);

@@ -1,6 +1,6 @@
 /*
  * From NCCL's device communicator and windows to the arguments of <anvil/device.h>, with no host call.
- * For CUDA kernels built against NCCL 2.30.4 or later; docs/nccl.md has an example.
+ * For kernels built against NCCL or RCCL 2.30.4 or later; docs/nccl.md has an example.
  */
 #ifndef ANVIL_NCCL_H
 #define ANVIL_NCCL_H
@@ -44,8 +44,12 @@ struct anvil_nccl_handle {
 
 ANVIL_INLINE struct anvil_nccl_place anvil_nccl_place_of(struct anvil_nccl_handle byte)
 {
+#ifdef __HIPCC__
+	return {(const struct anvil_dev_window *)byte.handle, byte.offset};
+#else
 	const struct anvil_gdaki_window *handle = (const struct anvil_gdaki_window *)byte.handle;
 	return {handle ? (const struct anvil_dev_window *)(handle + 1) : NULL, byte.offset};
+#endif
 }
 
 /* Internal. For a window that is all device memory, which NCCL registers in one piece. */
@@ -55,6 +59,7 @@ ANVIL_INLINE struct anvil_nccl_handle anvil_nccl_device_handle(const ncclDevComm
 #if NCCL_VERSION_CODE >= NCCL_VERSION(2, 31, 0)
 	void *handle = nccl::gin::internal::getGinWindow(window, comm.backendIndex, (int)connection);
 #else
+	(void)comm;
 	void *handle = nccl::utility::loadConst(&window->ginWins[connection]);
 #endif
 	return {handle, 4096 * (uint64_t)nccl::utility::loadConst(&window->ginOffset4K) + offset};

@@ -52,7 +52,7 @@ static ncclResult_t init(void **out, nccl_logger_fn logger, bool gin)
 	anvil_settings_read(&instance->settings);
 	instance->gin = gin;
 	instance->mode = ANVIL_HOSTED_MODE;
-	int err = gin ? anvil_mode_choose(logger, &instance->settings, &instance->mode) : 0;
+	int err = gin ? anvil_mode_choose(logger, &instance->mode) : 0;
 	if (!err && (err = anvil_platform_select(&instance->settings, &instance->platform)))
 		anvil_log_error("%s", anvil_error_message());
 	if (!err && gin && logger)

@@ -106,7 +106,7 @@ struct anvil_mode anvil_mode_before_init(void)
 						  : native_mode(TYPE_OF_OWN_CONTEXT, (struct anvil_view_format){0});
 }
 
-int anvil_mode_choose(nccl_logger_fn logger, const struct anvil_settings *settings, struct anvil_mode *out)
+int anvil_mode_choose(nccl_logger_fn logger, struct anvil_mode *out)
 {
 	struct host host = identify(logger);
 	const struct anvil_view_format *format = format_of(&host);
@@ -120,22 +120,19 @@ int anvil_mode_choose(nccl_logger_fn logger, const struct anvil_settings *settin
 		*out = anvil_mode_before_init();
 	} else if (format && (type == TYPE_UNSET || type == NCCL_GIN_KERNEL_INITIATED)) {
 		*out = native_mode(NCCL_GIN_KERNEL_INITIATED, *format);
-	} else if (format && host.rccl && type == (int)settings->type_number) {
-		*out = native_mode(type, *format);
 	} else if (type == TYPE_UNSET) {
-		if (!getenv("NCCL_RMA_PLUGIN"))
-			anvil_warn(
-				"the device layouts of %s are not known, so it gets hosted mode: set NCCL_RMA_PLUGIN=anvil",
-				name);
+		/* Left to itself, RCCL prefers its own anvil to its proxy. */
+		if (host.rccl || !getenv("NCCL_RMA_PLUGIN"))
+			anvil_warn("the device layouts of %s are not known, so it gets hosted mode: %s", name,
+				   host.rccl ? USE_HOSTED_MODE : "set NCCL_RMA_PLUGIN=anvil");
 		*out = ANVIL_HOSTED_MODE;
 	} else {
 		return anvil_fail(
 			-ENOTSUP,
 			"NCCL_GIN_TYPE=%s is not served under %s. Served are 2 (hosted mode, with "
-			"NCCL_RMA_PLUGIN=anvil); 3 under a release whose layouts are known; %d (" ANVIL_SETTING_PREFIX
-			"TYPE) under such an "
-			"RCCL; and 5 with neither NCCL nor RCCL. Unset it, or choose one of those.",
-			getenv("NCCL_GIN_TYPE"), name, (int)settings->type_number);
+			"NCCL_RMA_PLUGIN=anvil); 3 under a release whose layouts are known; and 5 with neither NCCL nor "
+			"RCCL. Unset it, or choose one of those.",
+			getenv("NCCL_GIN_TYPE"), name);
 	}
 	return 0;
 }
@@ -143,7 +140,6 @@ int anvil_mode_choose(nccl_logger_fn logger, const struct anvil_settings *settin
 int anvil_mode_adapt(const struct anvil_mode *mode, int backend_version, int rank_stride, struct anvil_view_format *out)
 {
 	*out = mode->format;
-	/* Under anvil's number, RCCL counts the layouts of its own anvil, which say nothing of the view. */
 	bool told = mode->type == NCCL_GIN_KERNEL_INITIATED && backend_version != ANVIL_HOSTS_OWN_LAYOUT;
 	if (told && (backend_version < 1 || backend_version > (int)ANVIL_COUNT_OF(gdaki_layouts)))
 		return anvil_fail(

@@ -18,7 +18,7 @@ struct anvil_mode {
 	((struct anvil_mode){.hosted = true, .type = NCCL_GIN_PROXY, .version = NCCL_GIN_PROXY_DEVICE_VERSION})
 
 /* The mode of a GIN table, from NCCL_GIN_TYPE and from the library that `logger`, which may be null, lies in. */
-int anvil_mode_choose(nccl_logger_fn logger, const struct anvil_settings *settings, struct anvil_mode *out);
+int anvil_mode_choose(nccl_logger_fn logger, struct anvil_mode *out);
 /* What a GIN table reports before `init`. */
 struct anvil_mode anvil_mode_before_init(void);
 /* Whether native mode knows the device layouts of a release, numbered as ncclGetVersion() does. */

@@ -20,8 +20,6 @@ const struct anvil_setting anvil_setting_table[] = {
 	 "On gfx950, queue each signal right behind its own copy rather than behind all of its wave's copies."},
 	{"SDMA_RING_SIZE", ANVIL_SETTING_POWER_OF_TWO, FIELD(ring_bytes), "auto", ANVIL_RING_MIN_BYTES, 8U << 20, NULL,
 	 "Bytes in a copy ring; a packet takes 32."},
-	{"TYPE", ANVIL_SETTING_NUMBER, FIELD(type_number), "5", 4, 255, NULL,
-	 "The NCCL_GIN_TYPE number that your RCCL gives to anvil."},
 
 	{"PUMP_SMS", ANVIL_SETTING_NUMBER, FIELD(pump_sms), "8", 1, 16, NULL,
 	 "NVIDIA: the most SMs that the pump runs on, for each rank on the GPU."},

@@ -31,7 +31,6 @@ struct anvil_settings {
 	uint64_t channels;
 	uint64_t fused_signal;
 	uint64_t ring_bytes;
-	uint64_t type_number;
 
 	uint64_t pump_sms;
 	uint64_t pump_idle;

@@ -61,6 +61,25 @@ foreach target, command : plain ? amd_commands : {}
   test('amd-faults-' + target, find_program('check-faults'), args: [kernel_tests, target, command], kwargs: kernel_test)
 endforeach
 
+if get_option('rccl') == ''
+  test('amd-rccl', skip, args: 'it needs the headers of RCCL: -Drccl=PREFIX', suite: 'amd')
+else
+  rccl_code = []
+  foreach target : amd_commands.keys()
+    foreach variant, header : {'rccl': [], 'rccl-rebuilt': ['-include', 'anvil/nccl_gin.h']}
+      rccl_code += custom_target(input: 'rccl_kernels.hip', output: 'kernels-@0@.@1@'.format(variant, target),
+        depfile: '@0@.@1@.d'.format(variant, target),
+        command: [find_program('clang++-22'), '-x', 'hip', '--offload-arch=' + target, '--cuda-device-only', '-nogpulib',
+          '--no-gpu-bundle-output', '-mcode-object-version=5', '-O2', '-Wall', '-Werror', '-D__HIP_PLATFORM_AMD__',
+          '-DROCM_VERSION=71200', '-DANVIL_DEVICE_INLINE', '-isystem', get_option('rccl') / 'include',
+          '-I' + meson.project_source_root(), '-I' + meson.project_source_root() / 'include', header,
+          '-Wp,-dependency-file,@DEPFILE@,-MT,@OUTPUT@', '@INPUT@', '-o', '@OUTPUT@'])
+    endforeach
+  endforeach
+  test('amd-rccl', executable('test-amd-rccl', 'test_rccl.c', link_with: fake_amd,
+    dependencies: [internals_dep, test_support_dep, cpu_archive_dep]), kwargs: kernel_test + {'depends': test_depends + rccl_code})
+endif
+
 if plain and 'gfx90a' in kernel_compilers and 'gfx950' in kernel_compilers
   # The selftest's kernels are interpreted: all of it runs on each target, which the first three machines are.
   foreach machine : range(3)

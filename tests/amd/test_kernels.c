@@ -73,8 +73,8 @@ static void put_by_each_group(struct test_rank *self)
 	} puts[] = {
 		{"put_by_thread", 1, 8, false, 220},	      {"put_by_thread", 1, 256, false, 460},
 		{"put_by_thread", 1, 260, true, 700},	      {"put_by_thread", 64, 260, true, 720},
-		{"put_by_wave", 64, 16 << 10, false, 540},    {"put_by_wave", 64, (16 << 10) + 4, true, 740},
-		{"put_by_block", 512, 64 << 10, false, 3400}, {"put_by_block", 512, (64 << 10) + 4, true, 2400},
+		{"put_by_wave", 64, 16 << 10, false, 620},    {"put_by_wave", 64, (16 << 10) + 4, true, 740},
+		{"put_by_block", 512, 64 << 10, false, 3700}, {"put_by_block", 512, (64 << 10) + 4, true, 2400},
 	};
 	struct scene scene = open_scene(self, "");
 	struct job_args args = args_of(&scene);

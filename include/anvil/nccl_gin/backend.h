@@ -1,11 +1,15 @@
 /*
- * Takes the place of the back end whose type gin-anvil's device handles carry. Every ncclGin
+ * Takes the place of the back end whose view gin-anvil's device handles are. Every ncclGin
  * operation, and every function of NCCL's C device API, ends in one of these calls.
  */
 #ifndef ANVIL_NCCL_GIN_BACKEND_H
 #define ANVIL_NCCL_GIN_BACKEND_H
 
+#ifdef __HIPCC__
+#include "proxy.h"
+#else
 #include "transfer.h"
+#endif
 
 /* An aggregated request would wait for the doorbell of a later one, which may be stored and so ring none. */
 ANVIL_INLINE uint32_t anvil_gin_post_flags(const struct anvil_dev_context *context, uint32_t flags)

@@ -32,7 +32,6 @@ ANVIL_INLINE const struct anvil_dev_context *anvil_gin_context(const ncclGinCtx 
 	return anvil_gin_context(ANVIL_GIN_BACKEND, ctx.handle, (uint32_t)ctx.contextId);
 }
 
-/* The record behind a window's handle, if the context is ours; else null. */
 ANVIL_INLINE const struct anvil_dev_window *anvil_gin_window(const struct anvil_dev_context *context,
 							     const void *handle)
 {

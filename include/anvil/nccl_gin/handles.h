@@ -6,22 +6,12 @@
 #ifndef ANVIL_NCCL_GIN_HANDLES_H
 #define ANVIL_NCCL_GIN_HANDLES_H
 
-#include <nccl_device/gin.h>
-#include <nccl_device/impl/core__types.h>
-
-#include "../device.h"
+#include "arguments.h"
 
 /* For an operand that may be a constant: the compiler does not know that no address has its top bit set. */
 ANVIL_INLINE uint32_t anvil_gin_opaque(uint32_t value, const void *address)
 {
 	return value + (uint32_t)((uint64_t)address >> 63);
-}
-
-/* A pointer that has been found to be ours. Loads through the result stay where they are, and take no registers. */
-template <typename T> ANVIL_INLINE const T *anvil_gin_checked(const T *pointer)
-{
-	ANVIL_CHECKED(pointer);
-	return pointer;
 }
 
 /* `pointer` if the context is ours, else null. */
@@ -96,25 +86,6 @@ ANVIL_STATIC_ASSERT(sizeof(struct anvil_dev_mapping) == 16 && sizeof(struct anvi
 ANVIL_GIN_ENTRY(table_entry, anvil_dev_mapping, 0)
 ANVIL_GIN_ENTRY(window_entry, anvil_dev_window, 32)
 
-/* What the steps need of a device communicator, which nvcc would read again after every fence. */
-struct anvil_gin_shape {
-	int rank;
-	uint32_t stride; /* between the ranks that are connected */
-	uint32_t backend;
-};
-
-/* `Comm` is ncclDevComm, which must not be defined before ncclGin is. */
-template <typename Comm> ANVIL_INLINE struct anvil_gin_shape anvil_gin_shape_of(const Comm &comm)
-{
-#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 32, 0)
-	return {comm.rank, (uint32_t)comm.ginConnectionStride, comm.backendIndex};
-#elif NCCL_VERSION_CODE >= NCCL_VERSION(2, 30, 5)
-	return {comm.rank, comm.ginConnectionsRailed ? (uint32_t)comm.lsaSize : 1, 0};
-#else
-	return {comm.rank, comm.ginIsRailed ? (uint32_t)comm.lsaSize : 1, 0};
-#endif
-}
-
 /* As anvil_nccl_peer(). */
 ANVIL_INLINE int anvil_gin_peer(struct anvil_gin_shape shape, const void *handle, ncclTeam team, int rank)
 {
@@ -124,11 +95,6 @@ ANVIL_INLINE int anvil_gin_peer(struct anvil_gin_shape shape, const void *handle
 		: "r"(anvil_gin_opaque(shape.rank + (rank - team.rank) * team.stride, handle)), "r"(shape.stride));
 	return peer;
 }
-
-struct anvil_gin_place {
-	const void *handle; /* null unless the context is ours */
-	uint64_t offset;
-};
 
 /* A byte of a window that is all device memory. */
 ANVIL_INLINE struct anvil_gin_place anvil_gin_locate(const struct anvil_dev_context *context,

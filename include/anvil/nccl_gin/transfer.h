@@ -13,36 +13,6 @@
 /* Up to here its first thread is faster alone. */
 #define ANVIL_GIN_SOLO_BYTES 64
 
-ANVIL_INLINE enum anvil_scope anvil_gin_scope(cuda::thread_scope scope)
-{
-	return scope == cuda::thread_scope_system   ? ANVIL_SCOPE_SYSTEM
-	       : scope == cuda::thread_scope_device ? ANVIL_SCOPE_DEVICE
-	       : scope == cuda::thread_scope_block  ? ANVIL_SCOPE_BLOCK
-						    : ANVIL_SCOPE_THREAD;
-}
-
-ANVIL_INLINE struct anvil_action anvil_gin_action(const struct anvil_dev_context *context,
-						  const ncclGinSignalDescriptor &signal, ncclGinSignalOp_t op,
-						  uint64_t operand, bool counts, ncclGinCounter_t counter,
-						  cuda::thread_scope given, cuda::thread_scope required)
-{
-	struct anvil_action action;
-	operand = op == ncclGinSignalInc ? 1 : operand;
-	if (signal.type == NCCL_GIN_SIGNAL_TYPE_INDEXED)
-		action = anvil_signal_add(signal.indexedSignal.signalId, operand);
-	else if (signal.type == NCCL_GIN_SIGNAL_TYPE_VA)
-		action = anvil_signal_at(anvil_gin_window(context, signal.vaSignal.signalWindow),
-					 signal.vaSignal.signalOffset, operand);
-	else /* A signal brings a wider release of its own. Without one, the data may be what the peer polls. */
-		action = anvil_released(anvil_no_action(), anvil_gin_scope(given), anvil_gin_scope(required));
-/* In 2.30.7 the C functions mark every signal as weak, though their callers rely on the order. */
-#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 32, 0)
-	if (anvil_signals(&action) && !signal.isStrong)
-		action = anvil_weak(action);
-#endif
-	return counts ? anvil_counted(action, counter) : action;
-}
-
 /* Whether the descriptors that the kernel's own calls of the device API have posted to the peer are complete. */
 ANVIL_INLINE bool anvil_gin_descriptors_done(const struct anvil_peer_view *view, uint32_t goal)
 {
@@ -56,16 +26,6 @@ ANVIL_INLINE bool anvil_gin_has_descriptors(const struct anvil_peer_view *view, 
 	goal = anvil_load32(ANVIL_FIXED(view->context->descriptors.produced) + view->peer);
 	return view->signals ? anvil_load32(&state->proxied) & ANVIL_PROXIED_DESCRIPTORS
 			     : anvil_load32(&state->distant);
-}
-
-/* One pause of a wait. Returns whether the context has failed, or NCCL has been aborted. */
-ANVIL_INLINE bool anvil_gin_give_up(const struct anvil_dev_context *context, const uint32_t *abort_flag,
-				    uint32_t &spins)
-{
-	if (!ANVIL_UNLIKELY(++spins % ANVIL_ABORT_POLL_SPINS == 0))
-		return false;
-	return (context && anvil_context_status(anvil_gin_checked(context))) ||
-	       (abort_flag && anvil_load32(abort_flag));
 }
 
 /* Drops the first of `channels` if the kernel's own calls of the device API have no work left in its copy ring. */
@@ -180,26 +140,6 @@ ANVIL_INLINE bool anvil_gin_transfer(const struct anvil_dev_context *context, Co
 		anvil_or64((uint64_t *)state, (uint64_t)queue.proxied << 32);
 	return true;
 }
-
-#define ANVIL_GIN_NO_TIMEOUT UINT64_MAX
-
-/* What ends one of NCCL's waits early. Its flushes and waits end with these arguments, which differ by release. */
-struct anvil_gin_timeout {
-	uint32_t *abort_flag;
-	uint64_t cycles;
-
-	NCCL_DEVICE_INLINE anvil_gin_timeout(cuda::memory_order, uint32_t *flag,
-					     uint64_t timeout = ANVIL_GIN_NO_TIMEOUT)
-	    : abort_flag(flag), cycles(timeout)
-	{
-	}
-
-	NCCL_DEVICE_INLINE anvil_gin_timeout(bool, ncclGinDescriptorSmem *, cuda::memory_order order, uint32_t *flag,
-					     uint64_t timeout = ANVIL_GIN_NO_TIMEOUT)
-	    : anvil_gin_timeout(order, flag, timeout)
-	{
-	}
-};
 
 /* Flushes every `step`-th peer of [first, last). */
 ANVIL_INLINE ncclResult_t anvil_gin_flush(const struct anvil_dev_context *context, int nranks, int first, int last,

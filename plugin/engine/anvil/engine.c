@@ -66,6 +66,8 @@ int anvil_engine_open(struct anvil_engine *engine, struct anvil_comm_state *comm
 	if (pumped && comm->settings.threshold == ANVIL_AUTO) {
 		engine->threshold_per_thread = THRESHOLD_PER_THREAD;
 		engine->threshold_without_pump = THRESHOLD_WITHOUT_PUMP;
+	} else if (comm->device->threshold_per_thread && comm->settings.threshold == ANVIL_AUTO) {
+		engine->threshold_per_thread = engine->threshold;
 	}
 	int err = anvil_queues_create(comm, !hosted && !engine->debugged, &engine->queues);
 	if (err || hosted)

@@ -135,9 +135,6 @@ static struct anvil_dev_context describe(const struct anvil_context_group *group
 		.flags = (comm->settings.fused_signal ? ANVIL_CONTEXT_FUSED_SIGNAL : 0) |
 			 (comm->settings.count ? ANVIL_CONTEXT_COUNT_OPERATIONS : 0) |
 			 (comm->settings.check ? ANVIL_CONTEXT_CHECK : 0) |
-			 (comm->device->threshold_per_thread && comm->settings.threshold == ANVIL_AUTO
-				  ? ANVIL_CONTEXT_THRESHOLD_PER_THREAD
-				  : 0) |
 			 (engine->needs_proxy ? 0 : ANVIL_CONTEXT_ALL_MAPPED) | ANVIL_CONTEXT_PROXY_LARGE,
 		.rank = (uint32_t)comm->rank,
 		.channels = (uint32_t)comm->settings.channels,

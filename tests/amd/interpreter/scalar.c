@@ -105,6 +105,11 @@ static void run_sop1(struct wave *wave, unsigned op, unsigned dst, unsigned src)
 	case 0x1A: /* s_bitset1 */
 		result = scalar_operand(wave, dst, wide) | 1ull << a % width;
 		break;
+	case 0x30: /* s_abs_i32 */
+		REFUSE_IF(wave, wide);
+		result = (uint32_t)llabs(sign_extend(a, 32));
+		wave->scc = result;
+		break;
 	default:
 		REFUSE_IF(wave, true);
 	}

@@ -207,10 +207,10 @@ TEST(known_releases_of_rccl_get_their_own_view)
 	check_both_tables((struct mode){"FIRST_INDEX=4294967295", TEST_RCCL, 23203, VIEW, 3, .view_bytes = 80});
 }
 
-TEST(rccl_gets_the_view_under_anvils_number)
+TEST(the_number_of_rccls_own_anvil_is_refused)
 {
-	check_both_tables((struct mode){"NCCL_GIN_TYPE=5", TEST_RCCL, 23004, VIEW, 5, .view_bytes = 48});
-	check_both_tables((struct mode){"NCCL_GIN_TYPE=7 TYPE=7", TEST_RCCL, 23007, VIEW, 7, .view_bytes = 72});
+	check_both_tables((struct mode){"NCCL_GIN_TYPE=5", TEST_RCCL, 23004, .outcome = REFUSED});
+	check_both_tables((struct mode){"NCCL_GIN_TYPE=6", TEST_RCCL, 23007, .outcome = REFUSED});
 }
 
 TEST(old_kernels_get_the_old_view)
@@ -274,13 +274,12 @@ TEST(other_combinations_are_refused)
 	check_both_tables((struct mode){"NCCL_GIN_TYPE=3", TEST_NCCL, 23003, .outcome = REFUSED});
 	check_both_tables((struct mode){"NCCL_GIN_TYPE=3", .release = UNIDENTIFIED, REFUSED});
 	check_both_tables((struct mode){"NCCL_GIN_TYPE=5", TEST_RCCL, 22900, .outcome = REFUSED});
-	check_both_tables((struct mode){"NCCL_GIN_TYPE=5 TYPE=7", TEST_RCCL, 23007, .outcome = REFUSED});
 	check_both_tables((struct mode){"NCCL_GIN_TYPE=anvil", TEST_RCCL, 23007, .outcome = REFUSED});
 }
 
 TEST_MAIN(cmocka_unit_test(every_release_of_nccl_gets_gdakis_view),
 	  cmocka_unit_test(known_releases_of_rccl_get_their_own_view),
-	  cmocka_unit_test(rccl_gets_the_view_under_anvils_number), cmocka_unit_test(old_kernels_get_the_old_view),
+	  cmocka_unit_test(the_number_of_rccls_own_anvil_is_refused), cmocka_unit_test(old_kernels_get_the_old_view),
 	  cmocka_unit_test(kernels_of_an_unknown_layout_are_refused), cmocka_unit_test(tools_get_our_own_context),
 	  cmocka_unit_test(unknown_releases_get_hosted_mode_and_one_warning),
 	  cmocka_unit_test(type_two_is_hosted_mode_for_any_host),

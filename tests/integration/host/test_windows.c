@@ -146,6 +146,8 @@ static void fill_the_table(struct test_rank *self)
 		CHECK(resolves(&bench, bench.memory.bytes + i * WINDOW_BYTES));
 	test_barrier(self);
 
+	/* A peer's window stops resolving once it has deregistered it. */
+	test_barrier(self);
 	deregister(&bench, &windows[0]);
 	struct test_host_context retried = host_context(&bench.host, 1, 0);
 	for (int i = 1; i < MANY_WINDOWS; i++) {

@@ -85,8 +85,7 @@ TEST(released_settings_keep_their_names)
 					    "SHUFFLE",
 					    "TIMEOUT",
 					    "TRACE",
-					    "TRACE_LIMIT",
-					    "TYPE"};
+					    "TRACE_LIMIT"};
 	for (size_t i = 0; i < sizeof(names) / sizeof(names[0]); i++)
 		if (!is_setting(names[i]))
 			FAIL("NCCL_GIN_ANVIL_%s is gone", names[i]);
