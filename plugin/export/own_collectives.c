@@ -8,8 +8,8 @@
 #define VARIABLE "NCCL_SYM_GIN_KERNELS_ENABLE"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-/* Never freed, as another thread may be reading it. */
-static char **extended;
+/* Never freed, as another thread may be reading it. This keeps it reachable after a later setenv(). */
+static char **volatile extended;
 
 /* setenv() may free the array that another rank's getenv() is reading, so the array is replaced whole. */
 static int extend_environment(char *assignment)
@@ -25,7 +25,7 @@ static int extend_environment(char *assignment)
 	copy[count] = assignment;
 	extended = copy;
 	/* Pairs with getenv() in other threads, which must find the array filled. */
-	__atomic_store_n(&environ, extended, __ATOMIC_RELEASE);
+	__atomic_store_n(&environ, copy, __ATOMIC_RELEASE);
 	return 0;
 }
 
