@@ -13,18 +13,17 @@
 #include "plugin/util/process.h"
 #include "plugin/util/system.h"
 
-#define CACHE_LINE 64
 #define FRAME_BYTES (64U << 10)
 /* A frame takes its length word and whole cache lines. */
-#define MAX_ENTRY (FRAME_BYTES + CACHE_LINE)
+#define MAX_ENTRY (FRAME_BYTES + ANVIL_CACHE_LINE)
 /* A multiple of every page size. Pages that no frame has used take no memory. */
 #define RING_BYTES (512U << 10)
 #define FRAMES_PER_POLL 8
 
 struct ring {
-	alignas(CACHE_LINE) _Atomic uint64_t written;
-	alignas(CACHE_LINE) _Atomic uint64_t read;
-	alignas(CACHE_LINE) char entries[RING_BYTES - 2 * CACHE_LINE];
+	alignas(ANVIL_CACHE_LINE) _Atomic uint64_t written;
+	alignas(ANVIL_CACHE_LINE) _Atomic uint64_t read;
+	alignas(ANVIL_CACHE_LINE) char entries[RING_BYTES - 2 * ANVIL_CACHE_LINE];
 };
 _Static_assert(sizeof(struct ring) == RING_BYTES, "a sender maps its ring alone");
 
@@ -75,7 +74,7 @@ static struct neighbour *neighbour_of(struct anvil_transport *transport, int pee
 /* The position after an entry. Every lap starts at offset 0. */
 static uint64_t skip_entry(uint64_t position, uint64_t frame_bytes)
 {
-	uint64_t entry = anvil_round_up(sizeof(uint64_t) + frame_bytes, CACHE_LINE);
+	uint64_t entry = anvil_round_up(sizeof(uint64_t) + frame_bytes, ANVIL_CACHE_LINE);
 	return position + ANVIL_MIN(entry, LAP_BYTES - position % LAP_BYTES);
 }
 
