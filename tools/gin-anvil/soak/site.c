@@ -77,6 +77,9 @@ static void open_device(struct site *site)
 /* Only what is not direct is counted, as counting turns the short cuts off. */
 static struct anvil_dev_context steer(struct anvil_dev_context context, enum way way)
 {
+	/* Where the pump serves every peer, there are no descriptor rings. */
+	if (way >= DESCRIBED && !context.descriptors.slots)
+		way = QUEUED;
 	context.threshold = way == QUEUED || way == DESCRIBED ? 0 : 1U << 30;
 	context.flags |= way == DIRECT ? 0 : ANVIL_CONTEXT_COUNT_OPERATIONS;
 	if (way == DESCRIBED) {
@@ -123,6 +126,10 @@ static uint64_t form_worker_groups(struct site *site, const struct anvil_context
 		struct anvil_dev_context context;
 		rank_must(site->rank, anvil_mem_copy(site->comm, &context, anvil_context_device(contexts, (int)i),
 						     sizeof(context)));
+		/* A peer whose signals are mapped on one path and not on another is the soak's invention. */
+		if (role->ways[WORKER_GROUP_PATHS - 1] == SIGNALS_DESCRIBED && context.descriptors.slots)
+			rank_must(site->rank, anvil_mem_copy(site->comm, &context.state->proxied,
+							     &(uint32_t){ANVIL_PROXIED_DESCRIPTORS}, sizeof(uint32_t)));
 		for (int path = 0; path < WORKER_GROUP_PATHS; path++) {
 			site->copy.paths[i][path] = steer(context, role->ways[path]);
 			/* The CPU's few threads would all take one channel. */
