@@ -71,10 +71,8 @@ ANVIL_INLINE void anvil_copy_batches_alone(struct anvil_op *op)
 	for (; op->bytes >= batch && !((op->dst | op->src) % 16);
 	     op->bytes -= batch, op->dst += batch, op->src += batch) {
 		struct anvil_data data[loads];
-#pragma GCC unroll 16
 		for (uint32_t i = 0; i < loads; i++)
 			data[i] = anvil_data_load(op->src + 16 * i, 16);
-#pragma GCC unroll 16
 		for (uint32_t i = 0; i < loads; i++)
 			anvil_data_store(op->dst + 16 * i, 16, data[i]);
 	}
