@@ -9,6 +9,7 @@ constexpr ncclNetDeviceType ANVIL_GIN_BACKEND = NCCL_NET_DEVICE_GIN_GDAKI, ANVIL
 #define NCCL_NET_DEVICE_GIN_GDAKI ANVIL_GIN_STOCK
 #include <nccl_device/gin/gdaki/gin_gdaki.h>
 #undef NCCL_NET_DEVICE_GIN_GDAKI
+#include <nccl_device/gin/gin_device_api.h>
 
 /* As anvil_dev_context_of(). The result goes to the device library only through anvil_gin_checked(). */
 ANVIL_INLINE const struct anvil_dev_context *anvil_gin_context(uint32_t type, const void *handle, uint32_t index)
