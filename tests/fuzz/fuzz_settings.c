@@ -13,7 +13,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	char *text = strndup((const char *)input.next, input.left);
 	uint64_t value;
 	if (anvil_setting_parse(setting, text, &value) && !setting->choices && value != ANVIL_AUTO)
-		REQUIRE(setting->min <= value && value <= setting->max);
+		REQUIRE((setting->min <= value && value <= setting->max) ||
+			(setting->type == ANVIL_SETTING_TIMEOUT && value == ANVIL_NEVER));
 
 	char *variables[3] = {NULL}, **saved = environ;
 	REQUIRE(asprintf(&variables[0], ANVIL_SETTING_PREFIX "%s=%s", setting->name, text) > 0);

@@ -1,5 +1,5 @@
-# libFuzzer targets, built by clang whatever builds the rest. Each test is a short run from a fixed seed; for a long
-# one, start build/tests/fuzz/fuzz-NAME with no arguments.
+# libFuzzer targets, built by clang whatever builds the rest. Each test is a short run from its corpus and a fixed seed;
+# see `run` for a long one.
 util = ['util/fault.c', 'util/log.c', 'util/setting_table.c', 'util/settings.c', 'util/system.c']
 fuzz_targets = {
   'work_requests': ['../devicelib/cpu_launch.c'],
@@ -32,6 +32,5 @@ foreach name, parts : get_option('b_sanitize') == 'none' ? fuzz_targets : {}
   # The archive has whatever else those parts call, and rebuilds a target when a header changes.
   program = custom_target(input: sources, output: 'fuzz-' + name,
     command: [fuzz_compiler, '@INPUT@', internals, '-o', '@OUTPUT@'])
-  test('fuzz-' + name, find_program('env'),
-    args: [program, '-seed=1', '-runs=20000', '-max_len=512', '-len_control=0'], timeout: 300)
+  test('fuzz-' + name, find_program('run'), args: [program, '-seed=1', '-runs=20000'], timeout: 300)
 endforeach
