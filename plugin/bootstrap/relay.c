@@ -67,7 +67,7 @@ static void set_bell(int fd)
 static bool make_room(struct polls *polls)
 {
 	size_t needed = 1 + relay.count * ANVIL_MESH_POLLS;
-	if (needed <= polls->capacity)
+	if (polls->fds && needed <= polls->capacity)
 		return true;
 	struct pollfd *grown = realloc(polls->fds, needed * sizeof(*grown));
 	if (grown)

@@ -29,7 +29,7 @@ static void shape_collective(uint64_t *random, int nranks, struct step *step)
 	step->nested = ONE_IN(4);
 	step->deregisters_early = step->nested && ONE_IN(2);
 	size_t even = 1 + (size_t)PICK(MAX_BLOCK);
-	unsigned deaf = (unsigned)(PICK(1 << nranks) & PICK(1 << nranks));
+	unsigned deaf = ONE_IN(2) ? (unsigned)PICK(1 << nranks) : 0;
 	for (int from = 0; from < nranks; from++)
 		for (int to = 0; to < nranks; to++) {
 			size_t *bytes = &step->bytes[from][to];

@@ -96,6 +96,7 @@ static void be_late(struct test_rank *self)
 	while (!rank && wait >= IN_FLUSH && !is_stopped(pair->late_process))
 		test_sleep_us(1000);
 	int saved = dup(STDERR_FILENO);
+	CHECK(saved >= 0);
 	if (!rank) {
 		dup2(pair->log, STDERR_FILENO);
 		CHECK_OK(pthread_create(&thread, NULL, let_go_once_warned, pair));
