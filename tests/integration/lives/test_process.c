@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "include/anvil/device.h"
+#include "plugin/util/system.h"
 #include "tests/support/fixture.h"
 #include "tests/support/host.h"
 
@@ -180,8 +181,11 @@ static void exit_without_teardown(struct test_rank *self)
 
 TEST(an_exit_is_a_close_unless_its_status_is_a_failure)
 {
-	/* ThreadSanitizer hides the status from the library. */
-	for (int status = 0; status <= !TEST_SANITIZED; status++)
+	if (ANVIL_THREAD_SANITIZED) {
+		print_message("ThreadSanitizer lets a rank's forked child start no thread\n");
+		skip();
+	}
+	for (int status = 0; status <= 1; status++)
 		test_run_ranks((struct test_job){2, 1, .settings = "SDMA_THRESHOLD=0 CPU_DELAY=50ms", .arg = &status},
 			       exit_without_teardown);
 }
