@@ -149,7 +149,7 @@ int hipStreamSynchronize(void *handle)
 
 int hipStreamDestroy(void *handle)
 {
-	REQUIRE(handle);
+	REQUIRE(handle && handle != ANVIL_STREAM_PER_THREAD);
 	hipStreamSynchronize(handle);
 	pthread_mutex_lock(&lock);
 	stream_of(handle)->queue->streams--;

@@ -8,9 +8,11 @@
 #include "tests/amd/interpreter/amdgcn.h"
 
 #define LANES 64
+/* NOLINTBEGIN(bugprone-macro-parentheses): `lane` is a name */
 #define FOR_EACH_LANE(lane, mask)                 \
 	for (uint64_t lane##_left = (mask), lane; \
 	     lane##_left && (lane = (unsigned)__builtin_ctzll(lane##_left), true); lane##_left &= lane##_left - 1)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 #define MACHINE_GFX90A 0x3F
 #define MACHINE_GFX950 0x4F
@@ -88,7 +90,8 @@ static inline uint32_t bits(uint64_t word, unsigned first, unsigned count)
 
 static inline int64_t sign_extend(uint64_t value, unsigned count)
 {
-	return (int64_t)(value << (64 - count)) >> (64 - count);
+	unsigned unused = (64 - count) % 64;
+	return (int64_t)(value << unused) >> unused;
 }
 
 static inline unsigned roll(struct run *run, unsigned sides)
