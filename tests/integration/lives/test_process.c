@@ -141,8 +141,10 @@ static void connect_at_the_limit(struct test_rank *self)
 
 TEST(the_limit_on_open_files_is_named_at_either_end)
 {
+	/* Once the limit is lifted libfabric may accept the caller, and it keeps a socket that has yet to greet it. */
 	for (int rank = 0; rank < 2 && HAS_NETWORK; rank++)
-		test_run_ranks((struct test_job){2, 1, .settings = "FORCE_NET=1 TIMEOUT=inf", .arg = &rank},
+		test_run_ranks((struct test_job){2, 1, .may_leak = rank == 1, .settings = "FORCE_NET=1 TIMEOUT=inf",
+						 .arg = &rank},
 			       connect_at_the_limit);
 }
 
