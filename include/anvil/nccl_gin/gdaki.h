@@ -52,8 +52,9 @@ struct anvil_gin_queue {
 	static constexpr uint32_t proxied = ANVIL_PROXIED_QUEUE_PAIRS;
 
 	NCCL_DEVICE_INLINE anvil_gin_queue(const struct anvil_dev_context *context, int peer)
-	    : qp(anvil_gin_queue_pairs(context) + peer)
 	{
+		/* Not an initialiser, which nvcc leaves in the host's copy. */
+		qp = anvil_gin_queue_pairs(context) + peer;
 	}
 
 	NCCL_DEVICE_INLINE uint64_t end() const
