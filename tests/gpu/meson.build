@@ -41,6 +41,15 @@ if nccl_releases.length() > 0
   endforeach
 endif
 
+# It has weak and strong signals, which came after the first release.
+if nccl_releases.length() > 0 and nccl_releases[-1]['version'] != '2.30.4'
+  foreach build, flags : gin_builds
+    name = 'test-soak-@0@-@1@'.format(build, nccl_releases[-1]['version'])
+    gpu_programs += custom_target(input: 'soak.cu', output: name, depfile: name + '.d',
+      command: [nccl_releases[-1]['command'], flags, gpu_test_flags])
+  endforeach
+endif
+
 # Without a GPU these skip, and nothing is built for them.
 if nccl_releases.length() > 0
   needed = find_program('nvidia-smi', required: false).found() ? [gpu_programs, plugin_links, tool] : []
