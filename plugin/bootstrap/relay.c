@@ -17,7 +17,8 @@ static struct relay {
 	LIST_HEAD(, anvil_mesh) meshes;
 	size_t count;
 	pthread_t thread;
-	int bell; /* an eventfd */
+	int bell;	/* an eventfd */
+	bool inherited; /* this is a child of a process that had meshes */
 } relay;
 
 struct polls {
@@ -38,7 +39,9 @@ static void reset_in_child(void)
 {
 	if (relay.bell >= 0)
 		close(relay.bell);
+	bool inherited = relay.inherited || relay.count;
 	reset();
+	relay.inherited = inherited;
 }
 
 __attribute__((constructor)) static void set_up(void)
@@ -127,6 +130,11 @@ static int start(void)
 
 int anvil_relay_add(struct anvil_mesh *mesh)
 {
+	if (relay.inherited)
+		return anvil_fail(-ENOTSUP,
+				  "rank %d: this process was forked from one that had a communicator, and lacks the "
+				  "threads that serve one. Fork first, or start the child with exec.",
+				  mesh->rank);
 	pthread_mutex_lock(&relay.life);
 	pthread_mutex_lock(&relay.lock);
 	int err = relay.count ? 0 : start();

@@ -7,6 +7,7 @@
 
 struct anvil_mesh;
 
+/* Fails in a forked child that has inherited meshes, and so none of the library's threads. */
 int anvil_relay_add(struct anvil_mesh *mesh);
 /* Accepts one that was never added. The thread ends with the last. */
 void anvil_relay_remove(struct anvil_mesh *mesh);

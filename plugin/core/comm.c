@@ -98,7 +98,7 @@ int anvil_comm_connect(const struct anvil_comm_request *request, struct anvil_co
 					  &bootstrap);
 	if (err)
 		return err;
-	err = request->status ? request->status : anvil_check_process(request->rank);
+	err = request->status;
 	struct anvil_comm *comm = err ? NULL : malloc(sizeof(*comm));
 	if (!comm) {
 		if (!err)

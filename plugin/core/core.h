@@ -116,8 +116,6 @@ const char *anvil_peers_nccl_obstacle(const struct anvil_comm *comm);
 bool anvil_comm_inherited(const struct anvil_comm *comm);
 /* Fails for such a one, and for null. */
 int anvil_comm_check(const struct anvil_comm *comm, const char *call);
-/* Fails in a child that has inherited any. */
-int anvil_check_process(int rank);
 /* Those that are listed when the process exits take leave by themselves. */
 void anvil_comm_enlist(struct anvil_comm *comm);
 void anvil_comm_delist(struct anvil_comm *comm);

@@ -31,17 +31,6 @@ int anvil_comm_check(const struct anvil_comm *comm, const char *call)
 	return 0;
 }
 
-int anvil_check_process(int rank)
-{
-	uint64_t process = owner;
-	if (!process || process == anvil_process_token())
-		return 0;
-	return anvil_fail(-ENOTSUP,
-			  "rank %d: this process was forked from one that had a communicator, and lacks the threads "
-			  "that serve one. Fork first, or start the child with exec.",
-			  rank);
-}
-
 void anvil_comm_settle(struct anvil_comm *comm)
 {
 	anvil_comm_drain(comm);
