@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include "include/anvil/device.h"
-#include "plugin/util/system.h"
 #include "tests/support/fixture.h"
 #include "tests/support/host.h"
 
@@ -183,8 +182,8 @@ static void exit_without_teardown(struct test_rank *self)
 
 TEST(an_exit_is_a_close_unless_its_status_is_a_failure)
 {
-	if (ANVIL_THREAD_SANITIZED) {
-		print_message("ThreadSanitizer lets a rank's forked child start no thread\n");
+	if (TEST_SANITIZED) {
+		print_message("a sanitizer misses the other threads in a rank's forked child\n");
 		skip();
 	}
 	for (int status = 0; status <= 1; status++)
