@@ -3,20 +3,23 @@
 #include <stdlib.h>
 
 #include "launcher.h"
+#include "plugin/util/doorbells.h"
 #include "plugin/util/log.h"
-#include "plugin/util/wait.h"
 
-/* A kernel's doorbell is a plain store, which wakes nobody: it is polled, ever more rarely once the job is idle. */
-#define SPIN_FOR (35 * ANVIL_MS)
-#define SLEEP_RATIO 4096
-#define MAX_SLEEP (400 * ANVIL_US)
 /* Kernels that copy for themselves this often in a row, each within the gap of the last, are better off with the pump.
  */
 #define HINTS_TO_LAUNCH 4
 #define MAX_HINT_GAP (60 * ANVIL_US)
 #define WATCHDOG_PERIOD ANVIL_MS
+#define WATCHDOG_STAYS (35 * ANVIL_MS)
+#define MAX_ANSWER (5 * ANVIL_MS)
 /* However short the timeout, memory must not go from under a copy: a batch may be 32 GiB, over PCIe. */
 #define MAX_BATCH (10 * ANVIL_SECOND)
+
+struct hints {
+	uint64_t last, seen_at;
+	unsigned count;
+};
 
 struct anvil_pump {
 	struct anvil_cuda_device *cuda;
@@ -24,19 +27,24 @@ struct anvil_pump {
 	struct anvil_pump_control *control;
 	struct anvil_pump_mailbox *mailbox;
 	struct anvil_launcher *launcher;
-	pthread_t threads[2];
-	unsigned n_threads;
-	atomic_bool quit, called, sleeping;
+	atomic_bool quit, called;
+
+	struct anvil_doorbell_client client;
+	bool is_client;
+	struct hints hints;
+	bool wanted; /* at the last poll, and not only hinted at */
+	_Atomic uint64_t answering_since;
 
 	/* The watchdog sleeps while the job is idle. */
+	pthread_t watchdog;
+	bool has_watchdog;
 	pthread_mutex_t watchdog_lock;
 	pthread_cond_t activated;
 	atomic_bool active;
 
 	struct anvil_poll_lock lock; /* of what follows */
-	pthread_cond_t wake;
-	bool stuck; /* the running kernel has ignored a hold, as it does when its context has failed */
-	bool torn;  /* the table's last writing failed */
+	bool stuck;		     /* the running kernel has ignored a hold, as it does when its context has failed */
+	bool torn;		     /* the table's last writing failed */
 	struct anvil_pump_entry *entries;
 	struct anvil_heap_range table;
 };
@@ -68,14 +76,10 @@ static bool is_wanted(struct anvil_pump *pump)
 	return pump->called && atomic_exchange(&pump->called, false);
 }
 
-struct hints {
-	uint64_t last, seen_at;
-	unsigned count;
-};
-
-static bool is_hinted_at(const struct anvil_pump *pump, struct hints *hints, uint64_t now)
+static bool is_hinted_at(struct anvil_pump *pump, uint64_t now)
 {
 	uint64_t hint = __atomic_load_n(&pump->mailbox->hint, __ATOMIC_RELAXED);
+	struct hints *hints = &pump->hints;
 	if (hint == hints->last)
 		return false;
 	*hints = (struct hints){hint, now, now - hints->seen_at < MAX_HINT_GAP ? hints->count + 1 : 1};
@@ -90,38 +94,38 @@ static void activate(struct anvil_pump *pump)
 	pthread_mutex_unlock(&pump->watchdog_lock);
 }
 
-/* It launches the pump itself, as waking another thread would take longer than all the rest. */
-static void *answer_doorbells(void *argument)
+static bool poll_doorbells(struct anvil_doorbell_client *client, uint64_t now)
 {
-	struct anvil_pump *pump = argument;
-	int mode = anvil_cuda_enter(pump->cuda->primary);
-	uint64_t active_at = 0;
-	struct hints hints = {0};
-	anvil_poll_lock(&pump->lock);
-	while (!pump->quit) {
-		bool busy = running(pump), wanted = is_wanted(pump);
-		if (wanted || is_hinted_at(pump, &hints, anvil_now())) {
-			anvil_poll_unlock(&pump->lock);
-			if (!pump->active)
-				activate(pump);
-			busy = wanted ? anvil_launcher_launch(pump->launcher) : anvil_launcher_offer(pump->launcher);
-			anvil_poll_lock(&pump->lock);
-		}
-		uint64_t now = anvil_now();
-		active_at = busy ? now : ANVIL_MAX(active_at, hints.seen_at);
-		if (now - active_at < SPIN_FOR) {
-			anvil_poll_pause(&pump->lock, 0);
-			continue;
-		}
-		pump->active = false;
-		pump->sleeping = true;
-		anvil_cond_wait_for(&pump->wake, &pump->lock.mutex,
-				    ANVIL_MIN((now - active_at) / SLEEP_RATIO, MAX_SLEEP));
-		pump->sleeping = false;
-	}
+	struct anvil_pump *pump = ANVIL_CONTAINER_OF(client, struct anvil_pump, client);
+	if (!anvil_poll_trylock(&pump->lock))
+		return false;
+	pump->wanted = is_wanted(pump);
+	bool due = pump->wanted || is_hinted_at(pump, now);
 	anvil_poll_unlock(&pump->lock);
+	client->active_at = ANVIL_MAX(client->active_at, running(pump) ? now : pump->hints.seen_at);
+	if (now > client->active_at + WATCHDOG_STAYS && pump->active)
+		pump->active = false;
+	return due;
+}
+
+static bool answer_doorbells(struct anvil_doorbell_client *client)
+{
+	struct anvil_pump *pump = ANVIL_CONTAINER_OF(client, struct anvil_pump, client);
+	if (!pump->active)
+		activate(pump);
+	pump->answering_since = anvil_now();
+	int mode = anvil_cuda_enter(pump->cuda->primary);
+	bool launched = pump->wanted ? anvil_launcher_launch(pump->launcher) : anvil_launcher_offer(pump->launcher);
 	anvil_cuda_leave(mode);
-	return NULL;
+	pump->answering_since = 0;
+	return launched;
+}
+
+/* In the launch, or on its way into or out of the application's context. */
+static bool is_blocked(const struct anvil_pump *pump)
+{
+	uint64_t since = pump->answering_since;
+	return anvil_launcher_is_blocked(pump->launcher) || (since && anvil_now() - since > MAX_ANSWER);
 }
 
 /* A launch in the application's context may block for as long as the application waits for us. This stands in. */
@@ -135,8 +139,7 @@ static void *run_watchdog(void *argument)
 		else
 			pthread_cond_wait(&pump->activated, &pump->watchdog_lock);
 		pthread_mutex_unlock(&pump->watchdog_lock);
-		for (uint64_t active_at = anvil_now(); anvil_launcher_is_blocked(pump->launcher) && !pump->quit;
-		     anvil_backoff(active_at)) {
+		for (uint64_t active_at = anvil_now(); is_blocked(pump) && !pump->quit; anvil_backoff(active_at)) {
 			anvil_poll_lock(&pump->lock);
 			bool wanted = is_wanted(pump);
 			anvil_poll_unlock(&pump->lock);
@@ -149,16 +152,10 @@ static void *run_watchdog(void *argument)
 	return NULL;
 }
 
-void anvil_pump_wake(struct anvil_pump *pump)
-{
-	if (pump->sleeping)
-		pthread_cond_signal(&pump->wake);
-}
-
 void anvil_pump_call(struct anvil_pump *pump)
 {
 	pump->called = true;
-	anvil_pump_wake(pump);
+	anvil_doorbells_wake();
 }
 
 /* Makes the kernel leave, and keeps it off the sources. One that starts later sees the hold and leaves at once. */
@@ -256,13 +253,6 @@ void anvil_pump_interrupt(struct anvil_pump *pump)
 	anvil_poll_unlock(&pump->lock);
 }
 
-static int start_thread(struct anvil_pump *pump, const char *name, void *(*run)(void *))
-{
-	int err = anvil_thread_start(&pump->threads[pump->n_threads], name, run, pump);
-	pump->n_threads += !err;
-	return err;
-}
-
 static int assemble(struct anvil_pump *pump)
 {
 	static const char zeros[offsetof(struct anvil_pump_control, jobs)];
@@ -279,8 +269,12 @@ static int assemble(struct anvil_pump *pump)
 	if (!err)
 		err = anvil_launcher_create(cuda, pump->control, pump->mailbox, &pump->launcher);
 	if (!err)
-		err = start_thread(pump, "anvil-doorbell", answer_doorbells);
-	return err ? err : start_thread(pump, "anvil-watchdog", run_watchdog);
+		err = anvil_thread_start(&pump->watchdog, "anvil-watchdog", run_watchdog, pump);
+	pump->has_watchdog = !err;
+	if (!err)
+		err = anvil_doorbells_add(&pump->client);
+	pump->is_client = !err;
+	return err;
 }
 
 int anvil_pump_create(struct anvil_cuda_device *cuda, struct anvil_pump **out)
@@ -289,10 +283,10 @@ int anvil_pump_create(struct anvil_cuda_device *cuda, struct anvil_pump **out)
 	if (!pump)
 		return anvil_fail_quietly(-ENOMEM, "no host memory for the pump");
 	*pump = (struct anvil_pump){.cuda = cuda,
+				    .client = {.poll = poll_doorbells, .answer = answer_doorbells},
 				    .watchdog_lock = PTHREAD_MUTEX_INITIALIZER,
 				    .activated = PTHREAD_COND_INITIALIZER,
-				    .lock = ANVIL_POLL_LOCK_INITIALIZER,
-				    .wake = PTHREAD_COND_INITIALIZER};
+				    .lock = ANVIL_POLL_LOCK_INITIALIZER};
 	int err = assemble(pump);
 	if (err) {
 		anvil_pump_destroy(pump);
@@ -308,16 +302,17 @@ void anvil_pump_destroy(struct anvil_pump *pump)
 {
 	if (!pump)
 		return;
-	if (pump->n_threads) {
+	if (pump->is_client) {
 		anvil_poll_lock(&pump->lock);
 		hold(pump);
-		pump->quit = true;
-		pthread_cond_signal(&pump->wake);
 		anvil_poll_unlock(&pump->lock);
-		activate(pump);
+		anvil_doorbells_remove(&pump->client);
 	}
-	while (pump->n_threads)
-		pthread_join(pump->threads[--pump->n_threads], NULL);
+	if (pump->has_watchdog) {
+		pump->quit = true;
+		activate(pump);
+		pthread_join(pump->watchdog, NULL);
+	}
 	anvil_launcher_destroy(pump->launcher);
 	anvil_heap_give(&pump->table);
 	anvil_heap_give(&pump->mailbox_range);

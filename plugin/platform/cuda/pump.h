@@ -1,4 +1,4 @@
-/* The host's side of the pump: the table of queues that it serves, and the threads that answer their doorbells. */
+/* The host's side of the pump: the table of queues that it serves, and the answer to their doorbells. */
 #ifndef ANVIL_PLATFORM_CUDA_PUMP_H
 #define ANVIL_PLATFORM_CUDA_PUMP_H
 
@@ -21,8 +21,6 @@ void anvil_pump_remove(struct anvil_pump *pump, struct anvil_pump_entry *entry);
 /* Ends the pump's epoch, and so every copy that it has begun. It discards a failed ring's packets from then on. */
 void anvil_pump_interrupt(struct anvil_pump *pump);
 
-/* Data path: a host thread has rung a doorbell, which spares it the wait for a sleeping thread's next poll. */
-void anvil_pump_wake(struct anvil_pump *pump);
 /* Calls the pump, although no doorbell has rung. */
 void anvil_pump_call(struct anvil_pump *pump);
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "plugin/platform/cuda/pump.h"
+#include "plugin/util/doorbells.h"
 #include "plugin/util/log.h"
 #include "plugin/util/system.h"
 
@@ -120,7 +121,8 @@ int anvil_cuda_queue_settle(struct anvil_queue *queue)
 
 void anvil_cuda_queue_wake(struct anvil_queue *queue)
 {
-	anvil_pump_wake(anvil_cuda_device_of(queue->device)->pump);
+	(void)queue;
+	anvil_doorbells_wake();
 }
 
 static bool drain_serves(const struct anvil_device *device, bool same_process)
