@@ -9,6 +9,7 @@ over_fake_cuda = declare_dependency(link_with: [fake_cuda, fake_nvml], link_args
   dependencies: [test_support_dep, plugin_dep, cpu_archive_dep])
 
 test('cuda-machines', executable('test-cuda-machines', 'test_machines.c', dependencies: over_fake_cuda), kwargs: cuda_test)
+test('cuda-blocking', executable('test-cuda-blocking', 'test_blocking.c', dependencies: over_fake_cuda), kwargs: cuda_test)
 if libfabric.found()
   test('cuda-network', executable('test-cuda-network', 'test_network.c', '../integration/net/traffic.c', c_args: unruly_path,
     dependencies: over_fake_cuda), kwargs: cuda_test + {'depends': [test_depends, unruly_provider]})
@@ -27,3 +28,6 @@ foreach rerun : [['programs', 'h100', 'all'], ['programs', 'l40s', 'all'], ['pro
   test('cuda-' + '-'.join(rerun), property_tests[rerun[0]],
     kwargs: cuda_test + {'env': rerun_env, 'depends': [test_depends, fake_cuda, fake_nvml]})
 endforeach
+test('cuda-queue-pairs', host_programs['queue_pairs'], kwargs: cuda_test + {'depends': [test_depends, fake_cuda, fake_nvml],
+  'env': {'ANVIL_TEST_PLUGIN': plugin.full_path(), 'NCCL_GIN_ANVIL_PLATFORM': 'cuda', 'LD_PRELOAD': fake_cuda.full_path(),
+    'FAKE_CUDA_MACHINE': 'h100'}})

@@ -1,7 +1,7 @@
 /*
  * A decoder reads one format of the queues that kernels post to, and gives each entry to a flow as one op. Entries are
  * numbered from 0: the next to take is flow->accepted, and those below flow->completed have arrived or are discarded.
- * Every call here is made with the proxy's lock, and none waits.
+ * Every call here is made with the proxy's lock, and none waits unless anvil_proxy_may_block() allows it.
  */
 #ifndef ANVIL_ENGINE_PROXY_DECODER_H
 #define ANVIL_ENGINE_PROXY_DECODER_H

@@ -7,6 +7,9 @@
 #include "devicelib/common/work_request.h"
 #include "plugin/engine/refusal.h"
 
+/* A request whose doorbell stays away may belong to a kernel that stands still, so the GPU is asked only this often. */
+#define UNRUNG_READ_PERIOD ANVIL_MS
+
 enum arrival {
 	NOT_YET,
 	PERHAPS, /* all but inline data, which is late or happens to equal the poison */
@@ -85,13 +88,18 @@ static uint32_t waiting(const struct anvil_flow *flow, uint32_t max)
 	return count;
 }
 
+/* How many requests from the next on the doorbell announces. */
+static uint32_t rung(const struct anvil_flow *flow)
+{
+	return anvil_doorbell_announces(anvil_load64(qp_of(flow)->doorbell), (uint32_t)index_of(flow, flow->accepted));
+}
+
 /* Whether the next request's source may be read: see ANVIL_DOORBELL_GRACE_NS. */
 static bool is_released(struct anvil_flow *flow)
 {
 	if (flow->accepted < flow->released)
 		return true;
-	uint64_t doorbell = anvil_load64(qp_of(flow)->doorbell);
-	flow->released = flow->accepted + anvil_doorbell_announces(doorbell, (uint32_t)index_of(flow, flow->accepted));
+	flow->released = flow->accepted + rung(flow);
 	if (flow->accepted < flow->released)
 		return true;
 	if (flow->unrung_end <= flow->accepted) {
@@ -104,8 +112,13 @@ static bool is_released(struct anvil_flow *flow)
 }
 
 /* The answer to a read of the GPU's memory comes behind the GPU's earlier writes. One that fails ends the doubt too. */
-static bool is_ready_on_device(const struct anvil_flow *flow)
+static bool is_ready_on_device(struct anvil_flow *flow)
 {
+	if (!rung(flow) && anvil_now() - flow->unrung_since < UNRUNG_READ_PERIOD)
+		return false;
+	if (!anvil_proxy_may_block(flow->client->proxy))
+		return false;
+	flow->unrung_since = anvil_now();
 	struct anvil_device *device = pairs_of(flow)->comm->device;
 	uint64_t ready = 0;
 	int err = device->platform->copy(device, &ready, &pairs_of(flow)->on_device[number_of(flow)].ready,
@@ -202,10 +215,10 @@ static void answer_doorbells(struct anvil_proxy_client *client)
 	const uint64_t *doorbells = pairs->doorbells[ANVIL_QP_TO_PROXY];
 	uint64_t *answers = pairs->answers[ANVIL_QP_TO_PROXY];
 	for (size_t i = 0; i < pairs->count; i++) {
-		uint64_t rung = __atomic_load_n(&doorbells[i], __ATOMIC_RELAXED);
-		if (rung == answers[i])
+		uint64_t word = __atomic_load_n(&doorbells[i], __ATOMIC_RELAXED);
+		if (word == answers[i])
 			continue;
-		answers[i] = rung;
+		answers[i] = word;
 		anvil_flow_list(&client->flows[i]);
 	}
 }

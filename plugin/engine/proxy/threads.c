@@ -2,6 +2,7 @@
 
 #include <sys/prctl.h>
 
+#include "plugin/util/doorbells.h"
 #include "state.h"
 
 #define STAND_BACK_FOR (500 * ANVIL_US)
@@ -17,6 +18,8 @@
 /* A sleep grows in proportion once a pass over the idle engines takes longer than this, so their cost does not. */
 #define CHEAP_PASS (4 * ANVIL_US)
 #define MAX_SLEEP (20 * ANVIL_MS)
+/* A poller that sleeps no longer than this polls the GPUs' doorbells too, so that no second thread spins. */
+#define RELIEF_SLEEP (WORKER_IDLE / 4)
 
 /* Held across the poller's start and its join, and taken before `lock`. */
 static pthread_mutex_t life = PTHREAD_MUTEX_INITIALIZER;
@@ -30,7 +33,9 @@ static void work_until_idle(struct anvil_proxy *proxy)
 	anvil_proxy_lock(proxy);
 	uint64_t now = anvil_now();
 	for (uint64_t worked_at = now; now - worked_at < WORKER_IDLE && !proxy->service.quit;) {
+		proxy->service.on_worker = true;
 		bool happened = anvil_proxy_serve(proxy, now, ANVIL_SCAN_SOME);
+		proxy->service.on_worker = false;
 		now = anvil_now();
 		worked_at = happened ? now : worked_at;
 		anvil_poll_pause(&proxy->lock, 0);
@@ -74,6 +79,14 @@ static void delegate(struct anvil_proxy *proxy)
 	service->worker_failed = !service->has_worker;
 	if (service->worker_failed)
 		service->delegated = false;
+}
+
+bool anvil_proxy_may_block(struct anvil_proxy *proxy)
+{
+	struct anvil_proxy_service *service = &proxy->service;
+	bool may = service->on_worker || service->worker_failed;
+	service->wants_worker = !may;
+	return may;
 }
 
 static bool holds_up_another(const struct anvil_proxy *proxy, uint64_t now)
@@ -121,11 +134,22 @@ static uint64_t visit(struct anvil_proxy *proxy, bool has_slept, uint64_t *now)
 	return 0;
 }
 
+/* Returns the poller's sleep, which the doorbells may shorten. */
+static uint64_t mind_doorbells(uint64_t now, uint64_t sleep_time, bool *relieves)
+{
+	if (*relieves && sleep_time > RELIEF_SLEEP)
+		anvil_doorbells_resume();
+	*relieves = sleep_time <= RELIEF_SLEEP;
+	uint64_t allowed = *relieves ? anvil_doorbells_relieve(now) : sleep_time;
+	return ANVIL_MIN(sleep_time, allowed);
+}
+
 static void *run_poller(void *unused)
 {
 	/* The default of 50 us would double the shortest sleeps. */
 	prctl(PR_SET_TIMERSLACK, ANVIL_US);
 	uint64_t sleep_time = 0, last_pass = 0;
+	bool relieves = false;
 	anvil_poll_lock(&lock);
 	while (proxies) {
 		bool has_slept = sleep_time;
@@ -134,14 +158,19 @@ static void *run_poller(void *unused)
 		for (struct anvil_proxy *proxy = proxies; proxy; proxy = proxy->service.next) {
 			uint64_t allowed = visit(proxy, has_slept, &now);
 			sleep_time = ANVIL_MIN(sleep_time, allowed);
+			if (proxy->service.wants_worker && atomic_exchange(&proxy->service.wants_worker, false))
+				delegate(proxy);
 		}
 		/* The shorter of two, as one may have lost its core. */
 		uint64_t pass = ANVIL_MIN(now - start, last_pass);
 		last_pass = now - start;
 		if (pass > CHEAP_PASS)
 			sleep_time = ANVIL_MIN(sleep_time * pass / CHEAP_PASS, MAX_SLEEP);
+		sleep_time = mind_doorbells(now, sleep_time, &relieves);
 		anvil_poll_pause(&lock, sleep_time);
 	}
+	if (relieves)
+		anvil_doorbells_resume();
 	anvil_poll_unlock(&lock);
 	return unused;
 }

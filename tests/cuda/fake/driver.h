@@ -23,7 +23,7 @@ FAKE_EXPORT _Noreturn void fake_die(const char *format, ...) __attribute__((form
 #define REQUIRE(condition) ((condition) ? (void)0 : fake_die("%s: %s is false", __func__, #condition))
 
 struct fake_counters {
-	atomic_uint objects, imported_mappings;
+	atomic_uint objects, imported_mappings, blocked_calls;
 	atomic_size_t peer_bytes, pinned_bytes;
 };
 extern struct fake_counters fake_counters;
@@ -57,6 +57,9 @@ struct CUctx_st {
 };
 /* Ends the process if there is none. */
 CUcontext fake_context(void);
+
+/* Given the context of a launch, or the source of a copy. */
+void fake_wait_if_blocked(const void *subject);
 
 void fake_stream_enqueue(CUstream stream, void (*run)(const void *argument), const void *argument, size_t bytes);
 void fake_streams_destroy(CUcontext context);

@@ -37,11 +37,17 @@ enum fake_cuda_handles {
 void *fake_cuda_alloc(void *address, size_t size, size_t count, enum fake_cuda_handles handles);
 void fake_cuda_free(void *address, size_t size);
 
+/* These keep launches in the current context, or copies from that address, waiting. One holds at a time. */
+void fake_cuda_block_launches(void);
+void fake_cuda_block_reads(const void *address);
+void fake_cuda_unblock(void);
+
 struct fake_cuda_census {
 	unsigned objects;	    /* of any kind that this process has yet to free, but for primary contexts */
 	unsigned imported_mappings; /* now */
 	size_t peer_bytes;	    /* that the pump has copied to or from other GPUs */
 	size_t pinned_bytes;	    /* now */
+	unsigned blocked_calls;	    /* now */
 };
 struct fake_cuda_census fake_cuda_census(void);
 

@@ -94,7 +94,8 @@ void fake_cuda_use_gpu(int gpu)
 struct fake_cuda_census fake_cuda_census(void)
 {
 	return (struct fake_cuda_census){fake_counters.objects, fake_counters.imported_mappings,
-					 fake_counters.peer_bytes, fake_counters.pinned_bytes};
+					 fake_counters.peer_bytes, fake_counters.pinned_bytes,
+					 fake_counters.blocked_calls};
 }
 
 CUresult cuInit(unsigned flags)

@@ -159,7 +159,7 @@ static void words_that_reach_the_cpu_late_are_waited_for_body(struct test_rank *
 	CHECK_EQ(anvil_dev_signal_read(fixture.dev, 0), sum);
 	test_fixture_destroy(&fixture);
 }
-JOB_TEST(words_that_reach_the_cpu_late_are_waited_for, 2, 1, .settings = NULL)
+JOB_TEST(words_that_reach_the_cpu_late_are_waited_for, 2, 1, .settings = "PLATFORM=cpu")
 
 /* What the drop-in header does when it posts. The device library must then keep its own signal behind that. */
 static void the_library_follows_the_headers_requests_body(struct test_rank *self)
@@ -189,6 +189,60 @@ static void checking_names_a_deregistered_window_body(struct test_rank *self)
 }
 JOB_TEST(checking_names_a_deregistered_window, 2, 2, .settings = "CHECK=1")
 
+/* More than the queue holds, with every kind of write. Rank 1 has taken its window back, but keeps the memory. */
+static void write_late(struct test_rank *self, bool closes)
+{
+	struct test_fixture fixture = set_up(self, (struct test_fixture_config){.counters = 1, .queue_depth = 256});
+	/* The mapping that the pump's lanes keep must not outlast the window. */
+	stock_gdaki_post(fixture.gdaki, !self->rank, put_of(&fixture, 8, anvil_no_action()), 0);
+	stock_gdaki_flush(fixture.gdaki, !self->rank);
+	test_barrier(self);
+	memset(fixture.window.bytes + WINDOW / 2, 0, 8);
+	if (self->rank && closes) {
+		anvil_context_destroy(fixture.context);
+		test_window_destroy(fixture.comm, &fixture.window);
+		test_host_close(&fixture.host);
+	} else if (self->rank) {
+		anvil_window_deregister(fixture.window.host);
+	}
+	test_barrier(self);
+	for (uint64_t i = 0; i < 600 && !self->rank; i++) {
+		struct anvil_request put = put_of(&fixture, i % 2 ? 8 : 1000, anvil_counted(anvil_signal_inc(0), 0));
+		if (i % 4 == 1) {
+			put.verb = ANVIL_VERB_PUT_VALUE;
+			put.value = i;
+		} else if (i % 4 == 3) {
+			put.action = anvil_signal_at(fixture.window.dev, WINDOW - 8, 1);
+		}
+		stock_gdaki_post(fixture.gdaki, 1, put, 0);
+	}
+	if (!self->rank)
+		stock_gdaki_flush(fixture.gdaki, 1);
+	test_barrier(self);
+	if (self->rank && closes) {
+		test_barrier(self);
+		return;
+	}
+	if (self->rank) {
+		CHECK_FILLED(fixture.window.bytes + WINDOW / 2, 0, WINDOW / 2);
+		CHECK_API(anvil_mem_free(fixture.comm, fixture.window.bytes));
+		fixture.window.host = NULL;
+	}
+	test_fixture_destroy(&fixture);
+}
+
+static void writes_to_a_deregistered_window_are_dropped_body(struct test_rank *self)
+{
+	write_late(self, false);
+}
+ON_BOTH_ROUTES(writes_to_a_deregistered_window_are_dropped, 2, NULL)
+
+static void writes_to_a_closed_rank_strand_no_flush_body(struct test_rank *self)
+{
+	write_late(self, true);
+}
+ON_BOTH_ROUTES(writes_to_a_closed_rank_strand_no_flush, 2, NULL)
+
 static void too_deep_a_queue_is_refused_body(struct test_rank *self)
 {
 	struct test_host host = test_host_open(self, GIN_V14, test_logger_of_release(TEST_NCCL, 23203));
@@ -204,4 +258,6 @@ TEST_MAIN(cmocka_unit_test(a_bad_opcode_or_key_is_named), cmocka_unit_test(only_
 	  cmocka_unit_test(aggregated_requests_complete_and_teardown_drains),
 	  cmocka_unit_test(words_that_reach_the_cpu_late_are_waited_for),
 	  cmocka_unit_test(the_library_follows_the_headers_requests),
+	  cmocka_unit_test(writes_to_a_deregistered_window_are_dropped),
+	  cmocka_unit_test(writes_to_a_closed_rank_strand_no_flush),
 	  cmocka_unit_test(checking_names_a_deregistered_window), cmocka_unit_test(too_deep_a_queue_is_refused))

@@ -1,0 +1,90 @@
+/* Two GPUs in one process, and a driver that keeps a call for one of them waiting. */
+#include <stdlib.h>
+
+#include "devicelib/common/work_request.h"
+#include "tests/cuda/fake/fake.h"
+#include "tests/support/fixture.h"
+#include "tests/support/stock.h"
+
+#define HALF 4096
+
+static struct test_fixture set_up(struct test_rank *self)
+{
+	struct test_fixture fixture = test_fixture_create(self, (struct test_fixture_config){2 * HALF, .gdaki = true});
+	memset(fixture.window.bytes, 0xA0 + self->rank, HALF);
+	test_barrier(self);
+	return fixture;
+}
+
+static void put_and_flush(const struct test_fixture *fixture)
+{
+	stock_gdaki_post(fixture->gdaki, !fixture->rank,
+			 stock_request(fixture->window.dev, ANVIL_VERB_PUT, 0, HALF, HALF, anvil_no_action()), 0);
+	stock_gdaki_flush(fixture->gdaki, !fixture->rank);
+}
+
+/* The first rank's own put goes by the second context. */
+static void block_a_launch(struct test_rank *self)
+{
+	struct test_fixture fixture = set_up(self);
+	if (!self->rank) {
+		fake_cuda_block_launches();
+		put_and_flush(&fixture);
+		CHECK_EQ(fake_cuda_census().blocked_calls, 1);
+	}
+	test_barrier(self);
+	put_and_flush(&fixture);
+	test_barrier(self);
+	fake_cuda_unblock();
+	CHECK_FILLED(fixture.window.bytes + HALF, 0xA0 + !self->rank, HALF);
+	test_fixture_destroy(&fixture);
+}
+
+/* The value is what a free slot holds, so the proxy engine has to ask the GPU whether it has come. */
+static void block_a_read(struct test_rank *self)
+{
+	struct test_fixture fixture = set_up(self);
+	struct anvil_request put =
+		stock_request(fixture.window.dev, ANVIL_VERB_PUT_VALUE, 0, HALF, 4, anvil_no_action());
+	put.value = ANVIL_WQE_POISON(4) >> 32;
+	if (!self->rank) {
+		fake_cuda_block_reads(&fixture.gdaki->queue_pairs[1].ready);
+		stock_gdaki_post(fixture.gdaki, 1, put, 0);
+		CHECK_EVENTUALLY(fake_cuda_census().blocked_calls);
+	}
+	test_barrier(self);
+	if (self->rank) {
+		put_and_flush(&fixture);
+		fake_cuda_unblock();
+	} else {
+		stock_gdaki_flush(fixture.gdaki, 1);
+		put.remote_offset += 4;
+		stock_gdaki_post(fixture.gdaki, 1, put, STOCK_AGGREGATE);
+		stock_gdaki_flush(fixture.gdaki, 1);
+	}
+	test_barrier(self);
+	if (self->rank)
+		CHECK_EQ(*(uint64_t *)(fixture.window.bytes + HALF), put.value << 32 | put.value);
+	else
+		CHECK_FILLED(fixture.window.bytes + HALF, 0xA1, HALF);
+	test_fixture_destroy(&fixture);
+}
+
+static void run(const char *machine, void (*body)(struct test_rank *self))
+{
+	setenv("FAKE_CUDA_MACHINE", machine, true);
+	test_run_ranks((struct test_job){2, 2, .settings = "PLATFORM=cuda"}, body);
+}
+
+TEST(a_blocked_launch_holds_up_no_pump)
+{
+	run("h100", block_a_launch);
+}
+
+TEST(a_blocked_read_holds_up_no_other_proxy_engine)
+{
+	run("l40s", block_a_read);
+}
+
+TEST_MAIN(cmocka_unit_test(a_blocked_launch_holds_up_no_pump),
+	  cmocka_unit_test(a_blocked_read_holds_up_no_other_proxy_engine))
