@@ -1,5 +1,5 @@
 /*
- * A descriptor ring: NCCL's post or devicelib/common/descriptor.h, and the pump's devicelib/pump/fetch.h. Descriptors run whole,
+ * A descriptor ring: RCCL's post or devicelib/common/descriptor.h, and the proxy engine's decoder. Descriptors run whole,
  * once and in order; a flush covers its own; and after an error, which may come at any time, no producer is stranded.
  */
 #define DEPTH 2
@@ -11,7 +11,7 @@
 byte produced = FIRST, consumed = FIRST;
 byte head[DEPTH], rest[DEPTH]; /* two words of a slot: 0, or the ticket plus 1 */
 bool failed, abandoned;
-bool stock;	      /* the producers are NCCL's, whose wait for room nothing else ends */
+bool stock;	      /* the producers are RCCL's, whose wait for room nothing else ends */
 byte executed = FIRST; /* the ticket after the last that ran */
 
 /* They are all alike, so each may as well take the ticket that it is born with. */
