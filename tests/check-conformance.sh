@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # usage: check-conformance.sh [TESTLOG]
-# Every behaviour has a row in conformance.tsv, every hazard and promise one in docs/contract.md, and every test
+# Every behaviour has a row in conformance.tsv, every hazard and promise one in README.md, and every test
 # that they name exists. Given Meson's testlog.json of a whole run, the cmocka tests, models and fuzzers must also
 # have passed in it.
 set -euo pipefail
@@ -48,7 +48,7 @@ for id in DEV-{01..12} IPC-{01..09} GFD-{01..11} HOST-{01..19} CE-{01..19}; do
 	grep -q "^$id"$'\t' conformance.tsv || fail "$id has no row"
 done
 
-table=../docs/contract.md
+table=README.md
 for id in {1..9}. H{01..21}; do
 	row=$(grep -F "| $id " $table) || fail "$id has no row"
 	tests=${row% |}

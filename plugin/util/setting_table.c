@@ -59,10 +59,10 @@ const struct anvil_setting anvil_setting_table[] = {
 	 "Count what kernels do by stores and by copy rings, for the log and the hang report. It slows small puts."},
 
 	{"CPU_DELAY", ANVIL_SETTING_DURATION, FIELD(cpu_delay), "0", 0, DAY, NULL,
-	 "CPU platform: how long the engine waits before each copy."},
+	 ANVIL_FOR_TESTS "how long the CPU platform's engine waits before each copy."},
 	{"FIRST_INDEX", ANVIL_SETTING_NUMBER, FIELD(first_index), "0", 0, UINT64_MAX - 1, NULL,
-	 "For tests: where ring indices start, so that they wrap early."},
-	{"FAULT", ANVIL_SETTING_TEXT, 0, "", 0, 0, NULL, "For tests: POINT[@RANK][:K] fails a step of set-up."},
+	 ANVIL_FOR_TESTS "where ring indices start, so that they wrap early."},
+	{"FAULT", ANVIL_SETTING_TEXT, 0, "", 0, 0, NULL, ANVIL_FOR_TESTS "POINT[@RANK][:K] fails a step of set-up."},
 };
 
 const size_t anvil_setting_count = ANVIL_COUNT_OF(anvil_setting_table);

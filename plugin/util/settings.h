@@ -8,6 +8,9 @@
 
 #define ANVIL_SETTING_PREFIX "NCCL_GIN_ANVIL_"
 
+/* Starts the help of a hook, which the page of settings leaves out. */
+#define ANVIL_FOR_TESTS "For tests: "
+
 /* The value of a setting that is left to the platform or to the job's shape. */
 #define ANVIL_AUTO UINT64_MAX
 

@@ -99,6 +99,8 @@ void settings_print_page(void)
 	       "or `h`. Switches also take `1`, `0`, `yes`, `no`, `true` and `false`.\n\n"
 	       "| Variable | Default | Values | Meaning |\n|---|---|---|---|\n");
 	for (const struct anvil_setting *setting = anvil_setting_table; setting < table_end(); setting++) {
+		if (!strncmp(setting->help, ANVIL_FOR_TESTS, strlen(ANVIL_FOR_TESTS)))
+			continue;
 		printf("| `" ANVIL_SETTING_PREFIX "%s` | %s | ", setting->name,
 		       *setting->fallback ? setting->fallback : "none");
 		print_range(setting);

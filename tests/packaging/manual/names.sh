@@ -2,7 +2,7 @@
 # Checks the settings, options and paths that a piece of text names. Needs `tool`, `source`, `build` and `complain`.
 : "${tool:?}" "${source:?}" "${build:?}"
 
-known_settings=$("$tool" info --markdown)
+known_settings=$("$tool" info --markdown && cat "$source/tests/README.md")
 
 check_settings() {
 	local setting warning
