@@ -52,15 +52,23 @@ if clang.found()
   endforeach
 endif
 
+# The driver takes seconds to compile PTX, once on each machine. Machine code for one kind of GPU spares it that.
+ptxas = find_program('ptxas', '/usr/local/cuda/bin/ptxas', required: false)
+assembles = ptxas.found() and get_option('b_sanitize') == 'none'
+
 kernel_compilers = {}
 kernel_targets = configuration_data()
 foreach target : ['ptx', 'gfx90a', 'gfx942', 'gfx950']
   kernel_targets.set('ANVIL_IF_@0@(code)'.format(target.to_upper()), target in kernel_commands ? 'code' : 'NULL')
   if target in kernel_commands
-    kernel_compilers += {target: generator(embed, output: '@BASENAME@.' + target + '.c',
-      depfile: '@BASENAME@.' + target + '.d',
-      arguments: ['anvil_@BASENAME@_' + target, '@OUTPUT@', kernel_commands[target], device_language,
-        '-MD', '-MF', '@DEPFILE@', '-MT', '@OUTPUT@', '@EXTRA_ARGS@', '@INPUT@'])}
+    names = {'output': '@BASENAME@.' + target + '.c', 'depfile': '@BASENAME@.' + target + '.d'}
+    arguments = ['anvil_@BASENAME@_' + target, '@OUTPUT@', kernel_commands[target], device_language,
+      '-MD', '-MF', '@DEPFILE@', '-MT', '@OUTPUT@', '@EXTRA_ARGS@', '@INPUT@']
+    if target == 'ptx'
+      ptx_alone = generator(embed, arguments: arguments, kwargs: names)
+      arguments = assembles ? ['-a', ptxas.full_path(), get_option('sm'), arguments] : arguments
+    endif
+    kernel_compilers += {target: generator(embed, arguments: arguments, kwargs: names)}
   endif
 endforeach
 configure_file(output: 'kernel_targets.h', configuration: kernel_targets)

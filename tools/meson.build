@@ -24,7 +24,8 @@ command_sources += command_kernels + soak_kernels
 command_ptx = []
 foreach target, compiler : kernel_compilers
   if target == 'ptx'
-    command_ptx += compiler.process(command_kernels + soak_kernels)
+    # Only the selftest's are worth ptxas's time.
+    command_ptx += [compiler.process(command_kernels[0]), ptx_alone.process(command_kernels[1], soak_kernels)]
   elif not sanitized
     command_sources += compiler.process(command_kernels + soak_kernels)
   endif

@@ -166,6 +166,8 @@ ANVIL_INLINE void anvil_copy_by_wave(uint64_t dst, uint64_t src, uint32_t bytes,
 		anvil_copy_aligned(dst, src, bytes, lane, anvil_wave_size());
 		return;
 	}
+	uint64_t first_lane = lane ? 0 : UINT64_MAX;
+	ANVIL_KEEP(first_lane);
 #pragma unroll 1
 	for (uint32_t start = 0; start < bytes; start += ANVIL_COPY_DEPTH * stride) {
 		uint32_t at = start + 16 * lane, neighbour = (lane + 1) & (anvil_wave_size() - 1);
@@ -176,9 +178,11 @@ ANVIL_INLINE void anvil_copy_by_wave(uint64_t dst, uint64_t src, uint32_t bytes,
 				data[i] = anvil_data_load(src - skew + at + i * stride, 16);
 #pragma unroll
 		for (uint32_t i = 0; i < ANVIL_COPY_DEPTH; i++) {
-			struct anvil_data next = {
-				anvil_shuffle64(anvil_whole_wave(), lane ? data[i].low : data[i + 1].low, neighbour),
-				anvil_shuffle64(anvil_whole_wave(), lane ? data[i].high : data[i + 1].high, neighbour)};
+			/* By masks: a choice between two elements would put the array in memory. */
+			uint64_t low = data[i].low ^ ((data[i].low ^ data[i + 1].low) & first_lane);
+			uint64_t high = data[i].high ^ ((data[i].high ^ data[i + 1].high) & first_lane);
+			struct anvil_data next = {anvil_shuffle64(anvil_whole_wave(), low, neighbour),
+						  anvil_shuffle64(anvil_whole_wave(), high, neighbour)};
 			if (at + i * stride < bytes)
 				anvil_data_store(dst + at + i * stride, 16, anvil_realign(data[i], next, skew));
 		}

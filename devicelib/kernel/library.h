@@ -59,6 +59,23 @@ ANVIL_DEV_API int anvil_dev_put(const struct anvil_dev_context *context, enum an
 	return anvil_transfer(&view, group, &request);
 }
 
+ANVIL_DEV_API bool anvil_dev_prepare_bulk_copy(const struct anvil_dev_context *context, int peer,
+					       const struct anvil_dev_window *dst, uint64_t dst_offset,
+					       const struct anvil_dev_window *src, uint64_t src_offset, uint64_t bytes,
+					       struct anvil_action action, uint64_t *to, uint64_t *from)
+{
+	struct anvil_peer_view view = anvil_peer_view_of(context, peer);
+	struct anvil_request request = {ANVIL_VERB_PUT, src, dst, src_offset, dst_offset, bytes, 0, action};
+	struct anvil_op op;
+	if (anvil_resolve(&view, &request, &op) ||
+	    !anvil_suits_bulk_copy(&op, ANVIL_FIXED(view.context->threshold_per_thread)))
+		return false;
+	anvil_release_as_asked(&action);
+	*to = op.dst;
+	*from = op.src;
+	return true;
+}
+
 ANVIL_DEV_API int anvil_dev_put_value(const struct anvil_dev_context *context, enum anvil_group group, int peer,
 				      const struct anvil_dev_window *dst, uint64_t dst_offset, uint64_t value,
 				      uint32_t bytes, struct anvil_action action)

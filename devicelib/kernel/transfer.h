@@ -2,6 +2,7 @@
 #ifndef ANVIL_DEVICELIB_KERNEL_TRANSFER_H
 #define ANVIL_DEVICELIB_KERNEL_TRANSFER_H
 
+#include "../arch/bulk_copy.h"
 #include "../common/copy.h"
 #include "../common/descriptor.h"
 #include "dirty.h"
@@ -60,22 +61,11 @@ ANVIL_INLINE bool anvil_copies_itself(const struct anvil_dev_context *context, e
 #endif
 }
 
-/* A lone thread's copy takes a round trip to memory for each batch of loads, so its batches are longer. */
-ANVIL_INLINE void anvil_copy_batches_alone(struct anvil_op *op)
+/* Whether one thread that has lent shared memory is to copy through it: up to what a whole wave would copy itself. */
+ANVIL_INLINE bool anvil_suits_bulk_copy(const struct anvil_op *op, uint32_t threshold_per_thread)
 {
-	enum {
-		loads = 8,
-		batch = 16 * loads
-	};
-	ANVIL_ROLLED
-	for (; op->bytes >= batch && !((op->dst | op->src) % 16);
-	     op->bytes -= batch, op->dst += batch, op->src += batch) {
-		struct anvil_data data[loads];
-		for (uint32_t i = 0; i < loads; i++)
-			data[i] = anvil_data_load(op->src + 16 * i, 16);
-		for (uint32_t i = 0; i < loads; i++)
-			anvil_data_store(op->dst + 16 * i, 16, data[i]);
-	}
+	return !op->is_value && op->bytes >= ANVIL_MIN_LENT_BYTES && !((op->dst | op->src | op->bytes) % 16) &&
+	       op->bytes <= (uint64_t)threshold_per_thread * anvil_wave_size();
 }
 
 ANVIL_INLINE void anvil_move_directly(const struct anvil_op *op, uint32_t member, uint32_t workers, bool may_be_huge)

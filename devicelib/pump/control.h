@@ -56,12 +56,15 @@ struct anvil_pump_job {
 	} copy[ANVIL_PUMP_LANES];
 };
 
+#define ANVIL_BUSY_SERVING 1u
+#define ANVIL_BUSY_HELPING (1u << 16)
+
 /* In device memory. Words that many waves poll have a cache line to themselves. */
 struct anvil_pump_control {
 	/* [0]: not 0 when the pump is leaving. Then a bit per wave whose job has chunks left. */
 	uint64_t pending_jobs[15];
 	uint32_t zero, padding_of_zero;
-	uint64_t busy; /* how many waves are at work; in the high half, how often one has begun */
+	uint64_t busy; /* counts the waves at work, by role; in the high half, how often one has begun */
 	uint64_t unused[15];
 
 	const struct anvil_pump_source *sources; /* the host changes these two only while it holds the pump off */

@@ -38,7 +38,7 @@ ANVIL_INLINE bool anvil_watch_load(const struct anvil_pump_launch *launch)
 		idle = busy != seen || (uint32_t)busy ? 0 : idle + anvil_min64(now - last, ANVIL_TICK_LIMIT_NS);
 		last = now;
 		seen = busy;
-		load += (uint32_t)busy;
+		load += (uint32_t)busy % ANVIL_BUSY_HELPING + (uint32_t)busy / ANVIL_BUSY_HELPING;
 		bool heavy = load >= ANVIL_HEAVY_WAVES * ANVIL_LOAD_TICKS;
 		/* A server sends a narrow pump away when it meets a large batch. */
 		if (leaving || (heavy && launch->narrow))

@@ -16,42 +16,46 @@ ANVIL_INLINE const struct anvil_wqe *anvil_wqe_at(const struct anvil_cursor *cur
 	       (((uint32_t)cursor->position + ahead) & (cursor->source.size - 1));
 }
 
-/*
- * How many requests from the position on the doorbell has released. It is across the bus, so it is read only once a
- * kernel is about to ring it. See ANVIL_DOORBELL_GRACE_NS.
- */
+/* How many requests from the position on the doorbell has released. See ANVIL_DOORBELL_GRACE_NS. */
 ANVIL_INLINE uint32_t anvil_await_doorbell(const struct anvil_cursor *cursor, uint32_t ready)
 {
-	const struct anvil_qp *qp = anvil_qp_of(cursor);
-	uint32_t position = (uint32_t)cursor->position;
 	for (uint64_t since = anvil_clock();; anvil_relax()) {
 		bool late = anvil_ballot(anvil_whole_wave(), anvil_clock() - since > ANVIL_DOORBELL_GRACE_NS);
-		if ((int32_t)(anvil_acquire_as_one(&qp->rung) - position) > 0) {
-			/* Pairs with the release before a kernel's doorbell. */
-			uint32_t rung =
-				anvil_doorbell_announces(anvil_acquire_as_one(cursor->source.doorbell), position);
-			if (rung)
-				return rung;
-		}
-		if (late)
-			return ready;
+		/* Pairs with the release before a kernel's doorbell. */
+		uint32_t rung = anvil_doorbell_announces(anvil_acquire_as_one(cursor->source.doorbell),
+							 (uint32_t)cursor->position);
+		if (rung || late)
+			return rung ? rung : ready;
 	}
 }
 
-/* Moves the limit, which the position has reached. Returns whether there is work. */
-ANVIL_INLINE bool anvil_poll_queue_pair(struct anvil_cursor *cursor)
+/* The position has reached the limit. */
+ANVIL_INLINE void anvil_move_limit(struct anvil_cursor *cursor, uint32_t count)
 {
-	/* Pairs with the release before `ready`, where the whole GPU shares the queue pair. */
-	uint32_t count = anvil_acquire_as_one(cursor->source.produced) - (uint32_t)cursor->position;
-	if ((int32_t)count <= 0)
-		return false;
-	count = cursor->source.trusts_ready ? count : anvil_await_doorbell(cursor, count);
-	if (ANVIL_UNLIKELY(count > cursor->source.size) && !anvil_lane())
-		anvil_raise(cursor->view.context, ANVIL_DEV_QUEUE_OVERRUN, cursor->view.peer, NULL, 0, count,
-			    cursor->source.size);
-	anvil_wave_sync(anvil_whole_wave());
+	if (ANVIL_UNLIKELY(count > cursor->source.size)) {
+		if (!anvil_lane())
+			anvil_raise(cursor->view.context, ANVIL_DEV_QUEUE_OVERRUN, cursor->view.peer, NULL, 0, count,
+				    cursor->source.size);
+		anvil_wave_sync(anvil_whole_wave());
+	}
 	cursor->limit += count;
-	return true;
+}
+
+/*
+ * Moves the limit by the doorbell, and returns whether this lane's request, if it lies before that, is what it seemed
+ * to be. Decoding first costs nothing, as the doorbell is then still on its way across the bus.
+ */
+ANVIL_INLINE bool anvil_confirm_work(struct anvil_cursor *cursor, uint32_t ready,
+				     const uint64_t seen[ANVIL_WQE_USED_WORDS])
+{
+	uint32_t rung = anvil_await_doorbell(cursor, ready);
+	bool present = anvil_lane() < anvil_min64(ready, rung);
+	uint64_t word[ANVIL_WQE_USED_WORDS], differs = 0;
+	anvil_wqe_load(anvil_wqe_at(cursor, present ? anvil_lane() : 0), word);
+	anvil_move_limit(cursor, rung);
+	for (uint32_t i = 0; i < ANVIL_WQE_USED_WORDS; i++)
+		differs |= word[i] ^ seen[i];
+	return (!present | !differs) & (ready <= cursor->source.size) & (rung <= cursor->source.size);
 }
 
 /* Null for a key that is not a window's, and for a window that was deregistered. */
@@ -154,11 +158,19 @@ ANVIL_INLINE void anvil_reject_work(const struct anvil_cursor *cursor, const str
  */
 ANVIL_INLINE uint32_t anvil_fetch_work(struct anvil_cursor *cursor, struct anvil_op *op)
 {
-	if (cursor->limit == (uint32_t)cursor->position && !anvil_poll_queue_pair(cursor))
-		return 0;
+	uint32_t count = cursor->limit - (uint32_t)cursor->position;
+	bool released = count || cursor->source.trusts_ready;
+	if (!count) {
+		/* Pairs with the release before `ready`, where the whole GPU shares the queue pair. */
+		count = anvil_acquire_as_one(cursor->source.produced) - (uint32_t)cursor->position;
+		if ((int32_t)count <= 0)
+			return 0;
+		if (released)
+			anvil_move_limit(cursor, count);
+	}
 	anvil_lanes wave = anvil_whole_wave();
 	bool companion = cursor->source.kind == ANVIL_SOURCE_COMPANION;
-	bool present = anvil_lane() < cursor->limit - (uint32_t)cursor->position;
+	bool present = anvil_lane() < count;
 	uint64_t word[ANVIL_WQE_USED_WORDS];
 	anvil_wqe_load(anvil_wqe_at(cursor, present ? anvil_lane() : 0), word);
 	struct anvil_dev_mapping here = anvil_read_mapping(cursor->local.mapping);
@@ -182,7 +194,10 @@ ANVIL_INLINE uint32_t anvil_fetch_work(struct anvil_cursor *cursor, struct anvil
 	bool valid = anvil_resolve_work(cursor, &work, here, there, op);
 	bool discards = anvil_ballot(wave, failed);
 	bool blocked = work.waits & !anvil_reached32(done, (uint32_t)work.value + 1);
-	bool goes = present & (discards | (valid & !blocked));
+	if (!released && anvil_ballot(wave, !anvil_confirm_work(cursor, count, word)))
+		return 0;
+	bool goes =
+		present & (anvil_lane() < cursor->limit - (uint32_t)cursor->position) & (discards | (valid & !blocked));
 	anvil_lanes batch = anvil_lanes_before(anvil_ballot(wave, !goes)) & wave;
 	if (ANVIL_UNLIKELY(!batch)) {
 		if (!anvil_lane() && !valid)

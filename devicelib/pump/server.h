@@ -7,6 +7,8 @@
 
 /* Under steady traffic, a fence and the completions follow this many slots, or half the queue. */
 #define ANVIL_COMMIT_SLOTS 256u
+/* After a batch of this many, more are likely to be there, so the fence waits for the next poll. */
+#define ANVIL_STREAMING_SLOTS 8u
 /* A wave that has more sources than lanes polls the others after this many rounds on one. */
 #define ANVIL_STAY_ROUNDS 8u
 /* One block would take longer over a batch of this size than a wider pump takes to come. */
@@ -35,10 +37,11 @@ ANVIL_INLINE uint64_t anvil_read_pending_jobs(const struct anvil_server *server)
 	       (anvil_lane() < 8 ? UINT64_MAX : 0);
 }
 
-ANVIL_INLINE void anvil_note_busy(const struct anvil_server *server, bool busy)
+/* `role` is ANVIL_BUSY_SERVING or ANVIL_BUSY_HELPING. */
+ANVIL_INLINE void anvil_note_busy(const struct anvil_server *server, uint64_t role, bool busy)
 {
 	if (!anvil_lane())
-		anvil_add64(&server->workers.control->busy, busy ? (1ull << 32) + 1 : UINT64_MAX);
+		anvil_add64(&server->workers.control->busy, busy ? (1ull << 32) + role : 0 - role);
 }
 
 /* Serves one source, and keeps polling it, until something else calls. */
@@ -58,7 +61,7 @@ ANVIL_INLINE void anvil_serve(struct anvil_server *server, uint32_t place)
 			count = anvil_burst(&cursor);
 			only_words = count;
 			if (count && !uncommitted)
-				anvil_note_busy(server, true);
+				anvil_note_busy(server, ANVIL_BUSY_SERVING, true);
 		} else {
 			struct anvil_op op;
 			count = packets ? anvil_fetch_packets(&cursor, &op) : anvil_fetch_work(&cursor, &op);
@@ -70,7 +73,7 @@ ANVIL_INLINE void anvil_serve(struct anvil_server *server, uint32_t place)
 			}
 			if (count) {
 				if (!uncommitted)
-					anvil_note_busy(server, true);
+					anvil_note_busy(server, ANVIL_BUSY_SERVING, true);
 				only_words = !packets && count == anvil_wave_size() &&
 					     !anvil_ballot(wave, !anvil_is_word_op(&op));
 				anvil_execute(&server->workers, &op);
@@ -84,13 +87,13 @@ ANVIL_INLINE void anvil_serve(struct anvil_server *server, uint32_t place)
 		bool called = anvil_ballot(wave, (jobs_word != 0) |
 							 ((produced != server->consumed) & (anvil_lane() != place))) ||
 			      (!sees_all && (!count || round >= ANVIL_STAY_ROUNDS));
-		if (uncommitted &&
-		    (called || !count || (uint32_t)cursor.position == cursor.limit || uncommitted >= commit_slots)) {
+		bool caught_up = (uint32_t)cursor.position == cursor.limit && count < ANVIL_STREAMING_SLOTS;
+		if (uncommitted && (called || !count || caught_up || uncommitted >= commit_slots)) {
 			if (packets)
 				anvil_commit_packets(&cursor);
 			else
 				anvil_commit_work(&cursor, uncommitted);
-			anvil_note_busy(server, false);
+			anvil_note_busy(server, ANVIL_BUSY_SERVING, false);
 			uncommitted = 0;
 		}
 		if (called)
@@ -120,9 +123,9 @@ ANVIL_INLINE void anvil_help_pending_job(const struct anvil_server *server, uint
 	uint32_t skip = choice % 256 * (uint32_t)__builtin_popcountll(jobs) / 256;
 	for (; skip; skip--)
 		jobs &= jobs - 1;
-	anvil_note_busy(server, true);
+	anvil_note_busy(server, ANVIL_BUSY_HELPING, true);
 	anvil_job_help(&server->workers, (word - 1) * 64 + (uint32_t)__builtin_ctzll(jobs));
-	anvil_note_busy(server, false);
+	anvil_note_busy(server, ANVIL_BUSY_HELPING, false);
 }
 
 /*

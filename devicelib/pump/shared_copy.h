@@ -84,23 +84,20 @@ ANVIL_INLINE void anvil_job_run(const struct anvil_workers *workers, uint64_t ds
 	struct anvil_pump_job *job = &workers->control->jobs[workers->wave];
 	anvil_lanes wave = anvil_whole_wave();
 	uint32_t lane = anvil_unhoisted(anvil_lane());
+	uint32_t serving = (uint32_t)anvil_load64(&workers->control->busy) % ANVIL_BUSY_HELPING;
 	uint32_t tiles = (uint32_t)((bytes + ANVIL_TILE_BYTES - 1) / ANVIL_TILE_BYTES), through_mine = tiles;
 	for (uint32_t distance = 1; distance < anvil_wave_size(); distance *= 2) {
 		uint32_t earlier = anvil_shuffle32(wave, through_mine, lane >= distance ? lane - distance : lane);
 		through_mine += lane >= distance ? earlier : 0;
 	}
-	/* Equal chunks, in a whole number of rounds of the workers, so that no wave works on alone at the end. */
+	/*
+	 * Equal chunks, in a whole number of rounds of this job's share of the workers: a claim takes as long as a
+	 * tile, and no wave should work on alone at the end.
+	 */
 	uint32_t total = anvil_shuffle32(wave, through_mine, anvil_wave_size() - 1);
-	uint32_t chunk_tiles = 1, chunks = total;
-	if (total > 4 * workers->waves) {
-		uint32_t rounds = anvil_divide_up(total, workers->waves * ANVIL_MAX_CHUNK_TILES);
-		chunk_tiles = anvil_divide_up(total, workers->waves * rounds);
-		chunks = anvil_divide_up(total, chunk_tiles);
-	} else if (total > workers->waves / 2) {
-		/* Fewer claims: other jobs of this size tend to be up at the same time. */
-		chunk_tiles = 2;
-		chunks = (total + 1) / 2;
-	}
+	uint32_t share = anvil_divide_up(workers->waves, anvil_shuffle32(wave, serving + !serving, 0));
+	uint32_t rounds = anvil_divide_up(total, share * ANVIL_MAX_CHUNK_TILES);
+	uint32_t chunk_tiles = anvil_divide_up(total, share * rounds), chunks = anvil_divide_up(total, chunk_tiles);
 
 	anvil_store_pair(&job->copy[lane].dst, dst, src);
 	anvil_store_pair(&job->copy[lane].bytes, bytes, through_mine - tiles);

@@ -12,6 +12,7 @@
 #include <stdbool.h>
 
 #include "abi/action.h"
+#include "devicelib/arch/bulk_copy.h"
 #include "devicelib/arch/linkage.h"
 
 ANVIL_INLINE struct anvil_action anvil_no_action(void)
@@ -100,6 +101,34 @@ ANVIL_DEV_API int anvil_dev_get(const struct anvil_dev_context *context, enum an
 				const struct anvil_dev_window *src, uint64_t src_offset, uint64_t bytes);
 ANVIL_DEV_API int anvil_dev_signal(const struct anvil_dev_context *context, enum anvil_group group, int peer,
 				   struct anvil_action action);
+
+/* For anvil_dev_put_lent(): whether the put is valid and suits a bulk copy, and its two addresses if so. */
+ANVIL_DEV_API bool anvil_dev_prepare_bulk_copy(const struct anvil_dev_context *context, int peer,
+					       const struct anvil_dev_window *dst, uint64_t dst_offset,
+					       const struct anvil_dev_window *src, uint64_t src_offset, uint64_t bytes,
+					       struct anvil_action action, uint64_t *to, uint64_t *from);
+
+/*
+ * anvil_dev_put() by one thread, which lends shared memory until the call returns: 256 bytes or more, aligned to 16.
+ * From sm_90 on the thread then puts at nearly a warp's speed. Elsewhere the memory is not used.
+ */
+ANVIL_INLINE int anvil_dev_put_lent(const struct anvil_dev_context *context, int peer,
+				    const struct anvil_dev_window *dst, uint64_t dst_offset,
+				    const struct anvil_dev_window *src, uint64_t src_offset, uint64_t bytes,
+				    struct anvil_action action, void *lent, uint32_t lent_bytes)
+{
+#ifdef ANVIL_HAS_BULK_COPY
+	uint64_t to, from;
+	if (lent && lent_bytes >= ANVIL_MIN_LENT_BYTES && (uint64_t)lent % 16 == 0 &&
+	    anvil_dev_prepare_bulk_copy(context, peer, dst, dst_offset, src, src_offset, bytes, action, &to, &from)) {
+		anvil_bulk_copy(to, from, (uint32_t)bytes, lent, lent_bytes & ~15u);
+		bytes = 0;
+	}
+#else
+	(void)lent, (void)lent_bytes;
+#endif
+	return anvil_dev_put(context, ANVIL_THREAD, peer, dst, dst_offset, src, src_offset, bytes, action);
+}
 
 /* For a thread's loop of puts: a bound put does the same as anvil_dev_put(), but reads no table first. */
 ANVIL_DEV_API void anvil_dev_bind(struct anvil_dev_binding *binding, const struct anvil_dev_context *context, int peer,

@@ -62,18 +62,19 @@
 
 #define ANVIL_ENTRY(name) {#name, name##_on_cpu, anvil_cpu_launch}
 
-#define ANVIL_IMAGE(image, file, ...)                                                                               \
-	extern const char anvil_##file##_ptx[], anvil_##file##_gfx90a[], anvil_##file##_gfx942[],                   \
-		anvil_##file##_gfx950[];                                                                            \
-	const struct anvil_image image = {ANVIL_IF_PTX(anvil_##file##_ptx), ANVIL_IF_GFX90A(anvil_##file##_gfx90a), \
-					  ANVIL_IF_GFX942(anvil_##file##_gfx942),                                   \
-					  ANVIL_IF_GFX950(anvil_##file##_gfx950),                                   \
-					  (const struct anvil_cpu_kernel[]){__VA_ARGS__, {0}}};
+#define ANVIL_IMAGE(image, file, ...)                                                                \
+	extern const char anvil_##file##_ptx[], anvil_##file##_ptx_cubin[], anvil_##file##_gfx90a[], \
+		anvil_##file##_gfx942[], anvil_##file##_gfx950[];                                    \
+	const struct anvil_image image = {                                                           \
+		ANVIL_IF_PTX(anvil_##file##_ptx),	ANVIL_IF_PTX(anvil_##file##_ptx_cubin),      \
+		ANVIL_IF_GFX90A(anvil_##file##_gfx90a), ANVIL_IF_GFX942(anvil_##file##_gfx942),      \
+		ANVIL_IF_GFX950(anvil_##file##_gfx950), (const struct anvil_cpu_kernel[]){__VA_ARGS__, {0}}};
 
 /* For a file that goes only through kernel_compilers['ptx']. */
-#define ANVIL_PTX_IMAGE(image, file, ...)                                          \
-	extern const char anvil_##file##_ptx[];                                    \
-	const struct anvil_image image = {.ptx = ANVIL_IF_PTX(anvil_##file##_ptx), \
+#define ANVIL_PTX_IMAGE(image, file, ...)                                                  \
+	extern const char anvil_##file##_ptx[], anvil_##file##_ptx_cubin[];                \
+	const struct anvil_image image = {.ptx = ANVIL_IF_PTX(anvil_##file##_ptx),         \
+					  .cubin = ANVIL_IF_PTX(anvil_##file##_ptx_cubin), \
 					  .cpu = (const struct anvil_cpu_kernel[]){__VA_ARGS__, {0}}};
 
 /* For a file that goes through all the others. */

@@ -155,6 +155,7 @@ struct anvil_cpu_grid;
 /* A module's code for each kind of device; a member is null if it was not built. */
 struct anvil_image {
 	const char *ptx;
+	const char *cubin;		      /* the same for one kind of GPU; empty if the build had no ptxas */
 	const void *gfx90a, *gfx942, *gfx950; /* code objects */
 	const struct anvil_cpu_kernel {
 		const char *name; /* null ends the list */

@@ -39,6 +39,7 @@ static const std::vector<test_case> calls = {
 	{"communicators", communicators},
 	{"129-contexts", many_contexts},
 	{"device-library", device_library},
+	{"lone-threads", lone_threads},
 	{"host-calls", host_calls},
 	{"window-of-two", split_windows<ncclGin_SegmentDevice>},
 	{"window-with-host", split_windows<ncclGin_SegmentMixed>},

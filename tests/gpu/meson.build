@@ -1,7 +1,8 @@
 # As DeepEP compiles: with GDAKI alone, which also saves most of nvcc's time.
 gpu_test_flags = ['-DNCCL_GIN_GDAKI_ENABLE=1', '-DNCCL_GIN_PROXY_ENABLE=0', '-DNCCL_GIN_GPI_ENABLE=0',
   '-DNCCL_GIN_EFA_GDA_ENABLE=0']
-gin_test_builds = gin_builds + {'deepep': gpu_test_flags, 'deepep-header': [gpu_test_flags, gin_builds['header']]}
+gin_test_builds = gin_builds + {'deepep': gpu_test_flags,
+  'deepep-header': [gpu_test_flags, gin_builds['header'], '-DANVIL_LENT_BYTES=512']}
 
 foreach release : nccl_releases
   foreach build, flags : gin_test_builds

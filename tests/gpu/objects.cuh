@@ -234,6 +234,43 @@ static void device_library(fixture &f)
 		run(f, mixed_kernel, 2, 128, f.view);
 }
 
+/* Threads put alone what they have just written: by ncclGin in block 0, and with lent memory in block 1. */
+static __global__ void __launch_bounds__(512) lone_threads_kernel(scene s)
+{
+	constexpr size_t slot = 64 << 10, lent_bytes = 1024, warps = 32;
+	__shared__ uint4 lent[warps / 2][lent_bytes / sizeof(uint4)];
+	size_t warp = threadIdx.x / 32, place = (blockIdx.x % 2 * warps / 2 + warp) * slot + 16;
+	size_t bytes = warp % 4 == 3 ? 3000 + warp : 240 + warp * warp * 144;
+	ncclGin gin(s.comm, 0);
+	if (blockIdx.x >= 2) {
+		gin.waitSignal(ncclCoopCta(), blockIdx.x % 2, warps / 2);
+		check_arrived(s, ncclCoopWarp(), s.dst_bytes + place, s.before, place + 1, bytes);
+		check_untouched(s, ncclCoopWarp(), s.dst_bytes + place + bytes, 16);
+		return;
+	}
+	for (size_t i = threadIdx.x % 32; i < bytes; i += 32)
+		s.src_bytes[place + i] = pattern(s, s.rank, place + 1 + i);
+	__syncwarp();
+	if (threadIdx.x % 32)
+		return;
+	ncclTeam world = ncclTeamWorld(s.comm);
+	if (!blockIdx.x)
+		return gin.put(world, s.next, s.dst, place, s.src, place, bytes, ncclGin_SignalInc{0});
+	anvil_nccl_place src = anvil_nccl_window(s.comm, 0, s.src, place),
+			 dst = anvil_nccl_window(s.comm, 0, s.dst, place);
+	CHECK(s, !anvil_dev_put_lent(anvil_nccl_context(s.comm, 0), anvil_nccl_peer(s.comm, world, s.next), dst.window,
+				     dst.offset, src.window, src.offset, bytes, anvil_signal_inc(1), lent[warp],
+				     lent_bytes));
+}
+
+static void lone_threads(fixture &f)
+{
+	if (f.hosted)
+		f.skipped = "hosted mode has no device library";
+	else
+		run(f, lone_threads_kernel, 4, 512, f.view);
+}
+
 static __global__ void overrun_kernel(scene s)
 {
 	ncclGin gin(s.comm, 0);

@@ -192,7 +192,7 @@ static void bench_latency(bench &b)
 
 static void bench_rate(bench &b)
 {
-	for (int used : {1, contexts}) {
+	for (int used : {1, 4}) {
 		burst load = {.blocks = used, .each = (b.options->hosted ? 16 : 256) / used, .contexts = used};
 		load.samples = 9;
 		double puts = load.blocks * load.threads * load.each;
@@ -241,7 +241,7 @@ static void bench_memory(bench &b)
 		  one_sample((double)many * b.self->nranks * queue_depth * request_bytes / mib)});
 	t.context = many - 1;
 	print(b, {"latency-129", "  round trip on the last of them", "us", 8, time_trips<one_thread, true>(b, t),
-		  "on the first of 4", of_few});
+		  "on the first of 16", of_few});
 	close_contexts(b, &b.comm);
 	b.comm = few;
 }
@@ -308,6 +308,10 @@ static void bench_tokens(bench &b)
 		  time_bursts<by_gin<a_warp>>(b, load), "warps' copies", copies});
 	print(b, {"tokens-by-lanes", "  a lane puts", "us", token, time_bursts<one_thread>(b, load), "warps' copies",
 		  copies});
+	/* Stock kernels post to a queue pair in turn, which is then what takes the time. */
+	load.contexts = std::min(4, load.blocks);
+	print(b, {"tokens-4", "  a warp puts; 4 contexts, not 16", "us", token, time_bursts<by_gin<a_warp>>(b, load),
+		  "warps' copies", copies});
 }
 
 /*

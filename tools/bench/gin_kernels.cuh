@@ -4,7 +4,7 @@
  */
 #include <nccl_device.h>
 
-constexpr int contexts = 4;
+constexpr int contexts = 16;
 constexpr int max_samples = 2100;
 constexpr int holding_threads = 384;
 constexpr int burst_threads = 512, copy_threads = 1024;
@@ -81,19 +81,22 @@ constexpr int a_thread = 1, a_warp = 32, the_grid = 0;
 template <int Width> struct by_gin {
 	static constexpr int width = Width;
 	using coop = std::conditional_t<Width == a_warp, ncclCoopWarp, ncclCoopThread>;
-	const pair_view &v;
 	ncclGin gin;
 	ncclTeam world;
+	/* Copies, as nvcc reads the members of a kernel's argument again after every fence. */
+	int partner;
+	ncclWindow_t src, dst;
 
 	__device__ by_gin(const pair_view &view, const ncclDevComm &comm, int context)
-	    : v(view), gin(comm, context), world(ncclTeamWorld(comm))
+	    : gin(comm, context), world(ncclTeamWorld(comm)), partner(view.rank ^ 1), src(view.src_window),
+	      dst(view.dst_window)
 	{
 	}
 
 	template <typename Action = ncclGin_None>
 	__device__ __forceinline__ void put(size_t to, size_t from, size_t bytes, Action action = {})
 	{
-		gin.put(world, v.rank ^ 1, v.dst_window, to, v.src_window, from, bytes, action, ncclGin_None{}, coop());
+		gin.put(world, partner, dst, to, src, from, bytes, action, ncclGin_None{}, coop());
 	}
 
 	__device__ __forceinline__ void put_and_signal(size_t to, size_t from, size_t bytes)
@@ -104,7 +107,7 @@ template <int Width> struct by_gin {
 	/* These two are by one thread. */
 	__device__ __forceinline__ void signal()
 	{
-		gin.signal(world, v.rank ^ 1, ncclGin_SignalInc{0});
+		gin.signal(world, partner, ncclGin_SignalInc{0});
 	}
 
 	__device__ __forceinline__ void wait(uint64_t least)
@@ -116,7 +119,7 @@ template <int Width> struct by_gin {
 /* A thread moves 8 bytes; a warp or the grid, any aligned multiple of 16. */
 template <int Width> struct by_hand {
 	static constexpr int width = Width;
-	const pair_view &v;
+	const pair_view v;
 	int context;
 
 	__device__ by_hand(const pair_view &view, const ncclDevComm &, int index) : v(view), context(index)
@@ -218,23 +221,27 @@ template <typename Way, bool Small> static __device__ void make_trips(const pair
 	size_t bytes = Small ? 8 : t.bytes;
 	int answers = v.rank % 2, total = t.warm + t.count;
 	uint64_t differences = 0, start = now(), first_tick = ticks(), sent = 0;
-#pragma unroll 1
-	for (int i = 0; i < total + !answers; i++) {
+	auto step = [&](int i, bool sends) {
 		int heard = i + answers, last = max(heard - 1, 0);
 		way.wait(heard);
 		uint64_t word = *(const uint64_t *)(v.dst + t.to(last) + bytes - 8), tick = ticks();
 		uint32_t took = (uint32_t)min(tick - sent, (uint64_t)UINT32_MAX);
 		sent = tick;
-		if (t.gap && !answers && i >= t.warm && i < total) {
+		if (sends && t.gap && !answers && i >= t.warm) {
 			spin_for(t.gap);
 			sent = now();
 		}
-		if (i < total)
+		if (sends)
 			way.put_and_signal(t.to(i), t.from(i), bytes);
 		if (threadIdx.x == 0 && i > t.warm)
 			v.stamps[i - 1 - t.warm] = took;
 		differences |= heard ? word ^ word_at(v, v.rank ^ 1, t.from(last) + bytes - 8) : 0;
-	}
+	};
+#pragma unroll 1
+	for (int i = 0; i < total; i++)
+		step(i, true);
+	if (!answers)
+		step(total, false);
 	uint64_t last_tick = ticks(), end = now();
 	if (differences)
 		v.result->wrong = 1;

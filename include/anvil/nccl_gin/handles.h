@@ -145,6 +145,16 @@ ANVIL_INLINE struct anvil_gin_dirty_bits anvil_gin_dirty_bits_of(const struct an
 	return bits;
 }
 
+/*
+ * NCCL asks for a release at device scope so that a card finds the source, which threads that copy for themselves do
+ * anyway. It is kept before a put so short that it may be a flag.
+ */
+ANVIL_INLINE void anvil_gin_release(const struct anvil_action *action, uint64_t bytes)
+{
+	if (action->required == ANVIL_SCOPE_SYSTEM || bytes <= 128)
+		anvil_release_as_asked(action);
+}
+
 /* As anvil_resolve() for a valid peer, but it only returns whether stores and atomics can do it all. */
 ANVIL_INLINE bool anvil_gin_resolve(const struct anvil_dev_context *context, int peer,
 				    const struct anvil_request *request, struct anvil_op *op)

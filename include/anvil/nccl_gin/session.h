@@ -113,11 +113,7 @@ template <> struct ncclGin_BackendMask<NCCL_GIN_BACKEND_MASK_ALL> : anvil_gin_st
 
       private:
 	struct anvil_gin_shape shape = anvil_gin_shape_of(comm);
-
-	NCCL_DEVICE_INLINE const struct anvil_dev_context *context() const
-	{
-		return anvil_gin_context(_ginBackend, _ginHandle, contextId);
-	}
+	const struct anvil_dev_context *own = anvil_gin_context(_ginBackend, _ginHandle, contextId);
 
 	NCCL_DEVICE_INLINE void await(uint64_t *cell, uint64_t least, int bits, cuda::memory_order order) const;
 
@@ -145,13 +141,13 @@ NCCL_DEVICE_INLINE void ncclGin::await(uint64_t *cell, uint64_t least, int bits,
 	} while (++spins < ANVIL_ABORT_POLL_SPINS - 1);
 #pragma unroll 1
 	while (!reached()) {
-		if (anvil_gin_give_up(context(), comm.abortFlag, spins))
+		if (anvil_gin_give_up(own, comm.abortFlag, spins))
 			break;
-		if (ANVIL_UNLIKELY(spins % ANVIL_RECORD_SPINS == 0) && context())
-			anvil_record_wait(context(), (uint64_t)cell, least, &spins);
+		if (ANVIL_UNLIKELY(spins % ANVIL_RECORD_SPINS == 0) && own)
+			anvil_record_wait(own, (uint64_t)cell, least, &spins);
 	}
-	if (ANVIL_UNLIKELY(spins & ANVIL_SPINS_RECORDED) && context())
-		anvil_forget_wait(context(), (uint64_t)cell, spins);
+	if (ANVIL_UNLIKELY(spins & ANVIL_SPINS_RECORDED) && own)
+		anvil_forget_wait(own, (uint64_t)cell, spins);
 }
 
 /* NCCL's own back ends, so that a call site does not get our code twice. */
@@ -170,7 +166,6 @@ NCCL_DEVICE_INLINE void ncclGin::put(ncclTeam team, int peer, ncclWindow_t dst, 
 	if (!ncclGin_isDeviceOnly(segments))
 		return anvil_gin_stock::put(team, peer, dst, dst_offset, src, src_offset, bytes, remote, local, coop,
 					    scratch, given, required, flags, segments);
-	const struct anvil_dev_context *own = context();
 	ncclGinSignalDescriptor signal = ncclGin_getSignalDescriptor(*this, remote);
 	ncclGinSignalOp_t op = ncclGin_getSignalOp(remote);
 	uint64_t operand = ncclGin_getSignalOpArg(remote);
@@ -206,7 +201,6 @@ NCCL_DEVICE_INLINE void ncclGin::putValue(ncclTeam team, int peer, ncclWindow_t 
 					  cuda::thread_scope required, uint32_t flags) const
 {
 	static_assert(sizeof(T) <= 8, "a value has at most 8 bytes");
-	const struct anvil_dev_context *own = context();
 	ncclGinSignalDescriptor signal = ncclGin_getSignalDescriptor(*this, remote);
 	ncclGinSignalOp_t op = ncclGin_getSignalOp(remote);
 	uint64_t operand = ncclGin_getSignalOpArg(remote), bits = 0;
@@ -236,7 +230,6 @@ template <typename RemoteAction, typename Coop, typename Scratch>
 NCCL_DEVICE_INLINE void ncclGin::signal(ncclTeam team, int peer, RemoteAction remote, Coop coop, Scratch scratch,
 					cuda::thread_scope given, cuda::thread_scope required, uint32_t flags) const
 {
-	const struct anvil_dev_context *own = context();
 	ncclGinSignalDescriptor target = ncclGin_getSignalDescriptor(*this, remote);
 	ncclGinSignalOp_t op = ncclGin_getSignalOp(remote);
 	uint64_t operand = ncclGin_getSignalOpArg(remote);

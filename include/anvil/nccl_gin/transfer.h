@@ -7,6 +7,7 @@
 #define ANVIL_NCCL_GIN_TRANSFER_H
 
 #include "gdaki.h"
+#include "lent.h"
 
 /* Where the context has no threshold for groups, one copies the threshold for every so many of its threads. */
 #define ANVIL_GIN_THREADS_PER_THRESHOLD 4
@@ -44,11 +45,52 @@ ANVIL_INLINE bool anvil_gin_settle(const struct anvil_peer_view *view, uint32_t 
 	return true;
 }
 
+#define ANVIL_GIN_FETCHED_BYTES 768u
+
+/* Brings so many bytes into the SM's cache in one round trip, for a register a sector. An H100 ignores prefetches. */
+ANVIL_INLINE void anvil_gin_fetch(uint64_t src, uint32_t bytes)
+{
+	uint32_t words[ANVIL_GIN_FETCHED_BYTES / 32] = {}, all = 0;
+#pragma unroll
+	for (uint32_t i = 0; i < ANVIL_GIN_FETCHED_BYTES / 32; i++)
+		if (32 * i < bytes)
+			words[i] = (uint32_t)anvil_data_load(src + 32 * i, 4).low;
+#pragma unroll
+	for (uint32_t word : words)
+		all ^= word;
+	/* The assembler drops loads that nothing depends on. */
+	if (all == 0xA7B1F00D)
+		__asm__ volatile("nanosleep.u32 0;");
+}
+
+/* Each batch of loads takes a round trip. With more than 8, NCCL's own examples no longer fit 512 threads in an SM. */
+ANVIL_INLINE void anvil_gin_copy_long(const struct anvil_op &op, uint32_t member, uint32_t threads)
+{
+	constexpr uint32_t loads = 8;
+	uint32_t stride = 16 * threads, bytes = (uint32_t)op.bytes;
+#pragma unroll 1
+	for (uint32_t at = 16 * member; at < bytes; at += loads * stride) {
+		if (threads == 1 && at % ANVIL_GIN_FETCHED_BYTES == 0)
+			anvil_gin_fetch(op.src + at, bytes - at);
+		struct anvil_data data[loads] = {};
+#pragma unroll
+		for (uint32_t i = 0; i < loads; i++)
+			if (i * stride < bytes - at)
+				data[i] = anvil_data_load(op.src + at + i * stride, 16);
+#pragma unroll
+		for (uint32_t i = 0; i < loads; i++)
+			if (i * stride < bytes - at)
+				anvil_data_store(op.dst + at + i * stride, 16, data[i]);
+	}
+}
+
 ANVIL_INLINE void anvil_gin_move(struct anvil_op op, uint32_t member, uint32_t threads)
 {
-	if (threads == 1 && !op.is_value)
-		anvil_copy_batches_alone(&op);
-	anvil_move_directly(&op, member, threads, false);
+	bool is_long = op.bytes > 16 * ANVIL_COPY_DEPTH * threads && !((op.dst | op.src | op.bytes) % 16);
+	if (ANVIL_UNLIKELY(is_long))
+		anvil_gin_copy_long(op, member, threads);
+	else
+		anvil_move_directly(&op, member, threads, false);
 }
 
 /* Waits for the work that calls of the device API have queued for the peer. Returns whether the context has failed. */
@@ -111,11 +153,13 @@ ANVIL_INLINE bool anvil_gin_transfer(const struct anvil_dev_context *context, Co
 		backlog = strong ? queue.backlog() : 0;
 	}
 	struct anvil_op op;
-	bool direct = anvil_gin_resolve(context, peer, &request, &op) && anvil_gin_copies(context, op.bytes, threads);
+	bool mapped = anvil_gin_resolve(context, peer, &request, &op);
+	bool copied = mapped && threads == 1 && anvil_gin_copy_lent(context, &op, action);
+	bool direct = copied || (mapped && anvil_gin_copies(context, op.bytes, threads));
 	if (direct && request.verb != ANVIL_VERB_NONE) {
 		bool shared = threads > 1 && op.bytes > ANVIL_GIN_SOLO_BYTES;
-		if (!member || shared) {
-			anvil_release_as_asked(action);
+		if (!copied && (!member || shared)) {
+			anvil_gin_release(action, op.bytes);
 			anvil_gin_move(op, member, shared ? threads : 1);
 		}
 		if (shared && (signals || counts))

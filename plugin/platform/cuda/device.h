@@ -65,6 +65,9 @@ void anvil_cuda_queue_destroy(struct anvil_queue *queue);
 int anvil_cuda_queue_settle(struct anvil_queue *queue);
 void anvil_cuda_queue_wake(struct anvil_queue *queue);
 
+/* Into the current context. */
+int anvil_cuda_load_image(const struct anvil_image *image, void **module);
+
 extern const struct anvil_drain_ops anvil_cuda_drain_ops;
 extern const struct anvil_kernel_ops anvil_cuda_kernel_ops;
 

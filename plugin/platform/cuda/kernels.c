@@ -2,13 +2,21 @@
 #include "plugin/platform/cuda/device.h"
 #include "plugin/util/log.h"
 
+int anvil_cuda_load_image(const struct anvil_image *image, void **module)
+{
+	/* Another kind of GPU, or a driver older than ptxas, refuses the machine code. */
+	if (*image->cubin && !anvil_cuda.cuModuleLoadData(module, image->cubin))
+		return 0;
+	return CU(cuModuleLoadData, module, image->ptx);
+}
+
 static int module_load(struct anvil_device *device, const struct anvil_image *image, void **module)
 {
 	if (!image->ptx)
 		return anvil_fail(-ENOEXEC,
 				  "this build has no kernels for NVIDIA GPUs. Install clang 17 or later, and rebuild.");
 	int mode = anvil_cuda_enter(anvil_cuda_device_of(device)->primary);
-	return anvil_cuda_finish(device, mode, CU(cuModuleLoadData, module, image->ptx), "load kernels");
+	return anvil_cuda_finish(device, mode, anvil_cuda_load_image(image, module), "load kernels");
 }
 
 static void module_unload(struct anvil_device *device, void *module)

@@ -139,7 +139,7 @@ static int load(const struct anvil_launcher *launcher, struct mode *mode)
 		mode->kernel = launcher->modes[ANVIL_PUMP_FULL].kernel;
 		return 0;
 	}
-	int err = CU(cuModuleLoadData, &mode->module, anvil_pump_image.ptx);
+	int err = anvil_cuda_load_image(&anvil_pump_image, &mode->module);
 	return err ? err : CU(cuModuleGetFunction, &mode->kernel, mode->module, "anvil_pump_kernel");
 }
 

@@ -29,6 +29,8 @@ struct CUmod_st {
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image)
 {
+	if (!strncmp(image, "\177ELF", 4))
+		return CUDA_ERROR_NO_BINARY_FOR_GPU;
 	REQUIRE(strstr(image, ".version") && strstr(image, ".target sm_") && (*module = malloc(sizeof(**module))));
 	**module = (struct CUmod_st){.ptx = image, .context = fake_context()};
 	fake_counters.objects++;

@@ -68,12 +68,11 @@ TEST(a_hold_ends_a_pump_that_has_long_copies_waiting)
 		SIM_UNTIL(*scene.self->rings[1].rptr);
 		scene.pump->mailbox.hold = 1;
 		SIM_UNTIL(scene.pump->control.pending_jobs[0]);
-		uint64_t before[8];
-		for (int peer = 0; peer < 8; peer++)
-			before[peer] = *scene.self->rings[peer].rptr;
+		uint64_t before = sim_bytes_accessed();
 		pump_join(scene.pump);
-		for (int peer = 0; peer < 8; peer++)
-			CHECK(*scene.self->rings[peer].rptr - before[peer] <= 8 * ANVIL_SDMA_SLOT_BYTES);
+		/* At most 8 more puts to each peer, of far more that wait. */
+		CHECK(sim_bytes_accessed() - before <= 8 * 8 * 2 * BYTES);
+		CHECK(*scene.self->rings[1].rptr < (PUTS - 8) * ANVIL_SDMA_SLOT_BYTES);
 		tear_down(scene);
 	}
 }

@@ -64,6 +64,30 @@ TEST(a_direct_copy_changes_exactly_its_bytes)
 	pair_destroy(&pair);
 }
 
+static bool suits_bulk_copy(const struct pair *pair, uint64_t to, uint64_t bytes, uint32_t signal)
+{
+	const struct world_rank *self = pair->self;
+	uint64_t dst, src;
+	if (!anvil_dev_prepare_bulk_copy(&self->context, 1, self->in_window, to, self->out_window, 32, bytes,
+					 anvil_signal_inc(signal), &dst, &src))
+		return false;
+	CHECK(dst == (uint64_t)pair->peer->in + to && src == (uint64_t)self->out + 32);
+	return true;
+}
+
+TEST(only_a_valid_and_aligned_put_goes_through_lent_memory)
+{
+	struct pair pair = pair_create(usual, 0);
+	CHECK(!suits_bulk_copy(&pair, 16, 256, 0));
+	pair.self->context.threshold_per_thread = 512 / anvil_wave_size();
+	CHECK(suits_bulk_copy(&pair, 16, 256, 0) && suits_bulk_copy(&pair, 16, 512, 0));
+	CHECK(!suits_bulk_copy(&pair, 16, 240, 0) && !suits_bulk_copy(&pair, 16, 528, 0));
+	CHECK(!suits_bulk_copy(&pair, 8, 256, 0) && !suits_bulk_copy(&pair, 16, 264, 0));
+	CHECK(!suits_bulk_copy(&pair, 1 << 30, 256, 0) && !suits_bulk_copy(&pair, 16, 256, 1 << 30));
+	CHECK_OK(anvil_dev_error(&pair.self->context));
+	pair_destroy(&pair);
+}
+
 TEST(a_direct_value_stores_its_low_bytes)
 {
 	static const uint8_t expected[] = {0xEF, 0xCD, 0xAB, 0x89, 0x67, 0x45, 0x23, 0x01};
@@ -259,6 +283,7 @@ TEST(a_signals_descriptor_waits_for_queued_puts)
 
 TEST_MAIN(cmocka_unit_test(the_ipc_table_resolves_only_what_it_holds),
 	  cmocka_unit_test(a_direct_copy_changes_exactly_its_bytes),
+	  cmocka_unit_test(only_a_valid_and_aligned_put_goes_through_lent_memory),
 	  cmocka_unit_test(a_direct_value_stores_its_low_bytes), cmocka_unit_test(adds_are_atomic_and_64_bits_wide),
 	  cmocka_unit_test(callers_spread_over_channels_and_a_signal_covers_all),
 	  cmocka_unit_test(missing_signals_are_reported), cmocka_unit_test(a_signal_follows_its_data_on_every_path),
