@@ -5,7 +5,7 @@ function complain(message) {
 }
 
 FNR == NR {
-	if ($1 !~ /^#/) {
+	if ($1 !~ /^#/ && (with_nccl != "" || $1 !~ /^rebuilt_/)) {
 		max_registers[$1] = $2
 		max_spilled[$1] = $3
 	}
