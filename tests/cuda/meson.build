@@ -21,7 +21,7 @@ if get_option('b_sanitize') != 'none'
 endif
 foreach rerun : [['programs', 'h100', 'all'], ['programs', 'l40s', 'all'], ['programs', 'bridged', 'all'],
     ['programs', 'geforce', 'all'], ['programs', 'h100', 'own'], ['programs', 'gb200', 'all'], ['programs', 'exclusive', 'all'],
-    ['order', 'h100', 'all'], ['order', 'l40s', 'all'], ['refusals', 'l40s', 'all']]
+    ['order', 'h100', 'all'], ['order', 'l40s', 'all'], ['refusals', 'h100', 'all'], ['refusals', 'l40s', 'all']]
   rerun_env = {'ANVIL_TEST_PLUGIN': plugin.full_path(), 'ANVIL_TEST_SEEDS': '2', 'ANVIL_TEST_DEVICE_WINDOWS': '1',
     'NCCL_GIN_ANVIL_PLATFORM': 'cuda', 'LD_PRELOAD': fake_cuda.full_path(), 'FAKE_CUDA_MACHINE': rerun[1],
     'FAKE_CUDA_VISIBLE': rerun[2]}

@@ -22,6 +22,7 @@ struct checker {
 	/* Returns the host's error, which is then this thread's last. */
 	int (*post)(struct attempt *attempt);
 	struct anvil_view_format format;
+	bool to_the_proxy;
 };
 
 static int await_error(struct anvil_context *context)
@@ -163,9 +164,10 @@ static const struct checker checkers[] = {
 	{always, .post = post_as_a_group},
 	{always, .post = post_as_a_thread},
 	{is_put, .post = post_bound},
-	{fits_a_descriptor, .post = post_a_stock_descriptor},
-	{fits_a_work_request, post_a_work_request, {ANVIL_VIEW_GDAKI, ANVIL_GDAKI_VIEW_SIZE_2, .rank_stride = 1}},
-	{fits_a_host_call, .post = post_from_the_host},
+	{fits_a_descriptor, .post = post_a_stock_descriptor, .to_the_proxy = true},
+	{fits_a_work_request, .post = post_a_work_request,
+	 .format = {ANVIL_VIEW_GDAKI, ANVIL_GDAKI_VIEW_SIZE_2, .rank_stride = 1}},
+	{fits_a_host_call, .post = post_from_the_host, .to_the_proxy = true},
 };
 
 static void try_op(const struct test_fixture *fixture, const struct bad_op *op, const struct checker *checker)
@@ -221,9 +223,11 @@ static void try_everything(struct test_rank *self)
 					     .from_malloc = *(const bool *)self->arg};
 	struct test_fixture fixture = test_fixture_create(self, config);
 	memset(fixture.window.bytes, 0xA0 + self->rank, fixture.window.size);
+	/* Where the pump reaches every peer, a communicator has no proxy engine, and so no rings to it. */
+	const bool has_proxy = !anvil_has_pump(fixture.comm->state.device) || !fixture.comm->state.all_mapped;
 	for (const struct checker *checker = checkers; checker < checkers + ANVIL_COUNT_OF(checkers); checker++)
 		for (const struct bad_op *op = bad_ops; op < bad_ops + BAD_OP_COUNT; op++)
-			if (checker->can_express(op))
+			if (checker->can_express(op) && (has_proxy || !checker->to_the_proxy))
 				try_op(&fixture, op, checker);
 	for (size_t i = 0; i < ANVIL_COUNT_OF(bad_waits); i++)
 		try_op(&fixture, &bad_waits[i], &(struct checker){.post = post_a_wait});
