@@ -57,7 +57,7 @@ static int open_device(int ordinal, const struct anvil_settings *settings, struc
 	struct anvil_cpu_device *cpu = malloc(sizeof(*cpu));
 	if (!cpu)
 		return anvil_fail(-ENOMEM, "no host memory for the CPU platform");
-	*cpu = (struct anvil_cpu_device){.base = {.id = {"cpu"}, .default_threshold = DEFAULT_THRESHOLD},
+	*cpu = (struct anvil_cpu_device){.base = {.id.text = "cpu", .default_threshold = DEFAULT_THRESHOLD},
 					 .lock = PTHREAD_MUTEX_INITIALIZER};
 	snprintf(cpu->base.description, sizeof(cpu->base.description), "CPU threads over shared memory%s",
 		 settings->shuffle ? ", shuffled" : "");

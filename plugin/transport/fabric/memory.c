@@ -29,7 +29,7 @@ static int register_range(struct anvil_endpoint *endpoint, struct fi_mr_attr *at
 	int code = -FI_ENOKEY;
 	for (int attempt = 0; attempt < KEY_ATTEMPTS && code == -FI_ENOKEY; attempt++) {
 		if (getrandom(&attributes->requested_key, key_bytes, 0) < 0)
-			return -errno;
+			return -FI_EIO;
 		code = fi_mr_regattr(endpoint->domain, attributes, 0, out);
 	}
 	if (code || !anvil_endpoint_needs(endpoint, FI_MR_ENDPOINT))
