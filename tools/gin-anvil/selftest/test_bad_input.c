@@ -42,8 +42,9 @@ static void see_error_reported(struct session *session, struct step put)
 	put.status = ANVIL_DEV_BAD_REMOTE_RANGE;
 	script_add(session, put);
 	script_run(session);
+	const uint64_t timeout = (uint64_t)(session->plan->options.deadline * ANVIL_SECOND) / 2;
 	for (uint64_t start = anvil_now(); !host_error(session->host); anvil_backoff(start)) {
-		if (anvil_now() - start > session->plan->options.deadline / 2) {
+		if (anvil_now() - start > timeout) {
 			rank_report(session->rank, "the host has not reported a put past the end of a window");
 			session->failures++;
 			return;
