@@ -96,8 +96,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		.reserve = reserve, .send = send_frame, .describe = describe, .fetch = fetch};
 	anvil_log_to(fuzz_silence);
 	for (size_t i = 0; i < ANVIL_COUNT_OF(windows); i++)
-		windows[i] = (struct anvil_window_state){
-			.serial = i, .address = calloc(1, WINDOW_BYTES), .size = WINDOW_BYTES, .reach = {!i, true}};
+		windows[i] = (struct anvil_window_state){.serial = i,
+							 .address = calloc(1, WINDOW_BYTES),
+							 .size = WINDOW_BYTES,
+							 .reach = {.cpu = !i, .engine = true}};
 	struct fuzz_input input = {data, size};
 	const uint8_t mode = fuzz_byte(&input);
 	struct anvil_transport transport = {&ops, FRAME_BYTES, mode & 1 ? 64 : 0, ANVIL_CHUNK_BYTES, 0};

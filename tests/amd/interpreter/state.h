@@ -97,6 +97,7 @@ static inline int64_t sign_extend(uint64_t value, unsigned count)
 static inline unsigned roll(struct run *run, unsigned sides)
 {
 	run->random = run->random * 6364136223846793005u + 1442695040888963407u;
+	/* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): no caller passes 0 */
 	return (unsigned)(run->random >> 33) % sides;
 }
 

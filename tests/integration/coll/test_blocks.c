@@ -21,7 +21,7 @@ static void count_blocks(struct test_rank *self)
 {
 	const int per_machine = *(int *)self->arg;
 	machine = self->rank / per_machine;
-	struct anvil_device device = {.platform = &anvil_cuda_platform, .id = {"0000:0c:00.0"}};
+	struct anvil_device device = {.platform = &anvil_cuda_platform, .id.text = "0000:0c:00.0"};
 	struct anvil_peer peers[RANKS];
 	for (int peer = 0; peer < RANKS; peer++)
 		peers[peer] = (struct anvil_peer){.device = device.id};

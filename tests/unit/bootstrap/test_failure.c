@@ -126,11 +126,11 @@ TEST(closing_is_no_death)
 /* All but two leave, one after another, so that the tree is long in pieces when the last but one dies. */
 static void leave_in_turn(struct test_rank *self)
 {
-	int order[HANDSHAKE_MAX_RANKS];
+	int order[HANDSHAKE_MAX_RANKS] = {0};
 	uint64_t random = (uint64_t)*(int *)self->arg;
 	for (int i = 0; i < self->nranks; i++) {
 		int other = (int)test_random_below(&random, (uint64_t)i + 1);
-		order[i] = i == other ? i : order[other];
+		order[i] = order[other];
 		order[other] = i;
 	}
 	struct anvil_bootstrap *bootstrap = test_bootstrap(self);
