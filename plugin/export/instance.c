@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "plugin/export/own_collectives.h"
 #include "plugin/export/slots.h"
+#include "plugin/util/environment.h"
 
 struct instance {
 	struct anvil_mode mode;
@@ -55,8 +55,12 @@ static ncclResult_t init(void **out, nccl_logger_fn logger, bool gin)
 	int err = gin ? anvil_mode_choose(logger, &instance->mode) : 0;
 	if (!err && (err = anvil_platform_select(&instance->settings, &instance->platform)))
 		anvil_log_error("%s", anvil_error_message());
+	/*
+	 * Once any GIN plugin is there, NCCL gives AllGather and ReduceScatter on symmetric windows to GIN kernels,
+	 * with no comparison against its rings, and sizes them by its NET plugin's speed. It reads this after `init`.
+	 */
 	if (!err && gin && logger)
-		err = anvil_keep_own_collectives_off_gin();
+		err = anvil_environment_default("NCCL_SYM_GIN_KERNELS_ENABLE", "0");
 	if (err) {
 		free(instance);
 		stop_logging_if_unused();

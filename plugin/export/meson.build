@@ -1,2 +1,2 @@
-plugin_sources += files('gin.c', 'hosted.c', 'instance.c', 'mode.c', 'objects.c', 'own_collectives.c', 'properties.c', 'rma.c',
+plugin_sources += files('gin.c', 'hosted.c', 'instance.c', 'mode.c', 'objects.c', 'properties.c', 'rma.c',
   'tool.c')

@@ -2,8 +2,10 @@
 
 #include <dlfcn.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "plugin/util/environment.h"
 #include "plugin/util/log.h"
 #include "plugin/util/settings.h"
 #include "plugin/util/system.h"
@@ -43,8 +45,20 @@ static void *open_keeping_handlers(const char *name)
 	return library;
 }
 
+/*
+ * For its cache of registrations, libfabric by default rewrites the code of mmap(), munmap() and others when a card is
+ * opened and closed, which crashes a thread that is in one of them. We register each range once, and need no cache.
+ */
+static int turn_off_mr_cache(void)
+{
+	return getenv("FI_MR_CACHE_MONITOR") ? 0 : anvil_environment_default("FI_MR_CACHE_MAX_COUNT", "0");
+}
+
 int anvil_libfabric_load(int rank, struct anvil_libfabric *out)
 {
+	int err = turn_off_mr_cache();
+	if (err)
+		return err;
 	char name[1024] = "libfabric.so.1";
 	anvil_setting_text("LIBFABRIC", name, sizeof(name));
 	void *library = open_keeping_handlers(name);

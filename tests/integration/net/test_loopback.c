@@ -24,6 +24,22 @@ TEST(puts_gets_and_signals_cross_the_network)
 	test_run_ranks((struct test_job){4, 2, .settings = "FORCE_NET=1"}, run_traffic);
 }
 
+static void compare_munmap(struct test_rank *self)
+{
+	unsigned char before[16];
+	const void *code = dlsym(RTLD_NEXT, "munmap");
+	memcpy(before, code, sizeof(before));
+	struct test_fixture fixture = test_fixture_create(self, (struct test_fixture_config){.window_bytes = 1});
+	CHECK_BYTES(code, before, sizeof(before));
+	test_fixture_destroy(&fixture);
+}
+
+/* A thread that was in it would crash. Only a provider of RDMA tries, so this tells most under soft-roce. */
+TEST(the_code_of_the_c_library_is_not_rewritten)
+{
+	test_run_ranks((struct test_job){2, 1, .settings = "FORCE_NET=1"}, compare_munmap);
+}
+
 static void run_unruly(struct unruly_habits habits, void (*body)(struct test_rank *self))
 {
 	test_run_ranks((struct test_job){2, 1, .settings = "FORCE_NET=1 LIBFABRIC=" UNRULY_PROVIDER, .arg = &habits},
@@ -191,6 +207,7 @@ TEST(only_a_job_that_spans_hosts_needs_libfabric)
 }
 
 TEST_MAIN(cmocka_unit_test(puts_gets_and_signals_cross_the_network),
+	  cmocka_unit_test(the_code_of_the_c_library_is_not_rewritten),
 	  cmocka_unit_test(signals_follow_their_puts_on_a_provider_that_orders_nothing),
 	  cmocka_unit_test(a_job_runs_with_the_habits_of_efa_direct_and_of_cxi),
 	  cmocka_unit_test(a_window_that_the_provider_refuses_is_staged),
