@@ -36,6 +36,11 @@ ANVIL_INLINE uint64_t box_offset(uint32_t rank, size_t field)
 }
 #define OURS_AT_PEER(job, field) box_offset((job)->round->rank, offsetof(struct anvil_coll_mailbox, field))
 
+ANVIL_INLINE uint64_t destination_offset(const struct anvil_coll_round *round, uint32_t rank)
+{
+	return box_offset(round->nranks, 0) + rank * sizeof(struct anvil_coll_destination);
+}
+
 ANVIL_INLINE uint64_t address_at(const struct anvil_dev_window *window, uint32_t peer, uint64_t offset)
 {
 	return ANVIL_FIXED(((const struct anvil_dev_mapping *)(window + 1))[peer].base) + offset;
@@ -107,7 +112,7 @@ ANVIL_INLINE void announce_directly(const struct job *job, uint32_t peer, uint64
 	struct anvil_coll_pair pair;
 	bool paired = pair_with(job, peer, &pair);
 	if (paired) {
-		uint64_t *words = (uint64_t *)address_at(round->sync, peer, OURS_AT_PEER(job, offset));
+		uint64_t *words = (uint64_t *)address_at(round->sync, peer, destination_offset(round, round->rank));
 		anvil_store_pair(words, pair.recv_offset, pair.recv_bytes);
 		anvil_store64(words + 2, job->table->recv_window);
 	}
@@ -126,8 +131,8 @@ ANVIL_INLINE void announce_by_route(const struct job *job, uint32_t peer, uint64
 	for (uint32_t word = 0; paired && word < 3; word++) {
 		uint64_t value = word ? pair.recv_bytes : pair.recv_offset;
 		anvil_dev_put_value(round->context, ANVIL_THREAD, (int)peer, round->sync,
-				    OURS_AT_PEER(job, offset) + 8 * word, word == 2 ? job->table->recv_window : value,
-				    8, anvil_no_action());
+				    destination_offset(round, round->rank) + 8 * word,
+				    word == 2 ? job->table->recv_window : value, 8, anvil_no_action());
 	}
 	/* Only a signal arrives in one chunk on every route, and a signal adds. */
 	uint64_t step = ready - anvil_load64(&round->control->boxes[peer].announced);
@@ -208,10 +213,12 @@ ANVIL_INLINE bool find_route(const struct job *job, uint32_t peer, struct route 
 		return true;
 	struct anvil_data wanted = {pair.recv_offset, pair.recv_bytes};
 	if (peer != job->round->rank) {
-		const struct anvil_coll_mailbox *box = &job->round->control->boxes[peer];
-		wanted = anvil_load_pair(&box->offset);
+		const struct anvil_coll_destination *destination =
+			(const struct anvil_coll_destination *)((const char *)job->round->control +
+								destination_offset(job->round, peer));
+		wanted = anvil_load_pair(&destination->offset);
 		if (wanted.high)
-			route->window = find_window(job, anvil_load64(&box->window));
+			route->window = find_window(job, anvil_load64(&destination->window));
 	}
 	*move = (struct anvil_coll_move){pair.send_offset, wanted.low, pair.send_bytes};
 	if (wanted.high == pair.send_bytes && (route->window || !wanted.high))

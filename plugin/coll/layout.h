@@ -65,12 +65,17 @@ enum anvil_coll_slot_set_kind {
 
 /* What kernels keep about one peer. Rounds are counted on the device, so a replay is just one more. */
 struct anvil_coll_mailbox {
-	uint64_t ready;		/* its round << 32 | its digest */
-	uint64_t done;		/* its rounds whose copies have ended; in this rank's own box, those of our blocks */
-	uint64_t offset, bytes; /* if asked: where it wants our block, and how much */
-	uint64_t window;	/* the serial of the window that the offset is in */
-	uint64_t announced;	/* what we have made of our `ready` over there */
-	uint64_t unused[2];
+	uint64_t ready;	    /* its round << 32 | its digest */
+	uint64_t done;	    /* its rounds whose copies have ended; in this rank's own box, those of our blocks */
+	uint64_t announced; /* what we have made of our `ready` over there */
+	uint64_t unused[5];
+};
+
+/* Where a peer wants our block, if asked. It comes as plain data, so it lies apart from what the watchdog reads. */
+struct anvil_coll_destination {
+	uint64_t offset, bytes;
+	uint64_t window; /* the serial of the window that the offset is in */
+	uint64_t unused[5];
 };
 
 #define ANVIL_COLL_MAX_BLOCKS 32
@@ -81,7 +86,7 @@ struct anvil_coll_control {
 	uint32_t gave_up;  /* 0, or one more than a rank that has cut a collective short; never cleared */
 	uint32_t unused[14];
 	uint32_t failed[ANVIL_COLL_MAX_BLOCKS]; /* how a block's threads agree to give up */
-	struct anvil_coll_mailbox boxes[];	/* [nranks] */
+	struct anvil_coll_mailbox boxes[];	/* [nranks], and then as many destinations */
 };
 
 enum anvil_coll_error_kind {

@@ -20,7 +20,8 @@ struct offer {
 
 static size_t control_bytes(const struct anvil_coll *coll)
 {
-	return sizeof(struct anvil_coll_control) + coll->state->nranks * sizeof(struct anvil_coll_mailbox);
+	return sizeof(struct anvil_coll_control) +
+	       coll->state->nranks * (sizeof(struct anvil_coll_mailbox) + sizeof(struct anvil_coll_destination));
 }
 
 static void set_watched(struct anvil_coll *coll, bool watched)
