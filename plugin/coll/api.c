@@ -15,7 +15,7 @@ static int reject_unmapped(const struct anvil_coll *coll, const struct anvil_col
 	const struct anvil_comm_state *state = coll->state;
 	int peer = 0;
 	while (peer < state->nranks && (!plan->remote || anvil_window_base(plan->remote, peer)) &&
-	       coll->window->state.peers[peer].base)
+	       anvil_window_base(&coll->window->state, peer))
 		peer++;
 	/* If this rank maps everyone, it is its own memory, or a third rank's, that someone cannot. */
 	return anvil_fail(-ENOTSUP,

@@ -97,7 +97,7 @@ static struct anvil_window_name name_window(const struct anvil_hang *hang, const
 	struct anvil_window_name name = {.serial = window->serial,
 					 .handle = (uint64_t)window->handle,
 					 .local = {(uint64_t)window->address, window->size},
-					 .remote = window->peers[peer]};
+					 .remote = {anvil_window_base(window, peer), window->peers[peer].size}};
 	for (size_t i = 0; i < hang->n_groups; i++) {
 		const struct anvil_context_group *group = hang->groups[i];
 		if (group->memory != window->address)
