@@ -83,6 +83,10 @@ static void register_twice(struct test_rank *self)
 	CHECK(self->nranks == 1 || test_resources().shared_mappings > before.shared_mappings);
 	deregister(&bench, &second);
 	CHECK(!resolves(&bench, bench.memory.bytes));
+	/* The peer tells of its deregistration on a connection, which the library's thread closes after it has
+	 * answered. */
+	test_barrier(self);
+	CHECK_EVENTUALLY(test_resources().descriptors <= before.descriptors);
 	CHECK_NO_LEAKS(before);
 	bench_close(&bench);
 }
