@@ -145,7 +145,7 @@ static void mind_lateness(struct anvil_coll *coll, struct anvil_coll_stall *stal
 		stall->warned_at = warn_at;
 		anvil_warn("rank %d: a collective has waited %g s for rank %d to %s it. " ANVIL_GOES_ON_WAITING,
 			   state->rank, (double)warn_at / ANVIL_SECOND, late, joined ? "finish" : "join");
-		anvil_report_long_wait(&coll->comm->watched);
+		anvil_report_long_wait(&coll->comm->watched, warn_at);
 	}
 }
 

@@ -76,10 +76,10 @@ bool anvil_hang_has_waits(const struct anvil_dev_state *state);
 void anvil_hang_waits(struct anvil_hang *hang, const struct anvil_context_group *group, uint32_t context,
 		      const struct anvil_dev_state *state);
 /*
- * One poll of a group's waits and rings, `tick` after the last. Returns whether a wait, or a ring of the proxy
- * engine's, has stalled for the timeout, for the first time. That is no error.
+ * One poll of a group's waits and rings, `tick` after the last. Returns for how long a wait, or a ring of the proxy
+ * engine's, has stalled, if a report of that is due; or 0. That is no error.
  */
-bool anvil_hang_watch(struct anvil_context_group *group, uint64_t tick);
+uint64_t anvil_hang_watch(struct anvil_context_group *group, uint64_t tick);
 
 /* hang_queues.c */
 

@@ -112,30 +112,43 @@ static void watch_waits(const struct anvil_context_group *group, struct anvil_pr
 	free(states);
 }
 
-static bool any_unreported(const struct anvil_progress *watches, size_t count, uint64_t still_for)
+/* The longest stall for which a report is due, or 0. One is due after `first`, and whenever it is twice as long. */
+static uint64_t longest_due(const struct anvil_progress *watches, size_t count, uint64_t first)
 {
-	for (size_t i = 0; i < count; i++)
-		if (!watches[i].reported && watches[i].still_for >= still_for)
-			return true;
-	return false;
+	uint64_t longest = 0;
+	for (size_t i = 0; i < count; i++) {
+		uint64_t due = ANVIL_MAX(2 * watches[i].reported_at, first);
+		if (watches[i].still_for >= due)
+			longest = ANVIL_MAX(longest, due);
+	}
+	return longest;
 }
 
-bool anvil_hang_watch(struct anvil_context_group *group, uint64_t tick)
+/* It rounds up generously, as waits that began a little later belong to the same stall. */
+static void note_report(struct anvil_progress *watch, uint64_t first)
+{
+	if (watch->still_for < first / 2)
+		return;
+	for (watch->reported_at = first; watch->still_for >= watch->reported_at + watch->reported_at / 2;)
+		watch->reported_at *= 2;
+}
+
+uint64_t anvil_hang_watch(struct anvil_context_group *group, uint64_t tick)
 {
 	struct anvil_ring_watch *watches = group->halted ? NULL : anvil_contexts_watches(group);
 	if (!watches)
-		return false;
+		return 0;
 	uint64_t timeout = group->engine->comm->settings.timeout, long_wait = ANVIL_MIN(timeout, ANVIL_LATE_WARNING);
 	watch_waits(group, watches->waits, tick);
 	anvil_contexts_watch_rings(group, tick);
+	uint64_t of_waits = longest_due(watches->waits, watches->n_waits, long_wait);
 	/* The proxy engine knows better why its rings stall, and has had the time to make that an error. */
-	if (group->halted || !(any_unreported(watches->waits, watches->n_waits, long_wait) ||
-			       any_unreported(watches->rings, watches->n_rings, 2 * timeout)))
-		return false;
-	/* Those that began a little later belong to the same stall. */
+	uint64_t of_rings = longest_due(watches->rings, watches->n_rings, 2 * timeout);
+	if (group->halted || !(of_waits || of_rings))
+		return 0;
 	for (size_t i = 0; i < watches->n_waits + watches->n_rings; i++)
-		watches->waits[i].reported |= watches->waits[i].still_for >= long_wait / 2;
-	return true;
+		note_report(&watches->waits[i], long_wait);
+	return ANVIL_MAX(of_waits, of_rings);
 }
 
 bool anvil_hang_has_waits(const struct anvil_dev_state *state)

@@ -35,20 +35,20 @@ static pthread_cond_t quitting = PTHREAD_COND_INITIALIZER, visit_ended = PTHREAD
 static TAILQ_HEAD(, anvil_watched) comms = TAILQ_HEAD_INITIALIZER(comms);
 static uint32_t comms_added;
 
-/* `tick` is 0 between polls. Returns whether a hang report is due. */
-static bool visit_groups(struct anvil_watched *comm, uint64_t tick)
+/* `tick` is 0 between polls. Returns the longest stall for which a hang report is due, or 0. */
+static uint64_t visit_groups(struct anvil_watched *comm, uint64_t tick)
 {
-	bool hangs = false;
+	uint64_t longest = 0;
 	for (struct anvil_watched_group *it = TAILQ_FIRST(&comm->groups); it; it = TAILQ_NEXT(it, node)) {
 		struct anvil_context_group *group = it->group;
 		anvil_contexts_poll(group);
 		if (it->client && group->halted)
 			anvil_proxy_client_skip_abandoned(it->client, group->produced,
 							  anvil_contexts_part(group, group->states, 0));
-		if (tick)
-			hangs |= anvil_hang_watch(group, tick);
+		uint64_t stall = tick ? anvil_hang_watch(group, tick) : 0;
+		longest = ANVIL_MAX(longest, stall);
 	}
-	return hangs;
+	return longest;
 }
 
 static void watch(struct anvil_watched *comm)
@@ -74,12 +74,12 @@ static void watch(struct anvil_watched *comm)
 		anvil_queues_fail_stalled(comm->engine->queues);
 	if (!locked)
 		return;
-	bool hangs = visit_groups(comm, tick);
+	uint64_t stall = visit_groups(comm, tick);
 	if (poll && peer_left)
 		anvil_departures_end_waits(comm);
 	pthread_mutex_unlock(comm->lock);
-	if (hangs)
-		anvil_report_long_wait(comm);
+	if (stall)
+		anvil_report_long_wait(comm, stall);
 }
 
 /* Walks the communicators of a device, or with null all, starting from null. The one that it returns stays listed. */

@@ -84,14 +84,14 @@ static void write_report(struct anvil_watched *comm, struct anvil_hang *hang)
 	free(groups);
 }
 
-void anvil_report_long_wait(struct anvil_watched *comm)
+void anvil_report_long_wait(struct anvil_watched *comm, uint64_t still_for)
 {
 	struct anvil_hang hang = {.comm = comm->state, .max_entries = MAX_ENTRIES_IN_LOG};
 	anvil_hang_line(
 		&hang,
 		"hang report: a kernel has made no progress for %g s. That is no error, and it goes on waiting. If it "
 		"should not, look at the ranks that it waits for with `gin-anvil status PID`; this one is %d.",
-		(double)ANVIL_MIN(comm->state->settings.timeout, ANVIL_LATE_WARNING) / ANVIL_SECOND, getpid());
+		(double)still_for / ANVIL_SECOND, getpid());
 	write_report(comm, &hang);
 	anvil_trace_save_all("hang report");
 }

@@ -47,8 +47,8 @@ bool anvil_waiter_timed_out(struct anvil_waiter *waiter);
 struct anvil_progress {
 	uint64_t mark;
 	uint64_t still_for;
-	bool waited;   /* at the last poll */
-	bool reported; /* since it last moved */
+	uint64_t reported_at; /* about how long it had stood still when that was last reported; or 0 */
+	bool waited;	      /* at the last poll */
 };
 
 /* `tick` has passed since the last poll. `mark` is anything that changes when there is progress. */

@@ -35,8 +35,9 @@ static void a_long_wait_is_reported_and_is_no_error_body(struct test_rank *self)
 	CHECK_WARNED("rank 0: context 2 waits for signal 5 to reach 3; it is 2 (no change for 0.");
 	CHECK_WARNED("context 2 waits for counter 1 to reach 1; it is 0");
 	CHECK_WARNED("context 2 waits for the signal at offset 64 of window 1 to reach 9; it is 7");
-	test_sleep_us(300000);
+	CHECK_EVENTUALLY(test_warning_count(HEADLINE " for 0.4 s"));
 	CHECK_EQ(test_warning_count(HEADLINE " for 0.1 s"), 1);
+	CHECK_EQ(test_warning_count(HEADLINE " for 0.2 s"), 1);
 
 	CHECK_OK(anvil_dev_signal(dev, ANVIL_THREAD, 0, anvil_counted(anvil_signal_inc(5), 1)));
 	CHECK_OK(anvil_dev_signal(dev, ANVIL_THREAD, 0, anvil_signal_at(fixture.window.dev, 64, 2)));
@@ -54,7 +55,7 @@ static int reports_in(const struct test_fixture *fixture, int looks)
 	int reports = 0;
 	pthread_mutex_lock(&fixture->comm->lock);
 	while (looks--)
-		reports += anvil_hang_watch(&fixture->context->group, 2400 * ANVIL_SECOND);
+		reports += anvil_hang_watch(&fixture->context->group, 2400 * ANVIL_SECOND) != 0;
 	pthread_mutex_unlock(&fixture->comm->lock);
 	return reports;
 }
@@ -65,7 +66,7 @@ static void start_recorded(const struct test_fixture *fixture, struct waiter *wa
 	CHECK_EVENTUALLY(recorded_waits(fixture->context, 0) == 1);
 }
 
-static void each_stall_is_reported_once_and_progress_never_body(struct test_rank *self)
+static void a_stall_is_reported_ever_more_rarely_and_progress_never_body(struct test_rank *self)
 {
 	struct test_fixture fixture = status_fixture(self, 1, false);
 	/* These all look alike: the same signal, the same goal and the same value. */
@@ -83,9 +84,11 @@ static void each_stall_is_reported_once_and_progress_never_body(struct test_rank
 		add(fixture.dev, 0, 1);
 		CHECK_EQ(reports_in(&fixture, 1), 0);
 	}
+	/* After 1, 2, 4 and 7 looks; then after 13. */
+	CHECK_EQ(reports_in(&fixture, 10), 4);
 	CHECK_EQ(reports_in(&fixture, 10), 1);
 	add(fixture.dev, 0, 1);
-	CHECK_EQ(reports_in(&fixture, 10), 1);
+	CHECK_EQ(reports_in(&fixture, 10), 4);
 	add(fixture.dev, 0, 95);
 	CHECK_OK(waiter_join(&waiter));
 
@@ -94,7 +97,7 @@ static void each_stall_is_reported_once_and_progress_never_body(struct test_rank
 	CHECK_EQ(reports_in(&fixture, 10), 0);
 	test_fixture_destroy(&fixture);
 }
-JOB_TEST(each_stall_is_reported_once_and_progress_never, .settings = PATIENT)
+JOB_TEST(a_stall_is_reported_ever_more_rarely_and_progress_never, .settings = PATIENT)
 
 /* As a lane does that then stands still, with the others of its wave. */
 static void leave_record(const struct anvil_dev_context *dev, uint64_t cell, uint64_t goal)
@@ -222,7 +225,7 @@ static void a_ticket_without_its_descriptor_is_reported_body(struct test_rank *s
 	__atomic_fetch_add(fixture.dev->descriptors.produced, 1, __ATOMIC_RELAXED);
 	shorten_timeout(fixture.comm);
 	CHECK_EVENTUALLY(test_warning_count("descriptor ring to rank 0, context 0: 1 posted, 0 complete"));
-	CHECK_EQ(test_warning_count(HEADLINE), 1);
+	CHECK_EQ(test_warning_count(HEADLINE " for 0.2 s"), 1);
 	CHECK_API(anvil_comm_error(fixture.comm));
 	test_fixture_destroy(&fixture);
 }
@@ -289,7 +292,7 @@ static void an_abort_ends_a_wait_for_room_body(struct test_rank *self)
 JOB_TEST(an_abort_ends_a_wait_for_room, .settings = STALLED_ENGINE)
 
 TEST_MAIN(cmocka_unit_test(an_abort_ends_a_wait_for_room), cmocka_unit_test(a_long_wait_is_reported_and_is_no_error),
-	  cmocka_unit_test(each_stall_is_reported_once_and_progress_never),
+	  cmocka_unit_test(a_stall_is_reported_ever_more_rarely_and_progress_never),
 	  cmocka_unit_test(lanes_that_are_done_make_room_for_one_that_waits),
 	  cmocka_unit_test(a_crowd_of_waiters_leaves_no_record),
 	  cmocka_unit_test(a_thousand_contexts_make_a_short_report),
