@@ -7,6 +7,7 @@
 
 #include "plugin/bootstrap/channel.h"
 #include "plugin/bootstrap/relay.h"
+#include "plugin/util/log.h"
 #include "plugin/util/process.h"
 #include "plugin/util/system.h"
 
@@ -143,7 +144,7 @@ void anvil_news_leave(struct anvil_news *news, enum anvil_fate fate, uint64_t ba
 
 void anvil_news_fail(struct anvil_news *news, int status, const char *message)
 {
-	if (anvil_news_fate(news, news->rank) != ANVIL_ALIVE)
+	if (status == ANVIL_EXITING || anvil_news_fate(news, news->rank) != ANVIL_ALIVE)
 		return;
 	struct anvil_bulletin *own = edit_own(news);
 	if (own->fate == ANVIL_ALIVE)

@@ -33,9 +33,10 @@ int anvil_sticky_fail(struct anvil_sticky_error *error, int code, const char *fo
 	va_start(args, format);
 	vsnprintf(error->message, sizeof(error->message), format, args);
 	va_end(args);
-	anvil_log_error("%s", error->message);
+	bool is_fault = code != ANVIL_EXITING;
+	(is_fault ? anvil_log_error : anvil_note_error)("%s", error->message);
 	/* First, as a program that sees the error may end at once. */
-	if (error_hook)
+	if (is_fault && error_hook)
 		error_hook(error->message);
 	/* Pairs with the load in anvil_sticky_check(), which then reads the message. */
 	error->code = code;

@@ -24,6 +24,12 @@ void anvil_note_error(const char *format, ...) ANVIL_PRINTF(1);
 void anvil_log_error(const char *format, ...) ANVIL_PRINTF(1);
 const char *anvil_error_message(void);
 
+/*
+ * The process is exiting, and the GPU's driver has shut down before our threads have. It ends work as any error does,
+ * but is nobody's fault: it is not logged, and the peers do not hear of it.
+ */
+#define ANVIL_EXITING (-EOWNERDEAD)
+
 /* Both yield `err`. The message says who, what was observed, and what to do. */
 #define anvil_fail(err, ...) (anvil_log_error(__VA_ARGS__), (err))
 #define anvil_fail_quietly(err, ...) (anvil_note_error(__VA_ARGS__), (err))

@@ -1,4 +1,5 @@
-/* Two GPUs in one process, and a driver that keeps a call for one of them waiting. */
+/* Two GPUs, and a driver that keeps a call for one of them waiting, or that shuts down. */
+#include <errno.h>
 #include <stdlib.h>
 
 #include "devicelib/common/work_request.h"
@@ -86,5 +87,29 @@ TEST(a_blocked_read_holds_up_no_other_proxy_engine)
 	run("l40s", block_a_read);
 }
 
-TEST_MAIN(cmocka_unit_test(a_blocked_launch_holds_up_no_pump),
+/* An exit handler shuts it down, and static destructors may take long after that. */
+static void shut_down_at_exit(struct test_rank *self)
+{
+	struct test_fixture fixture = set_up(self);
+	if (self->rank) {
+		fake_cuda_shut_down();
+		CHECK_EVENTUALLY(anvil_comm_error(fixture.comm));
+		anvil_comm_destroy(fixture.comm);
+		CHECK_EQ(test_warning_count(""), 0);
+	} else {
+		CHECK_REFUSED(anvil_comm_exchange(fixture.comm, NULL, NULL, 0), -ECONNRESET, "closed its communicator");
+		put_and_flush(&fixture);
+		CHECK_API(anvil_comm_error(fixture.comm));
+	}
+	test_barrier(self);
+}
+
+TEST(a_driver_that_shuts_down_at_exit_fails_no_peer)
+{
+	setenv("FAKE_CUDA_MACHINE", "h100", true);
+	test_run_ranks((struct test_job){2, 1, .may_leak = true, .settings = "PLATFORM=cuda"}, shut_down_at_exit);
+}
+
+TEST_MAIN(cmocka_unit_test(a_driver_that_shuts_down_at_exit_fails_no_peer),
+	  cmocka_unit_test(a_blocked_launch_holds_up_no_pump),
 	  cmocka_unit_test(a_blocked_read_holds_up_no_other_proxy_engine))

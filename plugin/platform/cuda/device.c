@@ -14,9 +14,10 @@
 
 int anvil_cuda_report(const struct anvil_device *device, int err, const char *purpose)
 {
-	return err ? anvil_fail(err, "GPU %s: cannot %s: %s.%s", device->id.text, purpose, anvil_error_message(),
-				err == -ENOMEM ? " Free some memory, or ask for less." : "")
-		   : 0;
+	if (!err || err == ANVIL_EXITING)
+		return err;
+	return anvil_fail(err, "GPU %s: cannot %s: %s.%s", device->id.text, purpose, anvil_error_message(),
+			  err == -ENOMEM ? " Free some memory, or ask for less." : "");
 }
 
 int anvil_cuda_finish(const struct anvil_device *device, int mode, int err, const char *purpose)

@@ -48,6 +48,8 @@ int anvil_cuda_check(const char *call, int result)
 {
 	if (result == CU_SUCCESS)
 		return 0;
+	if (result == CU_DEINITIALIZED)
+		return anvil_fail_quietly(ANVIL_EXITING, "%s: the driver has shut down, as the process exits", call);
 	const char *text = NULL;
 	anvil_cuda.cuGetErrorString(result, &text);
 	return anvil_fail_quietly(result == CU_OUT_OF_MEMORY ? -ENOMEM : -EIO, "%s: %s (%d)", call,

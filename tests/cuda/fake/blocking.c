@@ -1,7 +1,8 @@
-/* Calls that a test keeps waiting. */
+/* Calls that a test keeps waiting, or has refused. */
 #include "tests/cuda/fake/driver.h"
 
 static _Atomic(const void *) blocked;
+atomic_bool fake_has_shut_down;
 
 void fake_cuda_block_launches(void)
 {
@@ -16,6 +17,11 @@ void fake_cuda_block_reads(const void *address)
 void fake_cuda_unblock(void)
 {
 	blocked = NULL;
+}
+
+void fake_cuda_shut_down(void)
+{
+	fake_has_shut_down = true;
 }
 
 void fake_wait_if_blocked(const void *subject)

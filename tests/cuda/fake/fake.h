@@ -42,6 +42,9 @@ void fake_cuda_block_launches(void);
 void fake_cuda_block_reads(const void *address);
 void fake_cuda_unblock(void);
 
+/* As the driver's exit handler does: copies and launches fail from now on. */
+void fake_cuda_shut_down(void);
+
 struct fake_cuda_census {
 	unsigned objects;	    /* of any kind that this process has yet to free, but for primary contexts */
 	unsigned imported_mappings; /* now */

@@ -101,6 +101,8 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned blocks_y,
 	REQUIRE(function->context == fake_context() && blocks && threads && threads <= 1024);
 	REQUIRE(blocks_y * blocks_z * threads_y * threads_z == 1 && !shared_bytes && parameters && !extra);
 	fake_wait_if_blocked(function->context);
+	if (fake_has_shut_down)
+		return CUDA_ERROR_DEINITIALIZED;
 	struct launch launch = {
 		function->body, {blocks, ANVIL_MIN(threads, BLOCK_THREADS), 1, true}, function->context->gpu, {0}};
 	memcpy(launch.argument, parameters[0], function->argument_bytes);

@@ -136,6 +136,8 @@ CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t size, CUstream s
 	const int gpu = fake_context()->gpu;
 	REQUIRE(stream && stream->context == fake_context());
 	fake_wait_if_blocked(copy.src);
+	if (fake_has_shut_down)
+		return CUDA_ERROR_DEINITIALIZED;
 	if (fake_is_reachable(gpu, copy.dst, size) + fake_is_reachable(gpu, copy.src, size) == 2 &&
 	    cuStreamQuery(stream)) {
 		fake_stream_enqueue(stream, run_copy, &copy, sizeof(copy));
