@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "plugin/bootstrap/news.h"
 #include "plugin/engine/proxy/flow.h"
 #include "plugin/engine/proxy/link.h"
 #include "plugin/util/fault.h"
@@ -253,10 +254,18 @@ void anvil_proxy_forget_window(struct anvil_proxy *proxy, const struct anvil_win
 	anvil_proxy_unlock(proxy);
 }
 
+/* The monitor has stopped, so a peer's death or failure no longer becomes this communicator's error. */
+static bool owes(const struct anvil_link *link)
+{
+	const struct anvil_outbound *out = &link->out;
+	return (out->acknowledged != out->queued || out->replies_queued != out->replies_owed) &&
+	       anvil_news_fate(anvil_bootstrap_news(link->proxy->comm->bootstrap), link->peer) < ANVIL_FAILED;
+}
+
 static bool links_owe(struct anvil_proxy *proxy)
 {
 	struct anvil_link *link = TAILQ_FIRST(&proxy->busy_links);
-	while (link && link->out.acknowledged == link->out.queued && link->out.replies_queued == link->out.replies_owed)
+	while (link && !owes(link))
 		link = TAILQ_NEXT(link, busy);
 	return link && !anvil_proxy_failed(proxy);
 }

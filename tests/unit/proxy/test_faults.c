@@ -72,6 +72,48 @@ TEST(a_dead_peer_is_named_with_the_queues)
 	test_run_ranks((struct test_job){.nranks = 2, .per_process = 1, .arg = &(bool){true}}, lose_a_peer);
 }
 
+static void die_with_a_reply_unacknowledged(struct test_rank *self)
+{
+	struct test_fixture fixture = client_fixture(self);
+	struct test_window data = client_window(fixture.comm, BYTES, PLAIN_HOST);
+	struct anvil_proxy *proxy = fixture.comm->proxy;
+	struct anvil_proxy_op get = {ANVIL_VERB_GET, 0, client_place(&data, 0), client_place(&data, 8), .bytes = 100};
+	if (self->rank)
+		CHECK_OK(client_finish(client_post(fixture.client, put_and_signal(0, &data, &data))));
+	test_barrier(self);
+	if (self->rank) {
+		test_barrier(self);
+		client_post(fixture.client, get);
+		anvil_proxy_lock(proxy);
+		test_barrier(self);
+		test_barrier(self);
+		test_sleep_us(200000);
+		test_die(self);
+	}
+	anvil_proxy_lock(proxy);
+	test_barrier(self);
+	test_barrier(self);
+	const struct anvil_outbound *out = &proxy->links[1]->out;
+	struct anvil_waiter waiter = anvil_waiter_begin(TEST_TIMEOUT_SECONDS * ANVIL_SECOND);
+	while (!out->sent)
+		CHECK(anvil_proxy_wait_step(proxy, &waiter));
+	anvil_proxy_unlock(proxy);
+	/* As a close does before it waits for the last acknowledgements. */
+	anvil_monitor_remove(&fixture.comm->watched);
+	test_barrier(self);
+	test_window_destroy(fixture.comm, &data);
+	client_fixture_close(&fixture);
+}
+
+TEST(a_close_ends_although_a_peer_dies_meanwhile)
+{
+	if (!HAS_NETWORK) {
+		print_message("it needs libfabric\n");
+		skip();
+	}
+	test_run_ranks((struct test_job){2, 1, .settings = "FORCE_NET=1"}, die_with_a_reply_unacknowledged);
+}
+
 static void stall_a_ring(struct test_rank *self)
 {
 	struct test_fixture fixture = client_fixture(self);
@@ -296,7 +338,8 @@ TEST(a_foreign_description_of_memory_is_named)
 	test_run_ranks((struct test_job){.nranks = 2}, offer_a_foreign_record);
 }
 
-TEST_MAIN(cmocka_unit_test(a_silent_peer_is_named_with_the_queues),
+TEST_MAIN(cmocka_unit_test(a_close_ends_although_a_peer_dies_meanwhile),
+	  cmocka_unit_test(a_silent_peer_is_named_with_the_queues),
 	  cmocka_unit_test(a_dead_peer_is_named_with_the_queues), cmocka_unit_test(a_stalled_ring_is_condemned),
 	  cmocka_unit_test(a_bad_frame_is_named_and_writes_nothing), cmocka_unit_test(a_failed_start_leaves_nothing),
 	  cmocka_unit_test(one_timeout_ends_the_drain_of_every_client),
