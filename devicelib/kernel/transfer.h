@@ -226,14 +226,13 @@ ANVIL_INLINE int anvil_transfer_any(const struct anvil_peer_view *view, enum anv
 	if (leads && (signals || path != ANVIL_PATH_DIRECT))
 		seen = anvil_look_ahead(view, anvil_signals_strongly(action));
 
-	if (path == ANVIL_PATH_DIRECT && request->verb != ANVIL_VERB_NONE) {
-		bool shared = group != ANVIL_THREAD && op.bytes > ANVIL_SOLO_COPY_BYTES;
-		if (leads || shared)
-			anvil_move_directly(&op, anvil_group_rank(group), shared ? anvil_group_size(group) : 1,
-					    op.bytes > threshold);
-		if (shared)
-			anvil_group_sync(group);
-	}
+	bool shared = group != ANVIL_THREAD && op.bytes > ANVIL_SOLO_COPY_BYTES;
+	if (path == ANVIL_PATH_DIRECT && request->verb != ANVIL_VERB_NONE && (leads || shared))
+		anvil_move_directly(&op, anvil_group_rank(group), shared ? anvil_group_size(group) : 1,
+				    op.bytes > threshold);
+	/* On any path: while the peer deregisters the window, the threads may disagree on whether it is mapped. */
+	if (shared)
+		anvil_group_sync(group);
 	if (leads) {
 		if (ANVIL_UNLIKELY((path != ANVIL_PATH_DIRECT) | seen.error | seen.proxied | seen.dirty_channels))
 			status = anvil_enqueue(view, request, op, seen, &path);

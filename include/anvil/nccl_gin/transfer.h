@@ -156,16 +156,17 @@ ANVIL_INLINE bool anvil_gin_transfer(const struct anvil_dev_context *context, Co
 	bool mapped = anvil_gin_resolve(context, peer, &request, &op);
 	bool copied = mapped && threads == 1 && anvil_gin_copy_lent(context, &op, action);
 	bool direct = copied || (mapped && anvil_gin_copies(context, op.bytes, threads));
+	bool shared = threads > 1 && op.bytes > ANVIL_GIN_SOLO_BYTES;
 	if (direct && request.verb != ANVIL_VERB_NONE) {
-		bool shared = threads > 1 && op.bytes > ANVIL_GIN_SOLO_BYTES;
 		if (!copied && (!member || shared)) {
 			anvil_gin_release(action, op.bytes);
 			anvil_gin_move(op, member, shared ? threads : 1);
 		}
-		if (shared && (signals || counts))
-			coop.sync();
 		request.bytes = 0;
 	}
+	/* On any path: while the peer deregisters the window, the threads may disagree on whether it is mapped. */
+	if (shared && (signals || counts))
+		coop.sync();
 	if (member)
 		return false;
 

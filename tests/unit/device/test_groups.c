@@ -132,6 +132,32 @@ static void signal_as_a_block(const void *argument)
 	CHECK_OK(anvil_dev_signal(argument, ANVIL_BLOCK, 1, anvil_signal_inc(0)));
 }
 
+/* The host takes the mapping away while the kernel runs, and only some threads have read it before. */
+static void put_while_the_peer_deregisters(const void *argument)
+{
+	struct world_rank *self = (struct world_rank *)argument;
+	struct {
+		struct anvil_dev_window window;
+		struct anvil_dev_mapping peers[2];
+	} as_seen = {*self->in_window, {world_mappings(self->in_window)[0], world_mappings(self->in_window)[1]}};
+	if (anvil_thread_index() >= anvil_wave_size())
+		as_seen.peers[1].base = 0;
+	CHECK_OK(anvil_dev_put(&self->context, ANVIL_BLOCK, 1, &as_seen.window, 0, self->out_window, 0, 4096,
+			       anvil_signal_inc(0)));
+	CHECK_EQ(PEEK(*(uint64_t *)self->context.peer_signals[1].base), 1);
+}
+
+TEST(a_block_keeps_in_step_when_a_mapping_goes_during_a_put)
+{
+	for (uint64_t seed = 1; seed <= SEEDS; seed++) {
+		sim_reset(seed, DEVICE_TIMEOUT);
+		struct world *world = world_create((struct world_config){.threshold = WORLD_ALL_DIRECT});
+		anvil_cpu_launch((struct anvil_cpu_grid){1, 4, 2, false}, put_while_the_peer_deregisters,
+				 &world->rank[0]);
+		world_destroy(world);
+	}
+}
+
 TEST(a_strong_signal_covers_a_blocks_puts_on_four_channels)
 {
 	for (uint64_t seed = 1; seed <= SEEDS; seed++) {
@@ -262,7 +288,8 @@ TEST(a_timeout_reaches_the_whole_group)
 	end_a_wait(FLUSH, TIMEOUT);
 }
 
-TEST_MAIN(cmocka_unit_test(the_gpus_copy_is_exact_at_every_size_and_alignment),
+TEST_MAIN(cmocka_unit_test(a_block_keeps_in_step_when_a_mapping_goes_during_a_put),
+	  cmocka_unit_test(the_gpus_copy_is_exact_at_every_size_and_alignment),
 	  cmocka_unit_test(a_wider_release_comes_before_the_data), cmocka_unit_test(a_barrier_brings_every_ranks_puts),
 	  cmocka_unit_test(a_strong_signal_covers_a_blocks_puts_on_four_channels),
 	  cmocka_unit_test(racing_flushes_lose_no_put), cmocka_unit_test(an_abort_ends_every_wait_for_the_whole_group),
