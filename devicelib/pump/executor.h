@@ -76,8 +76,9 @@ ANVIL_INLINE bool anvil_execute_usual(const struct anvil_op *op)
 }
 
 /*
- * One fence serves them all: an SM's fences at system scope take turns. A signal that must follow earlier
- * ones waits for their results instead.
+ * One fence serves them all: an SM's fences at system scope take turns. A signal that must follow earlier ones waits
+ * for their results instead, which rests on a dependency that PTX's model does not promise. On an H200 that takes 304
+ * cycles a signal, and a fence 1052.
  */
 ANVIL_INLINE void anvil_execute_adds(const struct anvil_op *op, anvil_lanes adds)
 {

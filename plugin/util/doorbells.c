@@ -2,7 +2,7 @@
 
 #include <sys/prctl.h>
 
-#define MAX_SLEEP (380 * ANVIL_US)
+#define MAX_SLEEP (900 * ANVIL_US)
 #define RETRY_AFTER (50 * ANVIL_US)
 #define RELIEF_LASTS (10 * ANVIL_MS)
 

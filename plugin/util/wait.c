@@ -8,7 +8,10 @@
 #define MAX_SLEEP ANVIL_MS
 
 #define DOORBELL_SPIN_FOR (35 * ANVIL_MS)
-#define DOORBELL_SLEEP_RATIO 4096
+/* A wake-up costs about 10 us. So sleeps keep this length for a while, and then grow with the square of the idle time.
+ */
+#define DOORBELL_FIRST_SLEEP (50 * ANVIL_US)
+#define DOORBELL_GROWS_AFTER (250 * ANVIL_MS)
 
 /* One suspension costs a waiter at most this much, or this share of a short timeout. */
 #define MAX_GAP (200 * ANVIL_MS)
@@ -84,7 +87,10 @@ void anvil_backoff(uint64_t active_at)
 
 uint64_t anvil_doorbell_sleep_time(uint64_t idle, uint64_t max_sleep)
 {
-	return idle < DOORBELL_SPIN_FOR ? 0 : ANVIL_MIN(idle / DOORBELL_SLEEP_RATIO, max_sleep);
+	if (idle < DOORBELL_SPIN_FOR)
+		return 0;
+	uint64_t periods = ANVIL_MIN(idle / DOORBELL_GROWS_AFTER + 1, 100);
+	return ANVIL_MIN(DOORBELL_FIRST_SLEEP * periods * periods, max_sleep);
 }
 
 void anvil_poll_lock(struct anvil_poll_lock *lock)

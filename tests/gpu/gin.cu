@@ -32,7 +32,9 @@ static const std::vector<test_case> calls = {
 	{"H09-backlog", backlog},
 	{"shared-by-gpu", sharing<NCCL_GIN_RESOURCE_SHARING_GPU>},
 	{"shared-by-block", sharing<NCCL_GIN_RESOURCE_SHARING_CTA>},
+#if SINCE(30, 5)
 	{"shared-by-nobody", sharing<NCCL_GIN_RESOURCE_SHARING_THREAD>},
+#endif
 	{"timed-waits", timed_waits},
 	{"barriers", barriers},
 	{"rail-connection", rail_connection},

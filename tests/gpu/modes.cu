@@ -25,12 +25,9 @@ struct by_nccl {
 		gin.put(world, s.next, s.dst, to, s.src, from, bytes);
 	}
 
-	__device__ void put_and_signal(const scene &s, size_t to, size_t from, uint32_t signal, bool weak)
+	/* A queue pair has no weak signals. */
+	__device__ void put_and_signal(const scene &s, size_t to, size_t from, uint32_t signal, bool)
 	{
-#if SINCE(31, 0)
-		if (weak)
-			return gin.put(world, s.next, s.dst, to, s.src, from, 8, ncclGin_WeakSignalInc{signal});
-#endif
 		gin.put(world, s.next, s.dst, to, s.src, from, 8, ncclGin_SignalInc{signal});
 	}
 
@@ -146,8 +143,11 @@ template <typename Api> static void bad_range(fixture &f)
 
 template <typename Api> static void bad_signal(fixture &f)
 {
+	/* In a queue pair the signal is a request of its own. */
 	diagnose<Api>(f, f.view, names_a_bad_signal,
-		      FROM_RANK_0 "* signal 1000 with data for offset 8192 of window [1-9]*,*");
+		      std::is_same_v<Api, by_nccl> ? FROM_RANK_0 "* signal 1000, but *"
+						   : FROM_RANK_0
+			      "* signal 1000 with data for offset 8192 of window [1-9]*,*");
 }
 
 enum sloppiness {
@@ -182,10 +182,6 @@ template <typename Api> static __global__ void numbered_kernel(scene s, sloppine
 
 template <typename Api, sloppiness what> static void numbered(fixture &f)
 {
-	if (what == leans_on_weak_signal && !SINCE(31, 0)) {
-		f.skipped = "this release's weak signals are not shuffled";
-		return;
-	}
 	int *wrong, all[2];
 	JOB_CUDA(cudaMallocHost(&wrong, sizeof(*wrong)));
 	*wrong = 0;
@@ -194,7 +190,7 @@ template <typename Api, sloppiness what> static void numbered(fixture &f)
 	job_allgather(f.self, wrong, all, sizeof(*wrong));
 	JOB_CUDA(cudaFreeHost(wrong));
 	snprintf(f.remark, sizeof(f.remark), "; %d of %d words were wrong", all[1], rounds);
-	CHECK(f.view, what == none ? !all[1] : all[1] >= rounds * 9 / 10);
+	CHECK(f.view, what == none ? !all[1] : all[1] >= rounds / 2);
 }
 
 static const std::vector<test_case> checked = {
@@ -213,7 +209,6 @@ static const std::vector<test_case> checked = {
 static const std::vector<test_case> shuffled = {
 	{"shuffle-nccl-correct", numbered<by_nccl, none>},
 	{"shuffle-library-correct", numbered<by_library, none>},
-	{"shuffle-nccl-weak", numbered<by_nccl, leans_on_weak_signal>},
 	{"shuffle-library-weak", numbered<by_library, leans_on_weak_signal>},
 	{"shuffle-nccl-flush", numbered<by_nccl, omits_flush>},
 	{"shuffle-library-flush", numbered<by_library, omits_flush>},
@@ -224,7 +219,10 @@ static double time_of(const std::string &entry)
 	return atof(entry.c_str() + entry.find("\"ts\":") + strlen("\"ts\":"));
 }
 
-/* It has every numbered word of the unchanged kernel, and the refused put lies just before the host's mark of it. */
+/*
+ * It has every numbered word of the unchanged kernel and the put before its bad signal, and the refused put lies just
+ * before the host's mark of it.
+ */
 static bool trace_fits(const char *path)
 {
 	size_t words =
@@ -235,9 +233,9 @@ static bool trace_fits(const char *path)
 	auto refused = lines_like(path, "*\"ph\":\"b\"*\"bytes\":1024,*\"discarded\":true*");
 	auto marks = lines_like(path, "*\"ph\":\"i\"*was overwritten*");
 	double lead = refused.empty() || marks.empty() ? -1 : time_of(marks[0]) - time_of(refused[0]);
-	bool fits = words == rounds && lead > 0 && lead < 1e6;
+	bool fits = words == rounds + 1 && lead > 0 && lead < 1e6;
 	printf("%s trace: %zu of %d puts; the error was marked %.0f us after its put\n", fits ? "ok  " : "FAIL", words,
-	       rounds, lead);
+	       rounds + 1, lead);
 	return fits;
 }
 

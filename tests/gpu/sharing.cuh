@@ -5,7 +5,7 @@
  * The first warp rewrites a source, puts it at once, and waits for the next rank's answer, round after round. The
  * other warps flood the memory system with stores, which lets the first one's overtake each other.
  */
-static __global__ void sharing_kernel(scene s, ncclGinResourceSharingMode mode, uint32_t rounds)
+static __global__ void __launch_bounds__(512) sharing_kernel(scene s, ncclGinResourceSharingMode mode, uint32_t rounds)
 {
 	constexpr size_t slot = 4096, flood_start = MiB;
 	__shared__ volatile bool done;

@@ -396,7 +396,9 @@ static void bench_start(bench &b)
 		call;                       \
 	}
 
-static const char network[] = "NCCL_GIN_ANVIL_FORCE_NET=1", no_cache[] = "CUDA_CACHE_DISABLE=1";
+static const char network[] = "NCCL_GIN_ANVIL_FORCE_NET=1";
+/* With CUDA's own defaults, as a rank with a GPU to itself has: those for sharing one make every context dearer. */
+static const char no_cache[] = "CUDA_CACHE_DISABLE=1 CUDA_MODULE_LOADING=LAZY CUDA_DEVICE_MAX_CONNECTIONS=8";
 
 static const bench_case cases[] = {
 	{{"latency", "round trip of an 8-byte put with a signal, before and after a long put"}, RUN(bench_latency(b))},

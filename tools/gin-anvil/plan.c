@@ -25,8 +25,12 @@ static void look_for_devices(const struct anvil_settings *settings, struct findi
 
 bool plan_make(const struct options *options, struct plan *plan)
 {
-	/* Streams that share a hardware queue may run in turn, and ranks that share a GPU must run at once. */
-	setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", false);
+	/*
+	 * Streams that share a hardware queue may run in turn, and ranks that share a GPU must run at once. CUDA gives
+	 * each process queues of its own, and takes long to make so many.
+	 */
+	if (!options->processes)
+		setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", false);
 	setenv("GPU_MAX_HW_QUEUES", "16", false);
 
 	library_ops();

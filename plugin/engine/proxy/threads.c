@@ -15,7 +15,7 @@
 #define WORKER_IDLE (200 * ANVIL_US)
 
 #define IDLE_POLL ANVIL_MS
-/* A sleep grows in proportion once a pass over the idle engines takes longer than this, so their cost does not. */
+/* A long sleep grows in proportion once a pass over the idle engines takes longer than this, so their cost does not. */
 #define CHEAP_PASS (4 * ANVIL_US)
 #define MAX_SLEEP (20 * ANVIL_MS)
 /* A poller that sleeps no longer than this polls the GPUs' doorbells too, so that no second thread spins. */
@@ -164,7 +164,7 @@ static void *run_poller(void *unused)
 		/* The shorter of two, as one may have lost its core. */
 		uint64_t pass = ANVIL_MIN(now - start, last_pass);
 		last_pass = now - start;
-		if (pass > CHEAP_PASS)
+		if (pass > CHEAP_PASS && sleep_time >= IDLE_POLL / 2)
 			sleep_time = ANVIL_MIN(sleep_time * pass / CHEAP_PASS, MAX_SLEEP);
 		sleep_time = mind_doorbells(now, sleep_time, &relieves);
 		anvil_poll_pause(&lock, sleep_time);
