@@ -1,10 +1,11 @@
-/* How `gin-anvil run --one-gpu` tells the shim how many GPUs to show. */
+/* How `gin-anvil run --one-gpu` tells the shim how many GPUs to show, and which variables the user had not set. */
 #ifndef ANVIL_TOOLS_ONE_GPU_COUNT_H
 #define ANVIL_TOOLS_ONE_GPU_COUNT_H
 
 #include <stdlib.h>
 
 #define ANVIL_SHIM_GPUS_VARIABLE "ANVIL_SHIM_GPUS"
+#define ANVIL_SHIM_DEFAULTS_VARIABLE "ANVIL_SHIM_DEFAULTS"
 #define ANVIL_SHIM_DEFAULT_GPUS "8"
 #define ANVIL_SHIM_MAX_GPUS 64
 

@@ -24,6 +24,7 @@ int cudaDeviceDisablePeerAccess(int peer);
 int ncclCommInitAll(void *comms, int count, const int *devices);
 
 static _Thread_local int current_device;
+static _Thread_local uint64_t ordinals_chosen;
 static _Atomic uint64_t ordinals_used;
 
 int current_ordinal(void)
@@ -76,12 +77,20 @@ int cudaGetDeviceCount(int *count)
 	return result;
 }
 
+/* The runtime and NCCL tell every rank that its device is 0. A thread that is one rank and sets that stays that rank.
+ */
+static bool only_restores(int device)
+{
+	return device == 0 && __builtin_popcountll(ordinals_chosen) == 1;
+}
+
 int cudaSetDevice(int device)
 {
 	int result = NEXT(CALLER, cudaSetDevice, real_ordinal(device));
-	if (result)
+	if (result || only_restores(device))
 		return result;
 	current_device = device;
+	ordinals_chosen |= 1ULL << device;
 	note_used(device);
 	return 0;
 }

@@ -127,6 +127,27 @@ TEST(copies_wait_for_their_own_ranks_kernels_alone)
 	assert_int_equal(cudaStreamDestroy(other) | cudaStreamDestroy(mine), 0);
 }
 
+static void *clear_after_restoring_the_device(void *stream)
+{
+	int word;
+	bool failed =
+		cudaSetDevice(1) || cudaStreamCreate(stream) || cudaSetDevice(0) || cudaMemset(&word, 0, sizeof(word));
+	return failed ? stream : NULL;
+}
+
+TEST(a_rank_that_restores_its_device_keeps_its_streams)
+{
+	struct fake_stream *other = busy_blocking_stream_on(0), *its;
+	pthread_t rank;
+	void *failed;
+	assert_int_equal(pthread_create(&rank, NULL, clear_after_restoring_the_device, &its), 0);
+	pthread_join(rank, &failed);
+	assert_null(failed);
+	assert_ptr_equal(its->follows, &fake_legacy_stream);
+	assert_false(other->awaited || other->follows);
+	assert_int_equal(cudaStreamDestroy(other) | cudaStreamDestroy(its), 0);
+}
+
 static struct fake_stream *followed_at_launch;
 
 static void kernel(struct fake_stream *stream, unsigned grid_z, unsigned block_z)
@@ -170,6 +191,7 @@ int main(void)
 		cmocka_unit_test(a_device_wide_wait_covers_only_that_gpus_streams),
 		cmocka_unit_test(a_waiting_rank_holds_up_no_other),
 		cmocka_unit_test(copies_wait_for_their_own_ranks_kernels_alone),
+		cmocka_unit_test(a_rank_that_restores_its_device_keeps_its_streams),
 		cmocka_unit_test(a_launch_in_the_null_stream_keeps_its_place_among_its_ranks_streams),
 		cmocka_unit_test(a_free_is_put_off_until_the_memory_is_needed),
 	};

@@ -17,6 +17,7 @@
 
 #define OLDEST_RELEASE 23004
 #define MAX_PLUGIN_NAME 254 /* NCCL ignores a longer one */
+#define MAX_VARIABLE_NAME 64
 #define HOSTED_TYPE "2"
 #define SHIM "one-gpu-shim.so"
 #define PLAIN_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+./:,"
@@ -189,8 +190,16 @@ static void set_mode(const struct request *request, const struct linked *linked,
 static bool set_one_gpu(const struct request *request, const char *shim_folder)
 {
 	static const char *const defaults[][2] = {ANVIL_ONE_GPU_DEFAULTS};
-	for (size_t i = 0; i < ANVIL_COUNT_OF(defaults); i++)
+	char unset[ANVIL_COUNT_OF(defaults) * MAX_VARIABLE_NAME] = "";
+	int length = 0;
+	for (size_t i = 0; i < ANVIL_COUNT_OF(defaults); i++) {
+		if (!is_set(defaults[i][0]))
+			length += snprintf(unset + length, sizeof(unset) - length, "%s%s", length ? "," : "",
+					   defaults[i][0]);
 		set_default(request, defaults[i][0], defaults[i][1]);
+	}
+	if (length)
+		set(request, ANVIL_SHIM_DEFAULTS_VARIABLE, unset);
 	set(request, ANVIL_SHIM_GPUS_VARIABLE, request->gpus);
 
 	/* Last, since a sanitizer's runtime must be first. */
