@@ -42,6 +42,15 @@ template <typename Comm> ANVIL_INLINE struct anvil_gin_shape anvil_gin_shape_of(
 #endif
 }
 
+/* nvcc would otherwise read a kernel's argument where it is used, and keep all that depends on it in the loop. */
+ANVIL_INLINE struct anvil_gin_shape anvil_gin_kept(struct anvil_gin_shape shape)
+{
+#ifdef ANVIL_ARCH_NVPTX
+	__asm__ volatile("" : "+r"(shape.rank), "+r"(shape.stride), "+r"(shape.backend));
+#endif
+	return shape;
+}
+
 struct anvil_gin_place {
 	const void *handle; /* null unless the context is ours */
 	uint64_t offset;

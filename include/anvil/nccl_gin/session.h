@@ -112,7 +112,7 @@ template <> struct ncclGin_BackendMask<NCCL_GIN_BACKEND_MASK_ALL> : anvil_gin_st
 	}
 
       private:
-	struct anvil_gin_shape shape = anvil_gin_shape_of(comm);
+	struct anvil_gin_shape shape = anvil_gin_kept(anvil_gin_shape_of(comm));
 	const struct anvil_dev_context *own = anvil_gin_context(_ginBackend, _ginHandle, contextId);
 
 	NCCL_DEVICE_INLINE void await(uint64_t *cell, uint64_t least, int bits, cuda::memory_order order) const;
