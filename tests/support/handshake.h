@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 
+#include "plugin/bootstrap/interface.h"
 #include "plugin/bootstrap/wire.h"
 #include "tests/support/ranks.h"
 
@@ -46,6 +47,18 @@ static inline struct anvil_bootstrap *test_bootstrap(struct test_rank *self)
 	handshake_listen(&handshake, self);
 	CHECK_OK(handshake_connect(&handshake));
 	return handshake.bootstrap;
+}
+
+static inline void skip_without_ipv6(void)
+{
+	struct ifaddrs *all;
+	CHECK_OK(getifaddrs(&all));
+	bool has_ipv6 = anvil_interface_pick(all, "=lo", AF_INET6, NULL);
+	freeifaddrs(all);
+	if (!has_ipv6) {
+		print_message("the loopback interface has no IPv6 address\n");
+		skip();
+	}
 }
 
 static inline bool was_hung_up_on(int fd)

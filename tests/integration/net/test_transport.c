@@ -5,7 +5,6 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "plugin/bootstrap/interface.h"
 #include "plugin/transport/fabric/envelope.h"
 #include "plugin/transport/transport.h"
 #include "plugin/util/system.h"
@@ -277,14 +276,7 @@ TEST(they_arrive_through_the_layer_that_verbs_uses)
 
 TEST(they_arrive_over_ipv6)
 {
-	struct ifaddrs *all;
-	CHECK_OK(getifaddrs(&all));
-	bool has_ipv6 = anvil_interface_pick(all, "=lo", AF_INET6, NULL);
-	freeifaddrs(all);
-	if (!has_ipv6) {
-		print_message("the loopback interface has no IPv6 address\n");
-		skip();
-	}
+	skip_without_ipv6();
 	run(2, 0, "NCCL_SOCKET_FAMILY=AF_INET6", trade);
 }
 

@@ -105,14 +105,7 @@ static void connect_over_ipv6(struct test_rank *self)
 
 TEST(hosts_connect_over_ipv6)
 {
-	struct ifaddrs *all;
-	CHECK_OK(getifaddrs(&all));
-	bool has_ipv6 = anvil_interface_pick(all, "=lo", AF_INET6, NULL);
-	freeifaddrs(all);
-	if (!has_ipv6) {
-		print_message("the loopback interface has no IPv6 address\n");
-		skip();
-	}
+	skip_without_ipv6();
 	test_run_ranks((struct test_job){3, .settings = "FORCE_NET=1 NCCL_SOCKET_FAMILY=AF_INET6"}, connect_over_ipv6);
 }
 
