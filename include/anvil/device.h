@@ -137,7 +137,7 @@ ANVIL_DEV_API int anvil_dev_bound_put(const struct anvil_dev_binding *binding, e
 				      uint64_t dst_offset, uint64_t src_offset, uint64_t bytes,
 				      struct anvil_action action);
 
-/* On return, the sources of earlier puts may be overwritten and earlier gets are readable. */
+/* On return, earlier puts have arrived and earlier gets are readable. */
 ANVIL_DEV_API int anvil_dev_flush(const struct anvil_dev_context *context, enum anvil_group group);
 /* The same for one peer or ANVIL_ALL_PEERS. Timeouts are in nanoseconds. */
 ANVIL_DEV_API int anvil_dev_flush_for(const struct anvil_dev_context *context, enum anvil_group group, int peer,
@@ -156,7 +156,7 @@ ANVIL_DEV_API int anvil_dev_signal_wait_for(const struct anvil_dev_context *cont
 					    uint32_t signal, uint64_t least, uint64_t timeout);
 /* A reset must not race with an operation on the same cell. */
 ANVIL_DEV_API int anvil_dev_signal_reset(const struct anvil_dev_context *context, uint32_t signal);
-/* The cell itself, which a reset leaves alone under NCCL 2.30.7 and later. A stand-in word if there is none. */
+/* The cell itself, which a reset leaves alone under RCCL 2.30.7 and later. A stand-in word if there is none. */
 ANVIL_DEV_API uint64_t *anvil_dev_signal_pointer(const struct anvil_dev_context *context, uint32_t signal);
 
 /* Signals by address, in this rank's part of a window. */

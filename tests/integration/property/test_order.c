@@ -5,6 +5,7 @@
 #include "include/anvil/device.h"
 #include "tests/support/fixture.h"
 #include "tests/support/random.h"
+#include "tests/support/stock.h"
 
 #define THREADS_PER_CHANNEL 64
 #define RECEIVER 1
@@ -200,5 +201,36 @@ TEST(signal_value_k_implies_chunks_up_to_k)
 	run_with_channels("SHUFFLE=17", stream_chunks);
 }
 
-TEST_MAIN(cmocka_unit_test(a_bare_signal_follows_puts_on_every_path), cmocka_unit_test(a_flush_covers_every_channel),
-	  cmocka_unit_test(signal_value_k_implies_chunks_up_to_k))
+/* The ranks' own barrier passes every queue, as a signal on another context may. */
+static void look_after_flush(struct test_rank *self)
+{
+	for (int stock = 0; stock < 2; stock++) {
+		struct test_fixture fixture =
+			test_fixture_create(self, (struct test_fixture_config){UNMAPPED_BYTES, .gdaki = stock});
+		const struct anvil_dev_window *window = fixture.window.dev;
+		if (self->rank != RECEIVER)
+			memset(fixture.window.bytes, 0x3C, UNMAPPED_BYTES);
+		if (self->rank != RECEIVER && stock) {
+			stock_gdaki_post(fixture.gdaki, RECEIVER,
+					 stock_request(window, ANVIL_VERB_PUT, 0, 0, UNMAPPED_BYTES, anvil_no_action()),
+					 0);
+			stock_gdaki_flush(fixture.gdaki, RECEIVER);
+		} else if (self->rank != RECEIVER) {
+			CHECK_OK(anvil_dev_put(fixture.dev, ANVIL_THREAD, RECEIVER, window, 0, window, 0,
+					       UNMAPPED_BYTES, anvil_no_action()));
+			CHECK_OK(anvil_dev_flush(fixture.dev, ANVIL_THREAD));
+		}
+		test_barrier(self);
+		CHECK_EQ(fixture.window.bytes[UNMAPPED_BYTES - 1], 0x3C);
+		CHECK_FILLED(fixture.window.bytes, 0x3C, UNMAPPED_BYTES);
+		test_fixture_destroy(&fixture);
+	}
+}
+
+TEST(a_flush_means_arrival)
+{
+	run_with_channels("CPU_DELAY=2ms", look_after_flush);
+}
+
+TEST_MAIN(cmocka_unit_test(a_flush_means_arrival), cmocka_unit_test(a_bare_signal_follows_puts_on_every_path),
+	  cmocka_unit_test(a_flush_covers_every_channel), cmocka_unit_test(signal_value_k_implies_chunks_up_to_k))
