@@ -63,10 +63,9 @@ int real_ordinal(int device)
 	return device >= 0 && device < shown_gpus() ? 0 : NO_DEVICE;
 }
 
-static void note_used(int device)
+static uint64_t bit_of(int device)
 {
-	if (device >= 0 && device < shown_gpus())
-		ordinals_used |= 1ULL << device;
+	return device >= 0 && device < shown_gpus() ? 1ULL << device : 0;
 }
 
 int cudaGetDeviceCount(int *count)
@@ -90,8 +89,8 @@ int cudaSetDevice(int device)
 	if (result || only_restores(device))
 		return result;
 	current_device = device;
-	ordinals_chosen |= 1ULL << device;
-	note_used(device);
+	ordinals_chosen |= bit_of(device);
+	ordinals_used |= bit_of(device);
 	return 0;
 }
 
@@ -129,7 +128,7 @@ int ncclCommInitAll(void *comms, int count, const int *devices)
 	for (int i = 0; i < count && i < ANVIL_SHIM_MAX_GPUS; i++) {
 		int device = devices ? devices[i] : i;
 		first_gpu[i] = real_ordinal(device);
-		note_used(device);
+		ordinals_used |= bit_of(device);
 	}
 	return NEXT(CALLER, ncclCommInitAll, comms, count, count <= ANVIL_SHIM_MAX_GPUS ? first_gpu : devices);
 }
