@@ -106,8 +106,9 @@ static int create_side_context(struct anvil_cuda_device *cuda)
 	if (CU(cuCtxCreate, &cuda->side, 0, cuda->base.ordinal)) {
 		if (anvil_cuda_attribute(cuda->base.ordinal, CU_ATTRIBUTE_COMPUTE_MODE) == CU_COMPUTE_EXCLUSIVE_PROCESS)
 			return use_primary_as_side(cuda);
-		return anvil_fail_quietly(-EIO, "no second context (%s); it needs about 600 MiB free",
-					  anvil_error_message());
+		return anvil_fail_quietly(
+			-EIO, "no second context (%s); it needs about 600 MiB free, and a GPU that few processes share",
+			anvil_error_message());
 	}
 	/* The pump uses none of these, and they are half of a context's memory. */
 	anvil_cuda.cuCtxSetLimit(CU_LIMIT_STACK, 0);
