@@ -273,8 +273,11 @@ static void report_stall(const struct job *job, double seconds)
 	static const char *const states[] = {"hung", "waits for the other ranks", "has finished"};
 	const char *remedy = job->launch.remedy;
 	fprintf(stderr, "%s: no progress for %g s%s%s\n", PROGRAM, seconds, remedy ? "; " : "", remedy ? remedy : "");
-	for (int rank = 0; rank < job->launch.nranks; rank++)
-		report(job, rank, job->board->slots[rank].dead ? "has died" : states[job->board->slots[rank].state]);
+	for (int rank = 0; rank < job->launch.nranks; rank++) {
+		/* As a subscript, GCC 12 would not read it atomically. */
+		enum rank_state state = job->board->slots[rank].state;
+		report(job, rank, job->board->slots[rank].dead ? "has died" : states[state]);
+	}
 	job->board->stalled = true;
 	for (int first = 0; first < job->launch.nranks; first += job->launch.per_process)
 		sem_post(&job->board->slots[first].events);
