@@ -1,4 +1,12 @@
-cuda_headers = nvcc.found() ? ['-isystem', import('fs').parent(nvcc.full_path()) / '..' / 'include'] : []
+# The nvcc on the path may be a script that runs one elsewhere, so it is asked where its headers are.
+cuda_headers = []
+if nvcc.found()
+  foreach file : run_command(nvcc, '-M', '-x', 'c', '-include', 'cuda.h', '/dev/null', check: false).stdout().split()
+    if file.endswith('/cuda.h')
+      cuda_headers = ['-idirafter', import('fs').parent(file)]
+    endif
+  endforeach
+endif
 if 'ptx' not in kernel_compilers or not cc.has_header_symbol('cuda.h', 'CU_MEM_HANDLE_TYPE_FABRIC', args: cuda_headers)
   test('cuda-fake-driver', skip, args: 'it needs the headers of CUDA 12.3 or later, and built-in kernels for PTX', suite: 'cuda')
   subdir_done()
