@@ -187,11 +187,17 @@ TEST(a_job_survives_the_failure_of_any_queue_creation)
 	}
 }
 
-/* The GPU has 24 queues on its xGMI engines for all processes. */
+#define CROWD 4
+
+/* The GPU has 24 queues on its xGMI engines for all processes. The first two to ask may get all they want. */
 static void crowd_one_gpu(struct test_rank *self)
 {
 	struct test_fixture job = join(self);
-	CHECK_WARNED("SDMA queues for kernels " STEP_DOWN);
+	int warnings = test_warning_count("SDMA queues for kernels " STEP_DOWN), all[CROWD], total = 0;
+	CHECK_OK(test_allgather(self, &warnings, all, sizeof(warnings)));
+	for (int rank = 0; rank < CROWD; rank++)
+		total += all[rank];
+	CHECK(total >= CROWD / 2);
 	exchange(&job);
 	test_fixture_destroy(&job);
 }
@@ -199,7 +205,7 @@ static void crowd_one_gpu(struct test_rank *self)
 TEST(processes_that_exhaust_a_gpus_queues_step_down)
 {
 	run_on((struct machine){.name = "mi210"},
-	       (struct test_job){.nranks = 4, .per_process = 1, .settings = "SDMA_NUM_CHANNELS=8"}, crowd_one_gpu);
+	       (struct test_job){.nranks = CROWD, .per_process = 1, .settings = "SDMA_NUM_CHANNELS=8"}, crowd_one_gpu);
 }
 
 static void exchange_pageable(struct test_rank *self)
