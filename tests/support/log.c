@@ -81,7 +81,11 @@ void test_log_clear(void)
 
 nccl_logger_fn test_logger_of_release(enum test_vendor vendor, int version)
 {
+	/* Every rank reads the name that the first one's call stores, and ThreadSanitizer cannot see the loader's lock.
+	 */
+	pthread_mutex_lock(&lock);
 	void *library = dlopen(vendor == TEST_RCCL ? MOCK_RCCL_PATH : MOCK_NCCL_PATH, RTLD_NOW | RTLD_LOCAL);
+	pthread_mutex_unlock(&lock);
 	if (!library)
 		FAIL("%s", dlerror());
 	__typeof__(test_release_pose) *pose = (__typeof__(pose))dlsym(library, "test_release_pose");
