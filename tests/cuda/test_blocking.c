@@ -1,4 +1,4 @@
-/* Two GPUs, and a driver that keeps a call for one of them waiting, or that shuts down. */
+/* Two GPUs, and a driver that keeps a call for one of them waiting, refuses it, or shuts down. */
 #include <errno.h>
 #include <stdlib.h>
 
@@ -38,6 +38,24 @@ static void block_a_launch(struct test_rank *self)
 	test_barrier(self);
 	fake_cuda_unblock();
 	CHECK_FILLED(fixture.window.bytes + HALF, 0xA0 + !self->rank, HALF);
+	test_fixture_destroy(&fixture);
+}
+
+/* More than the pump has modes. */
+static void refuse_launches(struct test_rank *self)
+{
+	struct test_fixture fixture = set_up(self);
+	for (int turn = 0; turn < 2; turn++) {
+		if (self->rank == turn) {
+			test_sleep_us(20000);
+			fake_cuda_refuse_launches(7);
+			put_and_flush(&fixture);
+			CHECK_WARNED("cannot launch the pump");
+		}
+		test_barrier(self);
+	}
+	CHECK_FILLED(fixture.window.bytes + HALF, 0xA0 + !self->rank, HALF);
+	CHECK_API(anvil_comm_error(fixture.comm));
 	test_fixture_destroy(&fixture);
 }
 
@@ -82,6 +100,11 @@ TEST(a_blocked_launch_holds_up_no_pump)
 	run("h100", block_a_launch);
 }
 
+TEST(a_launch_that_was_refused_is_made_again)
+{
+	run("h100", refuse_launches);
+}
+
 TEST(a_blocked_read_holds_up_no_other_proxy_engine)
 {
 	run("l40s", block_a_read);
@@ -111,5 +134,6 @@ TEST(a_driver_that_shuts_down_at_exit_fails_no_peer)
 }
 
 TEST_MAIN(cmocka_unit_test(a_driver_that_shuts_down_at_exit_fails_no_peer),
+	  cmocka_unit_test(a_launch_that_was_refused_is_made_again),
 	  cmocka_unit_test(a_blocked_launch_holds_up_no_pump),
 	  cmocka_unit_test(a_blocked_read_holds_up_no_other_proxy_engine))

@@ -10,6 +10,8 @@
 /* How long a launch may take to be made, and then to start, before the next mode is tried. */
 #define LAUNCH_TIMEOUT (1000 * ANVIL_US)
 #define START_TIMEOUT (300 * ANVIL_US)
+/* After a launch that the driver has refused. The pause doubles each time, as a failed context refuses all. */
+#define FIRST_RETRY (10 * ANVIL_MS)
 
 #define SMALL_THREADS 128
 /* Short, so that the full pump soon takes over where it can. */
@@ -25,6 +27,7 @@ struct mode {
 	void *module, *kernel; /* the small mode's are the full one's */
 	unsigned threads;
 	struct anvil_pump_launch launch; /* the last */
+	uint64_t pause, retry_at;
 };
 
 struct anvil_launcher {
@@ -48,20 +51,33 @@ static void choose_width(const struct anvil_launcher *launcher, struct anvil_pum
 	launch->blocks = launch->narrow ? 1 : most;
 }
 
-/* A launch that fails never starts, so its mode is not tried again. */
 static int launch(const struct anvil_launcher *launcher, struct mode *mode)
 {
-	mode->launch.id = mode->launch.id % UINT32_MAX + 1;
-	mode->launch.first_ticket += mode->launch.blocks;
-	choose_width(launcher, &mode->launch);
-	void *parameters[] = {&mode->launch};
-	return CU(cuLaunchKernel, mode->kernel, mode->launch.blocks, 1, 1, mode->threads, 1, 1, 0, mode->stream,
-		  parameters, NULL);
+	struct anvil_pump_launch next = mode->launch;
+	next.id = next.id % UINT32_MAX + 1;
+	next.first_ticket += next.blocks;
+	choose_width(launcher, &next);
+	void *parameters[] = {&next};
+	int err = CU(cuLaunchKernel, mode->kernel, next.blocks, 1, 1, mode->threads, 1, 1, 0, mode->stream, parameters,
+		     NULL);
+	if (err) {
+		mode->pause = ANVIL_MAX(2 * mode->pause, FIRST_RETRY);
+		mode->retry_at = anvil_now() + mode->pause;
+	} else {
+		mode->launch = next;
+		mode->pause = 0;
+	}
+	return err;
 }
 
 static bool queued(const struct anvil_launcher *launcher, const struct mode *mode)
 {
 	return __atomic_load_n(&launcher->mailbox->started[mode->launch.mode], __ATOMIC_ACQUIRE) != mode->launch.id;
+}
+
+static bool is_free(const struct anvil_launcher *launcher, const struct mode *mode)
+{
+	return !queued(launcher, mode) && (!mode->pause || anvil_now() >= mode->retry_at);
 }
 
 static bool running(const struct anvil_launcher *launcher)
@@ -87,7 +103,7 @@ static bool try_mode(struct anvil_launcher *launcher, struct mode *mode)
 bool anvil_launcher_offer(struct anvil_launcher *launcher)
 {
 	struct mode *mode = &launcher->modes[ANVIL_PUMP_FULL];
-	return !queued(launcher, mode) && try_mode(launcher, mode);
+	return is_free(launcher, mode) && try_mode(launcher, mode);
 }
 
 bool anvil_launcher_is_blocked(const struct anvil_launcher *launcher)
@@ -100,7 +116,7 @@ bool anvil_launcher_rescue(struct anvil_launcher *launcher)
 {
 	struct mode *mode = &launcher->modes[ANVIL_PUMP_RESCUE];
 	pthread_mutex_lock(&launcher->rescue_lock);
-	bool due = !running(launcher) && !queued(launcher, mode);
+	bool due = !running(launcher) && is_free(launcher, mode);
 	if (due) {
 		int capture = anvil_cuda_enter(mode->context);
 		anvil_cuda_finish(&launcher->cuda->base, capture, launch(launcher, mode),
@@ -114,7 +130,7 @@ bool anvil_launcher_launch(struct anvil_launcher *launcher)
 {
 	bool launched = false;
 	for (struct mode *mode = launcher->modes; mode < &launcher->modes[ANVIL_PUMP_RESCUE]; mode++) {
-		if (queued(launcher, mode))
+		if (!is_free(launcher, mode))
 			continue;
 		if (try_mode(launcher, mode))
 			return true;
@@ -123,7 +139,7 @@ bool anvil_launcher_launch(struct anvil_launcher *launcher)
 	if (!anvil_launcher_rescue(launcher))
 		return launched;
 	/* A second rescue, with the others still queued from before the first, is no passing shortage. */
-	if (!launched && !launcher->warned) {
+	if (!launched && !launcher->warned && !launcher->modes[ANVIL_PUMP_FULL].pause) {
 		launcher->warned = true;
 		anvil_warn(
 			"GPU %s: puts wait milliseconds for a time slice, as a kernel holds every SM or another process "

@@ -2,6 +2,7 @@
 #include "tests/cuda/fake/driver.h"
 
 static _Atomic(const void *) blocked;
+static atomic_uint launches_to_refuse;
 atomic_bool fake_has_shut_down;
 
 void fake_cuda_block_launches(void)
@@ -17,6 +18,19 @@ void fake_cuda_block_reads(const void *address)
 void fake_cuda_unblock(void)
 {
 	blocked = NULL;
+}
+
+void fake_cuda_refuse_launches(unsigned count)
+{
+	launches_to_refuse = count;
+}
+
+bool fake_refuses_launch(void)
+{
+	unsigned left = launches_to_refuse;
+	while (left && !atomic_compare_exchange_weak(&launches_to_refuse, &left, left - 1))
+		continue;
+	return left;
 }
 
 void fake_cuda_shut_down(void)

@@ -42,6 +42,9 @@ void fake_cuda_block_launches(void);
 void fake_cuda_block_reads(const void *address);
 void fake_cuda_unblock(void);
 
+/* The next so many, in any context, run out of memory. */
+void fake_cuda_refuse_launches(unsigned count);
+
 /* As the driver's exit handler does: copies and launches fail from now on. */
 void fake_cuda_shut_down(void);
 

@@ -103,6 +103,8 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned blocks_y,
 	fake_wait_if_blocked(function->context);
 	if (fake_has_shut_down)
 		return CUDA_ERROR_DEINITIALIZED;
+	if (fake_refuses_launch())
+		return CUDA_ERROR_OUT_OF_MEMORY;
 	struct launch launch = {
 		function->body, {blocks, ANVIL_MIN(threads, BLOCK_THREADS), 1, true}, function->context->gpu, {0}};
 	memcpy(launch.argument, parameters[0], function->argument_bytes);
