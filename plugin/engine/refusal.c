@@ -30,8 +30,12 @@ static void describe_index(char *text, size_t size, const struct anvil_dev_repor
 	if (report->window)
 		snprintf(data, sizeof(data), " with data for offset " U64 " of window " U64, report->size,
 			 serial_of(report));
-	snprintf(text, size, "%s " U64 "%s, but the context has " U64 " %ss. Create it with more", what, report->offset,
-		 data, report->limit, what);
+	/* Where there are no counters, a stock kernel's index does not reach the host. */
+	if (!report->limit)
+		snprintf(text, size, "a %s%s, but the context has 0 %ss. Create it with more", what, data, what);
+	else
+		snprintf(text, size, "%s " U64 "%s, but the context has " U64 " %ss. Create it with more", what,
+			 report->offset, data, report->limit, what);
 }
 
 static void describe_refusal(char *text, size_t size, const struct anvil_dev_report *report, int rank)

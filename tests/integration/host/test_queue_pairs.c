@@ -102,8 +102,8 @@ static void a_counter_that_is_not_there_is_named_body(struct test_rank *self)
 		struct test_fixture fixture = set_up(self, (struct test_fixture_config){.counters = counters});
 		if (!self->rank) {
 			stock_gdaki_post(fixture.gdaki, 1, put_of(&fixture, 0, anvil_counted(anvil_no_action(), 2)), 0);
-			check_fails(&fixture,
-				    counters ? "counter 2, but the context has 2 counters" : "has 0 counters");
+			check_fails(&fixture, counters ? "counter 2, but the context has 2 counters"
+						       : "a counter, but the context has 0 counters");
 		}
 		test_fixture_destroy(&fixture);
 	}
