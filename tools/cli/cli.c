@@ -21,6 +21,7 @@ static const struct {
 } option_table[] = {
 	{OPTION_RANKS, "ranks", "N", "how many ranks (default: one per GPU, and at least 2); they share GPUs in turn"},
 	{OPTION_PROCESSES, "processes", NULL, "run ranks as processes rather than threads"},
+	{OPTION_PER_HOST, "per-host", "N", "run every N ranks in a process that poses as a host of its own"},
 	{OPTION_HOSTED, "hosted", NULL, "let NCCL's proxy thread drive the plugin"},
 	{OPTION_ONLY, "only", "NAME,...", "run only these"},
 	{OPTION_BRIEF, "brief", NULL, "move far less data, for an emulated GPU"},
@@ -178,6 +179,12 @@ static enum exit_status apply_option(const struct command *command, int flag, co
 					      command->min_ranks, MAX_RANKS, text);
 		options->nranks = (int)value;
 		break;
+	case OPTION_PER_HOST:
+		if (!command_parse_number(text, 1, MAX_RANKS, &value))
+			return command_refuse(command, "--per-host takes a number from 1 to %d, not '%s'", MAX_RANKS,
+					      text);
+		options->per_host = (int)value;
+		break;
 	case OPTION_OPERATIONS:
 		if (!command_parse_number(text, 1, 1ULL << 62, &options->operations))
 			return command_refuse(command, "--operations takes a number from 1 to 2^62, not '%s'", text);
@@ -233,6 +240,8 @@ static enum exit_status parse_and_run(const struct command *command, int argc, c
 		return command_refuse(command, "%s takes only options, not '%s'", name_of(command), argv[optind]);
 	if (options.json && options.markdown)
 		return command_refuse(command, "give only one of --json and --markdown");
+	if (options.processes && options.per_host)
+		return command_refuse(command, "give only one of --processes and --per-host");
 	return command->run(&options);
 }
 

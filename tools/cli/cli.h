@@ -24,11 +24,12 @@ enum option_flags {
 	OPTION_SEED = 1 << 8,
 	OPTION_HOSTED = 1 << 9,
 	OPTION_BRIEF = 1 << 10,
-	OPTIONS_OF_JOBS = OPTION_RANKS | OPTION_PROCESSES | OPTION_PLATFORM | OPTION_DEADLINE,
+	OPTION_PER_HOST = 1 << 11,
+	OPTIONS_OF_JOBS = OPTION_RANKS | OPTION_PROCESSES | OPTION_PER_HOST | OPTION_PLATFORM | OPTION_DEADLINE,
 };
 
 struct options {
-	int nranks; /* 0 if not given */
+	int nranks, per_host; /* 0 if not given */
 	bool processes, json, markdown, hosted, brief;
 	const char *only;	   /* names separated by commas, or null */
 	double deadline;	   /* seconds, for any one thing that a rank does */

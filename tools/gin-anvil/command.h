@@ -20,7 +20,7 @@ struct plan {
 	struct options options;
 	struct anvil_settings settings;
 	const struct anvil_platform *platform;
-	int devices, nranks;
+	int devices, nranks, per_process;
 	bool on_gpu;
 	bool (*body)(struct rank *rank);
 	void *shared; /* the command's own */

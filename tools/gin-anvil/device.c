@@ -36,9 +36,11 @@ void device_close(struct anvil_device *device, void *stream)
 	library_ops()->device_release(device);
 }
 
+/* The first rank of its process on its GPU. */
 static int owner(const struct rank *rank)
 {
-	return plan_of(rank)->options.processes ? rank->index : rank->index % plan_of(rank)->devices;
+	int place = rank->index % plan_of(rank)->per_process;
+	return rank->index - place + place % plan_of(rank)->devices;
 }
 
 struct module module_load(struct rank *rank, struct anvil_device *device, const struct anvil_image *image,

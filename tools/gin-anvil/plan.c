@@ -23,6 +23,11 @@ static void look_for_devices(const struct anvil_settings *settings, struct findi
 		found->devices = found->platform->count_devices();
 }
 
+static bool forks(const struct options *options)
+{
+	return options->processes || options->per_host;
+}
+
 bool plan_make(const struct options *options, struct plan *plan)
 {
 	/*
@@ -40,7 +45,7 @@ bool plan_make(const struct options *options, struct plan *plan)
 	strcpy(found->problem, "the process that looked for a GPU crashed");
 	/* A process that has used a GPU's driver cannot hand it on to a child. */
 	pid_t scout;
-	if (!options->processes) {
+	if (!forks(options)) {
 		look_for_devices(&plan->settings, found);
 	} else if (!(scout = launch_fork())) {
 		look_for_devices(&plan->settings, found);
@@ -54,7 +59,16 @@ bool plan_make(const struct options *options, struct plan *plan)
 	plan->on_gpu = strcmp(plan->platform->name, "cpu") != 0;
 	plan->nranks = options->nranks ? options->nranks : ANVIL_MIN(ANVIL_MAX(found->devices, 2), MAX_RANKS);
 	plan->devices = ANVIL_MIN(found->devices, plan->nranks);
+	plan->per_process = options->processes ? 1 : options->per_host ? options->per_host : plan->nranks;
 	return true;
+}
+
+static void pose_as_host(void *unused)
+{
+	(void)unused;
+	char name[32];
+	snprintf(name, sizeof(name), "gin-anvil-%d", (int)getpid());
+	setenv("NCCL_HOSTID", name, true);
 }
 
 static bool run_rank(struct rank *rank)
@@ -71,11 +85,12 @@ enum exit_status plan_run(struct plan *plan, bool (*body)(struct rank *rank))
 {
 	plan->body = body;
 	return launch_run(&(struct launch){.nranks = plan->nranks,
-					   .per_process = 1,
-					   .in_place = !plan->options.processes,
+					   .per_process = plan->per_process,
+					   .in_place = !forks(&plan->options),
 					   .seconds = plan->options.deadline,
 					   .remedy = "--deadline sets that time",
 					   .body = run_rank,
+					   .enter = plan->options.per_host ? pose_as_host : NULL,
 					   .arg = plan});
 }
 
@@ -90,8 +105,12 @@ enum exit_status command_run_job(const struct options *options, bool (*body)(str
 
 void plan_describe(const struct plan *plan, char *out, size_t size)
 {
-	int used = snprintf(out, size, "%d rank%s as %s on ", plan->nranks, plan->nranks == 1 ? "" : "s",
-			    plan->options.processes ? "processes" : "threads");
+	char form[32];
+	if (plan->options.per_host)
+		snprintf(form, sizeof(form), "hosts of %d", plan->per_process);
+	else
+		strcpy(form, plan->options.processes ? "processes" : "threads");
+	int used = snprintf(out, size, "%d rank%s as %s on ", plan->nranks, plan->nranks == 1 ? "" : "s", form);
 	if (plan->on_gpu)
 		snprintf(out + used, size - (size_t)used, "%d GPU%s", plan->devices, plan->devices == 1 ? "" : "s");
 	else

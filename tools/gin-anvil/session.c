@@ -71,7 +71,7 @@ static void explain_stall(void *argument)
 		rank_report(session->rank, "its kernel is at step %u, %s", progress, text);
 	}
 	/* The report is of every rank of the process. */
-	if (session->plan->options.processes || !session->rank->index)
+	if (session->rank->index % session->plan->per_process == 0)
 		status_show_own();
 	const char *error = host_error(session->host);
 	if (error)

@@ -9,6 +9,11 @@ if get_option('b_sanitize') == 'none'
   test('plot', find_program('check-plot'), args: [tool, files('../../../tools/plot')], timeout: 300)
 endif
 
+if libfabric.found()
+  test('selftest-hosts', tool, env: ['NCCL_SOCKET_IFNAME==lo'], timeout: 300, args: ['selftest', '--platform', 'cpu',
+    '--ranks', '3', '--per-host', '2', '--only', 'alltoall,get,barrier', '--deadline', '120'])
+endif
+
 # With no usable GPU the command says why and exits with 77, which is a skip.
 foreach name, arguments : {
     'threads': ['--ranks', '8'], 'processes': ['--ranks', '3', '--processes'], 'huge': ['--only', 'huge']}

@@ -70,6 +70,8 @@ TEST(bad_usage_is_named)
 		{TOOL "bench --deadline soon", "not 'soon'"},
 		{TOOL "info --platform gpu", "not 'gpu'"},
 		{TOOL "info --json --markdown", "only one of"},
+		{TOOL "info --processes --per-host 2", "only one of"},
+		{TOOL "bench --per-host 0", "from 1 to 64, not '0'"},
 		{TOOL "soak --seed 18446744073709551615", "from 0 to 2^64 - 2"},
 		{TOOL "help selftset", "no command 'selftset'"},
 		{TOOL "decode - first -xy", "decode has no option -xy"},

@@ -155,7 +155,7 @@ static void bench_memory(void *state)
 {
 	const struct session *session = ((struct meter *)state)->session;
 	const struct plan *plan = session->plan;
-	int processes = plan->options.processes ? (plan->nranks + plan->devices - 1) / plan->devices : 1;
+	int stride = ANVIL_MAX(plan->devices, plan->per_process), processes = (plan->nranks + stride - 1) / stride;
 	double unit = plan->on_gpu ? (double)MIB * processes : NAN;
 	/* NCCL allocates for itself in the same call. */
 	const char *title =
