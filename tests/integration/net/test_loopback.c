@@ -98,6 +98,13 @@ static void count_registrations(struct test_rank *self)
 	const unsigned before = unruly->registrations;
 	traffic_between_all(&fixture);
 	CHECK_EQ(traffic_stream(&fixture, self->rank ^ 1, 50, 0, NULL), 50);
+	test_barrier(self);
+	const struct anvil_dev_window *window = fixture.window.dev;
+	for (int i = 0; i < (TEST_SANITIZED ? 10 : 1000) && !self->rank; i++)
+		CHECK_OK(anvil_dev_put(fixture.dev, ANVIL_THREAD, 1, window, 0, window, (uint64_t)i * 4096, 4U << 20,
+				       anvil_no_action()));
+	CHECK_OK(anvil_dev_flush(fixture.dev, ANVIL_THREAD));
+	test_barrier(self);
 	CHECK_EQ(unruly->registrations, before);
 	test_fixture_destroy(&fixture);
 }
