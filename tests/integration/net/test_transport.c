@@ -213,6 +213,37 @@ TEST(frames_and_reads_arrive_whole)
 	run(3, 2, "", trade);
 }
 
+static void count_frame(void *count, int peer, const void *frame, size_t bytes)
+{
+	(void)peer, (void)frame, (void)bytes;
+	++*(int *)count;
+}
+
+/* Some frames arrive between the receiver's last poll and its close. */
+static void close_under_frames(struct test_rank *self)
+{
+	_Atomic int *closes = self->arg;
+	for (int round = 0; round < 4; round++) {
+		struct node node;
+		CHECK_OK(node_open(&node, self));
+		struct anvil_transport *transport = node.transport;
+		int count = 0;
+		while (self->rank ? count < FRAMES : *closes == round) {
+			void *frame;
+			if (!self->rank && !transport->ops->reserve(transport, 1, &frame))
+				transport->ops->send(transport, 1, memset(frame, 0, 8), 8);
+			CHECK(transport->ops->poll(transport, count_frame, &count) >= 0);
+		}
+		node_close(&node);
+		*closes += self->rank;
+	}
+}
+
+TEST(an_endpoint_closes_while_frames_arrive)
+{
+	run(2, 1, "", close_under_frames);
+}
+
 static void run_unruly(int nranks, struct unruly_habits with, void (*body)(struct test_rank *self))
 {
 	habits = with;
@@ -405,7 +436,7 @@ TEST_HOOK(restore_environment)
 	return unsetenv("FI_PROVIDER");
 }
 
-TEST_MAIN(cmocka_unit_test(frames_and_reads_arrive_whole),
+TEST_MAIN(cmocka_unit_test(frames_and_reads_arrive_whole), cmocka_unit_test(an_endpoint_closes_while_frames_arrive),
 	  cmocka_unit_test(they_arrive_on_a_provider_that_orders_nothing),
 	  cmocka_unit_test(an_endpoint_closes_after_the_memory_that_is_bound_to_it),
 	  cmocka_unit_test(a_read_is_flushed_to_a_gpu_that_needs_it),
