@@ -34,6 +34,8 @@ static bool start_fetch(struct anvil_link *link, struct anvil_proxy_place to, si
 	*fetch = (struct anvil_fetch){in->applied, to.window, anvil_own_memory(to).address, NULL, bytes, false};
 	struct anvil_span span = {fetch->to, bytes, to.window->mr};
 	if (!span.mr) {
+		if (anvil_staging_is_scarce(&link->proxy->arriving) && in->fetches_started != in->fetches_ended)
+			return false;
 		if (!(fetch->staged = anvil_staging_take(&link->proxy->arriving, bytes)))
 			return false;
 		span = (struct anvil_span){fetch->staged, bytes, link->proxy->staging_mr};

@@ -9,6 +9,8 @@
 #include "plugin/engine/proxy/wire.h"
 #include "plugin/util/wait.h"
 
+_Static_assert(ANVIL_STAGING_SEGMENTS > ANVIL_MAX_RNDV, "a link that is alone has all its rendezvous under way");
+
 #define ANVIL_OUTGOING_RECORDS 256
 /* With this many frames unacknowledged, small puts gather for the next one. */
 #define ANVIL_EAGER_FRAMES 8
@@ -88,9 +90,10 @@ struct anvil_link {
 	bool listed;	 /* among the proxy's busy links */
 	TAILQ_ENTRY(anvil_link) busy;
 	struct anvil_progress progress;
-	/* Of the present stall. A peer that does not answer the roll call is stopped, and the link is not to blame. */
+	/* Of the present stall. A rank that does not answer the roll call is stopped, and the link is not to blame. */
 	struct {
 		uint64_t roll_call, call_at, silent_for, warned_at;
+		int answered; /* the ranks below this one have */
 	} stall;
 	struct anvil_outbound out;
 	struct anvil_inbound in;

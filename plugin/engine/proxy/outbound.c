@@ -23,8 +23,22 @@ static struct anvil_record record_at(enum anvil_record_kind kind, struct anvil_p
 	return (struct anvil_record){kind, 0, place.window->serial, place.offset, amount};
 }
 
-static bool stage(struct anvil_proxy *proxy, struct anvil_outgoing *outgoing)
+static bool holds_staging(const struct anvil_outbound *out)
 {
+	for (uint64_t i = out->rndv_ended; i != out->rndv_started; i++)
+		if (out->rndvs[i % ANVIL_MAX_RNDV].staged)
+			return true;
+	for (uint64_t i = out->records_sent; i != out->records_added; i++)
+		if (out->records[i % ANVIL_OUTGOING_RECORDS].staged)
+			return true;
+	return false;
+}
+
+static bool stage(struct anvil_link *link, struct anvil_outgoing *outgoing)
+{
+	struct anvil_proxy *proxy = link->proxy;
+	if (anvil_staging_is_scarce(&proxy->leaving) && holds_staging(&link->out))
+		return false;
 	char *staged = anvil_staging_take(&proxy->leaving, outgoing->record.amount);
 	if (!staged)
 		return false;
@@ -55,7 +69,7 @@ static uint64_t add_data(struct anvil_link *link, struct anvil_record record, st
 	struct anvil_outgoing outgoing = {
 		.record = record, .data = anvil_own_memory(from).address, .window = from.window};
 	bool in_place = rndv ? from.window->mr != NULL : from.window->reach.cpu;
-	if (!in_place && !stage(link->proxy, &outgoing))
+	if (!in_place && !stage(link, &outgoing))
 		return 0;
 	add_record(&link->out, outgoing);
 	return record.amount;

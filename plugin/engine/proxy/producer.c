@@ -25,6 +25,7 @@ char *anvil_staging_take(struct anvil_staging *staging, size_t bytes)
 			return NULL;
 		staging->current = segment;
 		staging->used = 0;
+		staging->busy++;
 	}
 	char *taken = staging->base + (size_t)staging->current * ANVIL_CHUNK_BYTES + staging->used;
 	staging->used += anvil_round_up(bytes, STAGING_ALIGNMENT);
@@ -34,7 +35,8 @@ char *anvil_staging_take(struct anvil_staging *staging, size_t bytes)
 
 void anvil_staging_give(struct anvil_staging *staging, const char *taken)
 {
-	staging->takers[(size_t)(taken - staging->base) / ANVIL_CHUNK_BYTES]--;
+	if (!--staging->takers[(size_t)(taken - staging->base) / ANVIL_CHUNK_BYTES])
+		staging->busy--;
 }
 
 static bool has_room(const struct anvil_producer *producer)

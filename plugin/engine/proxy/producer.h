@@ -14,7 +14,7 @@
 
 /* The most that is staged, read by a peer or copied by the CPU in one step. */
 #define ANVIL_CHUNK_BYTES (1U << 20)
-#define ANVIL_STAGING_SEGMENTS 8
+#define ANVIL_STAGING_SEGMENTS 9 /* a link's rendezvous, and one to spare */
 #define ANVIL_STAGING_BYTES ((size_t)ANVIL_STAGING_SEGMENTS * ANVIL_CHUNK_BYTES)
 
 /* A fixed pool of host memory that both the CPU and the copy rings reach. */
@@ -22,6 +22,7 @@ struct anvil_staging {
 	char *base;
 	unsigned current; /* the segment that is being handed out */
 	size_t used;	  /* of that one */
+	unsigned busy;	  /* segments that have takers */
 	unsigned takers[ANVIL_STAGING_SEGMENTS];
 };
 
@@ -29,6 +30,12 @@ struct anvil_staging {
 char *anvil_staging_take(struct anvil_staging *staging, size_t bytes);
 /* In any order. */
 void anvil_staging_give(struct anvil_staging *staging, const char *taken);
+
+/* A link that holds some must then wait: it keeps what it has while its peer is stopped, and others need the rest. */
+static inline bool anvil_staging_is_scarce(const struct anvil_staging *staging)
+{
+	return staging->busy >= ANVIL_STAGING_SEGMENTS - 1;
+}
 
 #define ANVIL_BATCH_PACKETS 128
 #define ANVIL_BATCHES 16

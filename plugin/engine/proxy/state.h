@@ -22,7 +22,7 @@ struct anvil_proxy {
 	/* From the first client on. */
 	bool started;
 	void *host_memory;
-	struct anvil_staging arriving, leaving; /* apart, as only the second waits for peers */
+	struct anvil_staging arriving, leaving; /* apart, or two ranks could each wait for the other */
 	struct anvil_mr *staging_mr;		/* of both, with the network */
 	struct anvil_producer *producers;	/* one per copy ring */
 	struct anvil_producer **producer_to;	/* [nranks] */

@@ -42,26 +42,43 @@ static void check_descriptors(struct anvil_link *link, bool peer_is_out)
 				  comm->rank, link->peer, peer_is_out ? link->peer : comm->rank);
 }
 
-/* Counts only the time for which the peer is known to be running. */
+/* Returns a rank that has yet to answer the roll call, or -1. One that has aborted answers until it hangs up. */
+static int find_stopped(struct anvil_link *link, struct anvil_news *news)
+{
+	const struct anvil_comm_state *comm = link->proxy->comm;
+	for (; link->stall.answered < comm->nranks; link->stall.answered++) {
+		struct anvil_bulletin bulletin = anvil_news_bulletin(news, link->stall.answered);
+		if (link->stall.answered != comm->rank && !bulletin.marks && bulletin.roll_call < link->stall.roll_call)
+			return link->stall.answered;
+	}
+	return -1;
+}
+
+/*
+ * Counts only the time for which all ranks are known to be running. Stopped ones may hold all the staging, sends or
+ * reads of either end, themselves or through the ranks that wait for them.
+ */
 static void watch_stall(struct anvil_link *link, uint64_t tick)
 {
 	struct anvil_comm_state *comm = link->proxy->comm;
 	struct anvil_news *news = anvil_bootstrap_news(comm->bootstrap);
 	if (link->stall.silent_for >= link->stall.call_at) {
 		link->stall.roll_call = anvil_news_call_roll(news);
+		link->stall.answered = 0;
 		link->stall.call_at += comm->settings.timeout / 4;
 	}
 	struct anvil_bulletin peer = anvil_news_bulletin(news, link->peer);
 	bool running = peer.roll_call >= link->stall.roll_call;
-	if (running)
+	int stopped = running ? find_stopped(link, news) : link->peer;
+	if (stopped < 0)
 		link->stall.silent_for += tick;
 	check_descriptors(link, running && peer.out_of_fds);
 	uint64_t warn_at = ANVIL_MAX(2 * link->stall.warned_at, ANVIL_LATE_WARNING);
-	if (!running && link->progress.still_for >= warn_at) {
+	if (stopped >= 0 && link->progress.still_for >= warn_at) {
 		link->stall.warned_at = warn_at;
 		anvil_warn(
 			"rank %d: work has waited %g s for rank %d, which seems to be stopped. " ANVIL_GOES_ON_WAITING,
-			comm->rank, (double)warn_at / ANVIL_SECOND, link->peer);
+			comm->rank, (double)warn_at / ANVIL_SECOND, stopped);
 	}
 }
 

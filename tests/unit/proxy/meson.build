@@ -4,6 +4,7 @@ proxy_tests = {
   'threads': [[], [internals_dep]],
   'paths': [files('client.c'), [internals_dep]],
   'faults': [files('client.c'), [internals_dep]],
+  'absent': [files('client.c'), [internals_dep]],
 }
 foreach name, parts : proxy_tests
   test('proxy-' + name,

@@ -1,0 +1,235 @@
+/* Peers that stop, or abort, in the middle of a long transfer. */
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "client.h"
+#include "plugin/engine/proxy/link.h"
+
+#define LONG_BYTES (2 * ANVIL_STAGING_BYTES)
+#define SHORT_BYTES (2 * ANVIL_CHUNK_BYTES + 3)
+#define MAX_RANKS 4
+/* Ranks 0 and 1 run, and the others stop. */
+#define FIRST_STOPPED 2
+
+/* A barrier would wait for the stopped ranks. */
+struct scene {
+	bool incoming; /* the long puts go to rank 0, not from it */
+	_Atomic pid_t processes[MAX_RANKS];
+	atomic_bool blocked, served;
+};
+
+static void need_network(void)
+{
+	if (HAS_NETWORK)
+		return;
+	print_message("it needs libfabric\n");
+	skip();
+}
+
+static struct anvil_proxy_op transfer(enum anvil_verb verb, int peer, const struct test_window *window, size_t bytes)
+{
+	return (struct anvil_proxy_op){verb, peer, client_place(window, 0), client_place(window, 0), .bytes = bytes};
+}
+
+/* Of memory that neither the CPU nor the network reaches. The network's registration ends with the communicator. */
+static struct test_window staged_window(struct anvil_comm *comm, size_t bytes)
+{
+	struct test_window window = client_window(comm, bytes, PRIVATE_DEVICE);
+	anvil_proxy_lock(comm->proxy);
+	window.host->state.mr = NULL;
+	anvil_proxy_unlock(comm->proxy);
+	return window;
+}
+
+/* A connection takes both ends to make. */
+static void connect_to_rank_0(struct test_fixture *fixture, const struct test_window *window)
+{
+	test_barrier(fixture->self);
+	if (fixture->rank)
+		CHECK_OK(client_finish(client_post(fixture->client, transfer(ANVIL_VERB_GET, 0, window, 8))));
+	test_barrier(fixture->self);
+}
+
+/* With the lock. Runs the engine until it has done all that it can without its peers. */
+static void run_dry(struct anvil_proxy *proxy)
+{
+	for (int idle = 0; idle < 20; test_sleep_us(1000)) {
+		bool happened = anvil_proxy_serve(proxy, anvil_now(), ANVIL_SCAN_ALL);
+		idle = happened || proxy->own_producer->done != proxy->own_producer->posted ? 0 : idle + 1;
+	}
+}
+
+static bool is_stopped(pid_t process)
+{
+	char text[256];
+	snprintf(text, sizeof(text), "/proc/%d/stat", process);
+	FILE *file = fopen(text, "re");
+	CHECK(file && fgets(text, sizeof(text), file));
+	fclose(file);
+	return strstr(text, ") T ");
+}
+
+static void set_timeout(struct anvil_comm *comm, uint64_t timeout)
+{
+	anvil_proxy_lock(comm->proxy);
+	comm->state.settings.timeout = timeout;
+	anvil_proxy_unlock(comm->proxy);
+}
+
+static void stop_midway(struct test_fixture *fixture, const struct test_window *window)
+{
+	const struct scene *scene = fixture->self->arg;
+	struct anvil_proxy_request *put = NULL;
+	if (scene->incoming)
+		put = client_post(fixture->client, transfer(ANVIL_VERB_PUT, 0, window, LONG_BYTES));
+	anvil_proxy_lock(fixture->comm->proxy);
+	run_dry(fixture->comm->proxy);
+	raise(SIGSTOP);
+	anvil_proxy_unlock(fixture->comm->proxy);
+	if (put)
+		CHECK_OK(client_finish(put));
+}
+
+/* Called with the lock, which has kept rank 0 from reading while the others ran. */
+static void block(struct test_fixture *fixture, const struct test_window *window, struct anvil_proxy_request **requests)
+{
+	struct scene *scene = fixture->self->arg;
+	struct anvil_proxy *proxy = fixture->comm->proxy;
+	for (int peer = FIRST_STOPPED; peer < fixture->nranks; peer++)
+		CHECK_EVENTUALLY(is_stopped(scene->processes[peer]));
+	anvil_proxy_unlock(proxy);
+	for (int peer = FIRST_STOPPED; peer < fixture->nranks && !scene->incoming; peer++)
+		requests[peer] = client_post(fixture->client, transfer(ANVIL_VERB_PUT, peer, window, LONG_BYTES));
+	anvil_proxy_lock(proxy);
+	run_dry(proxy);
+	anvil_proxy_unlock(proxy);
+	scene->blocked = true;
+}
+
+/* Past one stopped rank it must complete; past more, which may hold all the staging, it must only not fail. */
+static void pass_the_stopped(struct test_fixture *fixture, const struct test_window *window)
+{
+	struct scene *scene = fixture->self->arg;
+	CHECK_EVENTUALLY(scene->blocked);
+	struct anvil_proxy_request *request = client_post(
+		fixture->client, transfer(scene->incoming ? ANVIL_VERB_PUT : ANVIL_VERB_GET, 0, window, SHORT_BYTES));
+	if (fixture->nranks > FIRST_STOPPED + 1) {
+		const uint64_t timeout = fixture->comm->state.settings.timeout;
+		set_timeout(fixture->comm, 200 * ANVIL_MS);
+		test_sleep_us(1200000);
+		CHECK_API(anvil_comm_error(fixture->comm));
+		set_timeout(fixture->comm, timeout);
+		scene->served = true;
+	}
+	CHECK_OK(client_finish(request));
+	scene->served = true;
+}
+
+static void stop_some_ranks(struct test_rank *self)
+{
+	struct scene *scene = self->arg;
+	struct test_fixture fixture = client_fixture(self);
+	struct test_window bulk = staged_window(fixture.comm, LONG_BYTES);
+	struct test_window data = staged_window(fixture.comm, SHORT_BYTES);
+	const int source = scene->incoming ? 1 : 0;
+	scene->processes[self->rank] = getpid();
+	memset(data.bytes, self->rank + 1, SHORT_BYTES);
+	connect_to_rank_0(&fixture, &bulk);
+	if (!self->rank)
+		anvil_proxy_lock(fixture.comm->proxy);
+	test_barrier(self);
+
+	if (self->rank >= FIRST_STOPPED) {
+		stop_midway(&fixture, &bulk);
+	} else if (self->rank) {
+		pass_the_stopped(&fixture, &data);
+	} else {
+		struct anvil_proxy_request *requests[MAX_RANKS] = {NULL};
+		block(&fixture, &bulk, requests);
+		CHECK_EVENTUALLY(scene->served);
+		for (int peer = FIRST_STOPPED; peer < self->nranks; peer++)
+			CHECK_OK(kill(scene->processes[peer], SIGCONT));
+		for (int peer = FIRST_STOPPED; peer < self->nranks && requests[peer]; peer++)
+			CHECK_OK(client_finish(requests[peer]));
+	}
+	test_barrier(self);
+	CHECK_API(anvil_comm_error(fixture.comm));
+	if (self->rank < FIRST_STOPPED)
+		CHECK_FILLED(data.bytes, source + 1, SHORT_BYTES);
+	client_fixture_close(&fixture);
+	free(bulk.bytes);
+	free(data.bytes);
+}
+
+static void run_with_stopped(int count, const char *settings, struct scene scene)
+{
+	struct scene *shared = memcpy(test_shared(sizeof(scene)), &scene, sizeof(scene));
+	test_run_ranks((struct test_job){FIRST_STOPPED + count, 1, .settings = settings, .arg = shared},
+		       stop_some_ranks);
+	munmap(shared, sizeof(scene));
+}
+
+TEST(a_stopped_neighbour_leaves_staging_for_the_others)
+{
+	run_with_stopped(1, NULL, (struct scene){0});
+}
+
+TEST(a_stopped_target_leaves_staging_for_the_others)
+{
+	need_network();
+	run_with_stopped(1, "FORCE_NET=1", (struct scene){0});
+}
+
+TEST(a_stopped_source_leaves_staging_for_the_others)
+{
+	need_network();
+	run_with_stopped(1, "FORCE_NET=1", (struct scene){.incoming = true});
+}
+
+TEST(stopped_neighbours_fail_no_link_between_the_others)
+{
+	run_with_stopped(2, NULL, (struct scene){0});
+}
+
+TEST(stopped_sources_fail_no_link_between_the_others)
+{
+	need_network();
+	run_with_stopped(2, "FORCE_NET=1", (struct scene){.incoming = true});
+}
+
+static void fall_silent_after_a_close(struct test_rank *self)
+{
+	struct test_fixture fixture = client_fixture(self);
+	struct test_window data = client_window(fixture.comm, 8, PLAIN_HOST);
+	if (self->rank == 2)
+		client_fixture_close(&fixture);
+	if (self->rank == 1)
+		anvil_proxy_lock(fixture.comm->proxy);
+	test_barrier(self);
+	if (!self->rank) {
+		set_timeout(fixture.comm, 200 * ANVIL_MS);
+		CHECK_EQ(client_finish(client_post(fixture.client, transfer(ANVIL_VERB_PUT, 1, &data, 8))), -ETIMEDOUT);
+	}
+	test_barrier(self);
+	if (self->rank == 1)
+		anvil_proxy_unlock(fixture.comm->proxy);
+	if (self->rank != 2)
+		client_fixture_close(&fixture);
+	free(data.bytes);
+}
+
+TEST(a_rank_that_has_closed_excuses_no_silent_link)
+{
+	test_run_ranks((struct test_job){.nranks = 3, .per_process = 1}, fall_silent_after_a_close);
+}
+
+TEST_MAIN(cmocka_unit_test(a_stopped_neighbour_leaves_staging_for_the_others),
+	  cmocka_unit_test(a_stopped_target_leaves_staging_for_the_others),
+	  cmocka_unit_test(a_stopped_source_leaves_staging_for_the_others),
+	  cmocka_unit_test(stopped_neighbours_fail_no_link_between_the_others),
+	  cmocka_unit_test(stopped_sources_fail_no_link_between_the_others),
+	  cmocka_unit_test(a_rank_that_has_closed_excuses_no_silent_link))
