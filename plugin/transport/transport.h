@@ -52,10 +52,10 @@ struct anvil_transport_ops {
 	 * Returns how many frames and completions it saw.
 	 */
 	int (*poll)(struct anvil_transport *transport, anvil_deliver_fn deliver, void *arg);
-	/* For a peer that is waited for and has not left: fails if a frame to it was lost. May be null. */
+	/* For a peer that is waited for and has not left: fails if a frame to it, or a fetch, was lost. May be null. */
 	int (*check_peer)(struct anvil_transport *transport, int peer);
 
-	/* These two are null if rndv_bytes is 0. The rkey opens the span's whole registration, while that lasts. */
+	/* These three are null if rndv_bytes is 0. The rkey opens the span's whole registration, while that lasts. */
 	void (*describe)(struct anvil_transport *transport, struct anvil_span from, struct anvil_rkey *rkey);
 	/*
 	 * Starts to read a whole rendezvous. A later poll sets *done once the bytes are visible. Fetches end in any
@@ -63,6 +63,8 @@ struct anvil_transport_ops {
 	 */
 	int (*fetch)(struct anvil_transport *transport, int peer, const struct anvil_rkey *rkey, struct anvil_span to,
 		     bool *done);
+	/* How many fetches from the peer have failed. They never set *done, and write no more. */
+	unsigned (*lost_fetches)(struct anvil_transport *transport, int peer);
 
 	/*
 	 * Control: these may block, and the first two are null if rndv_bytes is 0. Registration fails quietly; with

@@ -291,6 +291,27 @@ static void end_fetches(struct anvil_link *link)
 	}
 }
 
+void anvil_link_drop_lost(struct anvil_link *link)
+{
+	struct anvil_inbound *in = &link->in;
+	const struct anvil_fetch *first = &in->fetches[in->fetches_ended % ANVIL_MAX_RNDV];
+	if (in->fetches_ended == in->fetches_started || first->done)
+		return;
+	unsigned open = 0;
+	for (uint64_t i = in->fetches_ended; i != in->fetches_started; i++)
+		open += !in->fetches[i % ANVIL_MAX_RNDV].done;
+	if (open != link->transport->ops->lost_fetches(link->transport, link->peer))
+		return;
+	/* No frame fills the gap that this leaves, so no later signal is applied, and no later get is answered. */
+	in->applied = first->before;
+	anvil_link_drop_held(link);
+	for (; in->fetches_ended != in->fetches_started; in->fetches_ended++) {
+		const char *staged = in->fetches[in->fetches_ended % ANVIL_MAX_RNDV].staged;
+		if (staged)
+			anvil_staging_give(&link->proxy->arriving, staged);
+	}
+}
+
 bool anvil_link_settle(struct anvil_link *link)
 {
 	struct anvil_inbound *in = &link->in;

@@ -134,5 +134,7 @@ void anvil_link_receive(struct anvil_link *link, const void *frame, size_t bytes
 /* Goes on with what had to wait. Returns whether anything happened. */
 bool anvil_link_settle(struct anvil_link *link);
 void anvil_link_drop_held(struct anvil_link *link);
+/* For a peer that has left: ends its stream before the first fetch that failed, once no other is under way. */
+void anvil_link_drop_lost(struct anvil_link *link);
 
 #endif

@@ -69,7 +69,7 @@ static void watch_stall(struct anvil_link *link, uint64_t tick)
 	}
 	struct anvil_bulletin peer = anvil_news_bulletin(news, link->peer);
 	bool running = peer.roll_call >= link->stall.roll_call;
-	int stopped = running ? find_stopped(link, news) : link->peer;
+	int stopped = running || peer.marks ? find_stopped(link, news) : link->peer;
 	if (stopped < 0)
 		link->stall.silent_for += tick;
 	check_descriptors(link, running && peer.out_of_fds);
@@ -88,6 +88,8 @@ static void watch_link(struct anvil_proxy *proxy, struct anvil_link *link, uint6
 	const struct anvil_transport_ops *ops = link->transport->ops;
 	enum anvil_fate fate = anvil_news_fate(anvil_bootstrap_news(comm->bootstrap), link->peer);
 	link->peer_left |= fate == ANVIL_CLOSED || fate == ANVIL_ABORTED;
+	if (link->peer_left)
+		anvil_link_drop_lost(link);
 	anvil_progress_poll(&link->progress, tick, anvil_link_waits(link),
 			    link->out.acknowledged + link->in.settled.position);
 	if (link->progress.still_for >= SUSPECT_AFTER)

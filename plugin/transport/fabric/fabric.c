@@ -52,7 +52,8 @@ struct peer {
 	uint8_t sends; /* that have not completed */
 	bool refusing; /* one of those is in the backlog */
 	bool sent_to, heard_from;
-	struct failure lost;
+	struct failure lost, unread; /* the first send and the first read that failed */
+	unsigned lost_fetches;
 };
 
 struct fabric {
@@ -148,6 +149,16 @@ static void end_send(struct fabric *fabric, struct operation *send, int code, in
 	push(&fabric->idle[SEND], send);
 }
 
+/* A peer that aborts takes its memory away under the reads, so these too matter only if the engine asks. */
+static void note_failed_read(struct fabric *fabric, int peer, int code, int provider_code)
+{
+	const struct failure failure = failure_of(fabric, code, provider_code);
+	if (is_local_error(code) || peer == fabric->endpoint.rank)
+		note_fatal(fabric, failure, "read from", peer);
+	else if (!fabric->peers[peer].unread.due)
+		fabric->peers[peer].unread = failure;
+}
+
 static void post_send(struct fabric *fabric, struct operation *send)
 {
 	struct peer *peer = &fabric->peers[send->peer];
@@ -191,7 +202,13 @@ static void fabric_send(struct anvil_transport *transport, int peer, void *frame
 static int fabric_check_peer(struct anvil_transport *transport, int peer)
 {
 	struct fabric *fabric = fabric_of(transport);
-	return report_if_due(fabric, fabric->peers[peer].lost, "send to", peer);
+	int err = report_if_due(fabric, fabric->peers[peer].unread, "read from", peer);
+	return err ? err : report_if_due(fabric, fabric->peers[peer].lost, "send to", peer);
+}
+
+static unsigned fabric_lost_fetches(struct anvil_transport *transport, int peer)
+{
+	return fabric_of(transport)->peers[peer].lost_fetches;
 }
 
 static int fabric_register(struct anvil_transport *transport, void *address, size_t bytes, bool on_device,
@@ -211,7 +228,7 @@ static void fabric_describe(struct anvil_transport *transport, struct anvil_span
 	*rkey = (struct anvil_rkey){{(uintptr_t)from.address - from.mr->origin, from.mr->key}};
 }
 
-/* Returns whether the read has started. If it failed, a later poll says so. */
+/* Returns whether the read has started. If it failed, a later poll or check says so. */
 static bool post_read(struct fabric *fabric, struct operation *fetch, int peer, const struct anvil_rkey *rkey,
 		      struct anvil_span to)
 {
@@ -219,7 +236,7 @@ static bool post_read(struct fabric *fabric, struct operation *fetch, int peer, 
 	ssize_t code = fi_read(endpoint->ep, to.address, to.bytes, to.mr->descriptor, endpoint->addresses[peer],
 			       rkey->word[0], rkey->word[1], fetch);
 	if (code && code != -FI_EAGAIN)
-		note_fatal(fabric, failure_of(fabric, (int)code, 0), "read from", peer);
+		note_failed_read(fabric, peer, (int)code, 0);
 	fetch->peer = peer;
 	return !code;
 }
@@ -266,8 +283,10 @@ static int take_failure(struct fabric *fabric)
 		return 1;
 	}
 	push(&fabric->idle[operation->kind], operation);
-	if (operation->kind == FETCH)
-		note_fatal(fabric, failure_of(fabric, code, failure.prov_errno), "read from", operation->peer);
+	if (operation->kind == FETCH) {
+		fabric->peers[operation->peer].lost_fetches++;
+		note_failed_read(fabric, operation->peer, code, failure.prov_errno);
+	}
 	return 1;
 }
 
@@ -362,6 +381,7 @@ static const struct anvil_transport_ops fabric_ops = {
 	.check_peer = fabric_check_peer,
 	.describe = fabric_describe,
 	.fetch = fabric_fetch,
+	.lost_fetches = fabric_lost_fetches,
 	.register_memory = fabric_register,
 	.deregister_memory = fabric_deregister,
 	.destroy = fabric_destroy,

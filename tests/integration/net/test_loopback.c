@@ -134,6 +134,24 @@ TEST(a_send_that_fails_is_reported_with_its_cause)
 	run_unruly((struct unruly_habits){.send_error = EHOSTUNREACH}, fail_to_send);
 }
 
+static void fail_to_read(struct test_rank *self)
+{
+	take_habits(self);
+	struct test_fixture fixture = traffic_open(self);
+	const struct anvil_dev_window *window = fixture.window.dev;
+	if (self->rank)
+		anvil_dev_put(fixture.dev, ANVIL_THREAD, 0, window, 0, window, 0, 1 << 20, anvil_signal_inc(0));
+	CHECK_EVENTUALLY(anvil_context_error(fixture.context));
+	CHECK_CONTAINS(anvil_last_error(), "cannot read from rank 1");
+	CHECK_EQ(anvil_dev_signal_read(fixture.dev, 0), 0);
+	test_fixture_destroy(&fixture);
+}
+
+TEST(a_read_that_fails_while_its_peer_runs_is_reported)
+{
+	run_unruly((struct unruly_habits){.read_error = EHOSTUNREACH}, fail_to_read);
+}
+
 static void lose_rank_one(struct test_rank *self)
 {
 	struct test_fixture fixture = traffic_open(self);
@@ -220,6 +238,7 @@ TEST_MAIN(cmocka_unit_test(puts_gets_and_signals_cross_the_network),
 	  cmocka_unit_test(a_window_that_the_provider_refuses_is_staged),
 	  cmocka_unit_test(nothing_is_registered_while_data_moves),
 	  cmocka_unit_test(a_send_that_fails_is_reported_with_its_cause),
+	  cmocka_unit_test(a_read_that_fails_while_its_peer_runs_is_reported),
 	  cmocka_unit_test(a_killed_peer_is_named_by_every_survivor),
 	  cmocka_unit_test(a_rank_may_close_as_soon_as_it_has_its_signals),
 	  cmocka_unit_test(a_late_write_harms_nothing_with_or_without_a_connection),

@@ -113,7 +113,7 @@ static int error_of(const struct held *it)
 	const size_t limit = it->is_read ? unruly.habits.max_read : unruly.habits.max_message;
 	if (limit && it->bytes > limit)
 		return FI_EMSGSIZE;
-	return it->is_read ? 0 : unruly.habits.send_error;
+	return it->is_read ? unruly.habits.read_error : unruly.habits.send_error;
 }
 
 static void flush_writes(struct wrapper *wrapper)

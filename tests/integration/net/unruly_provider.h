@@ -16,6 +16,7 @@ struct unruly {
 		bool delays_gpu_writes;	   /* PCIe: a read's bytes reach a GPU only when the card next reads that GPU */
 		size_t max_locked;	   /* the largest registration of host memory */
 		int send_error;		   /* of every send, in its completion */
+		int read_error;		   /* likewise */
 		bool (*has_context)(void); /* false makes the registration of a GPU's memory fail */
 	} habits;
 

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "client.h"
+#include "plugin/diag/monitor.h"
 #include "plugin/engine/proxy/link.h"
 
 #define LONG_BYTES (2 * ANVIL_STAGING_BYTES)
@@ -75,9 +76,11 @@ static bool is_stopped(pid_t process)
 
 static void set_timeout(struct anvil_comm *comm, uint64_t timeout)
 {
+	anvil_monitor_remove(&comm->watched);
 	anvil_proxy_lock(comm->proxy);
 	comm->state.settings.timeout = timeout;
 	anvil_proxy_unlock(comm->proxy);
+	CHECK_API(anvil_monitor_add(&comm->watched));
 }
 
 static void stop_midway(struct test_fixture *fixture, const struct test_window *window)
@@ -227,9 +230,126 @@ TEST(a_rank_that_has_closed_excuses_no_silent_link)
 	test_run_ranks((struct test_job){.nranks = 3, .per_process = 1}, fall_silent_after_a_close);
 }
 
+/* It leaves room in the stream for a signal, and is more than a socket usually holds. */
+#define LOST_BYTES ((ANVIL_MAX_RNDV - 1) * (size_t)ANVIL_CHUNK_BYTES)
+/* The network reports a failed read after 2 s. */
+#define LONGER_THAN_GRACE_US 2200000
+
+struct loss {
+	bool of_a_get, reads_begin, staged;
+};
+
+static void offer_and_abort(struct test_fixture *fixture, struct anvil_proxy_op put)
+{
+	const struct loss *loss = fixture->self->arg;
+	struct anvil_proxy *proxy = fixture->comm->proxy;
+	anvil_proxy_lock(proxy);
+	test_barrier(fixture->self);
+	test_barrier(fixture->self);
+	anvil_proxy_unlock(proxy);
+	if (!loss->of_a_get)
+		client_post(fixture->client, put);
+	anvil_proxy_lock(proxy);
+	CHECK_EVENTUALLY((run_dry(proxy), proxy->links[0]->out.rndv_started == ANVIL_MAX_RNDV - 1));
+	test_barrier(fixture->self);
+	test_barrier(fixture->self);
+	anvil_proxy_unlock(proxy);
+	anvil_comm_abort(fixture->comm);
+	client_fixture_close(fixture);
+	test_barrier(fixture->self);
+}
+
+/* The engines take turns, so only what a socket holds is read. Returns the get, if there is one. */
+static struct anvil_proxy_request *read_in_vain(struct test_fixture *fixture, const struct test_window *data)
+{
+	const struct loss *loss = fixture->self->arg;
+	struct anvil_proxy *proxy = fixture->comm->proxy;
+	struct anvil_proxy_request *get = NULL;
+	test_barrier(fixture->self);
+	if (loss->of_a_get)
+		get = client_post(fixture->client, transfer(ANVIL_VERB_GET, 1, data, LOST_BYTES));
+	anvil_proxy_lock(proxy);
+	run_dry(proxy);
+	test_barrier(fixture->self);
+	test_barrier(fixture->self);
+	if (loss->reads_begin)
+		CHECK_EVENTUALLY((run_dry(proxy), proxy->links[1]->in.fetches_started == ANVIL_MAX_RNDV - 1));
+	test_barrier(fixture->self);
+	test_barrier(fixture->self);
+	anvil_proxy_unlock(proxy);
+	return get;
+}
+
+static void survive_an_abort(struct test_fixture *fixture, struct test_window *data, const struct test_window *signals)
+{
+	struct anvil_proxy *proxy = fixture->comm->proxy;
+	struct anvil_proxy_request *get = read_in_vain(fixture, data);
+	if (get) {
+		if (client_finish(get))
+			CHECK_CONTAINS(anvil_last_error(), "rank 1 closed its communicator, or aborted");
+		else
+			CHECK_FILLED(data->bytes, 1, LOST_BYTES);
+		return;
+	}
+	test_sleep_us(LONGER_THAN_GRACE_US);
+	anvil_window_deregister(data->host);
+	CHECK_API(anvil_comm_error(fixture->comm));
+	if (client_cell(signals, 0))
+		CHECK_FILLED(data->bytes, 1, LOST_BYTES);
+	anvil_proxy_lock(proxy);
+	CHECK_EQ(proxy->arriving.busy, 0);
+	anvil_proxy_unlock(proxy);
+}
+
+static void abort_midway(struct test_rank *self)
+{
+	const struct loss *loss = self->arg;
+	struct test_fixture fixture = client_fixture(self);
+	struct test_window signals = client_window(fixture.comm, 8, PLAIN_HOST);
+	struct test_window data = loss->staged ? staged_window(fixture.comm, LOST_BYTES)
+					       : client_window(fixture.comm, LOST_BYTES, PLAIN_HOST);
+	struct anvil_proxy_op put = transfer(ANVIL_VERB_PUT, 0, &data, LOST_BYTES);
+	put.signal = client_place(&signals, 0);
+	put.operand = 1;
+	memset(data.bytes, self->rank, LOST_BYTES);
+	connect_to_rank_0(&fixture, &signals);
+	if (self->rank) {
+		offer_and_abort(&fixture, put);
+	} else {
+		survive_an_abort(&fixture, &data, &signals);
+		client_fixture_close(&fixture);
+	}
+	free(data.bytes);
+	free(signals.bytes);
+}
+
+static void run_with_abort(struct loss loss)
+{
+	need_network();
+	test_run_ranks((struct test_job){2, 1, .settings = "FORCE_NET=1", .arg = &loss}, abort_midway);
+}
+
+TEST(an_abort_before_a_put_is_read_is_no_error)
+{
+	run_with_abort((struct loss){0});
+}
+
+TEST(an_abort_while_a_put_is_read_is_no_error)
+{
+	run_with_abort((struct loss){.reads_begin = true, .staged = true});
+}
+
+TEST(an_abort_while_a_get_is_read_is_named)
+{
+	run_with_abort((struct loss){.of_a_get = true, .reads_begin = true});
+}
+
 TEST_MAIN(cmocka_unit_test(a_stopped_neighbour_leaves_staging_for_the_others),
 	  cmocka_unit_test(a_stopped_target_leaves_staging_for_the_others),
 	  cmocka_unit_test(a_stopped_source_leaves_staging_for_the_others),
 	  cmocka_unit_test(stopped_neighbours_fail_no_link_between_the_others),
 	  cmocka_unit_test(stopped_sources_fail_no_link_between_the_others),
-	  cmocka_unit_test(a_rank_that_has_closed_excuses_no_silent_link))
+	  cmocka_unit_test(a_rank_that_has_closed_excuses_no_silent_link),
+	  cmocka_unit_test(an_abort_before_a_put_is_read_is_no_error),
+	  cmocka_unit_test(an_abort_while_a_put_is_read_is_no_error),
+	  cmocka_unit_test(an_abort_while_a_get_is_read_is_named))
