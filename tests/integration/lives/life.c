@@ -10,12 +10,16 @@
 
 #include "clock.h"
 #include "include/anvil/device.h"
+#include "tests/integration/net/unruly_provider.h"
 
 /* Each step has a region of the pool to itself, so that a byte out of place shows. */
 #define SLOT (MAX_BLOCK + 8)
 #define HALF (MAX_RANKS * SLOT + 8 * MAX_RANKS + 64)
 #define REGION (2 * HALF)
 #define POOL (MAX_STEPS * REGION)
+/* Long puts have theirs behind the others. */
+#define LONG_BLOCK ((size_t)40001)
+#define LONG_POOL (POOL + 2 * LONG_BLOCK * MAX_STEPS)
 #define NEVER_SENT MAX_RANKS /* each rank has the signal of its number */
 #define REUSED 0xEE
 
@@ -60,6 +64,17 @@ static int gather(void *unused, const void *mine, void *all, size_t bytes)
 	return 0;
 }
 
+/* Zero lifts the limit. */
+static void limit_registrations(size_t bytes)
+{
+#if HAS_NETWORK
+	if (story->staged)
+		unruly_load()->habits.max_locked = bytes;
+#else
+	(void)bytes;
+#endif
+}
+
 /* The pool is the first communicator's, and the second goes on using it when that is gone. */
 static void join(struct member *joining)
 {
@@ -67,10 +82,13 @@ static void join(struct member *joining)
 	struct anvil_context_config counts = {.size = sizeof(counts), .signals = NEVER_SENT + 1};
 	struct anvil_window *window;
 	struct anvil_context *context;
+	const size_t bytes = story->long_puts ? LONG_POOL : POOL;
 	MUST(anvil_comm_create(&config, &joining->comm));
 	if (!pool)
-		MUST(anvil_mem_alloc(joining->comm, POOL, (void **)&pool));
-	MUST(anvil_window_register(joining->comm, pool, POOL, 0, &window));
+		MUST(anvil_mem_alloc(joining->comm, bytes, (void **)&pool));
+	limit_registrations(1);
+	MUST(anvil_window_register(joining->comm, pool, bytes, 0, &window));
+	limit_registrations(0);
 	MUST(anvil_context_create(joining->comm, &counts, &context));
 	MUST(anvil_stream_create(joining->comm, &joining->stream));
 	joining->pool = anvil_window_device(window);
@@ -281,12 +299,29 @@ static int neighbour(int direction)
 	return peer;
 }
 
+/* Offsets in the pool. */
+struct put {
+	size_t from, to, bytes;
+};
+
+static struct put put_of_step(void)
+{
+	size_t at = story->long_puts ? POOL + 2 * LONG_BLOCK * (size_t)number : (size_t)(region - pool);
+	return story->long_puts ? (struct put){at, at + LONG_BLOCK, LONG_BLOCK}
+				: (struct put){at, at + HALF, MAX_BLOCK};
+}
+
+static int start_put(int peer, struct anvil_action action)
+{
+	const struct put put = put_of_step();
+	fill(pool + put.from, rank, peer, put.bytes);
+	return anvil_dev_put(member->context, ANVIL_THREAD, peer, member->pool, put.to, member->pool, put.from,
+			     put.bytes, action);
+}
+
 static int put_block(int peer, struct anvil_action action)
 {
-	uint64_t at = (uint64_t)(region - pool);
-	fill(region, rank, peer, MAX_BLOCK);
-	int status = anvil_dev_put(member->context, ANVIL_THREAD, peer, member->pool, at + HALF, member->pool, at,
-				   MAX_BLOCK, action);
+	int status = start_put(peer, action);
 	return status ? status : anvil_dev_flush(member->context, ANVIL_THREAD);
 }
 
@@ -297,9 +332,10 @@ static int pass(void)
 	if (!status)
 		status = anvil_dev_signal_wait(member->context, ANVIL_THREAD, (uint32_t)from,
 					       ++member->signals_due[from]);
-	uint8_t expected[MAX_BLOCK];
-	fill(expected, from, rank, MAX_BLOCK);
-	if (!status && memcmp(region + HALF, expected, MAX_BLOCK) != 0)
+	const struct put put = put_of_step();
+	uint8_t expected[LONG_BLOCK];
+	fill(expected, from, rank, put.bytes);
+	if (!status && memcmp(pool + put.to, expected, put.bytes) != 0)
 		complain("a signal came without its bytes");
 	return with_reason(status);
 }
@@ -408,6 +444,8 @@ static void take_step(void)
 			tear_down_in_a_child();
 		break;
 	case ABORT:
+		if (rank == step->rank && story->long_puts)
+			start_put(neighbour(1), anvil_no_action());
 		if (rank == step->rank)
 			give_up();
 		break;

@@ -98,13 +98,16 @@ void story_from_seed(uint64_t seed, bool has_network, struct story *story)
 				present[comm] &= ~(1U << step.rank);
 		story->steps[story->n_steps++] = step;
 	}
+	story->long_puts = story->hosts > 1 && !ONE_IN(4);
+	story->staged = story->long_puts && ONE_IN(2);
 }
 
 void story_print(const struct story *story, FILE *file)
 {
-	fprintf(file, "seed %llu: %d ranks on %d hosts, %s=%s%s\n", (unsigned long long)story->seed, story->nranks,
+	fprintf(file, "seed %llu: %d ranks on %d hosts, %s=%s%s%s%s\n", (unsigned long long)story->seed, story->nranks,
 		story->hosts, story->setting ? story->setting : "-", story->setting ? story->value : "-",
-		story->sets_timeout ? ", with a timeout" : "");
+		story->sets_timeout ? ", with a timeout" : "", story->long_puts ? ", long puts" : "",
+		story->staged ? ", staged" : "");
 	for (const struct step *step = story->steps; step < story->steps + story->n_steps; step++) {
 		fprintf(file, "%3td: communicator %d, present %#x: %s, rank %d", step - story->steps, step->comm,
 			step->present, act_name(step->act), step->rank);

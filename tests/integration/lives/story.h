@@ -55,6 +55,8 @@ struct story {
 	int nranks, hosts, n_steps;
 	const char *setting, *value; /* one more, or null */
 	bool sets_timeout;
+	bool long_puts; /* which another host reads by rendezvous; a rank that aborts leaves one under way */
+	bool staged;	/* the network refuses to register the pool */
 	struct step steps[MAX_STEPS];
 };
 

@@ -42,6 +42,10 @@ static _Noreturn void start_rank(const struct job *job, int rank)
 		test_set(job->story.setting, "%s", job->story.value);
 	if (job->story.sets_timeout)
 		test_set("TIMEOUT", "%d", SUSPENDED_SECONDS - 10);
+#if HAS_NETWORK
+	if (job->story.staged)
+		test_set("LIBFABRIC", "%s", UNRULY_PROVIDER);
+#endif
 	const char host[] = {(char)('a' + rank % job->story.hosts), '\0'};
 	setenv("NCCL_HOSTID", host, 1);
 	live(&job->story, job->stage, rank);
