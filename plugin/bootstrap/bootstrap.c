@@ -207,42 +207,61 @@ static int send_notice(const struct anvil_mesh *mesh, int peer, uint64_t notice)
 	return fd;
 }
 
-/* One try. Returns -EAGAIN if it is worth another, and -ETIMEDOUT if the peer is to be waited for no more. */
-static int await_answer(const struct anvil_mesh *mesh, int peer, int fd, struct anvil_waiter *waiter)
+struct notice_wait {
+	struct anvil_waiter whole;
+	struct anvil_waiter silence; /* since the peer's last answer: a busy peer finds its own stalls */
+	uint64_t warn_at;
+};
+
+/* Returns -EAGAIN to go on, 0 if the peer has left, and -ETIMEDOUT if it is to be waited for no more. */
+static int check_wait(const struct anvil_mesh *mesh, int peer, struct notice_wait *wait)
 {
-	for (uint64_t warn_at = ANVIL_LATE_WARNING;;) {
-		char answer;
-		if (poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, NOTICE_POLL_MS) > 0)
-			return recv(fd, &answer, 1, 0) == 1 ? 0 : -EAGAIN;
-		if (anvil_news_fate(mesh->news, peer) != ANVIL_ALIVE)
-			return 0;
-		bool going_down = anvil_news_fate(mesh->news, mesh->rank) != ANVIL_ALIVE;
-		if (anvil_waiter_timed_out(waiter) || (going_down && waiter->waited >= LAST_WAIT))
-			return -ETIMEDOUT;
-		if (waiter->waited >= warn_at) {
-			anvil_warn("rank %d: a deregistration has waited %g s for rank %d to stop using the "
-				   "window. " ANVIL_GOES_ON_WAITING,
-				   mesh->rank, (double)warn_at / ANVIL_SECOND, peer);
-			warn_at *= 2;
-		}
+	if (anvil_news_fate(mesh->news, peer) != ANVIL_ALIVE)
+		return 0;
+	anvil_waiter_timed_out(&wait->whole);
+	bool going_down = anvil_news_fate(mesh->news, mesh->rank) != ANVIL_ALIVE;
+	if (anvil_waiter_timed_out(&wait->silence) || (going_down && wait->whole.waited >= LAST_WAIT))
+		return -ETIMEDOUT;
+	if (wait->whole.waited >= wait->warn_at) {
+		anvil_warn("rank %d: a deregistration has waited %g s for rank %d to stop using the "
+			   "window. " ANVIL_GOES_ON_WAITING,
+			   mesh->rank, (double)wait->warn_at / ANVIL_SECOND, peer);
+		wait->warn_at *= 2;
 	}
+	return -EAGAIN;
+}
+
+/* One try. Returns as check_wait() does, and 0 if the peer is done. */
+static int await_answer(const struct anvil_mesh *mesh, int peer, int fd, struct notice_wait *wait)
+{
+	while (poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, NOTICE_POLL_MS) <= 0) {
+		int err = check_wait(mesh, peer, wait);
+		if (err != -EAGAIN)
+			return err;
+	}
+	char answer;
+	if (recv(fd, &answer, 1, 0) != 1)
+		return -EAGAIN;
+	anvil_waiter_progress(&wait->silence);
+	return answer == ANVIL_ANSWER_DONE ? 0 : -EAGAIN;
 }
 
 int anvil_bootstrap_notify(struct anvil_bootstrap *bootstrap, int peer, uint64_t notice)
 {
 	const struct anvil_mesh *mesh = &bootstrap->mesh;
-	struct anvil_waiter waiter = anvil_waiter_begin(mesh->timeout);
-	int err = -EAGAIN;
-	while (err == -EAGAIN) {
-		int fd = anvil_news_fate(mesh->news, peer) == ANVIL_ALIVE ? send_notice(mesh, peer, notice)
-									  : -ECONNREFUSED;
+	struct notice_wait wait = {anvil_waiter_begin(ANVIL_NO_TIMEOUT), anvil_waiter_begin(mesh->timeout),
+				   ANVIL_LATE_WARNING};
+	int err;
+	while ((err = check_wait(mesh, peer, &wait)) == -EAGAIN) {
+		int fd = send_notice(mesh, peer, notice);
 		if (fd == -ECONNREFUSED)
 			return 0;
-		err = fd < 0 ? fd : await_answer(mesh, peer, fd, &waiter);
+		err = fd < 0 ? fd : await_answer(mesh, peer, fd, &wait);
 		if (fd >= 0)
 			close(fd);
-		if (err == -EAGAIN && !anvil_waiter_pause(&waiter))
-			err = -ETIMEDOUT;
+		if (err != -EAGAIN)
+			break;
+		anvil_waiter_pause(&wait.whole);
 	}
 	return err;
 }

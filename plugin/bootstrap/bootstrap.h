@@ -73,8 +73,12 @@ typedef int (*anvil_offer_fn)(void *arg, int peer, const void *data, size_t byte
 int anvil_bootstrap_share(struct anvil_bootstrap *bootstrap, const char *step, const void *data, size_t bytes,
 			  const int *fds, size_t nfds, anvil_offer_fn take, void *arg);
 
-/* Acts on a peer's notice. It runs on the relay's thread or within an exchange, and so must wait for no rank. */
-typedef void (*anvil_notice_fn)(void *arg, int peer, uint64_t notice);
+/*
+ * Acts on a peer's notice. It runs on the relay's thread or within an exchange, and so must not wait: it returns false
+ * if it is not done, and the peer then repeats the notice.
+ */
+typedef bool (*anvil_notice_fn)(void *arg, int peer, uint64_t notice);
+/* When it returns, the function that was there before is not running. `take` may be null. */
 void anvil_bootstrap_take_notices(struct anvil_bootstrap *bootstrap, anvil_notice_fn take, void *arg);
 /* Returns once a peer of this host has acted on the notice, or has left. Logs no error. */
 int anvil_bootstrap_notify(struct anvil_bootstrap *bootstrap, int peer, uint64_t notice);

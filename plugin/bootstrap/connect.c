@@ -57,9 +57,9 @@ static void take_caller(struct anvil_mesh *mesh, const struct anvil_hello *hello
 	} else if (of_this_job && hello->purpose == ANVIL_FOR_RING) {
 		neighbour = anvil_ring_add(mesh, (int)hello->rank);
 	} else if (of_this_job && hello->purpose == ANVIL_FOR_NOTICE) {
-		if (mesh->take_notice)
-			mesh->take_notice(mesh->notice_arg, (int)hello->rank, hello->notice);
-		send(fd, "", 1, MSG_NOSIGNAL);
+		bool done = !mesh->take_notice || mesh->take_notice(mesh->notice_arg, (int)hello->rank, hello->notice);
+		const char answer = done ? ANVIL_ANSWER_DONE : ANVIL_ANSWER_BUSY;
+		send(fd, &answer, 1, MSG_NOSIGNAL);
 	}
 	if (!neighbour) {
 		close(fd);

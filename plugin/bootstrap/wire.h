@@ -48,7 +48,12 @@ struct anvil_mesh_frame_header {
 enum anvil_purpose {
 	ANVIL_FOR_TREE,
 	ANVIL_FOR_RING,
-	ANVIL_FOR_NOTICE, /* one byte comes back once it has been acted on, and the connection ends */
+	ANVIL_FOR_NOTICE, /* an answer of one byte comes back, and the connection ends */
+};
+
+enum anvil_answer {
+	ANVIL_ANSWER_DONE,
+	ANVIL_ANSWER_BUSY, /* ask again */
 };
 
 struct anvil_hello {

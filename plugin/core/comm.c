@@ -30,6 +30,7 @@ int anvil_check_ranks(int rank, int nranks)
 
 static void cleanup(struct anvil_comm *comm)
 {
+	anvil_bootstrap_take_notices(comm->state.bootstrap, NULL, NULL);
 	anvil_monitor_remove(&comm->watched);
 	anvil_proxy_destroy(comm->proxy);
 	anvil_comm_say_farewell(comm);
@@ -62,9 +63,30 @@ static void visit(struct anvil_watched *watched)
 		hooks->watch(comm->collectives);
 }
 
-static void take_notice(void *state, int peer, uint64_t serial)
+static bool groups_recalled(struct anvil_watched *watched, int peer, uint64_t serial)
 {
-	anvil_window_revoke(state, serial, peer);
+	/* It comes before the mesh's lock, which the caller holds. */
+	if (pthread_mutex_trylock(&watched->list_lock))
+		return false;
+	bool all = true;
+	for (struct anvil_watched_group *it = TAILQ_FIRST(&watched->groups); it; it = TAILQ_NEXT(it, node))
+		all &= anvil_contexts_recalled(it->group, peer, serial);
+	pthread_mutex_unlock(&watched->list_lock);
+	return all;
+}
+
+/* The peer deregisters a window. Returns whether nothing of this rank's can still touch that memory. */
+static bool take_notice(void *argument, int peer, uint64_t serial)
+{
+	struct anvil_comm *comm = argument;
+	/* This rank drained its work before it gave the window up. */
+	if (!anvil_window_revoke(&comm->state, serial, peer))
+		return true;
+	/* Each is asked, so that all note their goals at once. */
+	bool done = anvil_queues_recalled(comm->engine.queues, peer, serial);
+	done &= groups_recalled(&comm->watched, peer, serial);
+	done &= !comm->proxy || anvil_proxy_recalled(comm->proxy, peer, serial);
+	return done;
 }
 
 static int assemble(struct anvil_comm *comm, const struct anvil_comm_request *request)
@@ -87,7 +109,7 @@ static int assemble(struct anvil_comm *comm, const struct anvil_comm_request *re
 					       .list_lock = PTHREAD_MUTEX_INITIALIZER,
 					       .groups = TAILQ_HEAD_INITIALIZER(comm->watched.groups),
 					       .visit_lock = PTHREAD_MUTEX_INITIALIZER};
-	anvil_bootstrap_take_notices(state->bootstrap, take_notice, state);
+	anvil_bootstrap_take_notices(state->bootstrap, take_notice, comm);
 	return anvil_bootstrap_agree(state->bootstrap, "connect", anvil_monitor_add(&comm->watched));
 }
 

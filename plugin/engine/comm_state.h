@@ -10,11 +10,21 @@
 #include "plugin/platform/platform.h"
 #include "plugin/util/log.h"
 
+/*
+ * How far a queue had been filled when a peer deregistered a window. What lies before that may hold the window's
+ * addresses. What comes later does not, and waiting for it too might never end.
+ */
+struct anvil_recall {
+	uint64_t serial; /* the window's */
+	uint64_t goal;
+};
+
 struct anvil_peer {
 	enum anvil_locality locality;
 	bool copied; /* copy rings here reach its device's memory */
 	bool mapped; /* atomics reach it too, and so kernels may; for this rank, see anvil_bypass_open() */
 	struct anvil_device_id device;
+	struct anvil_recall recall; /* of the proxy engine's packets to it */
 };
 
 /* A registered window. While it is in the communicator's table, only a peer's base changes: to 0, if that deregisters.
@@ -99,8 +109,11 @@ void anvil_window_remove(struct anvil_comm_state *comm, struct anvil_window_stat
 struct anvil_window_state *anvil_window_by_serial(struct anvil_comm_state *comm, uint64_t serial);
 struct anvil_window_state *anvil_window_by_handle(struct anvil_comm_state *comm, uint64_t handle);
 
-/* The peer has deregistered its part, so what is meant for it goes to its proxy engine, which drops it. Any thread. */
-void anvil_window_revoke(struct anvil_comm_state *comm, uint64_t serial, int peer);
+/*
+ * The peer has deregistered its part, so what is meant for it from now on goes to its proxy engine, which drops it.
+ * Returns whether this rank still has the window. Any thread.
+ */
+bool anvil_window_revoke(struct anvil_comm_state *comm, uint64_t serial, int peer);
 
 /* Frees the memory that holds a removed window. Checking mode keeps the latest, to name them if they are used again. */
 void anvil_window_retire(struct anvil_comm_state *comm, const struct anvil_window_state *window, void *memory);

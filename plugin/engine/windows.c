@@ -73,7 +73,7 @@ struct anvil_window_state *anvil_window_by_handle(struct anvil_comm_state *comm,
 	return find(comm, &comm->windows_by_handle, &key, compare_handles);
 }
 
-void anvil_window_revoke(struct anvil_comm_state *comm, uint64_t serial, int peer)
+bool anvil_window_revoke(struct anvil_comm_state *comm, uint64_t serial, int peer)
 {
 	static const uint64_t unmapped = 0;
 	/* The lock keeps the window, and its record on the device, from going. */
@@ -91,6 +91,7 @@ void anvil_window_revoke(struct anvil_comm_state *comm, uint64_t serial, int pee
 		comm->device->platform->copy(comm->device, &mappings[peer].base, &unmapped, sizeof(unmapped));
 	}
 	pthread_rwlock_unlock(&comm->windows_lock);
+	return node;
 }
 
 void anvil_window_retire(struct anvil_comm_state *comm, const struct anvil_window_state *window, void *memory)

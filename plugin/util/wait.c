@@ -107,6 +107,14 @@ bool anvil_poll_trylock(struct anvil_poll_lock *lock)
 	return !lock->waiters && !pthread_mutex_trylock(&lock->mutex);
 }
 
+bool anvil_poll_lock_within(struct anvil_poll_lock *lock, uint64_t timeout)
+{
+	lock->waiters++;
+	bool locked = anvil_lock_within(&lock->mutex, timeout);
+	lock->waiters--;
+	return locked;
+}
+
 void anvil_poll_unlock(struct anvil_poll_lock *lock)
 {
 	pthread_mutex_unlock(&lock->mutex);

@@ -76,6 +76,8 @@ struct anvil_poll_lock {
 void anvil_poll_lock(struct anvil_poll_lock *lock);
 /* For the polling thread: fails if another holds the lock or waits for it. */
 bool anvil_poll_trylock(struct anvil_poll_lock *lock);
+/* Returns false if the lock was not to be had in that time. */
+bool anvil_poll_lock_within(struct anvil_poll_lock *lock, uint64_t timeout);
 void anvil_poll_unlock(struct anvil_poll_lock *lock);
 /* Unlocks, sleeps or with 0 yields, and locks again after all who wait have had their turn. */
 void anvil_poll_pause(struct anvil_poll_lock *lock, uint64_t sleep_time);

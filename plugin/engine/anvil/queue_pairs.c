@@ -203,7 +203,8 @@ int anvil_queue_pairs_start(struct anvil_queue_pairs *pairs, const struct anvil_
 {
 	struct anvil_comm_state *comm = pairs->comm;
 	pairs->sources = calloc(pairs->count, sizeof(*pairs->sources));
-	if (!pairs->sources)
+	pairs->recalls = calloc(pairs->count, sizeof(*pairs->recalls));
+	if (!pairs->sources || !pairs->recalls)
 		return anvil_fail(-ENOMEM, "rank %d: no host memory to list queue pairs", comm->rank);
 	struct anvil_sources sources = {pairs->sources, 0, pairs->doorbells[ANVIL_QP_TO_DEVICE],
 					pairs->answers[ANVIL_QP_TO_DEVICE], pairs->count};
@@ -244,6 +245,7 @@ void anvil_queue_pairs_free(struct anvil_queue_pairs *pairs)
 		device->platform->free(device, pairs->host_memory, pairs->host_size, ANVIL_MEMORY_HOST);
 	if (pairs->memory)
 		device->platform->free(device, pairs->memory, pairs->size, ANVIL_MEMORY_SIGNALS);
+	free(pairs->recalls);
 	free(pairs->sources);
 	free(pairs->on_host);
 	free(pairs->routes);

@@ -38,6 +38,7 @@ struct anvil_queue_pairs {
 	size_t size, host_size;
 	struct anvil_pump_source *sources;
 	void *drain;
+	struct anvil_recall *recalls; /* one for each queue pair; kept by watch.c */
 };
 
 /* After a failure of either, they are still stopped and freed. `copies` are the contexts that lie at `contexts`. */

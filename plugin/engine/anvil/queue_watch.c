@@ -1,4 +1,4 @@
-/* Reads the state of the copy rings that kernels produce into: to drain them, and to find stalls. */
+/* Reads the state of the copy rings that kernels produce into: to drain them, for recalls, and to find stalls. */
 #include <inttypes.h>
 
 #include "plugin/engine/anvil/queues.h"
@@ -83,6 +83,74 @@ void anvil_queues_drain(struct anvil_queues *queues)
 		if (held->queue->failed)
 			queues->comm->device->platform->queue_settle(held->queue);
 	}
+}
+
+static void *settle(void *argument)
+{
+	struct anvil_held_queue *held = argument;
+	struct anvil_comm_state *comm = held->settler.comm;
+	struct anvil_ring_snapshot state;
+	if (comm->device->platform->queue_settle(held->queue) && is_usable(comm, held, &state)) {
+		fail_by_stall(comm, held, &state);
+		anvil_queue_fail(held->queue);
+	}
+	held->settler.ended = true;
+	return NULL;
+}
+
+void anvil_queue_join_settler(struct anvil_held_queue *held)
+{
+	if (!held->settler.started)
+		return;
+	pthread_join(held->settler.thread, NULL);
+	held->settler.started = false;
+	held->ran_to = held->settler.goal;
+}
+
+/* Whether the packets up to the goal, which rptr has passed, have also run. */
+static bool has_settled(struct anvil_comm_state *comm, struct anvil_held_queue *held)
+{
+	if (held->queue->ring.flags & ANVIL_RING_HARDWARE) {
+		held->settler = (struct anvil_settler){.comm = comm, .goal = held->recall.goal};
+		held->settler.started = !anvil_thread_start(&held->settler.thread, "anvil-settler", settle, held);
+		if (held->settler.started)
+			return false;
+		settle(held);
+	}
+	held->ran_to = held->recall.goal;
+	return true;
+}
+
+/* The monitor fails a ring that stalls or cannot be read. A failed communicator's rings still run. */
+static bool ring_recalled(struct anvil_comm_state *comm, struct anvil_held_queue *held, uint64_t serial)
+{
+	const struct anvil_ring *ring = &held->queue->ring;
+	struct anvil_device *device = comm->device;
+	if (held->settler.ended)
+		anvil_queue_join_settler(held);
+	if (held->queue->failed)
+		return true;
+	if (held->recall.serial != serial &&
+	    device->platform->copy(device, &held->recall.goal, ring->published, sizeof(held->recall.goal)))
+		return true;
+	held->recall.serial = serial;
+	if (held->recall.goal == held->ran_to)
+		return true;
+	if (held->settler.started)
+		return false;
+	uint64_t rptr;
+	if (device->platform->copy(device, &rptr, ring->rptr, sizeof(rptr)))
+		return true;
+	return (int64_t)(held->recall.goal - rptr) <= 0 && has_settled(comm, held);
+}
+
+bool anvil_queues_recalled(struct anvil_queues *queues, int peer, uint64_t serial)
+{
+	bool all = true;
+	for (struct anvil_held_queue *held = queues->held; held < queues->held + queues->count; held++)
+		if (held->for_kernels && held->peer == peer)
+			all &= ring_recalled(queues->comm, held, serial);
+	return all;
 }
 
 /* A kernel that waits for room holds a reservation, so only the ring's own failure can end that wait. */

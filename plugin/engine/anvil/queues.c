@@ -10,6 +10,7 @@ static void release_all(struct anvil_queues *queues)
 {
 	while (queues->count) {
 		struct anvil_held_queue *held = &queues->held[--queues->count];
+		anvil_queue_join_settler(held);
 		held->queue->failed_users -= held->counted_as_failed;
 		anvil_queue_release(held->queue);
 	}
@@ -24,7 +25,8 @@ static int hold(struct anvil_queues *queues, int peer, unsigned channel, bool fo
 					      .rank = comm->rank,
 					      .peer = peer};
 	struct anvil_held_queue *held = &queues->held[queues->count];
-	*held = (struct anvil_held_queue){.peer = peer, .channel = channel, .for_kernels = for_kernels};
+	*held = (struct anvil_held_queue){
+		.peer = peer, .channel = channel, .for_kernels = for_kernels, .ran_to = UINT64_MAX};
 	int err = anvil_queue_acquire(comm->device, &request, &held->queue);
 	queues->count += !err;
 	return err;

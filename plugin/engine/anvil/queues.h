@@ -5,6 +5,15 @@
 #include "plugin/engine/comm_state.h"
 #include "plugin/util/wait.h"
 
+/* A hardware ring is settled by a call that blocks, so a recall leaves that to a thread. */
+struct anvil_settler {
+	struct anvil_comm_state *comm;
+	pthread_t thread;
+	uint64_t goal;
+	bool started;
+	atomic_bool ended;
+};
+
 struct anvil_held_queue {
 	struct anvil_queue *queue;
 	int peer;
@@ -13,6 +22,11 @@ struct anvil_held_queue {
 	bool lost;
 	bool counted_as_failed;		/* in the queue's failed_users */
 	struct anvil_progress progress; /* the monitor's */
+
+	/* Kept by anvil_queues_recalled(). */
+	struct anvil_recall recall;
+	uint64_t ran_to; /* the last goal that was met; at first no position */
+	struct anvil_settler settler;
 };
 
 struct anvil_queues {
@@ -31,6 +45,14 @@ void anvil_queues_describe(const struct anvil_queues *queues, struct anvil_ring 
 
 /* Waits for what kernels have published. A ring that makes no progress for the timeout fails the communicator. */
 void anvil_queues_drain(struct anvil_queues *queues);
+/*
+ * After anvil_window_revoke(): whether the packets that kernels had published to that peer by the first such call have
+ * run, or never will. It does not wait. One thread at a time.
+ */
+bool anvil_queues_recalled(struct anvil_queues *queues, int peer, uint64_t serial);
+/* Waits for the thread that such a call may have started. */
+void anvil_queue_join_settler(struct anvil_held_queue *held);
+
 /* A ring that stands still for this long is given up if every communicator that uses it has failed or was aborted. */
 #define ANVIL_ABANDONED_RING_TIMEOUT (500 * ANVIL_MS)
 

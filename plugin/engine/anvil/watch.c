@@ -173,6 +173,25 @@ void anvil_contexts_drain(struct anvil_context_group *group)
 	free(counts);
 }
 
+/* The device looks a window up when it takes a request, but may be amid one. A stall halts the set. */
+bool anvil_contexts_recalled(const struct anvil_context_group *group, int peer, uint64_t serial)
+{
+	const struct anvil_queue_pairs *pairs = &group->queue_pairs;
+	if (!pairs->drain || pairs->routes[peer] != ANVIL_QP_TO_DEVICE || group->halted)
+		return true;
+	struct anvil_qp_counts *counts = anvil_queue_pairs_read(pairs);
+	bool all = true;
+	for (size_t i = (size_t)peer; counts && i < pairs->count; i += (size_t)pairs->comm->nranks) {
+		if (pairs->recalls[i].serial != serial)
+			pairs->recalls[i] = (struct anvil_recall){serial, counts[i].ready};
+		all &= counts[i].completed >= pairs->recalls[i].goal;
+	}
+	free(counts);
+	if (!all)
+		call_device(group);
+	return all;
+}
+
 /* Stock kernels count nothing, but their queues' indices do. */
 static void log_context(const struct anvil_context_group *group, uint32_t context, const uint32_t *produced,
 			const struct anvil_qp_counts *counts)

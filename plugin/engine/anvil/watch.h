@@ -26,6 +26,8 @@ struct anvil_ring_watch *anvil_contexts_watches(struct anvil_context_group *grou
 void anvil_contexts_watch_rings(struct anvil_context_group *group, uint64_t tick);
 /* Waits for the queue pairs that the device serves, and fails the set likewise. */
 void anvil_contexts_drain(struct anvil_context_group *group);
+/* Like anvil_queues_recalled(), for those queue pairs. It may be called alongside the others. */
+bool anvil_contexts_recalled(const struct anvil_context_group *group, int peer, uint64_t serial);
 
 /* Logs each context's operations by path. */
 void anvil_contexts_log_counts(const struct anvil_context_group *group);

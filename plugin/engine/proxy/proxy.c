@@ -12,6 +12,7 @@
 #define HOST_MEMORY_BYTES (BYPASS_VALUES_OFFSET + ANVIL_BYPASS_MAX_ADDS * sizeof(uint64_t))
 /* How long a closing rank tries to tell its peers. One that is not told finds out by the timeout, if it needs to. */
 #define GOODBYE_TIMEOUT (200 * ANVIL_MS)
+#define RECALL_LOCK_TIMEOUT (2 * ANVIL_MS)
 
 static int open_transports(struct anvil_proxy *proxy)
 {
@@ -218,6 +219,22 @@ static void await_packets(struct anvil_proxy *proxy)
 		if (producer->failed)
 			producer->queue->device->platform->queue_settle(producer->queue);
 	}
+}
+
+bool anvil_proxy_recalled(struct anvil_proxy *proxy, int peer, uint64_t serial)
+{
+	if (!anvil_poll_lock_within(&proxy->lock, RECALL_LOCK_TIMEOUT))
+		return false;
+	bool done = true;
+	if (proxy->started) {
+		const struct anvil_producer *producer = proxy->producer_to[peer];
+		struct anvil_recall *recall = &proxy->comm->peers[peer].recall;
+		if (recall->serial != serial)
+			*recall = (struct anvil_recall){serial, producer->posted};
+		done = producer->failed || producer->done >= ANVIL_MIN(recall->goal, producer->posted);
+	}
+	anvil_proxy_unlock(proxy);
+	return done;
 }
 
 static bool flows_use(struct anvil_proxy *proxy, const struct anvil_window_state *window)

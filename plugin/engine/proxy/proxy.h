@@ -24,6 +24,11 @@ void anvil_proxy_add_window(struct anvil_proxy *proxy, struct anvil_window_state
 /* When it returns, nothing touches the window, which has left the communicator's table. A peer's later write is
  * dropped. */
 void anvil_proxy_forget_window(struct anvil_proxy *proxy, const struct anvil_window_state *window);
+/*
+ * After anvil_window_revoke(): whether the packets that were posted to that peer by the first such call have run, or
+ * never will. It waits for the engine's lock only briefly, so the caller may hold any.
+ */
+bool anvil_proxy_recalled(struct anvil_proxy *proxy, int peer, uint64_t serial);
 
 struct anvil_decoder;
 extern const struct anvil_decoder anvil_descriptor_decoder, anvil_queue_pair_decoder;

@@ -114,6 +114,87 @@ TEST(a_slower_peers_late_write_harms_nothing)
 	test_run_ranks((struct test_job){2, 1, .settings = NO_TIMEOUT}, write_late);
 }
 
+/* Rank 0 posts a put and does not flush it. Rank 1 takes its memory back while the put is held up in a ring. */
+static void reuse_behind_a_queued_put(struct test_rank *self)
+{
+	struct test_fixture fixture = fixture_create(self, false);
+	if (!self->rank)
+		CHECK_OK(put_half(&fixture, 1));
+	/* So that a proxy engine has most likely made a packet of it. */
+	test_sleep_us(50000);
+	CHECK_API(anvil_comm_exchange(fixture.comm, NULL, NULL, 0));
+	if (self->rank) {
+		anvil_window_deregister(fixture.window.host);
+		memset(fixture.window.bytes + HALF, 0x77, HALF);
+	} else {
+		CHECK_OK(anvil_dev_flush(fixture.dev, ANVIL_THREAD));
+	}
+	test_barrier(self);
+	if (self->rank)
+		CHECK_FILLED(fixture.window.bytes + HALF, 0x77, HALF);
+	CHECK_API(anvil_comm_error(fixture.comm));
+	anvil_comm_destroy(fixture.comm);
+}
+
+#define SLOW_RINGS NO_TIMEOUT "SDMA_THRESHOLD=0 CPU_DELAY=300ms "
+
+TEST(a_deregistration_waits_for_a_peers_copy_ring)
+{
+	test_run_ranks((struct test_job){2, 0, .settings = SLOW_RINGS}, reuse_behind_a_queued_put);
+	test_run_ranks((struct test_job){2, 1, .settings = SLOW_RINGS}, reuse_behind_a_queued_put);
+}
+
+/* As on hardware, the ring's read pointer then passes packets that have yet to run. */
+TEST(a_deregistration_waits_for_packets_that_were_fetched)
+{
+	test_run_ranks((struct test_job){2, 1, .settings = SLOW_RINGS "SHUFFLE=1"}, reuse_behind_a_queued_put);
+}
+
+/* In checking mode the proxy engine takes all puts. */
+TEST(a_deregistration_waits_for_a_peers_proxy_engine)
+{
+	test_run_ranks((struct test_job){2, 1, .settings = SLOW_RINGS "CHECK=1"}, reuse_behind_a_queued_put);
+}
+
+static void *abort_soon(void *comm)
+{
+	test_sleep_us(20000);
+	anvil_comm_abort(comm);
+	return NULL;
+}
+
+static void deregister_behind_a_stalled_put(struct test_rank *self)
+{
+	struct test_fixture fixture = fixture_create(self, false);
+	if (!self->rank)
+		CHECK_OK(put_half(&fixture, 1));
+	test_barrier(self);
+	pthread_t thread;
+	bool aborts = self->rank == *(int *)self->arg;
+	if (aborts)
+		CHECK_OK(pthread_create(&thread, NULL, abort_soon, fixture.comm));
+	if (self->rank)
+		anvil_window_deregister(fixture.window.host);
+	if (aborts)
+		CHECK_OK(pthread_join(thread, NULL));
+	test_barrier(self);
+	/* Its own teardown would wait for the ring. */
+	if (!self->rank)
+		test_die(self);
+	anvil_comm_destroy(fixture.comm);
+}
+
+TEST(an_abort_or_a_stall_ends_the_wait_of_a_deregistration)
+{
+	for (int aborter = 0; aborter < 2; aborter++)
+		test_run_ranks((struct test_job){2, 1, .settings = NO_TIMEOUT "SDMA_THRESHOLD=0 CPU_DELAY=1h",
+						 .arg = &aborter},
+			       deregister_behind_a_stalled_put);
+	test_run_ranks(
+		(struct test_job){2, 1, .settings = "TIMEOUT=2 SDMA_THRESHOLD=0 CPU_DELAY=1h", .arg = &(int){-1}},
+		deregister_behind_a_stalled_put);
+}
+
 /* Each block waits for something that never comes. */
 static void wait_in_vain(const void *argument)
 {
@@ -129,13 +210,6 @@ static void wait_in_vain(const void *argument)
 static void launch_waits(const struct test_fixture *fixture)
 {
 	CHECK_OK(anvil_cpu_launch((struct anvil_cpu_grid){.blocks = 4, .threads = 2}, wait_in_vain, fixture));
-}
-
-static void *abort_soon(void *comm)
-{
-	test_sleep_us(20000);
-	anvil_comm_abort(comm);
-	return NULL;
 }
 
 static void abort_rank_zero(struct test_rank *self)
@@ -306,6 +380,10 @@ TEST(a_child_without_the_librarys_threads_is_refused)
 
 TEST_MAIN(cmocka_unit_test(teardown_in_any_order_delivers_posted_work),
 	  cmocka_unit_test(a_slower_peers_late_write_harms_nothing),
+	  cmocka_unit_test(a_deregistration_waits_for_a_peers_copy_ring),
+	  cmocka_unit_test(a_deregistration_waits_for_packets_that_were_fetched),
+	  cmocka_unit_test(a_deregistration_waits_for_a_peers_proxy_engine),
+	  cmocka_unit_test(an_abort_or_a_stall_ends_the_wait_of_a_deregistration),
 	  cmocka_unit_test(an_abort_ends_every_wait_of_its_communicator),
 	  cmocka_unit_test(a_dead_peer_ends_every_wait_and_is_named),
 	  cmocka_unit_test(connect_names_the_rank_that_never_came),

@@ -243,6 +243,39 @@ static void writes_to_a_closed_rank_strand_no_flush_body(struct test_rank *self)
 }
 ON_BOTH_ROUTES(writes_to_a_closed_rank_strand_no_flush, 2, NULL)
 
+/* It races with the copy on purpose. */
+__attribute__((no_sanitize("thread"))) static uint8_t peek(const volatile uint8_t *byte)
+{
+	return *byte;
+}
+
+/*
+ * The pump has looked the window up, and is amid a long copy, when rank 1 takes its memory back. Only the run over the
+ * fake CUDA driver shows that: ranks share the CPU engine, so rank 1's own drain waits for it.
+ */
+static void a_deregistration_waits_for_a_request_that_has_begun_body(struct test_rank *self)
+{
+	const size_t size = (size_t)64 << 20;
+	struct test_fixture fixture =
+		test_fixture_create(self, (struct test_fixture_config){.window_bytes = size, .gdaki = true});
+	uint8_t *bytes = fixture.window.bytes;
+	if (self->rank) {
+		CHECK_EVENTUALLY(peek(&bytes[size / 4]));
+		anvil_window_deregister(fixture.window.host);
+		fixture.window.host = NULL;
+		bytes[0] = bytes[size - 1] = 0x77;
+	} else {
+		memset(bytes, 0xA0, size);
+		stock_gdaki_post(fixture.gdaki, 1,
+				 stock_request(fixture.window.dev, ANVIL_VERB_PUT, 0, 0, size, anvil_no_action()), 0);
+		stock_gdaki_flush(fixture.gdaki, 1);
+	}
+	test_barrier(self);
+	CHECK(!self->rank || (bytes[0] == 0x77 && bytes[size - 1] == 0x77));
+	test_fixture_destroy(&fixture);
+}
+ON_BOTH_ROUTES(a_deregistration_waits_for_a_request_that_has_begun, 2, NULL)
+
 static void too_deep_a_queue_is_refused_body(struct test_rank *self)
 {
 	struct test_host host = test_host_open(self, GIN_V14, test_logger_of_release(TEST_NCCL, 23203));
@@ -260,4 +293,5 @@ TEST_MAIN(cmocka_unit_test(a_bad_opcode_or_key_is_named), cmocka_unit_test(only_
 	  cmocka_unit_test(the_library_follows_the_headers_requests),
 	  cmocka_unit_test(writes_to_a_deregistered_window_are_dropped),
 	  cmocka_unit_test(writes_to_a_closed_rank_strand_no_flush),
+	  cmocka_unit_test(a_deregistration_waits_for_a_request_that_has_begun),
 	  cmocka_unit_test(checking_names_a_deregistered_window), cmocka_unit_test(too_deep_a_queue_is_refused))
