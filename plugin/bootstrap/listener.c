@@ -12,6 +12,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "plugin/bootstrap/keepalive.h"
 #include "plugin/util/fault.h"
 #include "plugin/util/process.h"
 #include "plugin/util/system.h"
@@ -126,6 +127,12 @@ static int listen_on_this_host(struct anvil_listener *listener)
 	return 0;
 }
 
+static void tune_tcp(int fd, uint64_t timeout)
+{
+	setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+	anvil_keepalive_start(fd, timeout);
+}
+
 /* Having no address is no error until a peer turns out to be on another host. */
 static int listen_for_other_hosts(struct anvil_listener *listener)
 {
@@ -144,6 +151,8 @@ static int listen_for_other_hosts(struct anvil_listener *listener)
 	if (fd < 0)
 		return fd;
 	anvil_lifeline_hold(&listener->sockets[TCP_SOCKET], fd);
+	/* A rank that is stopped accepts nobody, but its kernel must show life to those who dial it. */
+	anvil_keepalive_start(fd, listener->timeout);
 	if (getsockname(fd, &address.any, &bytes))
 		return -errno;
 
@@ -219,19 +228,6 @@ void anvil_listener_let_go(struct anvil_listener *listener)
 {
 	stop_listening(listener);
 	anvil_listener_close(listener);
-}
-
-/* Has the kernel give up on a silent host within the timeout, or about 2 s if that is longer. */
-static void tune_tcp(int fd, uint64_t timeout)
-{
-	const int on = 1;
-	const int probe_seconds = (int)ANVIL_MAX(1, ANVIL_MIN(timeout / 8 / ANVIL_SECOND, 30));
-	const int give_up_ms = (int)ANVIL_MAX(1000, ANVIL_MIN(timeout / 4 * 3 / ANVIL_MS, INT32_MAX));
-	setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
-	setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &probe_seconds, sizeof(probe_seconds));
-	setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &probe_seconds, sizeof(probe_seconds));
-	setsockopt(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, &give_up_ms, sizeof(give_up_ms));
-	setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof(on));
 }
 
 static int connect_to(const void *address, socklen_t bytes, int rank)

@@ -140,6 +140,16 @@ static void say_goodbye(struct anvil_neighbour *neighbour)
 	anvil_mesh_disconnect(neighbour, ANVIL_NEIGHBOUR_CLOSED, 0);
 }
 
+static void lose_neighbour(struct anvil_mesh *mesh, struct anvil_neighbour *neighbour, int err)
+{
+	const int peer = neighbour->peer.rank, send_error = neighbour->channel.send_error;
+	if (neighbour->answered)
+		anvil_news_mark(mesh->news, peer, ANVIL_MARK_LOST);
+	else
+		anvil_ring_missed(mesh, peer, send_error ? send_error : err);
+	anvil_mesh_disconnect(neighbour, ANVIL_NEIGHBOUR_LOST, err);
+}
+
 static void read_neighbour(struct anvil_mesh *mesh, struct anvil_neighbour *neighbour)
 {
 	int err = 0, peer = neighbour->peer.rank;
@@ -157,13 +167,13 @@ static void read_neighbour(struct anvil_mesh *mesh, struct anvil_neighbour *neig
 		neighbour->error = err;
 		say_goodbye(neighbour);
 	} else if (err && err != -EAGAIN) {
-		if (neighbour->answered)
-			anvil_news_mark(mesh->news, peer, ANVIL_MARK_LOST);
-		else
-			anvil_ring_missed(mesh, peer,
-					  neighbour->channel.send_error ? neighbour->channel.send_error : err);
-		anvil_mesh_disconnect(neighbour, ANVIL_NEIGHBOUR_LOST, err);
+		lose_neighbour(mesh, neighbour, err);
 	}
+}
+
+static bool is_on_network(const struct anvil_neighbour *neighbour)
+{
+	return neighbour->channel.socket.fd >= 0 && !neighbour->peer.same_host;
 }
 
 size_t anvil_mesh_polls(struct anvil_mesh *mesh, struct pollfd *out, uint64_t *duration)
@@ -178,6 +188,8 @@ size_t anvil_mesh_polls(struct anvil_mesh *mesh, struct pollfd *out, uint64_t *d
 		const struct anvil_channel *channel = &neighbour->channel;
 		if ((channel->throttled && channel->outgoing) || news_due(mesh, neighbour))
 			*duration = ANVIL_MIN(*duration, ANVIL_MS);
+		if (is_on_network(neighbour))
+			*duration = ANVIL_MIN(*duration, anvil_keepalive_interval(mesh->listener->timeout));
 		short events = channel->outgoing && !channel->throttled ? POLLIN | POLLOUT : POLLIN;
 		if (channel->socket.fd >= 0)
 			out[count++] = (struct pollfd){.fd = channel->socket.fd, .events = events};
@@ -200,6 +212,10 @@ void anvil_mesh_serve(struct anvil_mesh *mesh, uint64_t duration)
 		anvil_channel_flush(&neighbour->channel);
 		if (next++->revents & ~POLLOUT)
 			read_neighbour(mesh, neighbour);
+		else if (is_on_network(neighbour) &&
+			 anvil_keepalive_expired(&neighbour->keepalive, neighbour->channel.socket.fd,
+						 mesh->listener->timeout))
+			lose_neighbour(mesh, neighbour, -ETIMEDOUT);
 	}
 	bool called = false;
 	for (; next < polls + count; next++)

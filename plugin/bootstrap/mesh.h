@@ -6,6 +6,7 @@
 #define ANVIL_BOOTSTRAP_MESH_H
 
 #include "plugin/bootstrap/channel.h"
+#include "plugin/bootstrap/keepalive.h"
 #include "plugin/bootstrap/listener.h"
 #include "plugin/bootstrap/news.h"
 #include "plugin/bootstrap/tree.h"
@@ -28,6 +29,7 @@ struct anvil_neighbour {
 	int error;     /* why it was lost */
 	bool answered; /* it knows of the link, and so will say goodbye on it */
 	struct anvil_channel channel;
+	struct anvil_keepalive keepalive; /* if it is on another host */
 	/* The peer's frame for a round. It sends no other before we answer. */
 	struct anvil_frame *inbox;
 	struct anvil_report report; /* the inbox's */

@@ -10,7 +10,7 @@ fuzz_targets = {
     'engine/proxy/producer.c', 'engine/proxy/outbound.c', 'engine/comm_state.c'],
   'bootstrap': util + ['bootstrap/channel.c', 'bootstrap/exchange.c', 'bootstrap/interface.c', 'bootstrap/lifeline.c',
     'bootstrap/listener.c', 'bootstrap/mesh.c', 'bootstrap/round.c', 'bootstrap/news.c', 'bootstrap/ring.c',
-    'bootstrap/tree.c', 'bootstrap/wire.c', 'bootstrap/connect.c'],
+    'bootstrap/tree.c', 'bootstrap/wire.c', 'bootstrap/connect.c', 'bootstrap/keepalive.c'],
 }
 
 fuzz_compiler = [clang.found() ? clang.full_path() : 'false', '-std=c11', '-D_GNU_SOURCE', '-g', '-O1',

@@ -1,4 +1,6 @@
 /* Ranks that are absent, dead, mistaken or strangers: everybody's call ends, and says who and why. */
+#include <linux/filter.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -7,6 +9,7 @@
 
 #include "plugin/bootstrap/listener.h"
 #include "plugin/bootstrap/news.h"
+#include "plugin/util/system.h"
 #include "tests/support/handshake.h"
 #include "tests/support/random.h"
 
@@ -182,6 +185,97 @@ TEST(news_goes_round_a_stopped_rank)
 	run_on_one_host_and_many(11, 0, abort_behind_a_stopped_rank);
 }
 
+/* Far more than the sockets' buffers hold. */
+#define LARGE ((size_t)16 << 20)
+
+/* A silent host is given up after 2 s, but a rank that is alive is waited for as by default. */
+static void connect_impatiently(struct handshake *handshake, struct test_rank *self)
+{
+	handshake_listen(handshake, self);
+	handshake->listener->timeout = 8 * ANVIL_SECOND / 3;
+	CHECK_OK(handshake_connect(handshake));
+}
+
+static int gather(struct anvil_bootstrap *bootstrap, size_t bytes)
+{
+	char *memory = calloc(3, bytes + 1);
+	CHECK(memory);
+	int err = anvil_bootstrap_allgather(bootstrap, "gather", 0, memory, memory + bytes, bytes);
+	free(memory);
+	return err;
+}
+
+static void *resume_later(void *pid)
+{
+	/* By then the probes of the closed window are over 2 s apart. */
+	test_sleep_us(6000000);
+	CHECK_OK(kill(*(pid_t *)pid, SIGCONT));
+	return NULL;
+}
+
+static void send_much_to_a_stopped_rank(struct test_rank *self)
+{
+	pid_t mine = getpid(), pids[2];
+	struct handshake handshake;
+	connect_impatiently(&handshake, self);
+	test_allgather(self, &mine, pids, sizeof(mine));
+	test_barrier(self);
+	pthread_t thread;
+	if (self->rank) {
+		CHECK_OK(kill(pids[0], SIGSTOP));
+		CHECK_OK(pthread_create(&thread, NULL, resume_later, &pids[0]));
+	}
+	int err = gather(handshake.bootstrap, LARGE);
+	if (self->rank)
+		CHECK_OK(pthread_join(thread, NULL));
+	CHECK_OK(err);
+	test_barrier(self);
+	anvil_bootstrap_close(handshake.bootstrap);
+}
+
+TEST(a_stopped_rank_outlasts_a_large_frame)
+{
+	test_run_ranks((struct test_job){2, 1, .settings = "FORCE_NET=1"}, send_much_to_a_stopped_rank);
+}
+
+/* Makes this process's connections to the handle drop all that arrives. */
+static void go_deaf_to(const struct anvil_handle *handle)
+{
+	struct sock_fprog drop_all = {1, &(struct sock_filter)BPF_STMT(BPF_RET | BPF_K, 0)};
+	int found = 0;
+	for (int fd = 0; fd < 1024; fd++) {
+		union anvil_address peer = {0};
+		if (getpeername(fd, &peer.any, &(socklen_t){sizeof(peer)}) || peer.any.sa_family == AF_UNIX ||
+		    ntohs(peer.v4.sin_port) != handle->port)
+			continue;
+		CHECK_OK(setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &drop_all, sizeof(drop_all)));
+		found++;
+	}
+	CHECK(found);
+}
+
+static void lose_the_network(struct test_rank *self)
+{
+	struct handshake handshake;
+	connect_impatiently(&handshake, self);
+	test_barrier(self);
+	if (self->rank) {
+		const size_t *bytes = self->arg;
+		go_deaf_to(&handshake.handles[0]);
+		if (bytes)
+			CHECK_EQ(gather(handshake.bootstrap, *bytes), -ECONNRESET);
+		CHECK_EVENTUALLY(anvil_news_fate(anvil_bootstrap_news(handshake.bootstrap), 0) == ANVIL_DIED);
+	}
+	test_barrier(self);
+	anvil_bootstrap_close(handshake.bootstrap);
+}
+
+TEST(a_silent_host_is_given_up_with_or_without_data_for_it)
+{
+	test_run_ranks((struct test_job){2, 1, .settings = "FORCE_NET=1"}, lose_the_network);
+	test_run_ranks((struct test_job){2, 1, .settings = "FORCE_NET=1", .arg = &(size_t){LARGE}}, lose_the_network);
+}
+
 static void disagree(struct test_rank *self)
 {
 	struct anvil_bootstrap *bootstrap = test_bootstrap(self);
@@ -286,6 +380,8 @@ TEST(a_fault_in_connect_fails_all_and_leaves_nothing)
 TEST_MAIN(cmocka_unit_test(a_rank_that_never_joins_is_named), cmocka_unit_test(a_death_fails_the_next_exchange),
 	  cmocka_unit_test(news_of_a_death_reaches_all_despite_a_forked_child), cmocka_unit_test(closing_is_no_death),
 	  cmocka_unit_test(every_departure_reaches_every_survivor), cmocka_unit_test(news_goes_round_a_stopped_rank),
+	  cmocka_unit_test(a_stopped_rank_outlasts_a_large_frame),
+	  cmocka_unit_test(a_silent_host_is_given_up_with_or_without_data_for_it),
 	  cmocka_unit_test(one_ranks_error_or_other_call_fails_all_and_passes),
 	  cmocka_unit_test(another_version_or_a_damaged_handle_is_refused_by_name),
 	  cmocka_unit_test(callers_without_the_secret_are_dropped_at_no_cost),
