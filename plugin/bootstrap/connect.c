@@ -1,4 +1,4 @@
-/* Making a mesh's links: in the tree each rank dials the lower ones, and admits the higher. */
+/* Making a mesh's connections: in the tree each rank dials the lower ones, and admits the higher. */
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>

@@ -1,6 +1,6 @@
 /*
- * A rank's links to its neighbours: the tree that rounds go up and down, and a ring. News and failures flood both.
- * Whoever holds the lock serves every link: an exchange while there is one, and otherwise the relay.
+ * A rank's connections to its neighbours: the tree that rounds go up and down, and a ring. News and failures flood
+ * both. Whoever holds the lock serves every connection: an exchange while there is one, and otherwise the relay.
  */
 #ifndef ANVIL_BOOTSTRAP_MESH_H
 #define ANVIL_BOOTSTRAP_MESH_H
@@ -13,8 +13,8 @@
 #include "plugin/util/wait.h"
 
 /* The ring takes two, and more for a moment as it is mended. */
-#define ANVIL_MAX_LINKS (ANVIL_MAX_NEIGHBOURS + 6)
-#define ANVIL_MESH_POLLS (ANVIL_MAX_LINKS + ANVIL_LISTENER_POLLS)
+#define ANVIL_MAX_CONNECTIONS (ANVIL_MAX_NEIGHBOURS + 6)
+#define ANVIL_MESH_POLLS (ANVIL_MAX_CONNECTIONS + ANVIL_LISTENER_POLLS)
 
 enum anvil_neighbour_state {
 	ANVIL_NEIGHBOUR_AWAITED, /* a higher rank has yet to dial */
@@ -27,7 +27,7 @@ struct anvil_neighbour {
 	struct anvil_tree_edge peer;
 	enum anvil_neighbour_state state;
 	int error;     /* why it was lost */
-	bool answered; /* it knows of the link, and so will say goodbye on it */
+	bool answered; /* it knows of the connection, and so will say goodbye on it */
 	struct anvil_channel channel;
 	struct anvil_keepalive keepalive; /* if it is on another host */
 	/* The peer's frame for a round. It sends no other before we answer. */
@@ -43,7 +43,7 @@ struct anvil_mesh {
 	int rank, nranks;
 	const struct anvil_handle *handles;
 	struct anvil_news *news;
-	struct anvil_neighbour neighbours[ANVIL_MAX_LINKS];
+	struct anvil_neighbour neighbours[ANVIL_MAX_CONNECTIONS];
 	int n_neighbours;
 	LIST_ENTRY(anvil_mesh) relayed;
 
@@ -103,11 +103,11 @@ void anvil_mesh_admit(struct anvil_mesh *mesh);
 
 /* ring.c */
 
-/* Dials the rank before this one, unless there is a link to it. */
+/* Dials the rank before this one, unless there is a connection to it. */
 void anvil_ring_mend(struct anvil_mesh *mesh);
-/* A place for a link to the rank, or null. */
+/* A place for a connection to the rank, or null. */
 struct anvil_neighbour *anvil_ring_add(struct anvil_mesh *mesh, int rank);
-/* A link to the rank has ended before it answered. */
+/* A connection to the rank has ended before it answered. */
 void anvil_ring_missed(struct anvil_mesh *mesh, int rank, int err);
 
 #endif

@@ -91,7 +91,7 @@ struct anvil_report anvil_news_failure(struct anvil_news *news)
 	return failure;
 }
 
-/* A rank's own word counts first. One that has merely vanished had no link left on which to say goodbye. */
+/* A rank's own word counts first. One that has merely vanished had no connection left on which to say goodbye. */
 static enum anvil_fate fate_of(const struct anvil_bulletin *bulletin)
 {
 	if (bulletin->fate != ANVIL_ALIVE)

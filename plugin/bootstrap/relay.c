@@ -34,7 +34,7 @@ static void reset(void)
 			       .bell = -1};
 }
 
-/* A child has neither the thread nor the links. */
+/* A child has neither the thread nor the connections. */
 static void reset_in_child(void)
 {
 	if (relay.bell >= 0)

@@ -1,5 +1,5 @@
 /*
- * The tree falls apart as ranks leave. So each rank also keeps a link to the nearest rank before it that is still
+ * The tree falls apart as ranks leave. So each rank also keeps a connection to the nearest rank before it that is still
  * there, and the first to the last. That ring holds the survivors together, and leads round a rank that is stopped.
  */
 #include "plugin/bootstrap/mesh.h"
@@ -22,7 +22,7 @@ static int predecessor(struct anvil_mesh *mesh)
 	return rank;
 }
 
-static bool needs_link(struct anvil_mesh *mesh, int peer)
+static bool needs_connection(struct anvil_mesh *mesh, int peer)
 {
 	bool has_parent = false;
 	anvil_for_each_neighbour(neighbour, mesh)
@@ -50,7 +50,7 @@ struct anvil_neighbour *anvil_ring_add(struct anvil_mesh *mesh, int rank)
 	}
 	if (place)
 		anvil_channel_close(&place->channel);
-	else if (mesh->n_neighbours < ANVIL_MAX_LINKS)
+	else if (mesh->n_neighbours < ANVIL_MAX_CONNECTIONS)
 		place = &mesh->neighbours[mesh->n_neighbours++];
 	else
 		return NULL;
@@ -81,7 +81,7 @@ void anvil_ring_mend(struct anvil_mesh *mesh)
 	if (mesh->redial_at && anvil_now() < mesh->redial_at)
 		return;
 	mesh->redial_at = 0;
-	for (int peer = predecessor(mesh); !mesh->redial_at && peer != mesh->rank && needs_link(mesh, peer);
+	for (int peer = predecessor(mesh); !mesh->redial_at && peer != mesh->rank && needs_connection(mesh, peer);
 	     peer = predecessor(mesh)) {
 		struct anvil_neighbour *neighbour = anvil_ring_add(mesh, peer);
 		int err = neighbour ? anvil_mesh_dial(mesh, neighbour) : -EAGAIN;

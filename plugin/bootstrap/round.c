@@ -8,7 +8,7 @@
 /* Another thread's abort does not interrupt a poll. */
 #define ABORT_POLL (20 * ANVIL_MS)
 
-/* Whether the round still needs something of this link. */
+/* Whether the round still needs something of this connection. */
 typedef bool (*pending_fn)(const struct anvil_neighbour *neighbour, bool host_only);
 
 static bool is(const struct anvil_neighbour *neighbour, enum anvil_relation relation, bool host_only)
@@ -149,7 +149,7 @@ static int await(struct anvil_mesh *mesh, pending_fn pending, bool host_only)
 			    : mind_lateness(mesh, pending, host_only, slow->peer.rank);
 		if (err)
 			return err;
-		/* Before the links are served, so that being descheduled never makes a peer look late. */
+		/* Before the connections are served, so that being descheduled never makes a peer look late. */
 		anvil_waiter_timed_out(&mesh->waiter);
 		anvil_mesh_serve(mesh, ANVIL_MIN(anvil_waiter_max_pause(&mesh->waiter), ABORT_POLL));
 	}

@@ -35,7 +35,7 @@ enum anvil_frame_type {
 	ANVIL_FRAME_ABORT,     /* a report: this round and all later ones fail */
 	ANVIL_FRAME_NEWS,      /* a report of the first failure, if any, then a record for each bulletin */
 	ANVIL_FRAME_READ,      /* empty: the last news has been read */
-	ANVIL_FRAME_BYE,       /* empty: the end of this link is no death */
+	ANVIL_FRAME_BYE,       /* empty: the end of this connection is no death */
 };
 
 struct anvil_mesh_frame_header {
@@ -85,10 +85,10 @@ enum anvil_fate {
 	ANVIL_DIED,
 };
 
-/* That a rank no longer has links, which others may be the first to know. */
+/* That a rank no longer has connections, which others may be the first to know. */
 enum anvil_mark {
 	ANVIL_MARK_LEFT = 1 << 0,
-	ANVIL_MARK_LOST = 1 << 1, /* a link ended with no goodbye */
+	ANVIL_MARK_LOST = 1 << 1, /* a connection ended with no goodbye */
 };
 
 /* What a rank says of itself. */

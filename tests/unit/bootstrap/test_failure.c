@@ -141,7 +141,7 @@ static void leave_in_turn(struct test_rank *self)
 	for (int turn = 0; turn < self->nranks - 1; turn++) {
 		bool dies = turn == self->nranks - 2;
 		if (order[turn] == self->rank && dies) {
-			/* Its last link is there once the other has answered. */
+			/* Its last connection is there once the other has answered. */
 			uint64_t roll_call = anvil_news_call_roll(news);
 			CHECK_EVENTUALLY(anvil_news_bulletin(news, order[turn + 1]).roll_call >= roll_call);
 			test_die(self);
