@@ -47,24 +47,39 @@ typedef uint64_t anvil_lanes;
 /*
  * The dispatch packet lies across PCIe, so sizes come from the implicit arguments: three 32-bit counts of workgroups,
  * then their 16-bit sizes. Before version 5 of the code object those bytes are 0, and only the packet has them.
+ *
+ * Those arguments are read only at fixed offsets. Otherwise LLVM has the kernel ask for hostcalls and a heap, and HIP
+ * then launches it only with PCIe atomics.
  */
+#define ANVIL_WORDS_AT(pointer) ((__attribute__((address_space(4))) const uint32_t *)(pointer))
+
 ANVIL_INLINE bool anvil_has_implicit_sizes(void)
 {
-	return __builtin_expect(*ANVIL_CONSTANT(uint32_t, __builtin_amdgcn_implicitarg_ptr()) != 0, 1);
+	return __builtin_expect(ANVIL_WORDS_AT(__builtin_amdgcn_implicitarg_ptr())[0] != 0, 1);
+}
+
+ANVIL_INLINE uint32_t anvil_dispatch_word(uint32_t index)
+{
+	uint64_t packet = (uint64_t)__builtin_amdgcn_dispatch_ptr();
+	/* Or it would be read whether it is needed or not. */
+	ANVIL_KEEP_UNIFORM(packet);
+	return ANVIL_CONSTANT(uint32_t, packet)[index];
 }
 
 ANVIL_INLINE uint32_t anvil_block_extent(uint32_t dimension)
 {
-	uint64_t sizes = anvil_has_implicit_sizes() ? (uint64_t)__builtin_amdgcn_implicitarg_ptr() + 12
-						    : (uint64_t)__builtin_amdgcn_dispatch_ptr() + 4;
-	return ANVIL_CONSTANT(uint32_t, sizes)[dimension / 2] >> dimension % 2 * 16 & 0xFFFF;
+	uint32_t sizes = ANVIL_WORDS_AT(__builtin_amdgcn_implicitarg_ptr())[3 + dimension / 2];
+	if (!anvil_has_implicit_sizes())
+		sizes = anvil_dispatch_word(1 + dimension / 2);
+	return sizes >> dimension % 2 * 16 & 0xFFFF;
 }
 
 ANVIL_INLINE uint32_t anvil_grid_extent(uint32_t dimension)
 {
-	if (anvil_has_implicit_sizes())
-		return ANVIL_CONSTANT(uint32_t, __builtin_amdgcn_implicitarg_ptr())[dimension];
-	return ANVIL_CONSTANT(uint32_t, __builtin_amdgcn_dispatch_ptr())[3 + dimension] / anvil_block_extent(dimension);
+	uint32_t blocks = ANVIL_WORDS_AT(__builtin_amdgcn_implicitarg_ptr())[dimension];
+	if (!anvil_has_implicit_sizes())
+		blocks = anvil_dispatch_word(3 + dimension) / anvil_block_extent(dimension);
+	return blocks;
 }
 
 ANVIL_INLINE uint32_t anvil_count_below(anvil_lanes lanes)

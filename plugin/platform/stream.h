@@ -7,7 +7,7 @@
 
 #include "plugin/platform/platform.h"
 
-/* The most that both vendors take in one call. */
+/* The most that CUDA takes in one call. */
 #define ANVIL_STREAM_OPS_PER_CALL 255
 
 /* cudaStreamPerThread and hipStreamPerThread: one handle for another stream in each thread. */
@@ -24,7 +24,7 @@ struct anvil_stream_op {
 	uint32_t *word;
 };
 
-/* CUstreamBatchMemOpParams, which HIP has copied. */
+/* CUstreamBatchMemOpParams. HIP has the same flags. */
 struct anvil_vendor_op {
 	int operation;
 	void *address;

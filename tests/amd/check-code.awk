@@ -43,6 +43,8 @@ function check_kernel(    at, write_backs) {
 }
 
 FNR == NR {
+	if (/hidden_hostcall_buffer|hidden_heap_v1/)
+		fail("a kernel asks the runtime for its " $NF)
 	if (/^    \.name:/)
 		noted[++kernels] = $2
 	else if (/^    \./)

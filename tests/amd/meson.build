@@ -3,7 +3,8 @@ libdrm_headers = libdrm.partial_dependency(compile_args: true).as_system()
 amd_test = {'env': test_env, 'depends': test_depends, 'suite': 'amd', 'timeout': 600}
 
 # Against AMD's own headers and libraries.
-hip_headers = ['-D__HIP_PLATFORM_AMD__', '-isystem', '/opt/rocm/include']
+rocm = run_command('sh', '-c', 'echo "${ROCM_PATH:-/opt/rocm}"', check: true).stdout().strip()
+hip_headers = ['-D__HIP_PLATFORM_AMD__', '-isystem', rocm / 'include']
 has_hip = cc.has_header('hip/hip_runtime_api.h', args: hip_headers) and cc.has_header('hsa/hsa.h', args: hip_headers)
 if has_hip and libdrm.found()
   test('amd-headers', executable('test-amd-headers', 'test_headers.c', c_args: hip_headers, include_directories: 'shim',

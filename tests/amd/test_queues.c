@@ -178,6 +178,8 @@ static void step_down(struct test_rank *self)
 	CHECK_CALL(acquire(device, device, !for_kernels, 0, &queue));
 	CHECK_EQ(fake_amd_census().queues, by_sdma ? 2 : 0);
 	CHECK_EQ(!queue->obstacle, by_sdma);
+	if (strstr(obstacle->message, "hsa_queue_create"))
+		CHECK_WARNED("cannot be tested whether a running kernel sees what SDMA writes");
 	if (!by_sdma)
 		CHECK_CONTAINS(queue->obstacle, obstacle->message);
 	copy_and_signal(device, queue);

@@ -38,6 +38,11 @@ static void classify(struct test_rank *self)
 	CHECK_EQ(reach(device, (void *)8, 8), NOBODY);
 	struct anvil_export exported;
 	CHECK_EQ(hip->export_range(device, pinned, 1000, &exported), -ENOTSUP);
+	fake_amd_hide_base(pinned);
+	CHECK_EQ(reach(device, pinned + 1, 1000), CPU);
+	fake_amd_hide_base(data);
+	CHECK_EQ(reach(device, data + 1, 1000), NOBODY);
+	fake_amd_hide_base(NULL);
 
 	fake_amd_vmm_destroy(vmm, SEGMENT_BYTES, SEGMENTS);
 	hip->free(device, pinned, 1000, ANVIL_MEMORY_HOST);

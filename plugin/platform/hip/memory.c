@@ -15,10 +15,10 @@ struct anvil_hip_stamped {
 /* A gfx950 caches host memory that is merely coherent, and may keep a descriptor there until the kernel ends. */
 int anvil_hip_alloc_pinned(size_t size, void **out)
 {
-	unsigned flags = ANVIL_HIP_HOST_PORTABLE | ANVIL_HIP_HOST_MAPPED | ANVIL_HIP_HOST_COHERENT;
-	if (anvil_hip.version >= ANVIL_HIP_VERSION(7, 0))
-		flags |= ANVIL_HIP_HOST_UNCACHED;
-	int err = ANVIL_HIP(hipHostMalloc, out, size, flags);
+	/* Uncached implies coherent, and HIP refuses the two flags together. */
+	unsigned kind =
+		anvil_hip.version >= ANVIL_HIP_VERSION(7, 0) ? ANVIL_HIP_HOST_UNCACHED : ANVIL_HIP_HOST_COHERENT;
+	int err = ANVIL_HIP(hipHostMalloc, out, size, ANVIL_HIP_HOST_PORTABLE | ANVIL_HIP_HOST_MAPPED | kind);
 	if (err)
 		*out = NULL;
 	else
@@ -123,6 +123,13 @@ bool anvil_hip_on_device(const void *address)
 	return attributes_of(address).type == ANVIL_HIP_MEMORY_DEVICE;
 }
 
+/* HIP gives no bounds for memory from hipHostRegister(), or straight from ROCr. */
+static bool find_allocation(const void *address, char **base, size_t *length)
+{
+	return !ANVIL_HIP(hipMemGetAddressRange, (void **)base, length, (void *)address) && *base &&
+	       *length != SIZE_MAX;
+}
+
 /* Its allocations must follow each other without a gap. */
 bool anvil_hip_on_this_device(const struct anvil_hip_device *hip, const void *start, size_t size)
 {
@@ -132,7 +139,7 @@ bool anvil_hip_on_this_device(const struct anvil_hip_device *hip, const void *st
 		char *base;
 		size_t length;
 		if (attributes.type != ANVIL_HIP_MEMORY_DEVICE || attributes.device != hip->base.ordinal ||
-		    ANVIL_HIP(hipMemGetAddressRange, (void **)&base, &length, (void *)(address + done)))
+		    !find_allocation(address + done, &base, &length))
 			return false;
 		done = (size_t)(base + length - address);
 	}
@@ -150,8 +157,7 @@ static bool pinned(const char *address, size_t size)
 {
 	char *base;
 	size_t length;
-	return pinned_in_place(address) &&
-	       !ANVIL_HIP(hipMemGetAddressRange, (void **)&base, &length, (void *)address) &&
+	return pinned_in_place(address) && find_allocation(address, &base, &length) &&
 	       size <= length - (size_t)(address - base);
 }
 

@@ -18,6 +18,7 @@
 #define SHORTEST_PROOF ANVIL_SECOND
 #define MAX_PROOF (5 * ANVIL_SECOND)
 #define PROOF_PATTERN 0x6C69766E612D6E69ull
+#define SNOOP_FIX "\"Set snoop bit for SDMA for MI series\" (Linux 6.15)"
 
 /* In host memory. KFD wants rptr and wptr in a mapping of exactly one page. */
 struct pointer_page {
@@ -198,7 +199,7 @@ static int prove_coherence(struct sdma_queue *queue)
 	if (err || (err = anvil_aql_wait(&hip->aql)) || anvil_load64(&steps->second) == controls->proof_source)
 		return err;
 	return anvil_fail_quietly(-EIO, "a running kernel does not see what SDMA writes over a cached line; install an "
-					"amdgpu driver that has \"Set snoop bit for SDMA for MI series\" (Linux 6.15)");
+					"amdgpu driver that has " SNOOP_FIX);
 }
 
 static int prove(struct sdma_queue *queue, bool own)
@@ -206,7 +207,16 @@ static int prove(struct sdma_queue *queue, bool own)
 	int err = prove_copy(queue);
 	unsigned *silent = &queue->hip->silent_queues[queue->place.host_producer];
 	*silent = err == -ETIMEDOUT ? *silent + 1 : 0;
-	return err || !own || queue->hip->has_kernels.error ? err : prove_coherence(queue);
+	if (err || !own)
+		return err;
+	if (!queue->hip->has_kernels.error)
+		return prove_coherence(queue);
+	/* Without kernels, SDMA is also the only way to copy. */
+	anvil_warn(
+		"GPU %s: without the built-in kernels it cannot be tested whether a running kernel sees what SDMA writes; "
+		"make sure that amdgpu has " SNOOP_FIX,
+		queue->hip->base.id.text);
+	return 0;
 }
 
 /* A null `request` is for the platform's own queue. */

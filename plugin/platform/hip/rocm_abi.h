@@ -126,9 +126,8 @@ struct anvil_drm_import {
 	F(int, hipModuleLaunchKernel,                                                          \
 	  (void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *, void **, void **))
 
-/* Only recent releases have these. */
-#define ANVIL_HIP_BATCH_FUNCTIONS(F)                                      \
-	F(int, hipStreamBatchMemOp, (void *, unsigned, void *, unsigned)) \
+/* Only recent releases have this. */
+#define ANVIL_HIP_BATCH_FUNCTIONS(F) \
 	F(int, hipMemcpyBatchAsync, (void **, void **, size_t *, size_t, void *, size_t *, size_t, size_t *, void *))
 
 /*

@@ -39,30 +39,13 @@ static int operate_singly(struct anvil_hip_device *hip, void *stream, const stru
 	return anvil_hip_launch_op_on(hip, stream, &write);
 }
 
-/* The operations of a batch run in no order, so a batch holds only writes or only waits. */
-static int operate_in_batches(void *stream, const struct anvil_stream_op *ops, size_t count)
-{
-	struct anvil_vendor_op batch[ANVIL_STREAM_OPS_PER_CALL];
-	int err = 0;
-	for (size_t at = 0; at < count && !err;) {
-		unsigned part = 0;
-		do
-			batch[part++] = anvil_vendor_op_of(&ops[at++]);
-		while (at < count && part < ANVIL_COUNT_OF(batch) && ops[at].verb == ops[at - 1].verb);
-		err = ANVIL_HIP(hipStreamBatchMemOp, stream, part, (void *)batch, 0);
-	}
-	return err;
-}
-
+/* Not by hipStreamBatchMemOp(): only the single calls release the stream's earlier work at system scope. */
 static int operate(struct anvil_device *device, void *stream, const struct anvil_stream_op *ops, size_t count)
 {
 	struct anvil_hip_scope scope = anvil_hip_enter(device->ordinal);
 	struct anvil_hip_device *hip = anvil_hip_device_of(device);
-	bool batched = has_batches();
-	for (size_t i = 0; i < count && batched; i++)
-		batched = hip_knows(hip, ops[i].word);
-	int err = batched ? operate_in_batches(stream, ops, count) : 0;
-	for (size_t i = 0; i < count && !batched && !err; i++)
+	int err = 0;
+	for (size_t i = 0; i < count && !err; i++)
 		err = operate_singly(hip, stream, &ops[i]);
 	return anvil_hip_finish(device, scope, err);
 }

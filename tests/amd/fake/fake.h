@@ -64,6 +64,9 @@ ANVIL_HSA_QUEUE_FUNCTIONS(FAKE_DECLARE)
 void *fake_amd_vmm_create(size_t segment_bytes, unsigned segments);
 void fake_amd_vmm_destroy(void *address, size_t segment_bytes, unsigned segments);
 
+/* HIP then gives no base for that allocation, as if it were from hipHostRegister, or straight from ROCr. */
+void fake_amd_hide_base(const void *address);
+
 /* Whether shaders may keep this memory in their L2. */
 bool fake_amd_is_cached(const void *address);
 

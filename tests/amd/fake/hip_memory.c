@@ -99,7 +99,9 @@ int hipFree(void *address)
 
 int hipHostMalloc(void **address, size_t size, unsigned flags)
 {
-	REQUIRE(size && flags & ANVIL_HIP_HOST_COHERENT);
+	/* HIP refuses both. With neither, it is up to the environment whether a running kernel sees the CPU's stores.
+	 */
+	REQUIRE(size && !(flags & ANVIL_HIP_HOST_COHERENT) != !(flags & ANVIL_HIP_HOST_UNCACHED));
 	REQUIRE(!(flags & ANVIL_HIP_HOST_UNCACHED) || fake_machine()->rocm >= ANVIL_HIP_VERSION(7, 0));
 	bool cached = fake_machine()->gfx == 90500 && !(flags & ANVIL_HIP_HOST_UNCACHED);
 	FAKE_MAY_FAIL();
@@ -138,13 +140,21 @@ int hipPointerGetAttributes(struct anvil_hip_pointer_attributes *attributes, con
 	return 0;
 }
 
+static const void *_Atomic without_base;
+
+void fake_amd_hide_base(const void *address)
+{
+	without_base = address;
+}
+
 int hipMemGetAddressRange(void **base, size_t *size, void *address)
 {
 	struct fake_range range;
 	if (!hip_knows(address, &range))
 		return fake_hip_error(FAKE_HIP_NOT_FOUND);
-	*base = range.address;
-	*size = range.size;
+	bool hidden = range.address == without_base;
+	*base = hidden ? NULL : range.address;
+	*size = hidden && !range.on_host ? SIZE_MAX : range.size;
 	return 0;
 }
 

@@ -1,4 +1,4 @@
-/* HIP's stream memory operations and batches. As there, a batch keeps no order: it runs backwards. */
+/* HIP's stream memory operations and batched copies. As there, a batch keeps no order: it runs backwards. */
 #include "plugin/platform/stream.h"
 #include "plugin/util/wait.h"
 #include "tests/amd/fake/driver.h"
@@ -44,14 +44,6 @@ int hipStreamWaitValue32(void *stream, void *word, uint32_t value, unsigned flag
 {
 	REQUIRE(mask == UINT32_MAX);
 	return queue_op(stream, (struct anvil_vendor_op){ANVIL_VENDOR_WAIT_32, word, value, flags, {0}});
-}
-
-int hipStreamBatchMemOp(void *stream, unsigned count, void *ops, unsigned flags)
-{
-	REQUIRE(fake_machine()->rocm == VALID_BATCHES && count && count <= 256 && !flags);
-	while (count)
-		queue_op(stream, ((const struct anvil_vendor_op *)ops)[--count]);
-	return 0;
 }
 
 int hipMemcpyBatchAsync(void **dsts, void **srcs, size_t *sizes, size_t count, void *attributes, size_t *first,

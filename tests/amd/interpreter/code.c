@@ -80,6 +80,15 @@ static void list_kernels(struct amdgcn_code *code, const Elf64_Shdr *table, cons
 	}
 }
 
+/* HIP launches a kernel that asks for these only with PCIe atomics, and the first time waits for its stream. */
+static void refuse_services(const char *notes, size_t bytes)
+{
+	static const char *const services[] = {"hidden_hostcall_buffer", "hidden_heap_v1"};
+	for (size_t i = 0; i < sizeof(services) / sizeof(*services); i++)
+		if (memmem(notes, bytes, services[i], strlen(services[i])))
+			amdgcn_die("a kernel asks the runtime for its %s", services[i]);
+}
+
 struct amdgcn_code *amdgcn_load(const void *image, unsigned machine)
 {
 	const Elf64_Ehdr *header = image;
@@ -93,6 +102,8 @@ struct amdgcn_code *amdgcn_load(const void *image, unsigned machine)
 	for (const Elf64_Shdr *section = sections; section < sections + header->e_shnum; section++) {
 		if (section->sh_type == SHT_RELA)
 			amdgcn_die("a code object has relocations, which the interpreter does not know");
+		if (section->sh_type == SHT_NOTE)
+			refuse_services((const char *)image + section->sh_offset, section->sh_size);
 		if (section->sh_type == SHT_DYNSYM)
 			list_kernels(code, section, &sections[section->sh_link]);
 	}
