@@ -1,6 +1,7 @@
 /*
  * Operations that every bounds checker must refuse, for the same reason. Rank 0 posts them to rank 1, on a context
- * and a window of the sizes below. tests/integration/property/test_refusals.c lists the checkers.
+ * and a window of the sizes below. tests/integration/property/test_refusals.c lists the checkers that refuse,
+ * and tests/unit/device/test_shortcuts.c has those that leave a bad operation to them.
  */
 #ifndef ANVIL_TESTS_SUPPORT_BAD_OPS_H
 #define ANVIL_TESTS_SUPPORT_BAD_OPS_H

@@ -8,6 +8,7 @@
 
 #include "gdaki.h"
 #include "lent.h"
+#include "resolve.h"
 
 /* Where the context has no threshold for groups, one copies the threshold for every so many of its threads. */
 #define ANVIL_GIN_THREADS_PER_THRESHOLD 4

@@ -18,7 +18,7 @@ device_tests = {
 if get_option('b_sanitize') != 'thread'
   device_tests += {
     'burst': on_simulated_gpu, 'groups': on_simulated_gpu, 'pump': on_simulated_gpu,
-    'ring': on_simulated_gpu, 'epoch': on_simulated_gpu}
+    'ring': on_simulated_gpu, 'shortcuts': on_simulated_gpu, 'epoch': on_simulated_gpu}
 endif
 
 foreach name, machine : device_tests
