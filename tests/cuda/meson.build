@@ -39,3 +39,6 @@ endforeach
 test('cuda-queue-pairs', host_programs['queue_pairs'], kwargs: cuda_test + {'depends': [test_depends, fake_cuda, fake_nvml],
   'env': {'ANVIL_TEST_PLUGIN': plugin.full_path(), 'NCCL_GIN_ANVIL_PLATFORM': 'cuda', 'LD_PRELOAD': fake_cuda.full_path(),
     'FAKE_CUDA_MACHINE': 'h100'}})
+test('cuda-info', find_program('sh'), suite: 'cuda', depends: [fake_cuda, fake_nvml],
+  args: ['-c', 'LD_PRELOAD=$1 "$0" info --ranks 2 --platform cuda | grep "NCCL will offer no GIN.*GPUDirect RDMA"', tool, fake_cuda],
+  env: {'FAKE_CUDA_MACHINE': 'geforce'})

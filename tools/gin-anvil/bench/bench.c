@@ -227,7 +227,7 @@ static void describe(const struct session *session)
 	plan_describe(plan, shape, sizeof(shape));
 	bench_heading("%s, through %s\n%s; threshold %u bytes", shape, session->host_name, session->device->description,
 		      session->first_context.threshold);
-	if (plan->on_gpu && plan->options.processes && plan->devices < plan->nranks)
+	if (plan->on_gpu && plan->per_process < plan->nranks && plan->devices < plan->nranks)
 		bench_heading("Processes take turns on a GPU, so these figures show the length of a turn.");
 	struct json *json = bench_facts();
 	if (!json)
@@ -238,6 +238,7 @@ static void describe(const struct session *session)
 	json_number(json, "devices", plan->devices);
 	json_number(json, "ranks", plan->nranks);
 	json_bool(json, "processes", plan->options.processes);
+	json_number(json, "per_host", plan->options.per_host ? plan->options.per_host : plan->nranks);
 	json_number(json, "threshold", session->first_context.threshold);
 }
 
