@@ -54,6 +54,7 @@ void anvil_cpu_exchange(uint64_t among, uint64_t value, uint64_t values[ANVIL_CP
 		struct letterbox *out = &self->to[__builtin_ctzll(left)];
 		uint32_t count = atomic_load_explicit(&out->count, memory_order_relaxed) + 1;
 		out->value[count % 2] = value;
+		/* Pairs with that lane's acquire below. */
 		atomic_store_explicit(&out->count, count, memory_order_release);
 	}
 	for (uint64_t left = among; left; left &= left - 1) {

@@ -56,8 +56,10 @@ ANVIL_INLINE uint64_t anvil_fixed(const void *address, size_t size)
 
 #ifndef ANVIL_CHECKED
 #define ANVIL_CHECKED(pointer) ((void)0)
+#define ANVIL_KEEP_THREE(a, b, c) ((void)0)
 #endif
-/* Makes a 64-bit variable's value one that the compiler cannot work out again, or work on earlier. */
+/* Makes a 64-bit variable's value one that the compiler cannot work out again, or work on earlier.
+ * ANVIL_KEEP_THREE() does so for three of 32 bits. */
 #define ANVIL_KEEP(variable) ANVIL_CHECKED(variable)
 
 /*

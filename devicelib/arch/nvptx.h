@@ -225,6 +225,7 @@ ANVIL_INLINE void anvil_order_io(void)
 
 /* The compiler takes the two below for arithmetic, and may lift them out of a loop and above any test in it. */
 #define ANVIL_CHECKED(pointer) __asm__ volatile("" : "+l"(pointer))
+#define ANVIL_KEEP_THREE(a, b, c) __asm__ volatile("" : "+r"(a), "+r"(b), "+r"(c))
 
 ANVIL_INLINE uint32_t anvil_fixed32(const uint32_t *address)
 {

@@ -208,6 +208,7 @@ ANVIL_INLINE void anvil_store_value(uint64_t dst, uint64_t value, uint32_t bytes
 /* The signal and the counter of an op whose data this thread has moved, or has seen moved. */
 ANVIL_INLINE void anvil_complete(const struct anvil_op *op, bool signals, bool counts)
 {
+	/* Pairs with the acquire in a wait for the signal or the counter. */
 	if (signals || counts)
 		anvil_release(signals ? ANVIL_SCOPE_SYSTEM : ANVIL_SCOPE_DEVICE);
 	if (signals)

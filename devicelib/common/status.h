@@ -39,6 +39,7 @@ ANVIL_INLINE int anvil_raise(const struct anvil_dev_context *context, int status
 		anvil_store64(&report->offset, offset);
 		anvil_store64(&report->size, size);
 		anvil_store64(&report->limit, limit);
+		/* Pairs with the host's acquire of `error`, which then reads the rest. */
 		anvil_release(ANVIL_SCOPE_SYSTEM);
 		anvil_store32(&report->error, (uint32_t)status);
 	}

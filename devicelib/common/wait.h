@@ -16,7 +16,7 @@ ANVIL_INLINE void anvil_note_waiting(const struct anvil_dev_context *context)
 #endif
 }
 
-/* Polls between looks at the error, and at the host's abort flag, which is across the bus. */
+/* Polls between checks of the error, and of the host's abort flag, which is across the bus. */
 #define ANVIL_ERROR_POLL_SPINS 64u
 #define ANVIL_ABORT_POLL_SPINS 4096u
 

@@ -78,6 +78,7 @@ ANVIL_INLINE bool anvil_try_short(const struct anvil_dev_binding *binding, const
 	if (stores)
 		anvil_data_store(binding->dst_base + request->remote_offset, width, data);
 	if (signals) {
+		/* Pairs with the acquire in the peer's wait for the signal. */
 		anvil_release(ANVIL_SCOPE_SYSTEM);
 		anvil_add64((uint64_t *)binding->signals + action->signal, anvil_operand(action));
 	}
@@ -131,6 +132,7 @@ ANVIL_INLINE bool anvil_may_be_short(enum anvil_group group, const struct anvil_
 	       !(request->action.flags & (ANVIL_ACTION_AT_ADDRESS | ANVIL_ACTION_COUNT));
 }
 
+/* Pairs with the acquire of a peer that polls the data itself. */
 ANVIL_INLINE void anvil_release_as_asked(const struct anvil_action *action)
 {
 	if (action->required > action->given)

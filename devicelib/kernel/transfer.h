@@ -104,7 +104,7 @@ ANVIL_INLINE int anvil_post_descriptors(const struct anvil_peer_view *view, stru
 		return 0;
 	}
 	anvil_note_proxied(view, ANVIL_PROXIED_DESCRIPTORS);
-	/* The consumer may be the CPU, and must find the source data when it sees the descriptor. */
+	/* Pairs with the consumer's read of the descriptor. That may be the CPU, and must then find the source data. */
 	anvil_release(ANVIL_SCOPE_SYSTEM);
 
 	/* A signal by address follows in a descriptor of its own, and is strong so that it covers its put. */

@@ -86,6 +86,7 @@ ANVIL_INLINE void anvil_execute_adds(const struct anvil_op *op, anvil_lanes adds
 	bool mine = anvil_among(adds);
 	anvil_lanes ordered = anvil_ballot(wave, mine & op->after_signals) & (adds & (adds - 1));
 	anvil_wave_sync(wave);
+	/* Pairs with the acquire in a wait for the signal. */
 	if (mine)
 		anvil_release(ANVIL_SCOPE_SYSTEM);
 	while (ANVIL_UNLIKELY(ordered)) {

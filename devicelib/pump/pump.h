@@ -82,16 +82,16 @@ ANVIL_INLINE uint32_t anvil_open_epoch(const struct anvil_pump_launch *launch)
 /* Returns the number of blocks in the high half and this one's place in the low, or 0 if it has no part. */
 ANVIL_INLINE uint64_t anvil_join_epoch(const struct anvil_pump_launch *launch)
 {
-	uint64_t *verdict = &launch->control->epochs[launch->mode], epoch;
+	uint64_t *published = &launch->control->epochs[launch->mode], epoch;
 	uint32_t place = anvil_fetch_add32(&launch->control->tickets[launch->mode], 1) - launch->first_ticket;
 	if (!place) {
 		epoch = (uint64_t)launch->id << 32 | anvil_open_epoch(launch);
 		/* Pairs with the other blocks' acquire below. */
 		anvil_release(ANVIL_SCOPE_DEVICE);
-		anvil_store64(verdict, epoch);
+		anvil_store64(published, epoch);
 		anvil_store32(&launch->mailbox->started[launch->mode], launch->id);
 	} else {
-		while ((epoch = anvil_acquire64(verdict)) >> 32 != launch->id)
+		while ((epoch = anvil_acquire64(published)) >> 32 != launch->id)
 			anvil_relax();
 	}
 	return place < (uint32_t)epoch ? epoch << 32 | place : 0;

@@ -228,13 +228,14 @@ ANVIL_INLINE void anvil_commit_work(const struct anvil_cursor *cursor, uint32_t 
 	for (uint32_t i = in_order && anvil_lane() ? count : anvil_lane(); i < count;
 	     i += in_order ? 1 : anvil_wave_size()) {
 		anvil_store32(anvil_cqe_at(cqes, cq_depth, first + i), anvil_cqe_word(cq_depth, first + i));
+		/* Pairs with a kernel's poll: who sees an entry must see those before it. */
 		if (ANVIL_UNLIKELY(in_order))
 			anvil_release(ANVIL_SCOPE_DEVICE);
 	}
 	anvil_wave_sync(anvil_whole_wave());
 	if (anvil_lane())
 		return;
-	/* It spares kernels that share with the whole GPU their look at an entry. The others may not see it. */
+	/* It spares kernels that share with the whole GPU their read of an entry. The others may not see it. */
 	anvil_store64(&qp->polled, cursor->position);
 	anvil_store64(&qp->completed, cursor->position);
 }

@@ -18,20 +18,20 @@
 #define GATHER_BYTES 4096
 
 /* The library needs one all-gather, to find the other ranks. With MPI it would be MPI_Allgather(). */
-static struct board {
+static struct gathering {
 	pthread_barrier_t barrier;
 	char data[RANKS][GATHER_BYTES];
-} *board;
+} *gathering;
 
 static int allgather(void *rank, const void *mine, void *all, size_t bytes)
 {
 	if (bytes > GATHER_BYTES)
 		return -1;
-	memcpy(board->data[*(int *)rank], mine, bytes);
-	pthread_barrier_wait(&board->barrier);
+	memcpy(gathering->data[*(int *)rank], mine, bytes);
+	pthread_barrier_wait(&gathering->barrier);
 	for (int peer = 0; peer < RANKS; peer++)
-		memcpy((char *)all + peer * bytes, board->data[peer], bytes);
-	pthread_barrier_wait(&board->barrier);
+		memcpy((char *)all + peer * bytes, gathering->data[peer], bytes);
+	pthread_barrier_wait(&gathering->barrier);
 	return 0;
 }
 
@@ -100,15 +100,15 @@ static int run_rank(int rank)
 
 int main(void)
 {
-	board = mmap(NULL, sizeof(*board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-	if (board == MAP_FAILED) {
+	gathering = mmap(NULL, sizeof(*gathering), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	if (gathering == MAP_FAILED) {
 		perror("ring: mmap");
 		return EXIT_FAILURE;
 	}
 	pthread_barrierattr_t shared;
 	pthread_barrierattr_init(&shared);
 	pthread_barrierattr_setpshared(&shared, PTHREAD_PROCESS_SHARED);
-	pthread_barrier_init(&board->barrier, &shared, RANKS);
+	pthread_barrier_init(&gathering->barrier, &shared, RANKS);
 
 	pid_t children[RANKS];
 	int started = 0;

@@ -41,7 +41,7 @@ struct anvil_coll_stall {
 	bool seen;
 	uint32_t mark; /* of the collective */
 	uint64_t waited, warned_at;
-	int doubts; /* looks in a row that found a reason to give up */
+	int doubts; /* polls in a row that found a reason to give up */
 };
 
 /* The watchdog's, which alone writes what is not atomic. */
@@ -184,7 +184,7 @@ int anvil_coll_launch(struct anvil_coll *coll, const struct anvil_coll_plan *pla
 /* Local. Fails with -ENOEXEC if the library was built without kernels for this GPU. */
 int anvil_coll_load_kernels(struct anvil_coll *coll, bool routed);
 
-/* One look of the watchdog. */
+/* One poll of the watchdog. */
 void anvil_coll_watch(struct anvil_coll *coll);
 /* These fail the communicator. The second does if a rank has given up, which a finished stream may not have noticed. */
 int anvil_coll_fail(struct anvil_coll *coll, enum anvil_coll_error_kind kind, int peer);

@@ -96,7 +96,7 @@ enum anvil_coll_error_kind {
 	ANVIL_COLL_ERROR_KINDS,
 };
 
-/* In host memory. A kernel that complains waits for `released`, so the error is set before its stream goes on. */
+/* In host memory. After an error a kernel waits for `released`, so the error is set before its stream goes on. */
 struct anvil_coll_report {
 	uint32_t peer_at_fault[ANVIL_COLL_ERROR_KINDS]; /* a rank plus 1 */
 	uint32_t released;

@@ -153,7 +153,7 @@ static void mind_lateness(struct anvil_coll *coll, struct anvil_coll_stall *stal
 static bool judge(struct anvil_coll *coll, struct anvil_coll_stall *stall, struct finding finding)
 {
 	struct anvil_comm_state *state = coll->state;
-	/* What was read may be of different moments, unless the next look finds the collective at the same place. */
+	/* What was read may be of different moments, unless the next poll finds the collective at the same place. */
 	stall->doubts = finding.different >= 0 || finding.gone >= 0 ? stall->doubts + 1 : 0;
 	if (stall->doubts < 2) {
 		mind_lateness(coll, stall, finding);
@@ -168,7 +168,7 @@ static bool judge(struct anvil_coll *coll, struct anvil_coll_stall *stall, struc
 	return true;
 }
 
-/* Returns whether the last look found the same collective. */
+/* Returns whether the last poll found the same collective. */
 static bool stands_still(struct anvil_coll_stall *stall, uint32_t mark, uint64_t tick)
 {
 	bool same = stall->seen && stall->mark == mark;
@@ -190,7 +190,7 @@ static bool is_behind(uint32_t round, uint32_t other)
 }
 
 /* The latest round that a kernel has begun is unfinished if a peer is. */
-static struct finding inspect_kernel(struct anvil_coll *coll, uint32_t *round)
+static struct finding check_kernel(struct anvil_coll *coll, uint32_t *round)
 {
 	struct finding finding = NOTHING_FOUND;
 	struct anvil_coll_mailbox boxes[BOXES_AT_ONCE];
@@ -227,7 +227,7 @@ static bool watch_kernel(struct anvil_coll *coll, uint64_t tick)
 	if (coll->state->error.code && coll->watch.context)
 		return true;
 	uint32_t round = 0;
-	struct finding finding = inspect_kernel(coll, &round);
+	struct finding finding = check_kernel(coll, &round);
 	if (finding.unfinished >= 0)
 		return stands_still(stall, round, tick) && judge(coll, stall, finding);
 	stall->seen = false;
@@ -279,8 +279,8 @@ static bool took_another_path(struct anvil_coll *coll, enum anvil_coll_slot_set_
 			     is_behind(round_of(box.announced), round_of(box.ready)));
 }
 
-static struct finding inspect_stream(struct anvil_coll *coll, enum anvil_coll_slot_set_kind kind,
-				     const struct position *at)
+static struct finding check_stream(struct anvil_coll *coll, enum anvil_coll_slot_set_kind kind,
+				   const struct position *at)
 {
 	struct finding finding = NOTHING_FOUND;
 	uint32_t seen[ANVIL_COLL_PHASES][ANVIL_MAX_MAPPED_RANKS];
@@ -301,9 +301,9 @@ static struct finding inspect_stream(struct anvil_coll *coll, enum anvil_coll_sl
 			finding.different = peer;
 	}
 	/* Its stream has gone on, and its slots look as if it had done its part. */
-	int quitter = finding.gone < 0 ? who_gave_up(coll) : -1;
-	if (quitter >= 0 && anvil_news_fate(news_of(coll), quitter) != ANVIL_ALIVE)
-		finding.gone = quitter;
+	int gave_up = finding.gone < 0 ? who_gave_up(coll) : -1;
+	if (gave_up >= 0 && anvil_news_fate(news_of(coll), gave_up) != ANVIL_ALIVE)
+		finding.gone = gave_up;
 	if (finding.absent >= 0 && took_another_path(coll, kind, finding.absent))
 		finding.different = finding.absent;
 	return finding;
@@ -319,7 +319,7 @@ static bool watch_stream(struct anvil_coll *coll, enum anvil_coll_slot_set_kind 
 	if (!inside)
 		return false;
 	if (stands_still(stall, at.tag, tick))
-		return judge(coll, stall, inspect_stream(coll, kind, &at));
+		return judge(coll, stall, check_stream(coll, kind, &at));
 	if (kind == ANVIL_COLL_CAPTURED)
 		write_word(coll, &coll->control->slot_sets[kind].marks.watched, 1);
 	return false;
@@ -361,7 +361,7 @@ static void release_kernels(struct anvil_coll *coll)
 	uint32_t round;
 	anvil_news_fail(news_of(coll), error->code, error->message);
 	/* A peer may be reading this rank's buffer, which the application is about to have back. */
-	struct finding finding = inspect_kernel(coll, &round);
+	struct finding finding = check_kernel(coll, &round);
 	if (finding.unfinished >= 0 && finding.absent < 0)
 		mark_all(coll);
 	/* Pairs with the kernel's await_release(): whoever sees the stream end finds the error. */

@@ -49,7 +49,7 @@ static const char *engine_name(const struct anvil_comm *comm)
 {
 	const struct anvil_comm_state *state = &comm->state;
 	if (comm->engine.debugged)
-		return "queues, which the proxy engine inspects";
+		return "queues, which the proxy engine serves in a debugging mode";
 	return state->tier == ANVIL_TIER_KERNEL_RINGS ? state->device->platform->engine
 	       : state->tier == ANVIL_TIER_HOST_RINGS ? "copy rings that the proxy engine drives"
 						      : "copy kernels that the proxy engine launches";

@@ -1,4 +1,4 @@
-/* A set of contexts: its limits, its signals' registration, and who serves its queues. */
+/* A context group: its limits, its signals' registration, and who serves its queues. */
 #include <inttypes.h>
 #include <stdlib.h>
 

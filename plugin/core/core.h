@@ -62,7 +62,7 @@ struct anvil_comm {
 	struct anvil_mappings mappings;
 	struct anvil_zombies *zombies; /* if set, gets the contexts and windows that are closed, in place of free() */
 
-	pthread_mutex_t lock; /* of the contexts' list and their sets, which the monitor looks at */
+	pthread_mutex_t lock; /* of the contexts' list and their groups, which the monitor reads */
 	LIST_HEAD(, anvil_context) contexts;
 	LIST_HEAD(, anvil_window) windows; /* without the contexts' cells */
 

@@ -31,7 +31,7 @@ static bool has_copied_peers(const struct anvil_comm_state *state)
 	return false;
 }
 
-static int inspect(struct anvil_window *window)
+static int prepare_local(struct anvil_window *window)
 {
 	struct anvil_window_state *registered = &window->state;
 	struct anvil_comm_state *state = &window->comm->state;
@@ -181,7 +181,7 @@ static int exchange(struct anvil_window *window, int status, uint64_t *sizes)
 {
 	struct anvil_comm_state *state = &window->comm->state;
 	struct anvil_export exported = {0};
-	if (!status && !(status = inspect(window)))
+	if (!status && !(status = prepare_local(window)))
 		status = export_memory(window, &exported);
 	window->offered = exported.record.segments || (window->comm->engine.maps_by_address && window->state.size);
 	uint64_t size = window->state.size;

@@ -25,7 +25,7 @@ struct anvil_dump_header {
 	uint32_t kind;
 	uint32_t communicator; /* counts those of the process, from 1 */
 	int32_t rank, peer;
-	uint32_t group; /* of a context's queue: counts the communicator's sets of contexts, from 1 */
+	uint32_t group; /* of a context's queue: counts the communicator's context groups, from 1 */
 	uint32_t index; /* its context; a copy ring's channel */
 	uint32_t windows;
 	uint32_t slots;
@@ -39,7 +39,7 @@ struct anvil_window_name {
 	uint64_t serial;
 	uint64_t handle;			/* or its key, for a queue pair */
 	struct anvil_dev_mapping local, remote; /* the ring's rank's part and its peer's, as the first sees them */
-	/* Zero unless it is the library's own window for a set's cells: see struct anvil_context_group. */
+	/* Zero unless it is the library's own window for a group's cells: see struct anvil_context_group. */
 	uint64_t signal_stride, counter_offset, counter_stride, signals;
 };
 ANVIL_ASSERT_SIZE(anvil_window_name, 80);

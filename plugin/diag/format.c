@@ -19,7 +19,7 @@ void anvil_text_add(struct anvil_text *text, const char *format, ...)
 	text->length += ANVIL_MIN((size_t)added, room - 1);
 }
 
-void anvil_words_for_place(struct anvil_text *text, const struct anvil_window_name *window, uint64_t offset)
+void anvil_format_place(struct anvil_text *text, const struct anvil_window_name *window, uint64_t offset)
 {
 	if (!window->signal_stride) {
 		anvil_text_add(text, "offset %" PRIu64 " of window %" PRIu64, offset, window->serial);
@@ -46,11 +46,11 @@ static void add_address(struct anvil_text *text, const struct anvil_names *names
 	for (size_t i = 0; i < names->count; i++) {
 		const struct anvil_window_name *window = &names->windows[i];
 		if (holds(window->local, address)) {
-			anvil_words_for_place(text, window, address - window->local.base);
+			anvil_format_place(text, window, address - window->local.base);
 			return;
 		}
 		if (holds(window->remote, address)) {
-			anvil_words_for_place(text, window, address - window->remote.base);
+			anvil_format_place(text, window, address - window->remote.base);
 			anvil_text_add(text, " on rank %d", names->peer);
 			return;
 		}
@@ -64,8 +64,7 @@ static void add_value(struct anvil_text *text, const char *verb, uint64_t value,
 		       bytes < sizeof(value) ? value & ((UINT64_C(1) << 8 * bytes) - 1) : value);
 }
 
-bool anvil_words_for_packet(struct anvil_text *text, const struct anvil_sdma_slot *slot,
-			    const struct anvil_names *names)
+bool anvil_format_packet(struct anvil_text *text, const struct anvil_sdma_slot *slot, const struct anvil_names *names)
 {
 	struct anvil_op op;
 	if (!anvil_packet_decode_with_fences(slot, &op)) {
@@ -98,7 +97,7 @@ static void add_handle(struct anvil_text *text, const struct anvil_names *names,
 {
 	for (size_t i = 0; i < names->count && handle; i++)
 		if (names->windows[i].handle == (uint64_t)handle) {
-			anvil_words_for_place(text, &names->windows[i], offset);
+			anvil_format_place(text, &names->windows[i], offset);
 			return;
 		}
 	anvil_text_add(text, "offset %" PRIu64 " of %s 0x%" PRIx64, offset, names->by_key ? "key" : "handle",
@@ -147,7 +146,7 @@ static void add_request(struct anvil_text *text, const struct anvil_request *req
 		anvil_text_add(text, "flush");
 }
 
-bool anvil_words_for_descriptor(struct anvil_text *text, const struct anvil_gfd *slot, const struct anvil_names *names)
+bool anvil_format_descriptor(struct anvil_text *text, const struct anvil_gfd *slot, const struct anvil_names *names)
 {
 	uint64_t word[ANVIL_GFD_USED_WORDS];
 	struct anvil_request request;
@@ -203,16 +202,16 @@ static bool add_work_request(struct anvil_text *text, const struct anvil_wqe *sl
 	return true;
 }
 
-bool anvil_words_for_slot(struct anvil_text *text, uint32_t kind, const union anvil_dump_slot *slot,
-			  const struct anvil_names *names)
+bool anvil_format_slot(struct anvil_text *text, uint32_t kind, const union anvil_dump_slot *slot,
+		       const struct anvil_names *names)
 {
 	if (kind >= ANVIL_DUMP_QUEUE_PAIR)
 		return add_work_request(text, &slot->request, kind == ANVIL_DUMP_COMPANION, names);
-	return kind == ANVIL_DUMP_DESCRIPTORS ? anvil_words_for_descriptor(text, &slot->descriptor, names)
-					      : anvil_words_for_packet(text, &slot->packet, names);
+	return kind == ANVIL_DUMP_DESCRIPTORS ? anvil_format_descriptor(text, &slot->descriptor, names)
+					      : anvil_format_packet(text, &slot->packet, names);
 }
 
-void anvil_words_for_event(struct anvil_text *text, const struct anvil_trace_event *event)
+void anvil_format_event(struct anvil_text *text, const struct anvil_trace_event *event)
 {
 	/* An event names its windows by serial, so serials stand in for handles. */
 	struct anvil_window_name windows[] = {{.serial = event->local_window, .handle = event->local_window},

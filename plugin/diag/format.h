@@ -29,15 +29,14 @@ struct anvil_names {
 };
 
 /* "offset 8 of window 2", or "signal 1 of context 0". */
-void anvil_words_for_place(struct anvil_text *text, const struct anvil_window_name *window, uint64_t offset);
+void anvil_format_place(struct anvil_text *text, const struct anvil_window_name *window, uint64_t offset);
 
 /* Both return false, having said so, for what no engine would run. */
-bool anvil_words_for_packet(struct anvil_text *text, const struct anvil_sdma_slot *slot,
-			    const struct anvil_names *names);
-bool anvil_words_for_descriptor(struct anvil_text *text, const struct anvil_gfd *slot, const struct anvil_names *names);
+bool anvil_format_packet(struct anvil_text *text, const struct anvil_sdma_slot *slot, const struct anvil_names *names);
+bool anvil_format_descriptor(struct anvil_text *text, const struct anvil_gfd *slot, const struct anvil_names *names);
 /* The same for an entry of any enum anvil_dump_kind. */
-bool anvil_words_for_slot(struct anvil_text *text, uint32_t kind, const union anvil_dump_slot *slot,
-			  const struct anvil_names *names);
-void anvil_words_for_event(struct anvil_text *text, const struct anvil_trace_event *event);
+bool anvil_format_slot(struct anvil_text *text, uint32_t kind, const union anvil_dump_slot *slot,
+		       const struct anvil_names *names);
+void anvil_format_event(struct anvil_text *text, const struct anvil_trace_event *event);
 
 #endif

@@ -10,7 +10,7 @@
 #define MAX_DUMPED_RINGS 1024
 
 static const char *const topic_names[ANVIL_HANG_TOPICS] = {
-	[ANVIL_HANG_GROUP] = "sets of contexts",
+	[ANVIL_HANG_GROUP] = "context groups",
 	[ANVIL_HANG_WAIT] = "waits",
 	[ANVIL_HANG_DESCRIPTOR_RING] = "descriptor rings that hold work",
 	[ANVIL_HANG_QUEUE_PAIR] = "queue pairs that hold work",
@@ -125,7 +125,7 @@ static void read_if_inside(struct anvil_hang *hang, const struct anvil_window_st
 	struct anvil_window_name name = name_window(hang, window, hang->comm->rank);
 	search->found = anvil_hang_read(hang, search->value, window->address + offset, sizeof(uint64_t));
 	if (search->found)
-		anvil_words_for_place(search->name, &name, offset);
+		anvil_format_place(search->name, &name, offset);
 }
 
 bool anvil_hang_read_in_window(struct anvil_hang *hang, uint64_t address, uint64_t *value, struct anvil_text *name)
@@ -179,7 +179,7 @@ void anvil_hang_oldest(struct anvil_hang *hang, const struct anvil_dump_header *
 		return;
 	struct anvil_names names = collect_names(hang, ring);
 	struct anvil_text words = {0};
-	anvil_words_for_slot(&words, ring->kind, &slot, &names);
+	anvil_format_slot(&words, ring->kind, &slot, &names);
 	anvil_hang_line(hang, "  oldest: %s", words.chars);
 	free(names.windows);
 }

@@ -95,7 +95,7 @@ static void write_flow(struct anvil_hang *hang, const struct anvil_flow_snapshot
 	}
 	anvil_hang_line(hang, "%s; %" PRIu64 " have data to start, %" PRIu64 " are short of their signal", line.chars,
 			flow->short_of_data, flow->short_of_signal);
-	anvil_words_for_event(&oldest, &flow->oldest);
+	anvil_format_event(&oldest, &flow->oldest);
 	if (flow->oldest_bytes_to_start)
 		anvil_text_add(&oldest, "; %" PRIu64 " of its bytes have yet to start", flow->oldest_bytes_to_start);
 	anvil_hang_line(hang, "  oldest: %s", oldest.chars);

@@ -1,6 +1,6 @@
 /*
  * The monitor finds kernels' errors, dead peers and stalled rings, ends the waits on them, and reports long waits. It
- * has a thread for each device, as a look at a device that is stuck may never return, and one for `gin-anvil status`.
+ * has a thread for each device, as a read of a device that is stuck may never return, and one for `gin-anvil status`.
  */
 #ifndef ANVIL_DIAG_MONITOR_H
 #define ANVIL_DIAG_MONITOR_H

@@ -34,7 +34,7 @@ static const struct anvil_view_format proxy_layouts[] = {
 	{.view = ANVIL_VIEW_PROXY, .view_size = ANVIL_VIEW_SIZE_2_32, .gfd_version = 2},
 };
 
-/* All that we know of releases: the layout of the kernels that were built with each. */
+/* The layout of the kernels that were built with each release. */
 static const struct known_release {
 	bool rccl;
 	int first, last;

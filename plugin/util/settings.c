@@ -240,7 +240,7 @@ void anvil_settings_read(struct anvil_settings *out)
 			warn_of_value(setting, text);
 	}
 	out->timeout = out->rank_timeout == ANVIL_AUTO ? DEFAULT_TIMEOUT : out->rank_timeout;
-	/* Pairs with the release in another rank's extend_environment(). */
+	/* Pairs with the release in another rank's extend(). */
 	for (char **assignment = __atomic_load_n(&environ, __ATOMIC_ACQUIRE); assignment && *assignment; assignment++)
 		warn_if_misspelt(*assignment);
 }

@@ -20,7 +20,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	struct anvil_names names = {1, WINDOWS, windows, kind >= ANVIL_DUMP_QUEUE_PAIR};
 
 	struct anvil_text text = {0};
-	bool valid = anvil_words_for_slot(&text, kind, &slot, &names);
+	bool valid = anvil_format_slot(&text, kind, &slot, &names);
 	REQUIRE(text.length && text.length == strlen(text.chars) && valid == !strstr(text.chars, "not a "));
 	return 0;
 }

@@ -22,7 +22,7 @@ constexpr uint32_t slots = 128, area = 2048, margin = 16;
 constexpr size_t odd_start = 16 * slots * threads, get_start = odd_start + area * threads;
 constexpr size_t window_bytes = 16 << 20;
 static_assert(get_start + 128 * threads <= window_bytes);
-constexpr double patience = 5;
+constexpr double stall_seconds = 5;
 
 enum step : uint32_t {
 	START,
@@ -38,7 +38,7 @@ static const char *const step_names[] = {"start",	"free slot",	 "counter", "flus
 					 "weak signal", "strong signal", "answer"};
 
 /* In host memory. */
-struct board {
+struct report {
 	uint32_t progress[warps]; /* the round, and in the low byte the step */
 	struct {
 		uint32_t progress, at, got, wanted;
@@ -50,7 +50,7 @@ struct scene {
 	ncclWindow_t src, dst;
 	uint8_t *src_bytes, *dst_bytes;
 	uint32_t rounds;
-	volatile board *seen;
+	volatile report *seen;
 };
 
 static __device__ uint32_t mix(uint32_t a, uint32_t b)
@@ -77,7 +77,7 @@ static __device__ void sit_out_pause()
 	}
 }
 
-static __device__ __noinline__ void note_wrong(volatile board *seen, uint32_t progress, uint32_t at, uint32_t got,
+static __device__ __noinline__ void note_wrong(volatile report *seen, uint32_t progress, uint32_t at, uint32_t got,
 					       uint32_t wanted)
 {
 	auto &wrong = seen->wrong[blockIdx.x * blockDim.x + threadIdx.x];
@@ -225,7 +225,7 @@ static __global__ void __launch_bounds__(32 * block_warps) soak(scene s)
 }
 
 /* Prints what is wrong, and which warps have not moved since `moved_at`. Returns whether all is well. */
-static bool inspect(int rank, volatile board *seen, uint32_t *last, double *moved_at)
+static bool check_report(int rank, volatile report *seen, uint32_t *last, double *moved_at)
 {
 	int faults = 0;
 	for (uint32_t thread = 0; thread < threads && faults < 8; thread++) {
@@ -241,9 +241,9 @@ static bool inspect(int rank, volatile board *seen, uint32_t *last, double *move
 		uint32_t progress = seen->progress[warp];
 		if (progress != last[warp] || (progress & 255) == DONE || !moved_at[warp])
 			last[warp] = progress, moved_at[warp] = job_now();
-		else if (job_now() - moved_at[warp] > patience)
+		else if (job_now() - moved_at[warp] > stall_seconds)
 			faults += !!printf("rank %d, warp %u, round %u: no %s in %.0f s\n", rank, warp, progress >> 8,
-					   step_names[progress & 255], patience);
+					   step_names[progress & 255], stall_seconds);
 	}
 	fflush(stdout);
 	return !faults;
@@ -256,8 +256,8 @@ static void run_soak(job_rank *self)
 	job_window src = job_window_create(self, window_bytes), dst = job_window_create(self, window_bytes);
 	scene s = {{}, src.window, dst.window, (uint8_t *)src.memory, (uint8_t *)dst.memory};
 	s.rounds = (uint32_t)(*(double *)self->arg / round_operations) + 1;
-	JOB_CUDA(cudaMallocHost((void **)&s.seen, sizeof(board)));
-	memset((void *)s.seen, 0, sizeof(board));
+	JOB_CUDA(cudaMallocHost((void **)&s.seen, sizeof(report)));
+	memset((void *)s.seen, 0, sizeof(report));
 
 	ncclDevCommRequirements needs = NCCL_DEV_COMM_REQUIREMENTS_INITIALIZER;
 	needs.ginConnectionType = NCCL_GIN_CONNECTION_FULL;
@@ -278,7 +278,7 @@ static void run_soak(job_rank *self)
 	for (cudaError_t state = cudaErrorNotReady; state == cudaErrorNotReady; usleep(20000)) {
 		job_step(self, "the soak", 30);
 		state = cudaStreamQuery(self->stream);
-		if (!inspect(self->rank, s.seen, last, moved_at)) {
+		if (!check_report(self->rank, s.seen, last, moved_at)) {
 			/* The other rank has its own part to tell. */
 			sleep(1);
 			job_fail("the soak went wrong. Warps from %u on share by block, and from %u on with nobody",

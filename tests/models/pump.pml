@@ -23,7 +23,7 @@ byte unfinished[2];
 /* The control block. */
 bool taken, held, leaving;
 byte tickets[2]; /* of the launch at the head of each stream */
-byte verdict[2]; /* 0, or 1 + how many of its blocks take part */
+byte epoch[2]; /* 0, or 1 + how many of its blocks take part */
 byte departed;
 
 bool rewriting;
@@ -43,8 +43,8 @@ inline open_epoch()
 	   held = hold;
 #endif
 	   /* The roll call may end at any time. */
-	   d_step { verdict[mode] = 1 + tickets[mode]; started[mode] = id; servers++ }
-	:: atomic { taken -> verdict[mode] = 1; started[mode] = id }
+	   d_step { epoch[mode] = 1 + tickets[mode]; started[mode] = id; servers++ }
+	:: atomic { taken -> epoch[mode] = 1; started[mode] = id }
 	fi
 }
 
@@ -101,7 +101,7 @@ end:	do
 	   :: place == 0 -> open_epoch()
 	   :: else
 	   fi;
-	   atomic { verdict[mode] -> blocks = verdict[mode] - 1 };
+	   atomic { epoch[mode] -> blocks = epoch[mode] - 1 };
 	   if
 	   :: place < blocks ->
 		if
@@ -122,7 +122,7 @@ end:	do
 	   d_step {
 		place = 0; blocks = 0; unfinished[mode]--; room = room + (mode == FULL);
 		if
-		:: !unfinished[mode] -> tickets[mode] = 0; verdict[mode] = 0
+		:: !unfinished[mode] -> tickets[mode] = 0; epoch[mode] = 0
 		:: else
 		fi
 	   }

@@ -33,7 +33,7 @@ enum rank_state {
 };
 
 /* Shared by the ranks and the watchdog. It has no lock, as any process may be stopped or killed at any time. */
-struct board {
+struct shared {
 	_Atomic uint32_t wakeups; /* the futex of barriers */
 	_Atomic bool stalled;
 	struct slot {
@@ -49,7 +49,7 @@ struct board {
 
 struct job {
 	struct launch launch;
-	struct board *board;
+	struct shared *shared;
 
 	/* The watchdog's. */
 	pid_t pids[LAUNCH_MAX_RANKS]; /* by first rank; 0 once reaped */
@@ -126,37 +126,37 @@ enum exit_status launch_flush(enum exit_status status)
 
 static bool all_entered(const struct job *job, uint64_t round)
 {
-	for (const struct slot *slot = job->board->slots; slot < job->board->slots + job->launch.nranks; slot++)
+	for (const struct slot *slot = job->shared->slots; slot < job->shared->slots + job->launch.nranks; slot++)
 		if (slot->barriers < round && !slot->dead)
 			return false;
 	return true;
 }
 
-static void wake_barrier(struct board *board)
+static void wake_barrier(struct shared *shared)
 {
-	board->wakeups++;
-	syscall(SYS_futex, &board->wakeups, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+	shared->wakeups++;
+	syscall(SYS_futex, &shared->wakeups, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
 }
 
 void rank_barrier(struct rank *rank)
 {
 	struct rank_thread *thread = thread_of(rank);
-	struct board *board = thread->job->board;
+	struct shared *shared = thread->job->shared;
 	uint64_t round = ++thread->slot->barriers;
 	if (all_entered(thread->job, round)) {
-		wake_barrier(board);
+		wake_barrier(shared);
 		return;
 	}
 	thread->slot->state = RANK_AT_BARRIER;
-	for (uint32_t seen = board->wakeups; !all_entered(thread->job, round); seen = board->wakeups)
-		syscall(SYS_futex, &board->wakeups, FUTEX_WAIT, seen, NULL, NULL, 0);
+	for (uint32_t seen = shared->wakeups; !all_entered(thread->job, round); seen = shared->wakeups)
+		syscall(SYS_futex, &shared->wakeups, FUTEX_WAIT, seen, NULL, NULL, 0);
 	thread->slot->state = RANK_RUNNING;
 }
 
 int rank_gather(void *self, const void *mine, void *all, size_t bytes)
 {
 	struct rank *rank = self;
-	struct slot *slots = thread_of(rank)->job->board->slots;
+	struct slot *slots = thread_of(rank)->job->shared->slots;
 	for (size_t at = 0; at < bytes; at += CHUNK_BYTES) {
 		size_t size = MIN(bytes - at, CHUNK_BYTES);
 		memcpy(slots[rank->index].chunk, (const char *)mine + at, size);
@@ -234,7 +234,7 @@ void rank_on_stall(struct rank *rank, void (*explain)(void *argument), void *arg
 static void report(const struct job *job, int rank, const char *message)
 {
 	char step[STEP_BYTES];
-	fprintf(stderr, "%s: rank %d, %s: %s\n", PROGRAM, rank, step_of(&job->board->slots[rank], step), message);
+	fprintf(stderr, "%s: rank %d, %s: %s\n", PROGRAM, rank, step_of(&job->shared->slots[rank], step), message);
 }
 
 void rank_report(struct rank *rank, const char *format, ...)
@@ -263,7 +263,7 @@ void rank_die(struct rank *rank, int signal_number)
 	rank_allow(rank, thread->job->launch.seconds);
 	for (int i = 0; i < ranks_in_process(thread->job, first_in_process(thread->job, rank->index)); i++)
 		thread->first_slot[i].dead = true;
-	wake_barrier(thread->job->board);
+	wake_barrier(thread->job->shared);
 	raise(signal_number);
 	abort();
 }
@@ -275,12 +275,12 @@ static void report_stall(const struct job *job, double seconds)
 	fprintf(stderr, "%s: no progress for %g s%s%s\n", PROGRAM, seconds, remedy ? "; " : "", remedy ? remedy : "");
 	for (int rank = 0; rank < job->launch.nranks; rank++) {
 		/* As a subscript, GCC 12 would not read it atomically. */
-		enum rank_state state = job->board->slots[rank].state;
-		report(job, rank, job->board->slots[rank].dead ? "has died" : states[state]);
+		enum rank_state state = job->shared->slots[rank].state;
+		report(job, rank, job->shared->slots[rank].dead ? "has died" : states[state]);
 	}
-	job->board->stalled = true;
+	job->shared->stalled = true;
 	for (int first = 0; first < job->launch.nranks; first += job->launch.per_process)
-		sem_post(&job->board->slots[first].events);
+		sem_post(&job->shared->slots[first].events);
 }
 
 /* One turn of the watchdog. It counts its pauses rather than read a clock, so a job can be suspended whole. */
@@ -293,8 +293,8 @@ static void watch(struct job *job)
 	if (progress_due)
 		job->next_progress += PROGRESS_SECONDS;
 
-	for (int rank = 0; rank < job->launch.nranks && !job->board->stalled; rank++) {
-		const struct slot *slot = &job->board->slots[rank];
+	for (int rank = 0; rank < job->launch.nranks && !job->shared->stalled; rank++) {
+		const struct slot *slot = &job->shared->slots[rank];
 		if (slot->state == RANK_FINISHED || !job->pids[first_in_process(job, rank)])
 			continue;
 		char step[STEP_BYTES];
@@ -358,7 +358,7 @@ static void apply_settings(const struct launch *launch)
 static enum exit_status run_process(struct job *job, int first)
 {
 	const struct launch *launch = &job->launch;
-	struct slot *slots = job->board->slots + first;
+	struct slot *slots = job->shared->slots + first;
 	apply_settings(launch);
 	if (launch->enter)
 		launch->enter(launch->arg);
@@ -379,7 +379,7 @@ static enum exit_status run_process(struct job *job, int first)
 		if (launch->in_place)
 			watch(job);
 		running -= !(launch->in_place ? sem_trywait : sem_wait)(&slots->events);
-		if (job->board->stalled)
+		if (job->shared->stalled)
 			explain_stall(threads, count);
 	}
 
@@ -406,7 +406,7 @@ static int reap(struct job *job, enum exit_status *result)
 		if (ended)
 			job->pids[first] = 0;
 		left += job->pids[first] != 0;
-		if (!ended || !status || job->board->slots[first].dead)
+		if (!ended || !status || job->shared->slots[first].dead)
 			continue;
 
 		char step[STEP_BYTES];
@@ -414,7 +414,7 @@ static int reap(struct job *job, enum exit_status *result)
 		*result = code == STATUS_NO_PLATFORM ? STATUS_NO_PLATFORM : STATUS_FAILED;
 		if (WIFSIGNALED(status))
 			fprintf(stderr, "%s: the process of rank %d was ended by a signal: %s (%s)\n", PROGRAM, first,
-				strsignal(WTERMSIG(status)), step_of(&job->board->slots[first], step));
+				strsignal(WTERMSIG(status)), step_of(&job->shared->slots[first], step));
 		else if (code != (int)*result)
 			fprintf(stderr, "%s: the process of rank %d ended with status %d\n", PROGRAM, first, code);
 	}
@@ -429,9 +429,9 @@ static enum exit_status run_children(struct job *job)
 			exit(launch_flush(run_process(job, first)));
 	}
 	enum exit_status result = STATUS_PASSED;
-	while (!job->board->stalled && reap(job, &result) && !result)
+	while (!job->shared->stalled && reap(job, &result) && !result)
 		watch(job);
-	bool stalled = job->board->stalled;
+	bool stalled = job->shared->stalled;
 	for (double end = job->elapsed + EXPLAIN_SECONDS; stalled && job->elapsed < end && reap(job, &result);)
 		watch(job);
 
@@ -454,17 +454,17 @@ enum exit_status launch_run(const struct launch *launch)
 		fprintf(stderr, "%s: a job has 1 to %d ranks, not %d\n", PROGRAM, LAUNCH_MAX_RANKS, launch->nranks);
 		return STATUS_USAGE;
 	}
-	size_t size = sizeof(struct board) + (size_t)launch->nranks * sizeof(struct slot);
-	struct job job = {.launch = *launch, .board = launch_shared(size), .next_progress = FIRST_PROGRESS_SECONDS};
+	size_t size = sizeof(struct shared) + (size_t)launch->nranks * sizeof(struct slot);
+	struct job job = {.launch = *launch, .shared = launch_shared(size), .next_progress = FIRST_PROGRESS_SECONDS};
 	if (!launch->per_process || launch->in_place)
 		job.launch.per_process = launch->nranks;
-	for (struct slot *slot = job.board->slots; slot < job.board->slots + launch->nranks; slot++) {
+	for (struct slot *slot = job.shared->slots; slot < job.shared->slots + launch->nranks; slot++) {
 		slot->seconds = launch->seconds;
 		start_step(slot, "starting");
 		sem_init(&slot->events, true, 0);
 	}
 	job.pids[0] = getpid();
 	enum exit_status result = launch->in_place ? run_process(&job, 0) : run_children(&job);
-	munmap(job.board, size);
+	munmap(job.shared, size);
 	return result;
 }

@@ -45,9 +45,7 @@ template <typename Comm> ANVIL_INLINE struct anvil_gin_shape anvil_gin_shape_of(
 /* nvcc would otherwise read a kernel's argument where it is used, and keep all that depends on it in the loop. */
 ANVIL_INLINE struct anvil_gin_shape anvil_gin_kept(struct anvil_gin_shape shape)
 {
-#ifdef ANVIL_ARCH_NVPTX
-	__asm__ volatile("" : "+r"(shape.rank), "+r"(shape.stride), "+r"(shape.backend));
-#endif
+	ANVIL_KEEP_THREE(shape.rank, shape.stride, shape.backend);
 	return shape;
 }
 

@@ -31,6 +31,7 @@ ANVIL_INLINE bool anvil_gin_copy_lent(const struct anvil_dev_context *context, c
 		return false;
 	anvil_gin_release(action, op->bytes);
 	anvil_bulk_copy(op->dst, op->src, (uint32_t)op->bytes, mine, ANVIL_LENT_BYTES);
+	/* Pairs with the next user's exchange above. */
 	lock.store(0, cuda::memory_order_release);
 	return true;
 }

@@ -119,7 +119,7 @@ static int take_entry(struct anvil_tables *tables, uint32_t *entry)
 	bool all_used = tables->entries == ANVIL_MAX_WINDOWS;
 	if ((all_used && !tables->freed_count) || anvil_fault("table", tables->comm->rank))
 		return anvil_fail(-ENOSPC,
-				  "rank %d: the table of windows is full: it holds %d, and each set of contexts takes "
+				  "rank %d: the table of windows is full: it holds %d, and each context group takes "
 				  "one. Deregister some.",
 				  tables->comm->rank, ANVIL_MAX_WINDOWS);
 	if (all_used || tables->freed_count > (tables->comm->settings.check ? CHECKED_QUARANTINE : QUARANTINE)) {

@@ -1,4 +1,4 @@
-/* What the host learns from a set of contexts, and tells it. One thread at a time calls for one set. */
+/* What the host learns from a context group, and tells it. One thread at a time calls for one group. */
 #ifndef ANVIL_ENGINE_ANVIL_WATCH_H
 #define ANVIL_ENGINE_ANVIL_WATCH_H
 

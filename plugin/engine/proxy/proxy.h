@@ -59,7 +59,7 @@ struct anvil_proxy_rings {
 	const atomic_bool *halted; /* set once the kernels can see that the client or the communicator has failed */
 };
 
-/* A client is one set of contexts. `rings` is null in hosted mode. Its faults go to `error`, which outlives it. */
+/* A client is one context group. `rings` is null in hosted mode. Its faults go to `error`, which outlives it. */
 int anvil_proxy_client_create(struct anvil_proxy *proxy, const struct anvil_proxy_rings *rings,
 			      struct anvil_sticky_error *error, struct anvil_proxy_client **out);
 /* Drains it within the timeout first. Its requests end with it, and must not be tested afterwards. Accepts null. */

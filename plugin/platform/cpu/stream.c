@@ -38,6 +38,7 @@ static int run_ops(const void *argument)
 {
 	const struct op_task *task = argument;
 	for (const struct anvil_stream_op *op = task->ops; op < task->ops + task->count; op++) {
+		/* A write pairs with the wait of another rank's stream, which then finds the earlier copies. */
 		if (op->verb == ANVIL_STREAM_WRITE)
 			__atomic_store_n(op->word, op->value, __ATOMIC_RELEASE);
 		else

@@ -70,6 +70,7 @@ static int launch(const struct anvil_launcher *launcher, struct mode *mode)
 	return err;
 }
 
+/* Pairs with the release in anvil_join_epoch(), so `running` is no older. */
 static bool queued(const struct anvil_launcher *launcher, const struct mode *mode)
 {
 	return __atomic_load_n(&launcher->mailbox->started[mode->launch.mode], __ATOMIC_ACQUIRE) != mode->launch.id;
@@ -80,6 +81,7 @@ static bool is_free(const struct anvil_launcher *launcher, const struct mode *mo
 	return !queued(launcher, mode) && (!mode->pause || anvil_now() >= mode->retry_at);
 }
 
+/* Pairs with the release in anvil_leave_epoch(). */
 static bool running(const struct anvil_launcher *launcher)
 {
 	return __atomic_load_n(&launcher->mailbox->running, __ATOMIC_ACQUIRE);

@@ -191,6 +191,7 @@ static int write_table(struct anvil_pump *pump, const struct anvil_pump_entry *f
 		err = copy(pump, &pump->control->n_sources, &count, sizeof(count));
 	/* A table that could not be written is never served. */
 	pump->torn = err;
+	/* Pairs with anvil_open_epoch(), which then finds the new table. */
 	if (!err)
 		__atomic_store_n(&pump->mailbox->hold, 0, __ATOMIC_RELEASE);
 	return err;
@@ -248,6 +249,7 @@ void anvil_pump_interrupt(struct anvil_pump *pump)
 {
 	anvil_poll_lock(&pump->lock);
 	hold(pump);
+	/* Pairs with anvil_open_epoch(). */
 	if (!pump->torn)
 		__atomic_store_n(&pump->mailbox->hold, 0, __ATOMIC_RELEASE);
 	anvil_poll_unlock(&pump->lock);

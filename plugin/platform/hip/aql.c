@@ -110,7 +110,7 @@ static void submit(struct anvil_aql *aql, enum anvil_hip_builtin kernel, unsigne
 
 	anvil_hip.hsa_queue_store_write_index_relaxed(aql->queue, index + 1);
 	memcpy(slot->block, packet.block, sizeof(packet) - offsetof(struct anvil_hsa_packet, block));
-	/* The GPU may take the packet as soon as its header is valid. */
+	/* Pairs with the GPU's read of the header: it may take the packet as soon as that is valid. */
 	__atomic_store_n(&slot->header, ANVIL_HSA_DISPATCH_HEADER, __ATOMIC_RELEASE);
 	anvil_hip.hsa_signal_store_screlease(aql->queue->doorbell, (int64_t)index);
 }

@@ -5,7 +5,7 @@
 ANVIL_KERNEL(anvil_hip_apply, 1, struct anvil_op, op)
 {
 	if (op->is_value) {
-		/* The value may tell a peer of the stream's earlier work. */
+		/* Pairs with a peer's wait for the value, which may tell it of the stream's earlier work. */
 		anvil_release(ANVIL_SCOPE_SYSTEM);
 		anvil_store_value(op->dst, op->src, (uint32_t)op->bytes);
 	}
@@ -16,6 +16,7 @@ ANVIL_KERNEL(anvil_hip_move, ANVIL_HIP_MOVE_THREADS, struct anvil_hip_move_args,
 {
 	anvil_copy(move->dst, move->src, move->bytes, anvil_block_index() * anvil_block_size() + anvil_thread_index(),
 		   anvil_block_count() * anvil_block_size());
+	/* Pairs with the wait for the signal that a later kernel adds. */
 	anvil_release(ANVIL_SCOPE_SYSTEM);
 }
 
@@ -34,6 +35,7 @@ ANVIL_KERNEL(anvil_hip_reread, 1, struct anvil_hip_reread_args, reread)
 	uint64_t line = reread->line;
 	ANVIL_NO_HOISTING(line);
 	anvil_store64(&steps->first, anvil_data_load(line, 8).low);
+	/* Pairs with prove_coherence(), which then reads `first`. */
 	anvil_release(ANVIL_SCOPE_SYSTEM);
 	anvil_store64(&steps->has_read, 1);
 	while (!anvil_acquire64(&steps->overwritten))

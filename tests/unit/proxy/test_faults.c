@@ -143,7 +143,7 @@ static void stall_a_ring(struct test_rank *self)
 	client_fixture_close(&fixture);
 }
 
-TEST(a_stalled_ring_is_condemned)
+TEST(a_stalled_ring_is_marked_failed)
 {
 	test_run_ranks((struct test_job){0}, stall_a_ring);
 }
@@ -340,7 +340,7 @@ TEST(a_foreign_description_of_memory_is_named)
 
 TEST_MAIN(cmocka_unit_test(a_close_ends_although_a_peer_dies_meanwhile),
 	  cmocka_unit_test(a_silent_peer_is_named_with_the_queues),
-	  cmocka_unit_test(a_dead_peer_is_named_with_the_queues), cmocka_unit_test(a_stalled_ring_is_condemned),
+	  cmocka_unit_test(a_dead_peer_is_named_with_the_queues), cmocka_unit_test(a_stalled_ring_is_marked_failed),
 	  cmocka_unit_test(a_bad_frame_is_named_and_writes_nothing), cmocka_unit_test(a_failed_start_leaves_nothing),
 	  cmocka_unit_test(one_timeout_ends_the_drain_of_every_client),
 	  cmocka_unit_test(a_window_that_misaligns_its_signals_is_named),

@@ -201,7 +201,7 @@ TEST(self_is_a_peer)
 	play(1, "SHUFFLE=9", 4);
 }
 
-TEST(a_signal_covers_loans_on_the_network)
+TEST(a_signal_covers_rendezvous_on_the_network)
 {
 	if (!HAS_NETWORK) {
 		print_message("needs the headers of libfabric\n");
@@ -286,6 +286,6 @@ TEST(a_sender_may_keep_its_window_full)
 }
 
 TEST_MAIN(cmocka_unit_test(a_signal_covers_every_path), cmocka_unit_test(a_signal_covers_reordered_work),
-	  cmocka_unit_test(self_is_a_peer), cmocka_unit_test(a_signal_covers_loans_on_the_network),
+	  cmocka_unit_test(self_is_a_peer), cmocka_unit_test(a_signal_covers_rendezvous_on_the_network),
 	  cmocka_unit_test(full_queues_in_both_directions_do_not_deadlock),
 	  cmocka_unit_test(a_sender_may_keep_its_window_full))

@@ -40,7 +40,7 @@ static bool print_entry(uint32_t kind, const void *bytes, const struct anvil_nam
 	union anvil_dump_slot slot;
 	memcpy(&slot, bytes, anvil_dump_slot_bytes(kind));
 	struct anvil_text words = {0};
-	bool valid = anvil_words_for_slot(&words, kind, &slot, names);
+	bool valid = anvil_format_slot(&words, kind, &slot, names);
 	printf("%8" PRIu64 "  %s%s\n", number, state, words.chars);
 	return valid;
 }

@@ -13,7 +13,7 @@ enum {
 	NVML_P2P_OK = 0,
 };
 
-struct link {
+struct peer_access {
 	bool access, atomics;
 };
 
@@ -44,7 +44,7 @@ static bool nvml_allows(void *from, void *to, int capability)
 }
 
 /* Returns whether NVML knows both. */
-static bool ask_nvml(const char *ours, const char *theirs, struct link *out)
+static bool ask_nvml(const char *ours, const char *theirs, struct peer_access *out)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	pthread_once(&once, load_nvml);
@@ -54,8 +54,9 @@ static bool ask_nvml(const char *ours, const char *theirs, struct link *out)
 	bool known = !nvml.nvmlDeviceGetHandleByPciBusId_v2(ours, &from) &&
 		     !nvml.nvmlDeviceGetHandleByPciBusId_v2(theirs, &to);
 	if (known)
-		*out = (struct link){nvml_allows(from, to, NVML_P2P_READ) && nvml_allows(from, to, NVML_P2P_WRITE),
-				     nvml_allows(from, to, NVML_P2P_ATOMICS)};
+		*out = (struct peer_access){nvml_allows(from, to, NVML_P2P_READ) &&
+						    nvml_allows(from, to, NVML_P2P_WRITE),
+					    nvml_allows(from, to, NVML_P2P_ATOMICS)};
 	nvml.nvmlShutdown();
 	return known;
 }
@@ -66,37 +67,37 @@ static bool is_same_board(const struct anvil_device *device, const struct anvil_
 }
 
 /* Notes quietly why there is no access. */
-static struct link link_to(const struct anvil_device *device, const struct anvil_device_id *peer)
+static struct peer_access access_to(const struct anvil_device *device, const struct anvil_device_id *peer)
 {
-	struct link link = {false, false};
+	struct peer_access found = {false, false};
 	int ordinal, access = 0, atomics = 0;
 	if (is_same_board(device, peer)) {
-		link.access = link.atomics = !memcmp(device->id.uuid, peer->uuid, sizeof(peer->uuid));
-		if (!link.access)
+		found.access = found.atomics = !memcmp(device->id.uuid, peer->uuid, sizeof(peer->uuid));
+		if (!found.access)
 			anvil_note_error("it is on another MIG instance of GPU %s", peer->text);
-		return link;
+		return found;
 	}
 	if (!anvil_cuda.cuDeviceGetByPCIBusId(&ordinal, peer->text)) {
 		anvil_cuda.cuDeviceCanAccessPeer(&access, device->ordinal, ordinal);
 		anvil_cuda.cuDeviceGetP2PAttribute(&atomics, CU_P2P_NATIVE_ATOMICS, device->ordinal, ordinal);
-		link = (struct link){access, atomics};
-	} else if (!ask_nvml(device->id.text, peer->text, &link)) {
+		found = (struct peer_access){access, atomics};
+	} else if (!ask_nvml(device->id.text, peer->text, &found)) {
 		anvil_note_error("neither CUDA nor NVML shows GPU %s to this process", peer->text);
-		return link;
+		return found;
 	}
-	if (!link.access)
-		anvil_note_error("the link to GPU %s has no peer access", peer->text);
-	return link;
+	if (!found.access)
+		anvil_note_error("there is no peer access to GPU %s", peer->text);
+	return found;
 }
 
 bool anvil_cuda_can_map(struct anvil_device *device, const struct anvil_device_id *peer)
 {
-	return link_to(device, peer).access;
+	return access_to(device, peer).access;
 }
 
 bool anvil_cuda_can_add(struct anvil_device *device, const struct anvil_device_id *peer)
 {
-	return link_to(device, peer).atomics;
+	return access_to(device, peer).atomics;
 }
 
 bool anvil_cuda_is_hidden(struct anvil_device *device, const struct anvil_device_id *peer)
