@@ -9,7 +9,7 @@
 #define MIN_SILENCE (2 * ANVIL_SECOND)
 #define MAX_PROBE_SECONDS 30
 /* By default the kernel retransmits for a little longer than this. */
-#define KERNEL_PATIENCE (600 * ANVIL_SECOND)
+#define KERNEL_TIMEOUT (600 * ANVIL_SECOND)
 
 static uint64_t silence_limit(uint64_t timeout)
 {
@@ -28,7 +28,7 @@ void anvil_keepalive_start(int fd, uint64_t timeout)
 	set_option(fd, TCP_KEEPIDLE, probe_seconds);
 	set_option(fd, TCP_KEEPINTVL, probe_seconds);
 	/* The kernel must not give up first. The longest user timeout lifts its own limits. */
-	if (limit > KERNEL_PATIENCE)
+	if (limit > KERNEL_TIMEOUT)
 		set_option(fd, TCP_USER_TIMEOUT, INT32_MAX);
 	else
 		set_option(fd, TCP_KEEPCNT, limit / ANVIL_SECOND / probe_seconds);
@@ -51,7 +51,7 @@ bool anvil_keepalive_expired(struct anvil_keepalive *keepalive, int fd, uint64_t
 		return false;
 	/* That age serves as the clock, so that the probes and the limit go by the same. */
 	const int32_t silent_ms = (int32_t)(info.tcpi_last_ack_recv - keepalive->ack_age);
-	if (keepalive->looked && info.tcpi_segs_in == keepalive->segments && silent_ms >= 0)
+	if (keepalive->sampled && info.tcpi_segs_in == keepalive->segments && silent_ms >= 0)
 		return (uint64_t)silent_ms * ANVIL_MS >= silence_limit(timeout);
 	*keepalive = (struct anvil_keepalive){true, info.tcpi_segs_in, info.tcpi_last_ack_recv};
 	return false;

@@ -10,7 +10,7 @@
 
 /* When a connection last showed life. Starts as zeros. */
 struct anvil_keepalive {
-	bool looked;
+	bool sampled;
 	uint32_t segments; /* that had arrived */
 	uint32_t ack_age;  /* then, in ms */
 };

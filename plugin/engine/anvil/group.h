@@ -57,7 +57,7 @@ struct anvil_context_group {
 	atomic_bool halted;
 };
 
-/* After a failure of either, the set is still stopped and freed. */
+/* After a failure of either, the group is still stopped and freed. */
 int anvil_contexts_allocate(struct anvil_context_group *group, struct anvil_engine *engine,
 			    const struct anvil_contexts_shape *shape, struct anvil_sticky_error *error);
 int anvil_contexts_publish(struct anvil_context_group *group, const struct anvil_window_state *cells);

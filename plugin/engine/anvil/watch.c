@@ -173,7 +173,7 @@ void anvil_contexts_drain(struct anvil_context_group *group)
 	free(counts);
 }
 
-/* The device looks a window up when it takes a request, but may be amid one. A stall halts the set. */
+/* The device looks a window up when it takes a request, but may be amid one. A stall halts the group. */
 bool anvil_contexts_recalled(const struct anvil_context_group *group, int peer, uint64_t serial)
 {
 	const struct anvil_queue_pairs *pairs = &group->queue_pairs;

@@ -4,9 +4,9 @@
 
 #include "group.h"
 
-/* Makes a kernel's report the set's error. After any error, the communicator's too, ends the kernels' waits. */
+/* Makes a kernel's report the group's error. After any error, the communicator's too, ends the kernels' waits. */
 void anvil_contexts_poll(struct anvil_context_group *group);
-/* If a stall or a lost peer has failed the set, logs what is unfinished, once. A poll does so before it ends that. */
+/* If a stall or a lost peer has failed the group, logs what is unfinished, once. A poll does so before it ends that. */
 void anvil_contexts_report_failure(struct anvil_context_group *group);
 
 /* A copy of all the producers' indices followed by all the consumers', for the caller to free; or null. */
@@ -22,9 +22,9 @@ struct anvil_ring_watch {
 
 /* Makes them if they are new. Null without memory. */
 struct anvil_ring_watch *anvil_contexts_watches(struct anvil_context_group *group);
-/* After that: one poll, `tick` after the last. A queue pair that the device serves fails the set if it stalls. */
+/* After that: one poll, `tick` after the last. A queue pair that the device serves fails the group if it stalls. */
 void anvil_contexts_watch_rings(struct anvil_context_group *group, uint64_t tick);
-/* Waits for the queue pairs that the device serves, and fails the set likewise. */
+/* Waits for the queue pairs that the device serves, and fails the group likewise. */
 void anvil_contexts_drain(struct anvil_context_group *group);
 /* Like anvil_queues_recalled(), for those queue pairs. It may be called alongside the others. */
 bool anvil_contexts_recalled(const struct anvil_context_group *group, int peer, uint64_t serial);
