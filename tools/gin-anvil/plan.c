@@ -109,7 +109,7 @@ void plan_describe(const struct plan *plan, char *out, size_t size)
 	if (plan->options.per_host)
 		snprintf(form, sizeof(form), "hosts of %d", plan->per_process);
 	else
-		strcpy(form, plan->options.processes ? "processes" : "threads");
+		snprintf(form, sizeof(form), "%s", plan->options.processes ? "processes" : "threads");
 	int used = snprintf(out, size, "%d rank%s as %s on ", plan->nranks, plan->nranks == 1 ? "" : "s", form);
 	if (plan->on_gpu)
 		snprintf(out + used, size - (size_t)used, "%d GPU%s", plan->devices, plan->devices == 1 ? "" : "s");

@@ -74,6 +74,8 @@ static void post_every_kind(struct test_rank *self)
 			      anvil_counted(anvil_weak(anvil_signal_add(2, 5)), 1));
 		anvil_dev_get(context, ANVIL_THREAD, 0, window, 200, window, 300, 44);
 		anvil_dev_put_value(context, ANVIL_THREAD, 0, window, 400, 9, 3, anvil_signal_at(window, 512, 6));
+		/* Rank 0 must keep its window until the get has read it. */
+		CHECK_OK(anvil_dev_flush(context, ANVIL_THREAD));
 	}
 	test_fixture_destroy(&fixture);
 }

@@ -9,7 +9,9 @@ if get_option('b_sanitize') == 'none'
   test('plot', find_program('check-plot'), args: [tool, files('../../../tools/plot')], timeout: 300)
 endif
 
-if libfabric.found()
+# ThreadSanitizer cannot see an ordering that passes through another process, and libfabric leaks. The tests of
+# tests/integration/net allow for both.
+if libfabric.found() and get_option('b_sanitize') == 'none'
   test('selftest-hosts', tool, env: ['NCCL_SOCKET_IFNAME==lo'], timeout: 300, args: ['selftest', '--platform', 'cpu',
     '--ranks', '3', '--per-host', '2', '--only', 'alltoall,get,barrier', '--deadline', '120'])
 endif
