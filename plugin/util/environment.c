@@ -45,3 +45,17 @@ int anvil_environment_default(const char *name, const char *value)
 	pthread_mutex_unlock(&lock);
 	return err;
 }
+
+int anvil_environment_default_during(const char *name, const char *value, int (*call)(void *arg), void *arg)
+{
+	pthread_mutex_lock(&lock);
+	const bool ours = !getenv(name);
+	int err = ours ? extend(name, value) : 0;
+	if (!err)
+		err = call(arg);
+	/* It frees nothing, and moves only what follows the variable, which is the last. */
+	if (ours)
+		unsetenv(name);
+	pthread_mutex_unlock(&lock);
+	return err;
+}

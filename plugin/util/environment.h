@@ -4,5 +4,7 @@
 
 /* Sets the variable unless the user has. Other threads may be reading the environment. */
 int anvil_environment_default(const char *name, const char *value);
+/* The same, but only while `call` runs. Returns its result. */
+int anvil_environment_default_during(const char *name, const char *value, int (*call)(void *arg), void *arg);
 
 #endif

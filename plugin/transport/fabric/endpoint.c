@@ -7,6 +7,7 @@
 
 #include "plugin/transport/fabric/memory.h"
 #include "plugin/transport/fabric/provider.h"
+#include "plugin/util/environment.h"
 #include "plugin/util/log.h"
 #include "plugin/util/system.h"
 
@@ -41,12 +42,26 @@ int anvil_endpoint_fail(const struct anvil_endpoint *endpoint, long code, const 
 		detail ? detail : "");
 }
 
-/* For an endpoint with FI_HMEM, ofi_rxm does no more than pin its buffers, by the GPU's driver on the data path. */
+static int create_ep(void *argument)
+{
+	struct anvil_endpoint *endpoint = argument;
+	return fi_endpoint(endpoint->domain, endpoint->info, &endpoint->ep, NULL);
+}
+
 static int open_ep(struct anvil_endpoint *endpoint)
 {
-	if (strstr(endpoint->info->fabric_attr->prov_name, ";ofi_rxm"))
+	const char *provider = endpoint->info->fabric_attr->prov_name;
+	/* With FI_HMEM, ofi_rxm does no more than pin its buffers, by the GPU's driver on the data path. */
+	if (strstr(provider, ";ofi_rxm"))
 		anvil_provider_drop_hmem(endpoint->info);
-	return fi_endpoint(endpoint->domain, endpoint->info, &endpoint->ep, NULL);
+	if (strcmp(provider, "verbs;ofi_rxm") != 0)
+		return create_ep(endpoint);
+	/*
+	 * Up to libfabric 2.6, ofi_rxm posts a buffer to a freed endpoint if a message arrives as its connection
+	 * closes. A shared receive queue outlives the connections. But verbs loses the CQ data of writes on one, so the
+	 * process's other endpoints must not get it.
+	 */
+	return anvil_environment_default_during("FI_OFI_RXM_USE_SRX", "1", create_ep, endpoint);
 }
 
 static int forbid(struct anvil_endpoint *endpoint, int option)

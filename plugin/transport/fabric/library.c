@@ -54,22 +54,16 @@ static int turn_off_mr_cache(void)
 	return getenv("FI_MR_CACHE_MONITOR") ? 0 : anvil_environment_default("FI_MR_CACHE_MAX_COUNT", "0");
 }
 
-/*
- * Up to libfabric 2.6, ofi_rxm posts a buffer to a freed endpoint if a message arrives as its connection closes. A
- * shared receive queue outlives the connections. By default it would pin 64 MiB.
- */
-static int share_receive_queue(void)
+/* An endpoint's shared receive queue (see open_ep()) would pin 64 MiB. libfabric reads this once, as it starts. */
+static int limit_receive_queue(void)
 {
-	if (getenv("FI_OFI_RXM_USE_SRX"))
-		return 0;
-	int err = anvil_environment_default("FI_OFI_RXM_MSG_RX_SIZE", "1024");
-	return err ? err : anvil_environment_default("FI_OFI_RXM_USE_SRX", "1");
+	return getenv("FI_OFI_RXM_USE_SRX") ? 0 : anvil_environment_default("FI_OFI_RXM_MSG_RX_SIZE", "1024");
 }
 
 int anvil_libfabric_load(int rank, struct anvil_libfabric *out)
 {
 	int err = turn_off_mr_cache();
-	if (err || (err = share_receive_queue()))
+	if (err || (err = limit_receive_queue()))
 		return err;
 	char name[1024] = "libfabric.so.1";
 	anvil_setting_text("LIBFABRIC", name, sizeof(name));

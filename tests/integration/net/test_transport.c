@@ -226,6 +226,8 @@ static void close_under_frames(struct test_rank *self)
 	for (int round = 0; round < 4; round++) {
 		struct node node;
 		CHECK_OK(node_open(&node, self));
+		/* On verbs it would break the writes of the process's other users of libfabric. */
+		CHECK(!getenv("FI_OFI_RXM_USE_SRX"));
 		struct anvil_transport *transport = node.transport;
 		int count = 0;
 		while (self->rank ? count < FRAMES : *closes == round) {
