@@ -12,7 +12,7 @@ extern "C" __device__ size_t __ockl_get_local_id(unsigned dimension)
 	return dimension ? 0 : __builtin_amdgcn_workitem_id_x();
 }
 
-extern "C" __device__ size_t __ockl_get_local_size(unsigned dimension)
+extern "C" __device__ __attribute__((always_inline)) size_t __ockl_get_local_size(unsigned dimension)
 {
 	return dimension ? 1 : anvil_block_size();
 }
