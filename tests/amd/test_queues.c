@@ -167,6 +167,7 @@ static void copy_and_signal(struct anvil_device *device, struct anvil_queue *que
 static void step_down(struct test_rank *self)
 {
 	const struct obstacle *obstacle = self->arg;
+	anvil_log_to(test_logger);
 	struct anvil_device *device = open_gpu(0);
 	struct anvil_queue *queue;
 	bool for_kernels = obstacle->best == ANVIL_TIER_KERNEL_RINGS,

@@ -14,8 +14,8 @@
 #define anvil_gin_signal_offset(context) (context)->signal_offset
 #define anvil_gin_local_base(window) (window)->local.base
 #define anvil_gin_local_size(window) (window)->local.size
-#define anvil_gin_base(mapping) (mapping)->base
-#define anvil_gin_mapping(mapping) (*(mapping))
+#define anvil_gin_base(mapping) ((mapping) ? (mapping)->base : 0)
+#define anvil_gin_mapping(mapping) ((mapping) ? *(mapping) : (struct anvil_dev_mapping){0, 0})
 #define anvil_gin_if_mapped(base, limit) ((base) ? (limit) : 0)
 #define anvil_gin_table_entry(table, peer, nranks) ((uint32_t)(peer) < (nranks) ? (table) + (peer) : NULL)
 #define anvil_gin_window_entry(window, peer, nranks) \
