@@ -70,6 +70,10 @@ void anvil_mesh_break(struct anvil_mesh *mesh, int err, const char *format, ...)
 void anvil_mesh_heed_departures(struct anvil_mesh *mesh)
 {
 	struct anvil_departures gone = anvil_news_departures(mesh->news);
+	/* All the others may have contributed to the next round already, and then only this rank can end it. */
+	const enum anvil_fate own = anvil_news_fate(mesh->news, mesh->rank);
+	if (!gone.count && (own == ANVIL_ABORTED || own == ANVIL_FAILED))
+		gone = (struct anvil_departures){.count = 1, .rank = mesh->rank, .fate = own};
 	if (!gone.count || mesh->connecting || (mesh->failure.status && mesh->failed_round <= mesh->contributed + 1))
 		return;
 	struct anvil_report failure = {.status = gone.fate == ANVIL_ABORTED ? -ECANCELED : -ECONNRESET};

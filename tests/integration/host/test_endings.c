@@ -1,6 +1,7 @@
 /* How a job ends: in any order, by an abort, with a rank that dies, and with one that never comes. */
 #include <errno.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -245,6 +246,30 @@ TEST(an_abort_ends_every_wait_of_its_communicator)
 	test_run_ranks((struct test_job){2, 1, .settings = NO_TIMEOUT "SDMA_THRESHOLD=0"}, abort_rank_zero);
 }
 
+/* The rank keeps its communicator until the others have returned, so its close cannot be what ends their call. */
+static void abort_late(struct test_rank *self)
+{
+	struct anvil_comm *comm = test_comm_create(self);
+	char all[3], name[16];
+	test_barrier(self);
+	if (self->rank == *(const int *)self->arg) {
+		test_sleep_us(200000);
+		anvil_comm_abort(comm);
+	} else {
+		CHECK_EQ(anvil_comm_exchange(comm, "x", all, 1), -ECANCELED);
+		snprintf(name, sizeof(name), "rank %d on ", *(const int *)self->arg);
+		CHECK_CONTAINS(anvil_last_error(), name);
+	}
+	test_barrier(self);
+	anvil_comm_destroy(comm);
+}
+
+TEST(an_abort_ends_a_call_that_all_the_others_have_joined)
+{
+	for (int rank = 0; rank < 3; rank++)
+		test_run_ranks((struct test_job){3, 1, .settings = NO_TIMEOUT, .arg = &rank}, abort_late);
+}
+
 /* The dead rank's proxy engine serves nothing, so this comes to wait for room in the ring. */
 static void *put_until_refused(void *fixture)
 {
@@ -385,6 +410,7 @@ TEST_MAIN(cmocka_unit_test(teardown_in_any_order_delivers_posted_work),
 	  cmocka_unit_test(a_deregistration_waits_for_a_peers_proxy_engine),
 	  cmocka_unit_test(an_abort_or_a_stall_ends_the_wait_of_a_deregistration),
 	  cmocka_unit_test(an_abort_ends_every_wait_of_its_communicator),
+	  cmocka_unit_test(an_abort_ends_a_call_that_all_the_others_have_joined),
 	  cmocka_unit_test(a_dead_peer_ends_every_wait_and_is_named),
 	  cmocka_unit_test(connect_names_the_rank_that_never_came),
 	  cmocka_unit_test(registration_names_the_rank_that_never_came),
