@@ -1,7 +1,9 @@
 #include "tests/support/ranks.h"
 
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "tests/support/leaks.h"
@@ -27,6 +29,16 @@ void test_ordered_by_peers(void *bytes, size_t size)
 {
 	if (AnnotateBenignRaceSized && job_spans_processes)
 		AnnotateBenignRaceSized(__FILE__, __LINE__, bytes, size, "ordered by another process");
+}
+
+bool test_is_stopped(pid_t process)
+{
+	char text[256];
+	snprintf(text, sizeof(text), "/proc/%d/stat", process);
+	FILE *file = fopen(text, "re");
+	CHECK(file && fgets(text, sizeof(text), file));
+	fclose(file);
+	return strstr(text, ") T ");
 }
 
 void test_barrier(struct test_rank *self)

@@ -5,6 +5,8 @@
 #ifndef ANVIL_TESTS_SUPPORT_RANKS_H
 #define ANVIL_TESTS_SUPPORT_RANKS_H
 
+#include <sys/types.h>
+
 #include "tests/support/check.h"
 
 struct test_job {
@@ -35,6 +37,8 @@ void test_barrier(struct test_rank *self);
 _Noreturn void test_die(struct test_rank *self);
 /* The same by another signal, from any of its threads. After SIGSTOP, another rank must kill the process. */
 _Noreturn void test_die_by(struct test_rank *self, int signal_number);
+/* Whether a SIGSTOP has taken effect. */
+bool test_is_stopped(pid_t process);
 
 /*
  * ThreadSanitizer cannot see an ordering that passes through another process, so in a job of several processes this

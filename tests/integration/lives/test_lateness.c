@@ -57,16 +57,6 @@ static void *let_go_once_warned(void *argument)
 	return NULL;
 }
 
-static bool is_stopped(pid_t process)
-{
-	char text[256];
-	snprintf(text, sizeof(text), "/proc/%d/stat", process);
-	FILE *file = fopen(text, "re");
-	CHECK(file && fgets(text, sizeof(text), file));
-	fclose(file);
-	return strstr(text, ") T ");
-}
-
 static void be_late(struct test_rank *self)
 {
 	enum wait wait = (enum wait)(self->rank / 2);
@@ -93,7 +83,7 @@ static void be_late(struct test_rank *self)
 		raise(SIGSTOP);
 	while (rank && !pair->warned)
 		test_sleep_us(10000);
-	while (!rank && wait >= IN_FLUSH && !is_stopped(pair->late_process))
+	while (!rank && wait >= IN_FLUSH && !test_is_stopped(pair->late_process))
 		test_sleep_us(1000);
 	int saved = dup(STDERR_FILENO);
 	CHECK(saved >= 0);

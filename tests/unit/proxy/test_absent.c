@@ -64,16 +64,6 @@ static void run_dry(struct anvil_proxy *proxy)
 	}
 }
 
-static bool is_stopped(pid_t process)
-{
-	char text[256];
-	snprintf(text, sizeof(text), "/proc/%d/stat", process);
-	FILE *file = fopen(text, "re");
-	CHECK(file && fgets(text, sizeof(text), file));
-	fclose(file);
-	return strstr(text, ") T ");
-}
-
 static void set_timeout(struct anvil_comm *comm, uint64_t timeout)
 {
 	anvil_monitor_remove(&comm->watched);
@@ -103,7 +93,7 @@ static void block(struct test_fixture *fixture, const struct test_window *window
 	struct scene *scene = fixture->self->arg;
 	struct anvil_proxy *proxy = fixture->comm->proxy;
 	for (int peer = FIRST_STOPPED; peer < fixture->nranks; peer++)
-		CHECK_EVENTUALLY(is_stopped(scene->processes[peer]));
+		CHECK_EVENTUALLY(test_is_stopped(scene->processes[peer]));
 	anvil_proxy_unlock(proxy);
 	for (int peer = FIRST_STOPPED; peer < fixture->nranks && !scene->incoming; peer++)
 		requests[peer] = client_post(fixture->client, transfer(ANVIL_VERB_PUT, peer, window, LONG_BYTES));
