@@ -13,11 +13,23 @@
 #include "plugin/util/process.h"
 
 #define NOTICE_POLL_MS 20
-/* How long a rank that is going down waits for a peer, or for another of its threads. */
+/* How long a process that is ending waits for another of its threads. */
 #define LAST_WAIT ANVIL_SECOND
+/* Once either rank has aborted or failed, a notice waits only this long for a peer that does not answer. */
+#define MAX_SILENCE (5 * ANVIL_SECOND)
+/* Likewise for one that is busy. With the default timeout, that has given up a stalled engine's work by then. */
+#define MAX_BUSY (120 * ANVIL_SECOND)
+
+enum lapse {
+	NO_LAPSE,
+	SILENT,
+	BUSY,
+};
 
 struct anvil_bootstrap {
 	struct anvil_mesh mesh;
+	/* Why the last notice to each peer was given up. Those limits are not spent again on each of many notices. */
+	uint8_t lapses[ANVIL_MAX_RANKS];
 	struct anvil_handle handles[];
 };
 
@@ -103,8 +115,10 @@ int anvil_bootstrap_connect(struct anvil_listener *listener, void *const handles
 		anvil_realloc_retrying(NULL, sizeof(*bootstrap) + sizeof(struct anvil_handle) * (size_t)nranks);
 	if (!bootstrap)
 		return anvil_fail(-ENOMEM, "rank %d: no host memory for the handles of %d ranks.", rank, nranks);
-	bootstrap->mesh = (struct anvil_mesh){
-		.lock = PTHREAD_MUTEX_INITIALIZER, .rank = rank, .nranks = nranks, .handles = bootstrap->handles};
+	*bootstrap = (struct anvil_bootstrap){.mesh = {.lock = PTHREAD_MUTEX_INITIALIZER,
+						       .rank = rank,
+						       .nranks = nranks,
+						       .handles = bootstrap->handles}};
 
 	int err = read_handles(listener, handles, nranks, rank, bootstrap->handles);
 	if (!err) {
@@ -211,17 +225,26 @@ struct notice_wait {
 	struct anvil_waiter whole;
 	struct anvil_waiter silence; /* since the peer's last answer: a busy peer finds its own stalls */
 	uint64_t warn_at;
+	uint8_t *lapse;
 };
 
-/* Returns -EAGAIN to go on, 0 if the peer has left, and -ETIMEDOUT if it is to be waited for no more. */
+/* Returns -EAGAIN to go on, or why the peer is to be waited for no more. */
 static int check_wait(const struct anvil_mesh *mesh, int peer, struct notice_wait *wait)
 {
-	if (anvil_news_fate(mesh->news, peer) != ANVIL_ALIVE)
-		return 0;
 	anvil_waiter_timed_out(&wait->whole);
-	bool going_down = anvil_news_fate(mesh->news, mesh->rank) != ANVIL_ALIVE;
-	if (anvil_waiter_timed_out(&wait->silence) || (going_down && wait->whole.waited >= LAST_WAIT))
+	if (anvil_waiter_timed_out(&wait->silence))
 		return -ETIMEDOUT;
+	if (anvil_news_fate(mesh->news, mesh->rank) != ANVIL_ALIVE ||
+	    anvil_news_fate(mesh->news, peer) != ANVIL_ALIVE) {
+		if (*wait->lapse == SILENT || wait->silence.waited >= MAX_SILENCE) {
+			*wait->lapse = SILENT;
+			return -ETIMEDOUT;
+		}
+		if (*wait->lapse == BUSY || wait->whole.waited >= MAX_BUSY) {
+			*wait->lapse = BUSY;
+			return -EBUSY;
+		}
+	}
 	if (wait->whole.waited >= wait->warn_at) {
 		anvil_warn("rank %d: a deregistration has waited %g s for rank %d to stop using the "
 			   "window. " ANVIL_GOES_ON_WAITING,
@@ -243,25 +266,27 @@ static int await_answer(const struct anvil_mesh *mesh, int peer, int fd, struct 
 	if (recv(fd, &answer, 1, 0) != 1)
 		return -EAGAIN;
 	anvil_waiter_progress(&wait->silence);
+	if (answer == ANVIL_ANSWER_DONE || *wait->lapse == SILENT)
+		*wait->lapse = NO_LAPSE;
 	return answer == ANVIL_ANSWER_DONE ? 0 : -EAGAIN;
 }
 
+/* No news of the peer ends this, as its engines outlive an abort or an error. It listens until they have stopped. */
 int anvil_bootstrap_notify(struct anvil_bootstrap *bootstrap, int peer, uint64_t notice)
 {
 	const struct anvil_mesh *mesh = &bootstrap->mesh;
 	struct notice_wait wait = {anvil_waiter_begin(ANVIL_NO_TIMEOUT), anvil_waiter_begin(mesh->timeout),
-				   ANVIL_LATE_WARNING};
-	int err;
-	while ((err = check_wait(mesh, peer, &wait)) == -EAGAIN) {
+				   ANVIL_LATE_WARNING, &bootstrap->lapses[peer]};
+	for (;; anvil_waiter_pause(&wait.whole)) {
 		int fd = send_notice(mesh, peer, notice);
 		if (fd == -ECONNREFUSED)
 			return 0;
-		err = fd < 0 ? fd : await_answer(mesh, peer, fd, &wait);
+		int err = fd < 0 ? fd : await_answer(mesh, peer, fd, &wait);
 		if (fd >= 0)
 			close(fd);
+		if (err == -EAGAIN)
+			err = check_wait(mesh, peer, &wait);
 		if (err != -EAGAIN)
-			break;
-		anvil_waiter_pause(&wait.whole);
+			return err;
 	}
-	return err;
 }

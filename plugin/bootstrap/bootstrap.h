@@ -80,7 +80,10 @@ int anvil_bootstrap_share(struct anvil_bootstrap *bootstrap, const char *step, c
 typedef bool (*anvil_notice_fn)(void *arg, int peer, uint64_t notice);
 /* When it returns, the function that was there before is not running. `take` may be null. */
 void anvil_bootstrap_take_notices(struct anvil_bootstrap *bootstrap, anvil_notice_fn take, void *arg);
-/* Returns once a peer of this host has acted on the notice, or has left. Logs no error. */
+/*
+ * Returns once a peer of this host has acted on the notice, or has closed or died. After an abort or a failure of
+ * either rank it may give up: with -ETIMEDOUT if the peer is silent, and -EBUSY if that is never done. Logs no error.
+ */
 int anvil_bootstrap_notify(struct anvil_bootstrap *bootstrap, int peer, uint64_t notice);
 
 #endif

@@ -229,6 +229,13 @@ int anvil_window_open(struct anvil_comm *comm, int status, void *address, size_t
 		status, out);
 }
 
+static const char *explain_notice(int err)
+{
+	if (err == -ETIMEDOUT)
+		return "it does not answer, and may be stopped";
+	return err == -EBUSY ? "its engines do not finish" : strerror(-err);
+}
+
 void anvil_window_recall(const struct anvil_window *window)
 {
 	const struct anvil_comm_state *state = &window->comm->state;
@@ -237,10 +244,10 @@ void anvil_window_recall(const struct anvil_window *window)
 			continue;
 		int err = anvil_bootstrap_notify(state->bootstrap, peer, window->state.serial);
 		if (err)
-			anvil_warn("rank %d: cannot tell rank %d that window %" PRIu64
-				   " is deregistered: %s. A late put "
-				   "of that rank can still reach its memory.",
-				   state->rank, peer, window->state.serial, strerror(-err));
+			anvil_warn("rank %d: gave up waiting for rank %d to stop using window %" PRIu64
+				   ": %s. A put of "
+				   "that rank can still reach the memory, so do not reuse it while that rank lives.",
+				   state->rank, peer, window->state.serial, explain_notice(err));
 	}
 }
 

@@ -135,8 +135,12 @@ static void note_report(struct anvil_progress *watch, uint64_t first)
 
 uint64_t anvil_hang_watch(struct anvil_context_group *group, uint64_t tick)
 {
-	struct anvil_ring_watch *watches = group->halted ? NULL : anvil_contexts_watches(group);
+	struct anvil_ring_watch *watches = anvil_contexts_watches(group);
 	if (!watches)
+		return 0;
+	/* In a halted group too, as a peer's deregistration may be waiting for them. */
+	anvil_contexts_watch_queue_pairs(group, tick);
+	if (group->halted)
 		return 0;
 	uint64_t timeout = group->engine->comm->settings.timeout, long_wait = ANVIL_MIN(timeout, ANVIL_LATE_WARNING);
 	watch_waits(group, watches->waits, tick);

@@ -25,6 +25,7 @@ struct anvil_peer {
 	bool mapped; /* atomics reach it too, and so kernels may; for this rank, see anvil_bypass_open() */
 	struct anvil_device_id device;
 	struct anvil_recall recall; /* of the proxy engine's packets to it */
+	atomic_bool warned_of_stall;
 };
 
 /* A registered window. While it is in the communicator's table, only a peer's base changes: to 0, if that deregisters.
@@ -114,6 +115,9 @@ struct anvil_window_state *anvil_window_by_handle(struct anvil_comm_state *comm,
  * Returns whether this rank still has the window. Any thread.
  */
 bool anvil_window_revoke(struct anvil_comm_state *comm, uint64_t serial, int peer);
+
+/* That peer is told that a window is free, although a stalled engine holds work for it. Any thread. */
+void anvil_window_warn_of_stall(struct anvil_comm_state *comm, int peer);
 
 /* Frees the memory that holds a removed window. Checking mode keeps the latest, to name them if they are used again. */
 void anvil_window_retire(struct anvil_comm_state *comm, const struct anvil_window_state *window, void *memory);

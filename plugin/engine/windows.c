@@ -94,6 +94,15 @@ bool anvil_window_revoke(struct anvil_comm_state *comm, uint64_t serial, int pee
 	return node;
 }
 
+void anvil_window_warn_of_stall(struct anvil_comm_state *comm, int peer)
+{
+	if (!atomic_exchange(&comm->peers[peer].warned_of_stall, true))
+		anvil_warn(
+			"rank %d: an engine has stalled with work for rank %d, which deregisters a window. Should it "
+			"resume, it can still write there. End this process before that memory is reused.",
+			comm->rank, peer);
+}
+
 void anvil_window_retire(struct anvil_comm_state *comm, const struct anvil_window_state *window, void *memory)
 {
 	pthread_rwlock_wrlock(&comm->windows_lock);

@@ -1,6 +1,7 @@
 #include "tests/support/fixture.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "include/anvil/coll.h"
 
@@ -11,6 +12,25 @@ struct anvil_comm *test_comm_create(struct test_rank *self)
 						 .nranks = self->nranks,
 						 .allgather = test_allgather,
 						 .allgather_arg = self};
+	struct anvil_comm *comm;
+	CHECK_API(anvil_comm_create(&config, &comm));
+	return comm;
+}
+
+static int gather_pair(void *argument, const void *mine, void *all, size_t bytes)
+{
+	struct test_rank *self = argument;
+	char *everybody = malloc(bytes * (size_t)self->nranks);
+	CHECK(everybody);
+	int err = test_allgather(self, mine, everybody, bytes);
+	memcpy(all, everybody + (size_t)(self->rank & ~1) * bytes, 2 * bytes);
+	free(everybody);
+	return err;
+}
+
+struct anvil_comm *test_pair_comm_create(struct test_rank *self)
+{
+	const struct anvil_comm_config config = {sizeof(config), self->rank % 2, 2, gather_pair, self, NULL};
 	struct anvil_comm *comm;
 	CHECK_API(anvil_comm_create(&config, &comm));
 	return comm;

@@ -53,8 +53,10 @@ struct test_fixture {
 	struct test_client *client; /* only from client_fixture() */
 };
 
-/* These three are collective. */
+/* These four are collective. */
 struct anvil_comm *test_comm_create(struct test_rank *self);
+/* One for ranks 0 and 1, another for 2 and 3, and so on: for cases whose delays should pass together. */
+struct anvil_comm *test_pair_comm_create(struct test_rank *self);
 struct test_window test_window_create(struct anvil_comm *comm, size_t size, bool from_malloc);
 struct test_fixture test_fixture_create(struct test_rank *self, struct test_fixture_config config);
 

@@ -53,7 +53,7 @@ struct anvil_context_group {
 
 	/* Kept by watch.c. */
 	struct anvil_ring_watch *watches;
-	bool stalled;
+	atomic_bool stalled;
 	atomic_bool halted;
 };
 

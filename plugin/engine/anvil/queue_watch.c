@@ -89,11 +89,19 @@ static void *settle(void *argument)
 {
 	struct anvil_held_queue *held = argument;
 	struct anvil_comm_state *comm = held->settler.comm;
+	const bool failed = held->queue->failed;
+	/* Whoever has failed it may have yet to tell the engine. */
+	if (failed)
+		anvil_queue_fail(held->queue);
+	const int err = comm->device->platform->queue_settle(held->queue);
 	struct anvil_ring_snapshot state;
-	if (comm->device->platform->queue_settle(held->queue) && is_usable(comm, held, &state)) {
+	if (err && is_usable(comm, held, &state)) {
 		fail_by_stall(comm, held, &state);
 		anvil_queue_fail(held->queue);
 	}
+	if (err)
+		anvil_window_warn_of_stall(comm, held->peer);
+	held->written_off = failed || err;
 	held->settler.ended = true;
 	return NULL;
 }
@@ -107,16 +115,22 @@ void anvil_queue_join_settler(struct anvil_held_queue *held)
 	held->ran_to = held->settler.goal;
 }
 
+/* Returns whether the ring has settled already, for want of a thread. */
+static bool start_settler(struct anvil_comm_state *comm, struct anvil_held_queue *held)
+{
+	held->settler = (struct anvil_settler){.comm = comm, .goal = held->recall.goal};
+	held->settler.started = !anvil_thread_start(&held->settler.thread, "anvil-settler", settle, held);
+	if (held->settler.started)
+		return false;
+	settle(held);
+	return true;
+}
+
 /* Whether the packets up to the goal, which rptr has passed, have also run. */
 static bool has_settled(struct anvil_comm_state *comm, struct anvil_held_queue *held)
 {
-	if (held->queue->ring.flags & ANVIL_RING_HARDWARE) {
-		held->settler = (struct anvil_settler){.comm = comm, .goal = held->recall.goal};
-		held->settler.started = !anvil_thread_start(&held->settler.thread, "anvil-settler", settle, held);
-		if (held->settler.started)
-			return false;
-		settle(held);
-	}
+	if (held->queue->ring.flags & ANVIL_RING_HARDWARE && !start_settler(comm, held))
+		return false;
 	held->ran_to = held->recall.goal;
 	return true;
 }
@@ -128,8 +142,9 @@ static bool ring_recalled(struct anvil_comm_state *comm, struct anvil_held_queue
 	struct anvil_device *device = comm->device;
 	if (held->settler.ended)
 		anvil_queue_join_settler(held);
+	/* It discards its packets, but an engine that is merely slow may be amid some. */
 	if (held->queue->failed)
-		return true;
+		return !held->settler.started && (held->written_off || start_settler(comm, held));
 	if (held->recall.serial != serial &&
 	    device->platform->copy(device, &held->recall.goal, ring->published, sizeof(held->recall.goal)))
 		return true;

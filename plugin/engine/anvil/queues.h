@@ -5,7 +5,7 @@
 #include "plugin/engine/comm_state.h"
 #include "plugin/util/wait.h"
 
-/* A hardware ring is settled by a call that blocks, so a recall leaves that to a thread. */
+/* A ring that is hardware, or has failed, is settled by a call that blocks, so a recall leaves that to a thread. */
 struct anvil_settler {
 	struct anvil_comm_state *comm;
 	pthread_t thread;
@@ -25,7 +25,8 @@ struct anvil_held_queue {
 
 	/* Kept by anvil_queues_recalled(). */
 	struct anvil_recall recall;
-	uint64_t ran_to; /* the last goal that was met; at first no position */
+	uint64_t ran_to;  /* the last goal that was met; at first no position */
+	bool written_off; /* by a settler: the ring has failed, and nothing more is to be waited for */
 	struct anvil_settler settler;
 };
 

@@ -117,11 +117,12 @@ static void call_device(const struct anvil_context_group *group)
 	device->platform->drain->call(device);
 }
 
-static void watch_queue_pairs(struct anvil_context_group *group, struct anvil_progress *watches, uint64_t tick)
+void anvil_contexts_watch_queue_pairs(struct anvil_context_group *group, uint64_t tick)
 {
 	const struct anvil_queue_pairs *pairs = &group->queue_pairs;
-	struct anvil_qp_counts *counts = anvil_queue_pairs_read(pairs);
-	for (size_t i = 0; counts && i < pairs->count && !group->halted; i++) {
+	struct anvil_progress *watches = group->watches->rings + index_count(group);
+	struct anvil_qp_counts *counts = group->stalled ? NULL : anvil_queue_pairs_read(pairs);
+	for (size_t i = 0; counts && i < pairs->count && !group->stalled; i++) {
 		anvil_progress_poll(&watches[i], tick, counts[i].reserved != counts[i].completed, counts[i].completed);
 		if (!awaits_device(pairs, counts, i))
 			continue;
@@ -142,7 +143,6 @@ void anvil_contexts_watch_rings(struct anvil_context_group *group, uint64_t tick
 		anvil_progress_poll(&watches[i], tick, (int32_t)(indices[i] - indices[count + i]) > 0,
 				    indices[count + i]);
 	free(indices);
-	watch_queue_pairs(group, watches + count, tick);
 }
 
 void anvil_contexts_drain(struct anvil_context_group *group)
@@ -173,11 +173,11 @@ void anvil_contexts_drain(struct anvil_context_group *group)
 	free(counts);
 }
 
-/* The device looks a window up when it takes a request, but may be amid one. A stall halts the group. */
+/* The device looks a window up when it takes a request, but may be amid one, even in a group that is halted. */
 bool anvil_contexts_recalled(const struct anvil_context_group *group, int peer, uint64_t serial)
 {
 	const struct anvil_queue_pairs *pairs = &group->queue_pairs;
-	if (!pairs->drain || pairs->routes[peer] != ANVIL_QP_TO_DEVICE || group->halted)
+	if (!pairs->drain || pairs->routes[peer] != ANVIL_QP_TO_DEVICE)
 		return true;
 	struct anvil_qp_counts *counts = anvil_queue_pairs_read(pairs);
 	bool all = true;
@@ -187,9 +187,14 @@ bool anvil_contexts_recalled(const struct anvil_context_group *group, int peer, 
 		all &= counts[i].completed >= pairs->recalls[i].goal;
 	}
 	free(counts);
-	if (!all)
+	if (all)
+		return true;
+	if (!group->stalled) {
 		call_device(group);
-	return all;
+		return false;
+	}
+	anvil_window_warn_of_stall(pairs->comm, peer);
+	return true;
 }
 
 /* Stock kernels count nothing, but their queues' indices do. */

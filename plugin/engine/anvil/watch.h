@@ -24,6 +24,7 @@ struct anvil_ring_watch {
 struct anvil_ring_watch *anvil_contexts_watches(struct anvil_context_group *group);
 /* After that: one poll, `tick` after the last. A queue pair that the device serves fails the group if it stalls. */
 void anvil_contexts_watch_rings(struct anvil_context_group *group, uint64_t tick);
+void anvil_contexts_watch_queue_pairs(struct anvil_context_group *group, uint64_t tick);
 /* Waits for the queue pairs that the device serves, and fails the group likewise. */
 void anvil_contexts_drain(struct anvil_context_group *group);
 /* Like anvil_queues_recalled(), for those queue pairs. It may be called alongside the others. */

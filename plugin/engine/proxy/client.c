@@ -99,6 +99,8 @@ void anvil_proxy_drain(struct anvil_proxy *proxy)
 	/* Past the timeout too: a client that is not failed now would get a timeout of its own from the next drain. */
 	for (struct anvil_proxy_client *client = proxy->clients; client; client = client->next)
 		on_time &= await_drain_goals(client, &waiter, on_time);
+	/* An error completes requests at once, while their packets still run. */
+	anvil_proxy_await_packets(proxy);
 	anvil_proxy_unlock(proxy);
 }
 

@@ -206,8 +206,7 @@ const struct anvil_window_state *anvil_proxy_window_by_handle(struct anvil_proxy
 	return *cached;
 }
 
-/* Waits for the packets that are posted by now. The watch ends this if a ring stalls. */
-static void await_packets(struct anvil_proxy *proxy)
+void anvil_proxy_await_packets(struct anvil_proxy *proxy)
 {
 	struct anvil_waiter waiter = anvil_waiter_begin(ANVIL_NO_TIMEOUT);
 	for (struct anvil_producer *producer = proxy->producers; producer; producer = producer->next) {
@@ -231,7 +230,10 @@ bool anvil_proxy_recalled(struct anvil_proxy *proxy, int peer, uint64_t serial)
 		struct anvil_recall *recall = &proxy->comm->peers[peer].recall;
 		if (recall->serial != serial)
 			*recall = (struct anvil_recall){serial, producer->posted};
-		done = producer->failed || producer->done >= ANVIL_MIN(recall->goal, producer->posted);
+		done = producer->done >= ANVIL_MIN(recall->goal, producer->posted);
+		if (!done && producer->failed)
+			anvil_window_warn_of_stall(proxy->comm, peer);
+		done |= producer->failed;
 	}
 	anvil_proxy_unlock(proxy);
 	return done;
@@ -267,7 +269,7 @@ void anvil_proxy_forget_window(struct anvil_proxy *proxy, const struct anvil_win
 		close_transport(proxy, &proxy->network);
 	if (proxy->network && window->mr)
 		proxy->network->ops->deregister_memory(proxy->network, window->mr);
-	await_packets(proxy);
+	anvil_proxy_await_packets(proxy);
 	anvil_proxy_unlock(proxy);
 }
 
@@ -311,7 +313,7 @@ void anvil_proxy_destroy(struct anvil_proxy *proxy)
 	say_goodbye(proxy);
 	close_transport(proxy, &proxy->network);
 	close_transport(proxy, &proxy->shm);
-	await_packets(proxy);
+	anvil_proxy_await_packets(proxy);
 	anvil_proxy_unlock(proxy);
 
 	anvil_bypass_close(&proxy->bypass);

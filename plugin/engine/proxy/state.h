@@ -69,6 +69,8 @@ static inline struct anvil_memory anvil_own_memory(struct anvil_proxy_place plac
 int anvil_proxy_start(struct anvil_proxy *proxy);
 const struct anvil_window_state *anvil_proxy_window_by_serial(struct anvil_proxy *proxy, uint64_t serial);
 const struct anvil_window_state *anvil_proxy_window_by_handle(struct anvil_proxy *proxy, uint64_t handle);
+/* Waits for the packets that are posted by now. The watch ends this if a ring stalls. */
+void anvil_proxy_await_packets(struct anvil_proxy *proxy);
 
 /* progress.c */
 

@@ -157,6 +157,100 @@ TEST(a_deregistration_waits_for_a_peers_proxy_engine)
 	test_run_ranks((struct test_job){2, 1, .settings = SLOW_RINGS "CHECK=1"}, reuse_behind_a_queued_put);
 }
 
+enum mishap {
+	NONE,
+	ABORTS,
+	CONTEXT_FAILS,
+	COMM_FAILS,
+};
+
+/* Each is a pair of ranks: the first has queued a put to the second, which then takes its memory back. */
+static const struct ending {
+	enum mishap sender, owner;
+	bool by_proxy;
+	bool sender_deregisters; /* at the same time */
+	bool owner_destroys;	 /* in place of a deregistration */
+} endings[] = {
+	{.sender = ABORTS},
+	{.sender = ABORTS, .owner_destroys = true},
+	{.sender = ABORTS, .by_proxy = true},
+	{.sender = ABORTS, .owner = ABORTS},
+	{.owner = ABORTS},
+	{.owner = ABORTS, .owner_destroys = true},
+	{.sender = COMM_FAILS},
+	{.owner = COMM_FAILS},
+	{.sender = CONTEXT_FAILS, .owner = CONTEXT_FAILS},
+	{.sender = CONTEXT_FAILS, .by_proxy = true, .sender_deregisters = true},
+};
+
+/* The peer has deregistered `gone`, which this rank cannot map. */
+static void suffer(enum mishap mishap, struct anvil_comm *comm, struct anvil_context *context, int peer,
+		   const struct anvil_dev_window *gone)
+{
+	const struct anvil_dev_context *dev = anvil_context_device(context, 0);
+	if (mishap == ABORTS)
+		anvil_comm_abort(comm);
+	else if (mishap == CONTEXT_FAILS)
+		CHECK(anvil_dev_put(dev, ANVIL_THREAD, peer, gone, HALF, gone, 0, 8, anvil_no_action()));
+	else if (mishap == COMM_FAILS)
+		CHECK_OK(anvil_dev_get(anvil_context_device(context, 1), ANVIL_THREAD, peer, gone, 0, gone, 0, 8));
+	CHECK_EVENTUALLY(!mishap || anvil_comm_error(comm));
+}
+
+static void reuse_after_a_mishap(struct test_rank *self)
+{
+	const struct ending *ending = &endings[self->rank / 2];
+	const bool owns = self->rank % 2;
+	test_set("CHECK", "%d", ending->by_proxy);
+	struct anvil_comm *keeper = test_pair_comm_create(self), *comm = test_pair_comm_create(self);
+	/* The memory outlives `comm`, and its rings are not given up, as the keeper shares them. */
+	void *memory;
+	CHECK_API(anvil_mem_alloc(keeper, HALF, &memory));
+	test_ordered_by_peers(memory, HALF);
+	struct anvil_window *window;
+	CHECK_API(anvil_window_register(comm, memory, HALF, 0, &window));
+	struct test_window gone = test_window_create(comm, 8, true);
+	struct anvil_context *context;
+	CHECK_API(anvil_context_create(
+		comm, &(struct anvil_context_config){sizeof(struct anvil_context_config), .contexts = 2}, &context));
+	if ((owns ? ending->sender : ending->owner) == COMM_FAILS)
+		anvil_window_deregister(gone.host);
+	test_barrier(self);
+
+	const struct anvil_dev_window *dev = anvil_window_device(window);
+	if (!owns)
+		CHECK_OK(anvil_dev_put(anvil_context_device(context, 0), ANVIL_THREAD, 1, dev, 0, dev, 0, HALF,
+				       anvil_no_action()));
+	/* So that a proxy engine has most likely made a packet of it; and then, that the news has spread. */
+	test_sleep_us(50000);
+	suffer(owns ? ending->owner : ending->sender, comm, context, !owns, gone.dev);
+	if (!owns && ending->sender_deregisters)
+		anvil_window_deregister(window);
+	if (owns) {
+		test_sleep_us(50000);
+		if (ending->owner_destroys)
+			anvil_comm_destroy(comm);
+		else
+			anvil_window_deregister(window);
+		memset(memory, 0x77, HALF);
+	}
+	test_barrier(self);
+	if (!owns || !ending->owner_destroys)
+		anvil_comm_destroy(comm);
+	test_barrier(self);
+	if (owns)
+		CHECK_FILLED(memory, 0x77, HALF);
+	anvil_comm_destroy(keeper);
+	free(gone.bytes);
+}
+
+TEST(no_queued_put_lands_after_an_abort_or_an_error)
+{
+	test_run_ranks((struct test_job){2 * sizeof(endings) / sizeof(*endings), 1,
+					 .settings = NO_TIMEOUT "SDMA_THRESHOLD=0 CPU_DELAY=1.5"},
+		       reuse_after_a_mishap);
+}
+
 static void *abort_soon(void *comm)
 {
 	test_sleep_us(20000);
@@ -171,7 +265,7 @@ static void deregister_behind_a_stalled_put(struct test_rank *self)
 		CHECK_OK(put_half(&fixture, 1));
 	test_barrier(self);
 	pthread_t thread;
-	bool aborts = self->rank == *(int *)self->arg;
+	bool aborts = !self->rank && *(bool *)self->arg;
 	if (aborts)
 		CHECK_OK(pthread_create(&thread, NULL, abort_soon, fixture.comm));
 	if (self->rank)
@@ -187,12 +281,11 @@ static void deregister_behind_a_stalled_put(struct test_rank *self)
 
 TEST(an_abort_or_a_stall_ends_the_wait_of_a_deregistration)
 {
-	for (int aborter = 0; aborter < 2; aborter++)
-		test_run_ranks((struct test_job){2, 1, .settings = NO_TIMEOUT "SDMA_THRESHOLD=0 CPU_DELAY=1h",
-						 .arg = &aborter},
-			       deregister_behind_a_stalled_put);
 	test_run_ranks(
-		(struct test_job){2, 1, .settings = "TIMEOUT=2 SDMA_THRESHOLD=0 CPU_DELAY=1h", .arg = &(int){-1}},
+		(struct test_job){2, 1, .settings = NO_TIMEOUT "SDMA_THRESHOLD=0 CPU_DELAY=1h", .arg = &(bool){true}},
+		deregister_behind_a_stalled_put);
+	test_run_ranks(
+		(struct test_job){2, 1, .settings = "TIMEOUT=2 SDMA_THRESHOLD=0 CPU_DELAY=1h", .arg = &(bool){false}},
 		deregister_behind_a_stalled_put);
 }
 
@@ -408,6 +501,7 @@ TEST_MAIN(cmocka_unit_test(teardown_in_any_order_delivers_posted_work),
 	  cmocka_unit_test(a_deregistration_waits_for_a_peers_copy_ring),
 	  cmocka_unit_test(a_deregistration_waits_for_packets_that_were_fetched),
 	  cmocka_unit_test(a_deregistration_waits_for_a_peers_proxy_engine),
+	  cmocka_unit_test(no_queued_put_lands_after_an_abort_or_an_error),
 	  cmocka_unit_test(an_abort_or_a_stall_ends_the_wait_of_a_deregistration),
 	  cmocka_unit_test(an_abort_ends_every_wait_of_its_communicator),
 	  cmocka_unit_test(an_abort_ends_a_call_that_all_the_others_have_joined),

@@ -253,26 +253,42 @@ __attribute__((no_sanitize("thread"))) static uint8_t peek(const volatile uint8_
  * The pump has looked the window up, and is amid a long copy, when rank 1 takes its memory back. Only the run over the
  * fake CUDA driver shows that: ranks share the CPU engine, so rank 1's own drain waits for it.
  */
-static void a_deregistration_waits_for_a_request_that_has_begun_body(struct test_rank *self)
+static void reuse_amid_a_request(struct test_rank *self, bool context_fails)
 {
 	const size_t size = (size_t)64 << 20;
 	struct test_fixture fixture =
 		test_fixture_create(self, (struct test_fixture_config){.window_bytes = size, .gdaki = true});
 	uint8_t *bytes = fixture.window.bytes;
 	if (self->rank) {
-		CHECK_EVENTUALLY(peek(&bytes[size / 4]));
-		anvil_window_deregister(fixture.window.host);
-		fixture.window.host = NULL;
-		bytes[0] = bytes[size - 1] = 0x77;
+		CHECK_EVENTUALLY(peek(&bytes[size / 16]));
 	} else {
 		memset(bytes, 0xA0, size);
 		stock_gdaki_post(fixture.gdaki, 1,
 				 stock_request(fixture.window.dev, ANVIL_VERB_PUT, 0, 0, size, anvil_no_action()), 0);
+	}
+	test_barrier(self);
+	if (!self->rank && context_fails) {
+		CHECK(anvil_dev_put(fixture.dev, ANVIL_THREAD, 1, fixture.window.dev, size, fixture.window.dev, 0, 8,
+				    anvil_no_action()));
+		CHECK(anvil_context_error(fixture.context));
+	}
+	test_barrier(self);
+	if (self->rank) {
+		anvil_window_deregister(fixture.window.host);
+		fixture.window.host = NULL;
+		bytes[0] = bytes[size - 1] = 0x77;
+	} else {
 		stock_gdaki_flush(fixture.gdaki, 1);
 	}
 	test_barrier(self);
 	CHECK(!self->rank || (bytes[0] == 0x77 && bytes[size - 1] == 0x77));
 	test_fixture_destroy(&fixture);
+}
+
+static void a_deregistration_waits_for_a_request_that_has_begun_body(struct test_rank *self)
+{
+	reuse_amid_a_request(self, false);
+	reuse_amid_a_request(self, true);
 }
 ON_BOTH_ROUTES(a_deregistration_waits_for_a_request_that_has_begun, 2, NULL)
 

@@ -30,16 +30,6 @@ struct pair {
 	_Atomic bool warned;
 };
 
-static int gather_pair(void *argument, const void *mine, void *all, size_t bytes)
-{
-	struct test_rank *self = argument;
-	char *everybody = malloc(bytes * (size_t)self->nranks);
-	int err = test_allgather(self, mine, everybody, bytes);
-	memcpy(all, everybody + (size_t)(self->rank & ~1) * bytes, 2 * bytes);
-	free(everybody);
-	return err;
-}
-
 static bool has_warned(const struct pair *pair)
 {
 	char text[BYTES] = "";
@@ -64,11 +54,8 @@ static void be_late(struct test_rank *self)
 	int rank = self->rank % 2;
 	clock_speed_up(20);
 	test_set("COLL_THRESHOLD", "%d", wait == IN_STREAM_COLLECTIVE ? 0 : BYTES);
-	struct anvil_comm *comm;
+	struct anvil_comm *comm = test_pair_comm_create(self);
 	struct anvil_context *context;
-	CHECK_API(anvil_comm_create(
-		&(struct anvil_comm_config){sizeof(struct anvil_comm_config), rank, 2, gather_pair, self, NULL},
-		&comm));
 	struct test_window window = test_window_create(comm, BYTES, wait == IN_FLUSH);
 	CHECK_API(anvil_context_create(
 		comm, &(struct anvil_context_config){.size = sizeof(struct anvil_context_config)}, &context));
@@ -123,4 +110,53 @@ TEST(a_late_rank_is_named_and_waited_for)
 	test_run_ranks((struct test_job){2 * WAITS, 1, .arg = pairs}, be_late);
 }
 
-TEST_MAIN(cmocka_unit_test(a_late_rank_is_named_and_waited_for))
+/* The first rank of one pair is stopped, and that of the other has a put in an engine that has stalled. */
+static void abort_behind_a_standstill(struct test_rank *self)
+{
+	const bool stops = self->rank < 2;
+	_Atomic pid_t *stopped = self->arg;
+	clock_speed_up(100);
+	struct anvil_comm *comm = test_pair_comm_create(self);
+	struct test_window window = test_window_create(comm, BYTES, false);
+	struct anvil_context *context;
+	CHECK_API(anvil_context_create(
+		comm, &(struct anvil_context_config){.size = sizeof(struct anvil_context_config)}, &context));
+	if (self->rank == 0)
+		*stopped = getpid();
+	if (self->rank == 2)
+		CHECK_OK(anvil_dev_put(anvil_context_device(context, 0), ANVIL_THREAD, 1, window.dev, 0, window.dev, 0,
+				       BYTES, anvil_no_action()));
+	test_barrier(self);
+	if (self->rank == 0)
+		raise(SIGSTOP);
+	if (self->rank % 2) {
+		while (stops && !test_is_stopped(*stopped))
+			test_sleep_us(1000);
+		anvil_comm_abort(comm);
+		const int log = memfd_create("log", MFD_CLOEXEC), saved = dup(STDERR_FILENO);
+		CHECK(log >= 0 && saved >= 0);
+		dup2(log, STDERR_FILENO);
+		anvil_window_deregister(window.host);
+		dup2(saved, STDERR_FILENO);
+		char text[BYTES] = "";
+		CHECK(pread(log, text, sizeof(text) - 1, 0) >= 0);
+		CHECK_CONTAINS(text, stops ? "it does not answer" : "its engines do not finish");
+		close(saved);
+		close(log);
+	}
+	if (self->rank == 1)
+		CHECK_OK(kill(*stopped, SIGCONT));
+	test_barrier(self);
+	anvil_comm_abort(comm);
+	anvil_comm_destroy(comm);
+}
+
+TEST(an_aborted_rank_gives_up_on_a_standstill_aloud)
+{
+	test_run_ranks((struct test_job){4, 1, .settings = "TIMEOUT=inf SDMA_THRESHOLD=0 CPU_DELAY=1h",
+					 .arg = test_shared(sizeof(_Atomic pid_t))},
+		       abort_behind_a_standstill);
+}
+
+TEST_MAIN(cmocka_unit_test(a_late_rank_is_named_and_waited_for),
+	  cmocka_unit_test(an_aborted_rank_gives_up_on_a_standstill_aloud))
