@@ -69,6 +69,7 @@ enum anvil_memory_kind {
 struct anvil_reach {
 	bool cpu;
 	bool engine;	  /* kernels and copy rings */
+	bool pieced;	  /* of several allocations, each of which can be replaced alone; false if that is not known */
 	bool sole_writer; /* set by the proxy engine: it alone adds to the signals here */
 };
 

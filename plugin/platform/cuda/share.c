@@ -52,8 +52,9 @@ void anvil_cuda_reach(struct anvil_device *device, const void *address, size_t s
 {
 	int mode = anvil_cuda_enter(anvil_cuda_device_of(device)->primary);
 	uint64_t start = (uint64_t)address, at = start, base;
-	bool writable = true;
+	bool writable = true, pieced = false;
 	for (struct anvil_export_segment segment; at - start < size && retain_segment(device, at, &base, &segment);) {
+		pieced = at != start;
 		anvil_cuda.cuMemRelease(segment.token);
 		writable &= !denied(device, base);
 		at = base + segment.size;
@@ -63,7 +64,8 @@ void anvil_cuda_reach(struct anvil_device *device, const void *address, size_t s
 	anvil_cuda_leave(mode);
 	*out = (struct anvil_reach){.cpu = at == start && type == CU_MEMORY_HOST &&
 					   anvil_host_range_mapped(address, size),
-				    .engine = writable && at - start >= size};
+				    .engine = writable && at - start >= size,
+				    .pieced = pieced};
 }
 
 static void close_descriptors(struct anvil_export *exported)

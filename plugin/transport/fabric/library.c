@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -54,6 +55,18 @@ static int turn_off_mr_cache(void)
 	return getenv("FI_MR_CACHE_MONITOR") ? 0 : anvil_environment_default("FI_MR_CACHE_MAX_COUNT", "0");
 }
 
+/* Whoever has loaded libfabric may have started it, and it reads its settings only then. */
+static bool is_too_late_for_mr_cache(const char *name)
+{
+	static atomic_bool too_late;
+	void *library = dlopen(name, RTLD_NOW | RTLD_NOLOAD);
+	if (library && !getenv("FI_MR_CACHE_MAX_COUNT"))
+		too_late = true;
+	if (library)
+		dlclose(library);
+	return too_late;
+}
+
 /* An endpoint's shared receive queue (see open_ep()) would pin 64 MiB. libfabric reads this once, as it starts. */
 static int limit_receive_queue(void)
 {
@@ -62,11 +75,14 @@ static int limit_receive_queue(void)
 
 int anvil_libfabric_load(int rank, struct anvil_libfabric *out)
 {
+	char name[1024] = "libfabric.so.1";
+	anvil_setting_text("LIBFABRIC", name, sizeof(name));
+	const bool too_late = is_too_late_for_mr_cache(name);
 	int err = turn_off_mr_cache();
 	if (err || (err = limit_receive_queue()))
 		return err;
-	char name[1024] = "libfabric.so.1";
-	anvil_setting_text("LIBFABRIC", name, sizeof(name));
+	const char *cache_size = getenv("FI_MR_CACHE_MAX_COUNT");
+	out->may_cache = too_late || !cache_size || strcmp(cache_size, "0") != 0;
 	void *library = open_keeping_handlers(name);
 	if (!library)
 		return anvil_fail(-ENOSYS, "rank %d: the job spans hosts, but libfabric does not load: %s. " REMEDY,

@@ -4,6 +4,7 @@
 
 #include <rdma/fabric.h>
 #include <rdma/fi_errno.h>
+#include <stdbool.h>
 
 struct anvil_libfabric {
 	__typeof__(fi_version) *version;
@@ -12,6 +13,7 @@ struct anvil_libfabric {
 	__typeof__(fi_freeinfo) *freeinfo;
 	__typeof__(fi_fabric) *fabric;
 	__typeof__(fi_strerror) *strerror;
+	bool may_cache; /* registrations */
 };
 
 /* Logs a failure. The library stays loaded, as its providers cannot all be unloaded safely. */

@@ -2,7 +2,9 @@
 #include <dlfcn.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "plugin/transport/fabric/envelope.h"
@@ -47,10 +49,19 @@ static bool has_context(void)
 	return contexts;
 }
 
+static struct unruly_habits habits;
+
+/* What libfabric's cache misses on a GPU is the replacement of a range's later allocations. */
+static void reach(struct anvil_device *device, const void *address, size_t size, struct anvil_reach *out)
+{
+	(void)device, (void)address, (void)size;
+	*out = (struct anvil_reach){.engine = true, .pieced = habits.misses_remaps};
+}
+
 /* Its GPU's memory is the host's. */
 static int node_open(struct node *node, struct test_rank *self)
 {
-	static const struct anvil_platform cuda = {.name = "cuda", .enter = enter, .leave = leave};
+	static const struct anvil_platform cuda = {.name = "cuda", .enter = enter, .leave = leave, .reach = reach};
 	*node = (struct node){
 		.self = self, .bootstrap = test_bootstrap(self), .device = {.platform = &cuda, .ordinal = ORDINAL}};
 	anvil_settings_read(&node->settings);
@@ -172,8 +183,6 @@ static void trade(struct test_rank *self)
 	node_close(&node);
 }
 
-static struct unruly_habits habits;
-
 static struct unruly *open_unruly(struct node *node, struct test_rank *self)
 {
 	struct unruly *unruly = unruly_load();
@@ -282,6 +291,79 @@ TEST(gpu_memory_is_refused_at_once_where_it_cannot_be_read)
 {
 	run_unruly(1, (struct unruly_habits){.lacks_cuda = true}, be_refused);
 	run_unruly(1, (struct unruly_habits){.needs_driver = true}, be_refused);
+}
+
+/* Twice reads into a range, which gets new pages in between. Returns the error of a registration. */
+static int read_into_new_pages(struct node *node, bool on_device)
+{
+	static char from[RNDV_BYTES];
+	struct anvil_transport *transport = node->transport;
+	const int access = PROT_READ | PROT_WRITE, kind = MAP_PRIVATE | MAP_ANONYMOUS;
+	char *to = mmap(NULL, RNDV_BYTES, access, kind, -1, 0);
+	struct anvil_mr *from_mr, *to_mr;
+	struct anvil_rkey rkey;
+	CHECK_OK(transport->ops->register_memory(transport, from, RNDV_BYTES, false, &from_mr));
+	transport->ops->describe(transport, (struct anvil_span){from, RNDV_BYTES, from_mr}, &rkey);
+	int err = 0;
+	for (int round = 0; round < 2 && !err; round++) {
+		test_fill(from, RNDV_BYTES, round);
+		if ((err = transport->ops->register_memory(transport, to, RNDV_BYTES, on_device, &to_mr)))
+			break;
+		bool done = false;
+		const struct anvil_span target = {to, RNDV_BYTES, to_mr};
+		CHECK_EVENTUALLY(!polled(node, transport->ops->fetch(transport, 0, &rkey, target, &done)));
+		CHECK_EVENTUALLY(polled(node, done));
+		transport->ops->deregister_memory(transport, to_mr);
+		CHECK_BYTES(to, from, RNDV_BYTES);
+		/* Past the C library's mmap(), which libfabric watches. */
+		CHECK_EQ(syscall(SYS_mmap, to, RNDV_BYTES, access, kind | MAP_FIXED, -1, 0), (long)to);
+	}
+	munmap(to, RNDV_BYTES);
+	return err;
+}
+
+static void reuse_host_memory(struct test_rank *self)
+{
+	struct node node;
+	/* As if another library had started libfabric with its defaults. */
+	setenv("FI_MR_CACHE_MAX_COUNT", "1024", true);
+	if (habits.caches_as)
+		open_unruly(&node, self);
+	else
+		CHECK_OK(node_open(&node, self));
+	CHECK_OK(read_into_new_pages(&node, false));
+	node_close(&node);
+}
+
+/* The real provider tells most under soft-roce. */
+TEST(a_reused_address_gets_no_stale_registration)
+{
+	habits = (struct unruly_habits){0};
+	run(1, 1, "", reuse_host_memory);
+}
+
+static void reuse_gpu_memory(struct test_rank *self)
+{
+	struct node node;
+	open_unruly(&node, self);
+	const bool must_cache = habits.needs_dmabuf || !strcmp(habits.caches_as, "cxi");
+	const bool staged = must_cache && habits.misses_remaps;
+	CHECK_EQ(read_into_new_pages(&node, true), staged ? -EIO : 0);
+	if (staged)
+		CHECK_CONTAINS(anvil_error_message(), "FI_MR_CACHE_MAX_COUNT=0");
+	node_close(&node);
+}
+
+TEST(a_cache_that_another_library_left_on_is_kept_from_what_it_would_miss)
+{
+	run_unruly(1, (struct unruly_habits){.caches_as = "verbs", .misses_remaps = true}, reuse_host_memory);
+	run_unruly(1, (struct unruly_habits){.caches_as = "verbs", .misses_remaps = true}, reuse_gpu_memory);
+	for (int misses = 0; misses < 2; misses++) {
+		run_unruly(1,
+			   (struct unruly_habits){.caches_as = "verbs", .misses_remaps = misses, .needs_dmabuf = true},
+			   reuse_gpu_memory);
+		run_unruly(1, (struct unruly_habits){.caches_as = "cxi", .misses_remaps = misses}, reuse_gpu_memory);
+	}
 }
 
 static void meet_the_least_limit(struct test_rank *self)
@@ -443,6 +525,8 @@ TEST_MAIN(cmocka_unit_test(frames_and_reads_arrive_whole), cmocka_unit_test(an_e
 	  cmocka_unit_test(an_endpoint_closes_after_the_memory_that_is_bound_to_it),
 	  cmocka_unit_test(a_read_is_flushed_to_a_gpu_that_needs_it),
 	  cmocka_unit_test(gpu_memory_is_refused_at_once_where_it_cannot_be_read),
+	  cmocka_unit_test(a_reused_address_gets_no_stale_registration),
+	  cmocka_unit_test(a_cache_that_another_library_left_on_is_kept_from_what_it_would_miss),
 	  cmocka_unit_test(all_ranks_keep_to_the_least_limits),
 	  cmocka_unit_test_teardown(they_arrive_through_the_layer_that_verbs_uses, restore_environment),
 	  cmocka_unit_test(they_arrive_over_ipv6), cmocka_unit_test(connections_from_strangers_cost_nothing),

@@ -20,6 +20,8 @@
 #define REAL_API FI_VERSION(1, 11)
 #define MAX_HELD 64
 #define MAX_DELAYED 256
+#define MAX_CACHED 16
+#define OFI_MR_NOCACHE (1ULL << 60)
 
 /* The FI_OPT_ names of later headers. */
 enum {
@@ -35,6 +37,7 @@ struct region {
 	char *start, *end;
 	uint64_t key;
 	bool on_device, bound, enabled;
+	char *old_pages; /* where reads land if the registration is stale; or null */
 };
 
 struct held {
@@ -72,6 +75,8 @@ struct wrapper {
 	size_t count;
 	struct delayed delayed[MAX_DELAYED];
 	size_t n_delayed;
+	struct iovec cached[MAX_CACHED];
+	size_t n_cached;
 	struct fi_cq_err_entry failure;
 	fi_addr_t self;
 	unsigned bound;
@@ -132,7 +137,7 @@ static void flush_writes(struct wrapper *wrapper)
 static ssize_t start_read(struct wrapper *wrapper, const struct held *it)
 {
 	const bool delays = unruly.habits.delays_gpu_writes && it->region->on_device;
-	char *to = delays ? malloc(it->bytes) : it->buffer;
+	char *to = delays ? malloc(it->bytes) : it->region->old_pages ? it->region->old_pages : it->buffer;
 	ssize_t code =
 		wrapper->real_rma->read(wrapper->ep, to, it->bytes, NULL, it->peer, it->address, it->key, it->context);
 	if (delays && code)
@@ -218,15 +223,39 @@ static int close_region(struct fid *fid)
 	region->wrapper->bound -= region->bound;
 	unruly.open_registrations--;
 	int code = region->real_fid->close(fid);
+	free(region->old_pages);
 	free(region);
 	return code;
 }
 
-static int refusal_of(const struct fi_mr_attr *attributes)
+static bool is_verbs(void)
+{
+	return unruly.habits.caches_as && !strcmp(unruly.habits.caches_as, "verbs");
+}
+
+/* Lists the range if it is new. cxi ignores the flag. */
+static bool hits_cache(struct wrapper *wrapper, const struct iovec *range, uint64_t flags)
+{
+	if (!unruly.habits.caches_as || (is_verbs() && flags & OFI_MR_NOCACHE))
+		return false;
+	for (size_t i = 0; i < wrapper->n_cached; i++)
+		if (wrapper->cached[i].iov_base == range->iov_base && wrapper->cached[i].iov_len >= range->iov_len)
+			return true;
+	if (wrapper->n_cached < MAX_CACHED)
+		wrapper->cached[wrapper->n_cached++] = *range;
+	return false;
+}
+
+static int refusal_of(const struct fi_mr_attr *attributes, uint64_t flags)
 {
 	const struct unruly_habits *habits = &unruly.habits;
+	/* As efa does from libfabric 2.5 on. */
+	if (flags && !habits->caches_as)
+		return -FI_EBADFLAGS;
 	if (attributes->iface == FI_HMEM_SYSTEM)
 		return habits->max_locked && attributes->mr_iov->iov_len > habits->max_locked ? -FI_ENOMEM : 0;
+	if (habits->needs_dmabuf && flags & OFI_MR_NOCACHE)
+		return -EFAULT;
 	if (habits->lacks_cuda)
 		return -FI_ENOSYS;
 	return habits->has_context && !habits->has_context() ? -FI_EIO : 0;
@@ -237,8 +266,8 @@ static int register_memory(struct fid *domain, const struct fi_mr_attr *attribut
 	struct wrapper *wrapper = domain->context;
 	struct fi_mr_attr on_host = *attributes;
 	on_host.iface = FI_HMEM_SYSTEM;
-	int code = refusal_of(attributes);
-	if (code || (code = wrapper->real_mr->regattr(domain, &on_host, flags, out)))
+	int code = refusal_of(attributes, flags);
+	if (code || (code = wrapper->real_mr->regattr(domain, &on_host, 0, out)))
 		return code;
 	struct region *region = malloc(sizeof(*region));
 	*region = (struct region){.wrapper = wrapper,
@@ -247,6 +276,8 @@ static int register_memory(struct fid *domain, const struct fi_mr_attr *attribut
 				  .key = (*out)->key,
 				  .on_device = attributes->iface != FI_HMEM_SYSTEM,
 				  .enabled = !unruly.habits.binds_memory};
+	if (hits_cache(wrapper, attributes->mr_iov, flags) && unruly.habits.misses_remaps)
+		region->old_pages = malloc(attributes->mr_iov->iov_len);
 	WRAP(region, fid, (*out)->fid.ops, close, close_region);
 	region->fid.bind = bind_region;
 	region->fid.control = enable_region;
@@ -316,12 +347,17 @@ static int open_av(struct fid_domain *domain, struct fi_av_attr *attributes, str
 	return 0;
 }
 
+static char *real_name(char *name)
+{
+	return strstr(name, PREFIX) + strlen(PREFIX);
+}
+
 /* What the real provider offered. */
 static struct fi_info *undisguised(const struct fi_info *info)
 {
 	struct fi_info *copy = fi_dupinfo(info);
 	char *name = copy->fabric_attr->prov_name;
-	memmove(name, name + strlen(PREFIX), strlen(name) - strlen(PREFIX) + 1);
+	memmove(name, real_name(name), strlen(real_name(name)) + 1);
 	copy->caps &= ~FI_HMEM;
 	copy->domain_attr->mr_mode &= ~FI_MR_ENDPOINT;
 	copy->fabric_attr->api_version = REAL_API;
@@ -397,7 +433,7 @@ int fi_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabric, void *con
 	(void)context;
 	struct wrapper *wrapper = calloc(1, sizeof(*wrapper));
 	struct fi_fabric_attr real = *attr;
-	real.prov_name += strlen(PREFIX);
+	real.prov_name = real_name(real.prov_name);
 	real.api_version = REAL_API;
 	wrapper->self = FI_ADDR_NOTAVAIL;
 	int code = REAL(fi_fabric)(&real, fabric, wrapper);
@@ -432,7 +468,8 @@ int fi_getinfo(uint32_t version, const char *node, const char *service, uint64_t
 	while (plain && !is_plain_tcp(plain))
 		plain = plain->next;
 	char *name;
-	if (plain && asprintf(&name, PREFIX "%s", plain->fabric_attr->prov_name) > 0) {
+	const char *model = unruly.habits.caches_as ? unruly.habits.caches_as : "";
+	if (plain && asprintf(&name, "%s" PREFIX "%s", model, plain->fabric_attr->prov_name) > 0) {
 		*info = fi_dupinfo(plain);
 		free((*info)->fabric_attr->prov_name);
 		(*info)->fabric_attr->prov_name = name;
