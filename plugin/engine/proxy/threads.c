@@ -12,6 +12,8 @@
 /* A round of this length would hold up another engine that has had work within that time. */
 #define LONG_ROUND (30 * ANVIL_US)
 #define RECENTLY ANVIL_MS
+/* After a pause the first few rounds are long only for cold caches, and waking a worker would cost more than they. */
+#define COLD_ROUNDS 5
 #define WORKER_IDLE (200 * ANVIL_US)
 
 #define IDLE_POLL ANVIL_MS
@@ -128,8 +130,10 @@ static uint64_t visit(struct anvil_proxy *proxy, bool has_slept, uint64_t *now)
 		service->poll_at = *now + sleep_time;
 		return sleep_time;
 	}
+	if (start - service->worked_at >= RECENTLY)
+		service->long_rounds = 0;
 	service->worked_at = service->poll_at = *now;
-	if (*now - start >= LONG_ROUND && holds_up_another(proxy, start))
+	if (*now - start >= LONG_ROUND && ++service->long_rounds > COLD_ROUNDS && holds_up_another(proxy, start))
 		delegate(proxy);
 	return 0;
 }

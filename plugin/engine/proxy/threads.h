@@ -19,6 +19,7 @@ struct anvil_proxy_service {
 
 	/* The poller's. */
 	uint64_t worked_at, poll_at, stand_back_until;
+	uint64_t long_rounds; /* since its last pause */
 	bool has_worker;
 	atomic_bool worker_failed;
 	pthread_t worker;
