@@ -30,7 +30,7 @@ struct anvil_source_checksum {
 
 /* A checksum through the ring takes longer than a put, so after a burst of them only one in this time is taken. */
 #define ANVIL_RING_CHECKSUM_BURST 64
-#define ANVIL_RING_CHECKSUM_SPACING (200 * ANVIL_US)
+#define ANVIL_RING_CHECKSUM_SPACING ANVIL_MS
 
 /* Whether this source gets a checksum. *booked_to is the time that earlier ones have used up, or 0. */
 bool anvil_checksum_is_due(struct anvil_proxy_place source, uint64_t now, uint64_t *booked_to);
