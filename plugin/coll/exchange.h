@@ -232,12 +232,13 @@ ANVIL_INLINE bool copy_slice(const struct job *job, uint32_t peer, struct route 
 {
 	const struct anvil_coll_round *round = job->round;
 	struct anvil_coll_move move = route.move;
-	uint64_t base = address_at(route.window, peer, 0);
-	if (ANVIL_UNLIKELY(!base)) {
+	uint64_t base = address_at(route.window, peer, 0), own_base = ANVIL_FIXED(round->local->local.base);
+	/* Testing both keeps their loads side by side. */
+	if (ANVIL_UNLIKELY(!anvil_min64(base, own_base))) {
 		report_error(job, ANVIL_COLL_NO_WINDOW, peer);
 		return await_release(job);
 	}
-	uint64_t here = ANVIL_FIXED(round->local->local.base) + move.local, there = base + move.remote;
+	uint64_t here = own_base + move.local, there = base + move.remote;
 	uint64_t length = ((move.bytes >> round->slice_shift) + SLICE_ALIGNMENT) & ~(uint64_t)(SLICE_ALIGNMENT - 1);
 	uint64_t start = anvil_min64(slice * length, move.bytes);
 	struct anvil_op op = anvil_empty_op();
