@@ -1,6 +1,6 @@
 # usage: awk -f .ci/layers.awk FILE...
 # Prints each include that goes against the layers of docs/architecture.md, and each pair of folders that include
-# each other. Fails if there is one.
+# each other, and vendor code in the device headers outside arch/. Fails if there is one.
 BEGIN {
 	# From the bottom up. The public headers are above the device library, which must not need them.
 	count = split("abi devicelib include plugin/util plugin/platform plugin/bootstrap,plugin/transport " \
@@ -52,6 +52,10 @@ FNR == 1 {
 	from = folder_of(FILENAME)
 	if (!(from in height))
 		complain(from " has no layer; give it one in docs/architecture.md and .ci/layers.awk")
+}
+
+FILENAME ~ /^(include|devicelib)\// && FILENAME !~ /^devicelib\/arch\// && /(^|[^a-z])asm[_ (]|__builtin_amdgcn|__nvvm/ {
+	complain("vendor code belongs in devicelib/arch/")
 }
 
 /^[ \t]*#[ \t]*include[ \t]*["<]/ && from in height {

@@ -190,11 +190,16 @@ ANVIL_INLINE void anvil_order_io(void)
 	__asm__ volatile("s_waitcnt vmcnt(0)" : : : "memory");
 }
 
+/* A wave's release waits only for its own stores, so each wave finishes its stores before another releases. */
+ANVIL_INLINE void anvil_before_barrier(void)
+{
+	anvil_order_io();
+}
+
 ANVIL_INLINE void anvil_block_sync(void)
 {
-	/* A wave's release waits only for its own stores, so each wave finishes its stores before another releases. */
 	__builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
-	anvil_order_io();
+	anvil_before_barrier();
 	__builtin_amdgcn_s_barrier();
 	__builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
 }

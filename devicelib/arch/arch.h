@@ -19,6 +19,8 @@
  *   anvil_relax, _sleep_briefly, _clock   a pause in a wait; a longer one; nanoseconds
  *   ANVIL_DEVICE_DATA            declares data in the device's memory
  *   anvil_full_fence, _add64_and_see, _acquire_add64   only where the executor runs
+ *   anvil_cycles                 only under GDAKI's view
+ *   anvil_copy_long              only with ANVIL_HAS_LONG_COPY
  *
  * On the CPU every load acquires and every store releases, and fences are empty: ThreadSanitizer follows only that.
  */
@@ -102,8 +104,9 @@ ANVIL_INLINE uint64_t anvil_broadcast64(anvil_lanes among, uint64_t value)
 	return anvil_shuffle64(among, value, anvil_first_lane(among));
 }
 
-/* Only AMD's compiler needs this: see amdgcn.h. */
+/* Only AMD needs these: see amdgcn.h. */
 #define ANVIL_NO_HOISTING(variable) ((void)0)
+#define anvil_before_barrier() ((void)0)
 #endif
 
 #endif

@@ -280,6 +280,47 @@ ANVIL_INLINE void anvil_data_store(uint64_t address, uint32_t width, struct anvi
 		__asm__ volatile("st.global.u8 [%0], %1;" : : "l"(address), "l"(data.low) : "memory");
 }
 
+#define ANVIL_HAS_LONG_COPY
+/* Each batch of loads takes a round trip. With more than 8, NCCL's own examples no longer fit 512 threads in an SM. */
+#define ANVIL_LONG_COPY_DEPTH 8u
+#define ANVIL_FETCHED_BYTES 768u
+
+/* Brings so many bytes into the SM's cache in one round trip, for a register a sector. An H100 ignores prefetches. */
+ANVIL_INLINE void anvil_prefetch(uint64_t src, uint32_t bytes)
+{
+	uint32_t words[ANVIL_FETCHED_BYTES / 32] = {0}, all = 0;
+#pragma unroll
+	for (uint32_t i = 0; i < ANVIL_FETCHED_BYTES / 32; i++)
+		if (32 * i < bytes)
+			words[i] = (uint32_t)anvil_data_load(src + 32 * i, 4).low;
+#pragma unroll
+	for (const uint32_t *word = words; word != words + ANVIL_FETCHED_BYTES / 32; word++)
+		all ^= *word;
+	/* The assembler drops loads that nothing depends on. */
+	if (all == 0xA7B1F00D)
+		__asm__ volatile("nanosleep.u32 0;");
+}
+
+/* Both addresses and the size, of at most 2 GiB, are multiples of 16. */
+ANVIL_INLINE void anvil_copy_long(uint64_t dst, uint64_t src, uint64_t size, uint32_t member, uint32_t threads)
+{
+	uint32_t stride = 16 * threads, bytes = (uint32_t)size;
+#pragma unroll 1
+	for (uint32_t at = 16 * member; at < bytes; at += ANVIL_LONG_COPY_DEPTH * stride) {
+		if (threads == 1 && at % ANVIL_FETCHED_BYTES == 0)
+			anvil_prefetch(src + at, bytes - at);
+		struct anvil_data data[ANVIL_LONG_COPY_DEPTH] = {{0, 0}};
+#pragma unroll
+		for (uint32_t i = 0; i < ANVIL_LONG_COPY_DEPTH; i++)
+			if (i * stride < bytes - at)
+				data[i] = anvil_data_load(src + at + i * stride, 16);
+#pragma unroll
+		for (uint32_t i = 0; i < ANVIL_LONG_COPY_DEPTH; i++)
+			if (i * stride < bytes - at)
+				anvil_data_store(dst + at + i * stride, 16, data[i]);
+	}
+}
+
 ANVIL_INLINE void anvil_relax(void)
 {
 }
@@ -293,6 +334,14 @@ ANVIL_INLINE uint64_t anvil_clock(void)
 {
 	uint64_t now;
 	__asm__ volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+	return now;
+}
+
+/* The SM's clock, in which NCCL gives timeouts. */
+ANVIL_INLINE uint64_t anvil_cycles(void)
+{
+	uint64_t now;
+	__asm__ volatile("mov.u64 %0, %%clock64;" : "=l"(now) : : "memory");
 	return now;
 }
 

@@ -76,6 +76,11 @@ ANVIL_INLINE uint64_t anvil_min64(uint64_t a, uint64_t b)
 	return a < b ? a : b;
 }
 
+ANVIL_INLINE uint64_t anvil_max64(uint64_t a, uint64_t b)
+{
+	return a > b ? a : b;
+}
+
 /* Whether a wrapping index has come as far as `goal`. */
 ANVIL_INLINE bool anvil_reached32(uint32_t index, uint32_t goal)
 {

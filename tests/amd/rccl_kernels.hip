@@ -17,6 +17,11 @@ extern "C" __device__ __attribute__((always_inline)) size_t __ockl_get_local_siz
 	return dimension ? 1 : anvil_block_size();
 }
 
+extern "C" __device__ __attribute__((always_inline)) bool __ockl_wfany_i32(int vote)
+{
+	return anvil_ballot(UINT64_MAX, vote);
+}
+
 /* What RCCL's host library would make. */
 extern "C" __global__ void describe(rccl_args job)
 {
@@ -73,6 +78,11 @@ extern "C" __global__ void exchange_by_threads(rccl_args job)
 extern "C" __global__ void exchange_by_block(rccl_args job)
 {
 	exchange(job, ncclCoopCta());
+}
+
+extern "C" __global__ void exchange_by_tiles(rccl_args job)
+{
+	exchange(job, ncclCoopTile<16>());
 }
 
 /* These put the first slice to rank 0's second. */

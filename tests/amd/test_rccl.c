@@ -54,10 +54,8 @@ static void exchange_in_each_way(struct test_rank *self)
 	static const struct {
 		const char *kernel;
 		uint32_t slice_words;
-	} ways[] = {{"exchange_by_threads", 3},
-		    {"exchange_by_threads", 70},
-		    {"exchange_by_block", 1000},
-		    {"exchange_by_block", 9000}};
+	} ways[] = {{"exchange_by_threads", 3},	 {"exchange_by_threads", 70}, {"exchange_by_tiles", 100},
+		    {"exchange_by_tiles", 1100}, {"exchange_by_block", 1000}, {"exchange_by_block", 9000}};
 	for (size_t i = 0; i < 2 * ANVIL_COUNT_OF(ways); i++) {
 		bool rebuilt = i % 2;
 		struct stage stage = open_stage(self, rebuilt ? REBUILT : UNCHANGED);
@@ -71,6 +69,42 @@ static void exchange_in_each_way(struct test_rank *self)
 TEST(puts_gets_and_values_arrive_and_only_unchanged_kernels_post_descriptors)
 {
 	run_on_each_target((struct test_job){.nranks = 3, .per_process = 1}, exchange_in_each_way);
+}
+
+/* With a threshold of 0 every put is queued, and a checked one goes by descriptor. */
+static void exchange_queued(struct test_rank *self)
+{
+	struct stage stage = open_stage(self, REBUILT);
+	stage.args.slice_words = 3;
+	launch(&stage.scene, "exchange_by_tiles", 1, 128, &stage.args);
+	CHECK_EQ(descriptors_to(&stage, (self->rank + 1) % self->nranks) != 0, getenv("NCCL_GIN_ANVIL_CHECK") != NULL);
+	close_stage(&stage);
+}
+
+TEST(rebuilt_kernels_need_no_stores_of_their_own)
+{
+	set_variable("NCCL_GIN_ANVIL_SDMA_THRESHOLD", "0");
+	run_on_each_target((struct test_job){.nranks = 2, .per_process = 1}, exchange_queued);
+	set_variable("NCCL_GIN_ANVIL_CHECK", "1");
+	run_on_each_target((struct test_job){.nranks = 2, .per_process = 1}, exchange_queued);
+	set_variable("NCCL_GIN_ANVIL_CHECK", NULL);
+	set_variable("NCCL_GIN_ANVIL_SDMA_THRESHOLD", NULL);
+}
+
+static void put_past_the_end(struct test_rank *self)
+{
+	struct stage stage = open_stage(self, REBUILT);
+	stage.args.slice_words = WINDOW_BYTES / 8 + 1;
+	launch(&stage.scene, "put", 1, 1, &stage.args);
+	CHECK_EQ(anvil_dev_error(stage.dev), ANVIL_DEV_BAD_REMOTE_RANGE);
+	CHECK_EQ(stage.dev->signals[0], 0);
+	anvil_context_destroy(stage.context);
+	close_scene(&stage.scene);
+}
+
+TEST(a_rebuilt_put_past_its_window_is_refused)
+{
+	run_on_each_target((struct test_job){0}, put_past_the_end);
 }
 
 static void put_small_and_large(struct test_rank *self)
@@ -108,4 +142,6 @@ TEST(a_rebuilt_put_is_stored_or_rings_sdma_and_takes_no_scratch_memory)
 }
 
 TEST_MAIN(cmocka_unit_test(puts_gets_and_values_arrive_and_only_unchanged_kernels_post_descriptors),
+	  cmocka_unit_test(rebuilt_kernels_need_no_stores_of_their_own),
+	  cmocka_unit_test(a_rebuilt_put_past_its_window_is_refused),
 	  cmocka_unit_test(a_rebuilt_put_is_stored_or_rings_sdma_and_takes_no_scratch_memory))

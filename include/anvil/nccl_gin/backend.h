@@ -5,11 +5,7 @@
 #ifndef ANVIL_NCCL_GIN_BACKEND_H
 #define ANVIL_NCCL_GIN_BACKEND_H
 
-#ifdef __HIPCC__
-#include "proxy.h"
-#else
 #include "transfer.h"
-#endif
 
 /* An aggregated request would wait for the doorbell of a later one, which may be stored and so ring none. */
 ANVIL_INLINE uint32_t anvil_gin_post_flags(const struct anvil_dev_context *context, uint32_t flags)
@@ -35,13 +31,13 @@ template <> struct ncclGinApi_Put<ANVIL_GIN_BACKEND> {
 			bytes,
 			0,
 			anvil_gin_action(context, signal, op, operand, counts, counter, given, required)};
-		coop.sync();
+		anvil_gin_meet(coop);
 		if (context ? anvil_gin_transfer(context, coop, peer, request, has_windows) : coop.thread_rank() == 0)
 			ncclGinApi_Put<ANVIL_GIN_STOCK>::call(ctx, ncclCoopThread(), peer, has_windows, dst, dst_offset,
 							      src, src_offset, request.bytes, signal, op, operand,
 							      counts, counter, has_scratch, scratch, required, given,
 							      anvil_gin_post_flags(context, flags));
-		coop.sync();
+		anvil_gin_meet(coop);
 	}
 };
 
@@ -64,13 +60,13 @@ template <> struct ncclGinApi_PutValue<ANVIL_GIN_BACKEND> {
 			0,
 			anvil_gin_action(context, signal, op, operand, false, 0, given, required)};
 		memcpy(&request.value, &value, sizeof(T));
-		coop.sync();
+		anvil_gin_meet(coop);
 		if (coop.thread_rank() == 0 &&
 		    (!context || anvil_gin_transfer(context, ncclCoopThread(), peer, request)))
 			ncclGinApi_PutValue<ANVIL_GIN_STOCK>::call(ctx, ncclCoopThread(), peer, dst, dst_offset, value,
 								   signal, op, operand, has_scratch, scratch, required,
 								   given, anvil_gin_post_flags(context, flags));
-		coop.sync();
+		anvil_gin_meet(coop);
 	}
 };
 
@@ -90,12 +86,12 @@ template <> struct ncclGinApi_Get<ANVIL_GIN_BACKEND> {
 						bytes,
 						0,
 						anvil_no_action()};
-		coop.sync();
+		anvil_gin_meet(coop);
 		if (context ? anvil_gin_transfer(context, coop, peer, request) : coop.thread_rank() == 0)
 			ncclGinApi_Get<ANVIL_GIN_STOCK>::call(ctx, ncclCoopThread(), peer, remote, remote_offset, local,
 							      local_offset, bytes, has_scratch, scratch,
 							      anvil_gin_post_flags(context, flags));
-		coop.sync();
+		anvil_gin_meet(coop);
 	}
 };
 

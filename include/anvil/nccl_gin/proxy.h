@@ -1,13 +1,11 @@
 /*
- * What the drop-in header does under RCCL, whose kernels get the proxy view: see abi/gfd.h. The device library serves
- * every call as it stands, so a large put goes to a copy ring and never to RCCL's own code.
+ * The view that gin-anvil gives RCCL's kernels: see abi/gfd.h. RCCL's own code would pass every put through the CPU,
+ * so what stores cannot do goes to the device library's copy rings and descriptors.
  */
 #ifndef ANVIL_NCCL_GIN_PROXY_H
 #define ANVIL_NCCL_GIN_PROXY_H
 
-#include <type_traits>
-
-#include "arguments.h"
+#include "handles.h"
 
 /* The back end whose place we take. RCCL's own is compiled under a type that GIN never dispatches on. */
 constexpr ncclNetDeviceType ANVIL_GIN_BACKEND = NCCL_NET_DEVICE_GIN_PROXY, ANVIL_GIN_STOCK = NCCL_NET_DEVICE_HOST;
@@ -36,41 +34,61 @@ ANVIL_INLINE const struct anvil_dev_window *anvil_gin_window(const struct anvil_
 	return context ? (const struct anvil_dev_window *)handle : NULL;
 }
 
-/* As anvil_nccl_peer(). */
-ANVIL_INLINE int anvil_gin_peer(struct anvil_gin_shape shape, const void *, ncclTeam team, int rank)
-{
-	uint32_t in_world = (uint32_t)(shape.rank + (rank - team.rank) * team.stride);
-	return (int)(ANVIL_UNLIKELY(shape.stride > 1) ? in_world / shape.stride : in_world);
-}
+/* The device library's queues to a peer. */
+struct anvil_gin_queue {
+	static constexpr uint32_t proxied = 0;
+	static constexpr uint32_t threads_per_threshold = UINT32_MAX;
+	static constexpr bool is_librarys = true;
 
-/* A byte of a window that is all device memory. */
-ANVIL_INLINE struct anvil_gin_place anvil_gin_locate(const struct anvil_dev_context *, struct anvil_gin_shape shape,
-						     uint32_t connection, ncclWindow_t window, uint64_t offset)
-{
-#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 32, 0)
-	const void *handle =
-		shape.backend ? window->ginMultiSegmentWins[shape.backend * window->numSegments].ginWins[connection]
-			      : window->ginWinsDefaultBackend[connection];
-#else
-	(void)shape;
-	const void *handle = (const void *)anvil_fixed64((const uint64_t *)&window->ginWins[connection]);
-#endif
-	return {handle, offset + 4096 * (uint64_t)ANVIL_FIXED(window->ginOffset4K)};
-}
+	NCCL_DEVICE_INLINE anvil_gin_queue(const struct anvil_dev_context *, int)
+	{
+	}
 
-/* Returns false: nothing is left for the caller to post. The group has met before this, and meets again after it. */
-template <typename Coop>
-ANVIL_INLINE bool anvil_gin_transfer(const struct anvil_dev_context *context, Coop coop, int peer,
-				     struct anvil_request &request, bool = false)
-{
-	constexpr enum anvil_group group = std::is_same<Coop, ncclCoopCta>::value    ? ANVIL_BLOCK
-					   : std::is_same<Coop, ncclCoopWarp>::value ? ANVIL_WAVE
-										     : ANVIL_THREAD;
-	struct anvil_peer_view view = anvil_peer_view_of(context, peer);
-	if (group != ANVIL_THREAD || coop.thread_rank() == 0)
-		anvil_transfer(&view, group, &request);
-	return false;
-}
+	NCCL_DEVICE_INLINE static uint32_t backlog()
+	{
+		return 0;
+	}
+
+	NCCL_DEVICE_INLINE static bool is_idle()
+	{
+		return false;
+	}
+
+	NCCL_DEVICE_INLINE static bool await_library(const struct anvil_dev_context *, int, bool)
+	{
+		return false;
+	}
+
+	NCCL_DEVICE_INLINE static bool post(const struct anvil_dev_context *context, int peer,
+					    const struct anvil_request &request, struct anvil_op op,
+					    struct anvil_gin_findings found)
+	{
+		struct anvil_peer_view view = anvil_peer_view_of(context, peer);
+		int status = ANVIL_UNLIKELY(!found.mapped) ? anvil_resolve(&view, &request, &op) : 0;
+		if (status && status != ANVIL_DEV_UNMAPPED) {
+			anvil_reject(&view, &request, status);
+			return false;
+		}
+		enum anvil_path path = status ? ANVIL_PATH_DESCRIPTOR : ANVIL_PATH_DIRECT;
+		if (!status && request.bytes) {
+			anvil_release_as_asked(&request.action);
+			path = anvil_large_path(&view, &op);
+			/* No packet can write this value. */
+			if (path == ANVIL_PATH_DIRECT && op.is_value)
+				anvil_store_value(op.dst, op.src, (uint32_t)op.bytes);
+			else if (path == ANVIL_PATH_DIRECT)
+				path = ANVIL_PATH_DESCRIPTOR;
+		}
+		struct anvil_pending_state seen = {0, 0, 0};
+		if (!found.clear)
+			seen = anvil_look_ahead(&view, found.strong);
+		status = anvil_enqueue(&view, &request, op, seen, &path);
+		if (!status && path == ANVIL_PATH_DIRECT)
+			anvil_complete(&op, anvil_signals(&request.action), request.action.flags & ANVIL_ACTION_COUNT);
+		anvil_count_operation(context, path);
+		return false;
+	}
+};
 
 /* Flushes every `step`-th peer of [first, last), and the descriptors that unchanged kernels have posted there. */
 ANVIL_INLINE ncclResult_t anvil_gin_flush(const struct anvil_dev_context *context, int nranks, int first, int last,

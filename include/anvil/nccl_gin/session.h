@@ -172,7 +172,7 @@ NCCL_DEVICE_INLINE void ncclGin::put(ncclTeam team, int peer, ncclWindow_t dst, 
 	bool counts = ncclGin_isCounter(local);
 	ncclGinCounter_t counter = ncclGin_getCounterId(*this, local);
 	peer = anvil_gin_peer(shape, _ginHandle, team, peer);
-	coop.sync();
+	anvil_gin_meet(coop);
 	struct anvil_gin_place there = anvil_gin_locate(own, shape, connectionId, dst, dst_offset);
 	struct anvil_gin_place here = anvil_gin_locate(own, shape, connectionId, src, src_offset);
 	struct anvil_request request = {ANVIL_VERB_PUT,
@@ -192,7 +192,7 @@ NCCL_DEVICE_INLINE void ncclGin::put(ncclTeam team, int peer, ncclWindow_t dst, 
 						 ncclGin_getDescriptor(scratch), required, given,
 						 anvil_gin_post_flags(own, flags));
 	}
-	coop.sync();
+	anvil_gin_meet(coop);
 }
 
 template <typename T, typename RemoteAction, typename Coop, typename Scratch>
@@ -206,7 +206,7 @@ NCCL_DEVICE_INLINE void ncclGin::putValue(ncclTeam team, int peer, ncclWindow_t 
 	uint64_t operand = ncclGin_getSignalOpArg(remote), bits = 0;
 	memcpy(&bits, &value, sizeof(T));
 	peer = anvil_gin_peer(shape, _ginHandle, team, peer);
-	coop.sync();
+	anvil_gin_meet(coop);
 	struct anvil_gin_place there = anvil_gin_locate(own, shape, connectionId, dst, dst_offset);
 	struct anvil_request request = {ANVIL_VERB_PUT_VALUE,
 					NULL,
@@ -223,7 +223,7 @@ NCCL_DEVICE_INLINE void ncclGin::putValue(ncclTeam team, int peer, ncclWindow_t 
 						       ncclGin_getDescriptor(scratch), required, given,
 						       anvil_gin_post_flags(own, flags));
 	}
-	coop.sync();
+	anvil_gin_meet(coop);
 }
 
 template <typename RemoteAction, typename Coop, typename Scratch>
@@ -234,7 +234,7 @@ NCCL_DEVICE_INLINE void ncclGin::signal(ncclTeam team, int peer, RemoteAction re
 	ncclGinSignalOp_t op = ncclGin_getSignalOp(remote);
 	uint64_t operand = ncclGin_getSignalOpArg(remote);
 	peer = anvil_gin_peer(shape, _ginHandle, team, peer);
-	coop.sync();
+	anvil_gin_meet(coop);
 	struct anvil_request request =
 		anvil_bare_request(anvil_gin_action(own, target, op, operand, false, 0, given, required));
 	if (coop.thread_rank() == 0 && (!own || anvil_gin_transfer(own, ncclCoopThread(), peer, request)))
@@ -242,7 +242,7 @@ NCCL_DEVICE_INLINE void ncclGin::signal(ncclTeam team, int peer, RemoteAction re
 						 target, op, operand, false, 0, ncclGin_isDescriptor(scratch),
 						 ncclGin_getDescriptor(scratch), required, given,
 						 anvil_gin_post_flags(own, flags));
-	coop.sync();
+	anvil_gin_meet(coop);
 }
 
 #endif

@@ -1,26 +1,10 @@
 /* The drop-in header and the pump's bursts check bounds for themselves, and must take none of the bad operations. */
 #include "pump_host.h"
 
+#include "anvil/nccl_gin/resolve.h"
 #include "devicelib/pump/burst.h"
 #include "tests/support/bad_ops.h"
 #include "tests/support/stock_gdaki.h"
-
-/* The header's readers are inline PTX. */
-#define anvil_gin_nranks(context) (context)->nranks
-#define anvil_gin_n_signals(context) (context)->n_signals
-#define anvil_gin_n_counters(context) (context)->n_counters
-#define anvil_gin_counters(context) (context)->counters
-#define anvil_gin_peer_signals(context) (context)->peer_signals
-#define anvil_gin_signal_offset(context) (context)->signal_offset
-#define anvil_gin_local_base(window) (window)->local.base
-#define anvil_gin_local_size(window) (window)->local.size
-#define anvil_gin_base(mapping) ((mapping) ? (mapping)->base : 0)
-#define anvil_gin_mapping(mapping) ((mapping) ? *(mapping) : (struct anvil_dev_mapping){0, 0})
-#define anvil_gin_if_mapped(base, limit) ((base) ? (limit) : 0)
-#define anvil_gin_table_entry(table, peer, nranks) ((uint32_t)(peer) < (nranks) ? (table) + (peer) : NULL)
-#define anvil_gin_window_entry(window, peer, nranks) \
-	anvil_gin_table_entry(world_mappings((struct anvil_dev_window *)(window)), peer, nranks)
-#include "anvil/nccl_gin/resolve.h"
 
 /* Each is at the limits that the bad ones pass. */
 static const struct bad_op last_word = {.verb = ANVIL_VERB_PUT,
