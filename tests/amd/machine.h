@@ -12,6 +12,7 @@
 /* The variables of fake.h; null leaves the default. */
 struct machine {
 	const char *name, *kfd, *rocm, *fail, *visible, *mended;
+	bool needs_no_kernels;
 };
 
 #define SHUFFLED_GPUS "5,2,7,0,3,6,1,4"
@@ -25,7 +26,8 @@ static inline void run_on(struct machine machine, struct test_job job, void (*bo
 {
 	const char *name = machine.name ? machine.name : "";
 	const char *gfx90a = ANVIL_IF_GFX90A(""), *gfx950 = ANVIL_IF_GFX950("");
-	if ((strstr(name, "mi210") && !gfx90a) || (strstr(name, "mi355x") && !gfx950)) {
+	bool lacks_kernels = (strstr(name, "mi210") && !gfx90a) || (strstr(name, "mi355x") && !gfx950);
+	if (lacks_kernels && !machine.needs_no_kernels) {
 		print_message("this build has no kernels for an %s\n", name);
 		skip();
 	}

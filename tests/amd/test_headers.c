@@ -84,6 +84,7 @@ TEST(rocr_agrees)
 						    HSA_FENCE_SCOPE_SYSTEM << HSA_PACKET_HEADER_SCRELEASE_FENCE_SCOPE |
 						    1 << (8 * offsetof(hsa_kernel_dispatch_packet_t, setup) +
 							  HSA_KERNEL_DISPATCH_PACKET_SETUP_DIMENSIONS));
+	SAME_SIZE(anvil_hsa_ipc_handle, hsa_amd_ipc_memory_t);
 	SAME_FIELD(anvil_hsa_pointer_info, size, hsa_amd_pointer_info_t, size);
 	SAME_FIELD(anvil_hsa_pointer_info, owner, hsa_amd_pointer_info_t, agentOwner);
 	CHECK_EQ(offsetof(struct anvil_hsa_queue, packets), offsetof(hsa_queue_t, base_address));

@@ -135,7 +135,8 @@ TEST(an_absent_old_or_failing_part_leaves_a_slower_path)
 	run((struct scenario){{.fail = "stale-lines"}, COPY_KERNELS, .reason = "over a cached line"}, 2, 1, NULL);
 	run((struct scenario){{.kfd = "14"}, KERNEL_RINGS, .by_ipc = true}, 2, 1, NULL);
 	/* No way to map a peer's memory at all. */
-	run((struct scenario){{.kfd = "11", .fail = "hipIpcGetMemHandle"}, KERNEL_RINGS, .unmapped = true}, 2, 1, NULL);
+	run((struct scenario){{.kfd = "11", .fail = "hsa_amd_ipc_memory_create"}, KERNEL_RINGS, .unmapped = true}, 2, 1,
+	    NULL);
 }
 
 TEST(sdma_needs_no_pcie_atomics)
@@ -144,11 +145,12 @@ TEST(sdma_needs_no_pcie_atomics)
 	run((struct scenario){{.fail = "no-pcie-atomics small-bar"}, HOST_RINGS, .reason = "large BAR"}, 2, 1, NULL);
 }
 
-/* A rank's second mapping is that of its peer's signals. */
+/* A rank's first mapping is that of its peer's window, and the second that of its signals. */
 TEST(a_mapping_that_leads_elsewhere_is_replaced)
 {
-	run((struct scenario){{0}, KERNEL_RINGS, "leads to other memory", "wrong-mapping", 2, .by_ipc = true}, 2, 1,
-	    NULL);
+	for (unsigned k = 1; k <= 2; k++)
+		run((struct scenario){{0}, KERNEL_RINGS, "leads to other memory", "wrong-mapping", k, .by_ipc = true},
+		    2, 1, NULL);
 }
 
 /* A proof may take an eighth of the timeout. */
@@ -269,19 +271,22 @@ static void work_beside_waiting_kernels(struct test_rank *self)
 	test_barrier(self);
 	anvil_comm_abort(second.comm);
 	CHECK_EQ(anvil_dev_error(second.dev), ANVIL_DEV_ABORTED);
+	CHECK_API(anvil_mem_free(second.comm, second.window.bytes));
+	anvil_comm_destroy(second.comm);
 
 	CHECK_API(anvil_mem_copy(job.comm, gate, &(uint32_t){1}, sizeof(word)));
 	for (int i = 0; i < BUSY_STREAMS; i++)
 		CHECK_OK(hipStreamDestroy(streams[i]));
-	anvil_comm_destroy(second.comm);
 	test_fixture_destroy(&job);
+	CHECK_EQ(fake_amd_census().objects, 0);
 }
 
-TEST(only_freeing_memory_waits_for_the_applications_kernels)
+TEST(no_call_waits_for_the_applications_kernels)
 {
 	const struct test_job job = {.nranks = 2, .per_process = 1};
 	run_on((struct machine){0}, job, work_beside_waiting_kernels);
 	run_on((struct machine){.fail = "CREATE_QUEUE"}, job, work_beside_waiting_kernels);
+	run_on((struct machine){.kfd = "14"}, job, work_beside_waiting_kernels);
 }
 
 TEST_MAIN(cmocka_unit_test(no_kernel_queue_is_dead_on_any_mi300), cmocka_unit_test(kernels_drive_the_rings_of_an_mi210),
@@ -293,4 +298,4 @@ TEST_MAIN(cmocka_unit_test(no_kernel_queue_is_dead_on_any_mi300), cmocka_unit_te
 	  cmocka_unit_test(processes_that_exhaust_a_gpus_queues_step_down),
 	  cmocka_unit_test(pageable_windows_are_served_without_a_page_fault),
 	  cmocka_unit_test(a_hundred_communicators_take_the_queues_of_one),
-	  cmocka_unit_test(only_freeing_memory_waits_for_the_applications_kernels))
+	  cmocka_unit_test(no_call_waits_for_the_applications_kernels))

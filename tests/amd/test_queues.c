@@ -42,6 +42,29 @@ TEST(an_unusable_machine_gets_the_cause_and_the_remedy)
 	};
 	for (size_t i = 0; i < ANVIL_COUNT_OF(cases); i++)
 		run_on(cases[i].machine, (struct test_job){.arg = cases[i].message}, expect_refusal);
+	/* CI's sanitized builds lack them. */
+	const char *gfx950 = ANVIL_IF_GFX950("");
+	if (!gfx950)
+		run_on((struct machine){"mi355x", .needs_no_kernels = true},
+		       (struct test_job){.arg = "this build has no kernels for gfx950"}, expect_refusal);
+}
+
+static void expect_no_device(struct test_rank *self)
+{
+	anvil_log_to(test_logger);
+	struct anvil_device *device;
+	CHECK(try_open_gpu(0, &device));
+	CHECK_WARNED((const char *)self->arg);
+	CHECK_WARNED("SDMA is not safe without them");
+	check_nothing_is_left();
+}
+
+TEST(a_gpu_that_cannot_run_the_proof_of_coherence_is_refused)
+{
+	run_on((struct machine){.fail = "stale-lines hipModuleLoadData"},
+	       (struct test_job){.arg = "hipModuleLoadData returned"}, expect_no_device);
+	run_on((struct machine){.fail = "stale-lines hsa_queue_create"},
+	       (struct test_job){.arg = "hsa_queue_create returned"}, expect_no_device);
 }
 
 static void expect_description(struct test_rank *self)
@@ -179,8 +202,6 @@ static void step_down(struct test_rank *self)
 	CHECK_CALL(acquire(device, device, !for_kernels, 0, &queue));
 	CHECK_EQ(fake_amd_census().queues, by_sdma ? 2 : 0);
 	CHECK_EQ(!queue->obstacle, by_sdma);
-	if (strstr(obstacle->message, "hsa_queue_create"))
-		CHECK_WARNED("cannot be tested whether a running kernel sees what SDMA writes");
 	if (!by_sdma)
 		CHECK_CONTAINS(queue->obstacle, obstacle->message);
 	copy_and_signal(device, queue);
@@ -195,7 +216,6 @@ TEST(each_obstacle_is_named_and_leaves_a_tier_that_works)
 		{{.name = "mi300x"}, ANVIL_TIER_KERNEL_RINGS, ""},
 		{{.name = "cpx"}, ANVIL_TIER_KERNEL_RINGS, ""},
 		{{.fail = "small-bar"}, ANVIL_TIER_HOST_RINGS, "needs a large BAR"},
-		{{.fail = "hipModuleLoadData"}, ANVIL_TIER_HOST_RINGS, "hipModuleLoadData returned"},
 		{{.fail = "lost-copy"}, ANVIL_TIER_COPY_KERNELS, "signalled a copy that had not arrived"},
 		{{.fail = "CREATE_QUEUE"}, ANVIL_TIER_COPY_KERNELS, "no free SDMA queue"},
 		{{.fail = "GET_VERSION"}, ANVIL_TIER_COPY_KERNELS, "GET_VERSION failed: Operation not permitted"},
@@ -203,11 +223,55 @@ TEST(each_obstacle_is_named_and_leaves_a_tier_that_works)
 		{{.fail = "old-drm"}, ANVIL_TIER_COPY_KERNELS, "lacks amdgpu_device_get_fd"},
 		{{.fail = "second-drm"}, ANVIL_TIER_COPY_KERNELS, "libdrm's render descriptor"},
 		{{.fail = "stale-lines"}, ANVIL_TIER_COPY_KERNELS, "does not see what SDMA writes over a cached line"},
-		{{.fail = "hsa_queue_create"}, ANVIL_TIER_HOST_RINGS, "hsa_queue_create returned"},
 		{{"cpx", .rocm = "6.1", .visible = "3"}, ANVIL_TIER_KERNEL_RINGS, ""},
 	};
 	for (size_t i = 0; i < ANVIL_COUNT_OF(obstacles); i++)
 		run_on(obstacles[i].machine, (struct test_job){.arg = (void *)&obstacles[i]}, step_down);
+}
+
+/* The first kernel is the proof of coherence, and the second that of the queue. */
+struct late_kernel {
+	unsigned k;
+	enum {
+		USED,
+		REFUSED,
+		EITHER
+	} queue;
+};
+
+static void make_queue_on_full_gpu(struct test_rank *self)
+{
+	const struct late_kernel *late = self->arg;
+	fake_amd_fail("full-gpu", late->k);
+	struct anvil_device *device = open_gpu(0);
+	struct anvil_queue *queue;
+	int err = acquire(device, device, false, 0, &queue);
+	CHECK(late->queue == EITHER || (err ? REFUSED : USED) == late->queue);
+	if (!err)
+		anvil_queue_release(queue);
+	anvil_device_release(device);
+	check_nothing_is_left();
+}
+
+TEST(a_kernel_that_starts_after_the_write_proves_no_coherence)
+{
+	run_on((struct machine){.fail = "stale-lines"},
+	       (struct test_job){.settings = "TIMEOUT=700ms", .arg = &(struct late_kernel){1, REFUSED}},
+	       make_queue_on_full_gpu);
+}
+
+/* An engine then has 1 s to give its signal. */
+TEST(a_queue_is_not_blamed_for_a_full_gpu)
+{
+	run_on((struct machine){0}, (struct test_job){.settings = "TIMEOUT=8", .arg = &(struct late_kernel){2, USED}},
+	       make_queue_on_full_gpu);
+}
+
+TEST(a_queue_whose_kernel_outlasts_the_timeout_is_freed_in_the_end)
+{
+	run_on((struct machine){0},
+	       (struct test_job){.settings = "TIMEOUT=100ms", .arg = &(struct late_kernel){1, EITHER}},
+	       make_queue_on_full_gpu);
 }
 
 static void settle_slow_queue(struct test_rank *self)
@@ -351,12 +415,16 @@ TEST(a_ring_without_a_thread_fails_and_leaves_nothing)
 }
 
 TEST_MAIN(cmocka_unit_test(an_unusable_machine_gets_the_cause_and_the_remedy),
+	  cmocka_unit_test(a_gpu_that_cannot_run_the_proof_of_coherence_is_refused),
 	  cmocka_unit_test(a_gpu_is_described_by_model_driver_and_firmware),
 	  cmocka_unit_test(each_peer_gets_its_recommended_engine_whatever_hip_calls_it),
 	  cmocka_unit_test(before_kfd_1_17_a_peer_gets_an_xgmi_engine),
 	  cmocka_unit_test(an_mi210_spares_engine_0_and_maps_nothing_over_pcie),
 	  cmocka_unit_test(a_full_engine_gives_way_to_another),
 	  cmocka_unit_test(each_obstacle_is_named_and_leaves_a_tier_that_works),
+	  cmocka_unit_test(a_kernel_that_starts_after_the_write_proves_no_coherence),
+	  cmocka_unit_test(a_queue_is_not_blamed_for_a_full_gpu),
+	  cmocka_unit_test(a_queue_whose_kernel_outlasts_the_timeout_is_freed_in_the_end),
 	  cmocka_unit_test(settling_waits_for_fetched_packets_and_posts_nothing_to_an_idle_queue),
 	  cmocka_unit_test(a_failure_of_any_driver_call_leaves_nothing_behind),
 	  cmocka_unit_test(the_thread_keeps_its_device_capture_mode_and_last_error),

@@ -1,5 +1,6 @@
 /* Which memory the engines reach, and how a peer maps it. */
 #include "devicelib/kernel/ring.h"
+#include "plugin/platform/stream.h"
 #include "tests/amd/device.h"
 
 #define SEGMENT_BYTES ((size_t)256 << 10)
@@ -100,6 +101,9 @@ static void map_and_write(struct test_rank *self)
 	char *memory =
 		way->vmm ? fake_amd_vmm_create(SEGMENT_BYTES, SEGMENTS) : allocate(owner, VMM_BYTES, ANVIL_MEMORY_DATA);
 	struct anvil_import imported;
+	/* Sharing takes nothing from the owner. */
+	CHECK_CALL(share(owner, memory, guest, &imported));
+	hip->import_release(guest, &imported);
 	CHECK_CALL(share(owner, memory, guest, &imported));
 	CHECK_EQ(fake_amd_census().drm_mappings, way->vmm ? SEGMENTS : 1);
 
@@ -130,6 +134,7 @@ TEST(each_kind_of_memory_is_mapped_for_sdma_and_kernels_and_outlives_its_owner)
 {
 	static const struct way ways[] = {{{.rocm = "6.0"}, false},
 					  {{.rocm = "6.3"}, true},
+					  {{.rocm = "7.14"}, true},
 					  {{.fail = "CREATE_QUEUE"}, false},
 					  {{.fail = "CREATE_QUEUE"}, true}};
 	for (size_t i = 0; i < ANVIL_COUNT_OF(ways); i++)
@@ -152,7 +157,7 @@ static void expect_no_way(struct test_rank *self)
 TEST(memory_that_cannot_be_mapped_is_refused_with_the_reasons)
 {
 	run_on((struct machine){.kfd = "14", .rocm = "6.0"},
-	       (struct test_job){.arg = "KFD 1.14 does not let libdrm map memory, and HIP's IPC"}, expect_no_way);
+	       (struct test_job){.arg = "KFD 1.14 does not let libdrm map memory, and IPC serves only"}, expect_no_way);
 	run_on((struct machine){.kfd = "11"}, (struct test_job){.arg = "ROCr gives no dma-buf"}, expect_no_way);
 }
 
@@ -162,7 +167,7 @@ static void fail_each_call(struct test_rank *self)
 	struct anvil_device *owner = open_gpu(0), *guest = open_gpu(1);
 	char *memory = fake_amd_vmm_create(SEGMENT_BYTES, SEGMENTS);
 	unsigned objects = fake_amd_census().objects;
-	for (unsigned k = 1; k <= 5 * SEGMENTS; k++) {
+	for (unsigned k = 1; k <= 6 * SEGMENTS; k++) {
 		fake_amd_fail(NULL, 0);
 		fake_amd_fail("*", k);
 		struct anvil_import imported;
@@ -202,6 +207,35 @@ TEST(only_tables_are_cached)
 	run_on((struct machine){.name = "mi355x"}, (struct test_job){0}, allocate_each_kind);
 }
 
+static void *open_once_refused(void *gate)
+{
+	CHECK_EVENTUALLY(fake_amd_failures());
+	anvil_store32(gate, 1);
+	return NULL;
+}
+
+static void allocate_what_is_being_freed(struct test_rank *self)
+{
+	(void)self;
+	struct anvil_device *device = open_gpu(0);
+	char *gate = allocate(device, 4, ANVIL_MEMORY_HOST), *memory = allocate(device, 8, ANVIL_MEMORY_DATA);
+	CHECK_OK(hipStreamWaitValue32(NULL, gate, 1, ANVIL_VENDOR_WAIT_FOR_EQUAL, UINT32_MAX));
+	hip->free(device, memory, 8, ANVIL_MEMORY_DATA);
+	fake_amd_fail("hipExtMallocWithFlags", 1);
+	pthread_t thread;
+	CHECK_OK(pthread_create(&thread, NULL, open_once_refused, gate));
+	hip->free(device, allocate(device, 8, ANVIL_MEMORY_DATA), 8, ANVIL_MEMORY_DATA);
+	CHECK_OK(pthread_join(thread, NULL));
+	hip->free(device, gate, 4, ANVIL_MEMORY_HOST);
+	anvil_device_release(device);
+	check_nothing_is_left();
+}
+
+TEST(a_full_gpu_waits_for_memory_that_is_being_freed)
+{
+	run_on((struct machine){0}, (struct test_job){0}, allocate_what_is_being_freed);
+}
+
 static void copy_from_another_gpu(struct test_rank *self)
 {
 	(void)self;
@@ -225,5 +259,5 @@ TEST_MAIN(cmocka_unit_test(each_kind_of_memory_has_its_reach),
 	  cmocka_unit_test(each_kind_of_memory_is_mapped_for_sdma_and_kernels_and_outlives_its_owner),
 	  cmocka_unit_test(memory_that_cannot_be_mapped_is_refused_with_the_reasons),
 	  cmocka_unit_test(a_failure_of_any_mapping_call_leaves_nothing_behind),
-	  cmocka_unit_test(only_tables_are_cached),
+	  cmocka_unit_test(only_tables_are_cached), cmocka_unit_test(a_full_gpu_waits_for_memory_that_is_being_freed),
 	  cmocka_unit_test(memory_of_another_gpu_is_copied_without_a_page_fault))

@@ -49,8 +49,8 @@ static int probe(void)
 	struct anvil_kfd_node node;
 	int ordinal = count_devices();
 	do {
-		if (!(err = pci_address(--ordinal, &id)))
-			err = find_node(&id, &node);
+		if (!(err = pci_address(--ordinal, &id)) && !(err = find_node(&id, &node)))
+			err = anvil_hip_builtins_check(&node);
 	} while (err && ordinal > 0);
 	return err;
 }
@@ -131,8 +131,13 @@ static int fill_in(struct anvil_hip_device *hip)
 	    (err = identify(hip)) || (err = anvil_hip_alloc_pinned(ANVIL_HIP_BOUNCE_BYTES, (void **)&hip->bounce)))
 		return err;
 	hip->base.gfx = hip->node.gfx;
+	/* Only a kernel can show that SDMA leaves no stale lines, or copy in its place: HIP's copies use SDMA too. */
+	if ((err = anvil_hip_builtins_load(hip)))
+		return anvil_fail_quietly(
+			err,
+			"the built-in kernels do not load, and SDMA is not safe without them: %s. If the GPU is out of memory or queues, run fewer processes on it.",
+			anvil_error_message());
 	record(&hip->has_kfd, anvil_kfd_open(&hip->node, &hip->kfd));
-	record(&hip->has_kernels, anvil_hip_builtins_load(hip));
 	describe(hip);
 	return 0;
 }
@@ -143,8 +148,10 @@ static void close_device(struct anvil_device *device)
 	struct anvil_hip_scope scope = anvil_hip_enter(device->ordinal);
 	if (hip->own_queue)
 		anvil_sdma_queue_destroy(hip->own_queue);
-	if (!hip->has_kernels.error)
+	if (hip->module)
 		anvil_hip_builtins_unload(hip);
+	anvil_sdma_free_retired(hip);
+	anvil_freer_close(&hip->freer);
 	if (!hip->has_kfd.error)
 		anvil_kfd_close(&hip->kfd);
 	if (hip->bounce)
@@ -167,7 +174,7 @@ static int open_device(int ordinal, const struct anvil_settings *settings, struc
 						  .prefers_coll_rings = true,
 						  .settings = *settings},
 					 .has_kfd.error = -ENODEV,
-					 .has_kernels.error = -ENODEV,
+					 .freer = {.device = &hip->base, .lock = PTHREAD_MUTEX_INITIALIZER},
 					 .start_lock = PTHREAD_MUTEX_INITIALIZER,
 					 .copy_lock = PTHREAD_MUTEX_INITIALIZER,
 					 .lock = PTHREAD_MUTEX_INITIALIZER};
@@ -219,7 +226,7 @@ static int queue_create(struct anvil_device *device, const struct anvil_queue_re
 	int err = anvil_hip_require(&hip->has_sdma);
 	if (!err)
 		err = anvil_sdma_queue_create(hip, request, out);
-	if (err && request->host_producer && !hip->has_kernels.error)
+	if (err && request->host_producer)
 		err = anvil_copier_create(hip, anvil_error_message(), out);
 	anvil_hip_leave(scope);
 	return err ? anvil_fail_quietly(err, "GPU %s: %s", device->id.text, anvil_error_message()) : 0;

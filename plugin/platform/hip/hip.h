@@ -5,6 +5,7 @@
 #include <pthread.h>
 
 #include "plugin/platform/hip/aql.h"
+#include "plugin/platform/hip/freer.h"
 #include "plugin/platform/hip/kfd.h"
 #include "plugin/platform/hip/runtime.h"
 #include "plugin/util/log.h"
@@ -22,7 +23,7 @@ struct anvil_hip_option {
 	char reason[ANVIL_MESSAGE_BYTES];
 };
 
-/* What ends each allocation of signals, so that a peer can tell that its mapping leads there. */
+/* What ends each allocation that peers may map, so that a peer can tell that its mapping leads there. */
 struct anvil_hip_stamp {
 	uint64_t offset, value; /* 0, 0: there is none */
 };
@@ -40,7 +41,6 @@ struct anvil_hip_device {
 	struct anvil_hip_option has_kfd;
 	struct anvil_kfd kfd;
 
-	struct anvil_hip_option has_kernels;
 	struct anvil_aql aql;
 	void *module, *kernels[ANVIL_HIP_KERNEL_COUNT]; /* the same kernels, for the application's streams */
 
@@ -50,6 +50,8 @@ struct anvil_hip_device {
 	struct anvil_queue *own_queue; /* for the platform's copies */
 	unsigned silent_queues[2];     /* how many in a row have failed their proof: of kernels, of the CPU */
 
+	struct anvil_freer freer;
+
 	pthread_mutex_t copy_lock;
 	char *bounce; /* pinned */
 	bool copy_is_late;
@@ -57,6 +59,7 @@ struct anvil_hip_device {
 	pthread_mutex_t lock;
 	struct anvil_hip_mapping *mappings;
 	struct anvil_hip_stamped *stamped;
+	struct anvil_queue *retired_queues; /* destroyed, but a kernel that has yet to run uses them */
 };
 
 static inline struct anvil_hip_device *anvil_hip_device_of(struct anvil_device *device)
@@ -88,6 +91,8 @@ extern const struct anvil_kernel_ops anvil_hip_kernel_ops;
 /* Finds out whether SDMA serves, at the first call. That may take seconds, which opening a device must not. */
 void anvil_hip_start_sdma(struct anvil_hip_device *hip);
 
+/* Whether this build has the platform's kernels for such a GPU. */
+int anvil_hip_builtins_check(const struct anvil_kfd_node *node);
 /* Fills in `aql`, the module and its kernels. */
 int anvil_hip_builtins_load(struct anvil_hip_device *hip);
 void anvil_hip_builtins_unload(struct anvil_hip_device *hip);
@@ -103,8 +108,9 @@ struct anvil_hip_stamp anvil_hip_stamp_of(struct anvil_hip_device *hip, const vo
 
 enum anvil_hip_mapper {
 	ANVIL_HIP_NOT_IMPORTED,
-	ANVIL_HIP_BY_DRM, /* HIP's own calls must not be given such an address */
-	ANVIL_HIP_BY_IPC,
+	ANVIL_HIP_BY_HIP_IPC,
+	ANVIL_HIP_BY_ROCR_IPC, /* HIP's own calls must not be given an address from this or the next */
+	ANVIL_HIP_BY_DRM,
 };
 
 enum anvil_hip_mapper anvil_hip_mapper_of(struct anvil_hip_device *hip, uint64_t address);

@@ -129,6 +129,16 @@ void anvil_kfd_free(const struct anvil_kfd *kfd, struct anvil_kfd_buffer *buffer
 	buffer->address = NULL;
 }
 
+/* libdrm's mapping neither waits for the page tables nor flushes the TLB. Any mapping of KFD's does both, for all. */
+int anvil_kfd_flush_mappings(const struct anvil_kfd *kfd)
+{
+	struct anvil_kfd_buffer page;
+	int err = anvil_kfd_alloc(kfd, (size_t)getpagesize(), ANVIL_KFD_GTT, &page);
+	if (!err)
+		anvil_kfd_free(kfd, &page);
+	return err;
+}
+
 /* libdrm keeps one device per GPU and process, so a new descriptor leads to the one that ROCr gave to KFD. */
 static int open_drm(struct anvil_kfd *kfd, uint32_t render_minor)
 {
@@ -172,11 +182,9 @@ int anvil_kfd_open(const struct anvil_kfd_node *node, struct anvil_kfd *out)
 		goto err_close;
 
 	/* Only the descriptor that owns HIP's address space maps KFD's memory. Another would put dma-bufs elsewhere. */
-	struct anvil_kfd_buffer trial;
-	err = anvil_kfd_alloc(&kfd, (size_t)getpagesize(), ANVIL_KFD_GTT, &trial);
+	err = anvil_kfd_flush_mappings(&kfd);
 	if (err)
 		goto err_close_drm;
-	anvil_kfd_free(&kfd, &trial);
 	*out = kfd;
 	return 0;
 
@@ -236,11 +244,6 @@ int anvil_kfd_queue_destroy(const struct anvil_kfd *kfd, uint32_t id)
 	if (err)
 		anvil_warn("KFD cannot stop SDMA queue %u: %s. Look for a GPU reset in dmesg.", id, strerror(-err));
 	return err;
-}
-
-void anvil_kfd_abandon_doorbells(struct anvil_kfd *kfd)
-{
-	kfd->doorbells.address = NULL;
 }
 
 int anvil_kfd_map_dma_buf(const struct anvil_kfd *kfd, int fd, void *address, size_t size, void **buffer)

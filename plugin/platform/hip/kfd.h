@@ -46,14 +46,14 @@ int anvil_kfd_queue_create(struct anvil_kfd *kfd, const struct anvil_kfd_queue_c
 			   uint32_t *id);
 /* Its buffers may be freed only after this has succeeded. Logs a failure. */
 int anvil_kfd_queue_destroy(const struct anvil_kfd *kfd, uint32_t id);
-/* Leaves the doorbells of the queues made so far mapped for good. */
-void anvil_kfd_abandon_doorbells(struct anvil_kfd *kfd);
 
 /* Addresses that nothing else will take, for the GPU's use; null if there are none. Undone by munmap(). */
 void *anvil_kfd_reserve(size_t size);
 
 /* Maps a dma-buf for kernels and SDMA queues, without HIP's knowledge. */
 int anvil_kfd_map_dma_buf(const struct anvil_kfd *kfd, int fd, void *address, size_t size, void **buffer);
+/* Until this has succeeded, the GPU may use older translations of the addresses that were mapped so. */
+int anvil_kfd_flush_mappings(const struct anvil_kfd *kfd);
 void anvil_kfd_unmap_dma_buf(void *buffer, void *address, size_t size);
 
 #endif

@@ -7,18 +7,23 @@
 #define MOVE_MAX_BYTES (1u << 30)
 #define MOVE_BLOCK_BYTES (16u << 10)
 
-static const void *code_for(const struct anvil_hip_device *hip, const struct anvil_image *image)
+static const void *code_for(const struct anvil_kfd_node *node, const struct anvil_image *image)
 {
-	uint32_t gfx = hip->node.gfx;
-	return gfx == ANVIL_GFX90A ? image->gfx90a : gfx == ANVIL_GFX942 ? image->gfx942 : image->gfx950;
+	return node->gfx == ANVIL_GFX90A ? image->gfx90a : node->gfx == ANVIL_GFX942 ? image->gfx942 : image->gfx950;
+}
+
+static int check_image(const struct anvil_kfd_node *node, const struct anvil_image *image)
+{
+	if (code_for(node, image))
+		return 0;
+	return anvil_fail_quietly(-ENOEXEC, "this build has no kernels for %s; build again with clang-22 and lld-22",
+				  node->target);
 }
 
 static int load_image(const struct anvil_hip_device *hip, const struct anvil_image *image, void **module)
 {
-	if (code_for(hip, image))
-		return ANVIL_HIP(hipModuleLoadData, module, code_for(hip, image));
-	return anvil_fail_quietly(-ENOEXEC, "this build has no kernels for %s; build again with clang-22 and lld-22",
-				  hip->node.target);
+	int err = check_image(&hip->node, image);
+	return err ? err : ANVIL_HIP(hipModuleLoadData, module, code_for(&hip->node, image));
 }
 
 static int launch_on(void *stream, const struct anvil_launch *launch)
@@ -28,16 +33,26 @@ static int launch_on(void *stream, const struct anvil_launch *launch)
 			 parameters, NULL);
 }
 
+int anvil_hip_builtins_check(const struct anvil_kfd_node *node)
+{
+	return check_image(node, &anvil_hip_image);
+}
+
 int anvil_hip_builtins_load(struct anvil_hip_device *hip)
 {
-	int err = load_image(hip, &anvil_hip_image, &hip->module);
+	void *module;
+	int err = load_image(hip, &anvil_hip_image, &module);
 	if (err)
 		return err;
 	for (size_t i = 0; i < ANVIL_HIP_KERNEL_COUNT && !err; i++)
-		err = ANVIL_HIP(hipModuleGetFunction, &hip->kernels[i], hip->module, anvil_hip_builtins[i].name);
-	if (err ||
-	    (err = anvil_aql_open(&hip->aql, hip->agent, code_for(hip, &anvil_hip_image), hip->base.settings.timeout)))
-		anvil_hip.hipModuleUnload(hip->module);
+		err = ANVIL_HIP(hipModuleGetFunction, &hip->kernels[i], module, anvil_hip_builtins[i].name);
+	if (!err)
+		err = anvil_aql_open(&hip->aql, hip->agent, code_for(&hip->node, &anvil_hip_image),
+				     hip->base.settings.timeout);
+	if (err)
+		anvil_hip.hipModuleUnload(module);
+	else
+		hip->module = module;
 	return err;
 }
 
@@ -58,7 +73,7 @@ static int launch_builtin(struct anvil_hip_device *hip, void *const *stream, enu
 
 static int launch_op(struct anvil_hip_device *hip, void *const *stream, const struct anvil_op *op)
 {
-	int err = anvil_hip_require(&hip->has_kernels);
+	int err = 0;
 	for (uint64_t done = 0; !op->is_value && done < op->bytes && !err; done += MOVE_MAX_BYTES) {
 		struct anvil_hip_move_args move = {op->dst + done, op->src + done,
 						   (uint32_t)ANVIL_MIN(op->bytes - done, MOVE_MAX_BYTES)};

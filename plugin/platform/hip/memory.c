@@ -75,21 +75,28 @@ static void forget_stamp(struct anvil_hip_device *hip, const void *address)
 /* HIP promises that a running kernel sees what others write only in memory that is uncached. */
 static int alloc_on_device(struct anvil_hip_device *hip, size_t size, enum anvil_memory_kind kind, void **out)
 {
-	bool stamped = kind == ANVIL_MEMORY_SIGNALS;
-	size_t stamp_at = anvil_round_up(size, sizeof(uint64_t));
-	int err = ANVIL_HIP(hipExtMallocWithFlags, out, stamped ? stamp_at + sizeof(uint64_t) : size,
-			    kind == ANVIL_MEMORY_TABLES ? ANVIL_HIP_MALLOC_DEFAULT : ANVIL_HIP_MALLOC_UNCACHED);
-	if (!err && ((err = anvil_hip_zero(hip, *out, size)) || (stamped && (err = add_stamp(hip, *out, stamp_at)))))
-		anvil_hip.hipFree(*out);
+	bool shared = kind != ANVIL_MEMORY_TABLES;
+	int err = ANVIL_HIP(hipExtMallocWithFlags, out, shared ? size + sizeof(uint64_t) : size,
+			    shared ? ANVIL_HIP_MALLOC_UNCACHED : ANVIL_HIP_MALLOC_DEFAULT);
+	if (!err && ((err = anvil_hip_zero(hip, *out, size)) || (shared && (err = add_stamp(hip, *out, size)))))
+		anvil_freer_add(&hip->freer, *out, kind);
 	return err;
+}
+
+static int alloc_once(struct anvil_hip_device *hip, size_t size, enum anvil_memory_kind kind, void **out)
+{
+	return kind == ANVIL_MEMORY_HOST ? anvil_hip_alloc_pinned(size, out) : alloc_on_device(hip, size, kind, out);
 }
 
 int anvil_hip_alloc(struct anvil_device *device, size_t size, enum anvil_memory_kind kind, void **out)
 {
+	struct anvil_hip_device *hip = anvil_hip_device_of(device);
 	struct anvil_hip_scope scope = anvil_hip_enter(device->ordinal);
 	void *address;
-	int err = kind == ANVIL_MEMORY_HOST ? anvil_hip_alloc_pinned(size, &address)
-					    : alloc_on_device(anvil_hip_device_of(device), size, kind, &address);
+	bool freeing = hip->freer.busy;
+	int err = alloc_once(hip, size, kind, &address);
+	if (err == -ENOMEM && freeing && anvil_freer_wait(&hip->freer, device->settings.timeout))
+		err = alloc_once(hip, size, kind, &address);
 	anvil_hip_leave(scope);
 	if (err)
 		return anvil_fail(err,
@@ -103,11 +110,9 @@ int anvil_hip_alloc(struct anvil_device *device, size_t size, enum anvil_memory_
 void anvil_hip_free(struct anvil_device *device, void *address, size_t size, enum anvil_memory_kind kind)
 {
 	(void)size;
-	forget_stamp(anvil_hip_device_of(device), address);
-	struct anvil_hip_scope scope = anvil_hip_enter(device->ordinal);
-	if (kind == ANVIL_MEMORY_HOST ? ANVIL_HIP(hipHostFree, address) : ANVIL_HIP(hipFree, address))
-		anvil_warn("GPU %s: %s", device->id.text, anvil_error_message());
-	anvil_hip_leave(scope);
+	struct anvil_hip_device *hip = anvil_hip_device_of(device);
+	forget_stamp(hip, address);
+	anvil_freer_add(&hip->freer, address, kind);
 }
 
 static struct anvil_hip_pointer_attributes attributes_of(const void *address)
@@ -146,6 +151,16 @@ bool anvil_hip_on_this_device(const struct anvil_hip_device *hip, const void *st
 	return true;
 }
 
+static bool covers_stamp(struct anvil_hip_device *hip, const char *address, size_t size)
+{
+	char *base;
+	size_t length;
+	if (!find_allocation(address, &base, &length))
+		return false;
+	struct anvil_hip_stamp stamp = anvil_hip_stamp_of(hip, base);
+	return stamp.offset && (size_t)(address - base) + size > stamp.offset;
+}
+
 /* hipHostRegister() may give the GPU another address than the CPU's. */
 static bool pinned_in_place(const char *address)
 {
@@ -163,10 +178,11 @@ static bool pinned(const char *address, size_t size)
 
 void anvil_hip_reach(struct anvil_device *device, const void *address, size_t size, struct anvil_reach *out)
 {
+	struct anvil_hip_device *hip = anvil_hip_device_of(device);
 	struct anvil_hip_scope scope = anvil_hip_enter(device->ordinal);
 	if (anvil_hip_on_device(address)) {
-		*out = (struct anvil_reach){
-			.engine = anvil_hip_on_this_device(anvil_hip_device_of(device), address, size)};
+		*out = (struct anvil_reach){.engine = anvil_hip_on_this_device(hip, address, size) &&
+						      !covers_stamp(hip, address, size)};
 	} else {
 		bool mapped = anvil_host_range_mapped(address, size);
 		*out = (struct anvil_reach){.cpu = mapped, .engine = mapped && pinned(address, size)};

@@ -45,6 +45,8 @@ struct sdma_queue {
 	pthread_mutex_t lock;
 	uint32_t probes_posted;
 	uint64_t settled; /* every packet before this position has run */
+	bool proven;
+	bool kernel_is_late; /* one of a proof has had its timeout */
 };
 
 static int alloc_ring(struct sdma_queue *queue)
@@ -76,6 +78,14 @@ static void free_queue(struct sdma_queue *queue)
 	anvil_kfd_free(&queue->hip->kfd, &queue->controls);
 	anvil_kfd_free(&queue->hip->kfd, &queue->slots);
 	free(queue);
+}
+
+static void stop_and_free(struct sdma_queue *queue)
+{
+	if (anvil_kfd_queue_destroy(&queue->hip->kfd, queue->place.id))
+		free(queue);
+	else
+		free_queue(queue);
 }
 
 static int stalled(const struct sdma_queue *queue, uint64_t timeout)
@@ -116,6 +126,13 @@ static bool post_by_cpu(struct sdma_queue *queue, struct anvil_sdma_slot packet,
 	return true;
 }
 
+static int wait_for_proof_kernel(struct sdma_queue *queue)
+{
+	int err = anvil_aql_wait(&queue->hip->aql);
+	queue->kernel_is_late = err;
+	return err;
+}
+
 static int post_by_kernel(struct sdma_queue *queue, struct anvil_sdma_slot packet)
 {
 	struct control_page *controls = queue->controls.address;
@@ -123,7 +140,9 @@ static int post_by_kernel(struct sdma_queue *queue, struct anvil_sdma_slot packe
 	anvil_packet_decode(&packet, &post.op);
 	post.op.signal = (uint64_t)&controls->probes_done;
 	post.op.operand = 1;
-	return anvil_aql_launch(&queue->hip->aql, ANVIL_HIP_KERNEL_POST, 1, &post);
+	int err = anvil_aql_launch(&queue->hip->aql, ANVIL_HIP_KERNEL_POST, 1, &post);
+	/* A proof's short timeout is the engine's: a kernel may first have to wait for room on the GPU. */
+	return err || queue->proven ? err : wait_for_proof_kernel(queue);
 }
 
 /* Sends a packet and a signal through the ring as its producers would, and waits for the signal. */
@@ -142,6 +161,7 @@ static int probe(struct sdma_queue *queue, struct anvil_sdma_slot packet, uint64
 	if (err)
 		return err;
 	queue->probes_posted++;
+	anvil_waiter_progress(&waiter);
 	while (!anvil_reached32(anvil_acquire32((const uint32_t *)&controls->probes_done), queue->probes_posted))
 		if (!pause_unless_failed(queue, &waiter))
 			return stalled(queue, timeout);
@@ -188,15 +208,23 @@ static int prove_coherence(struct sdma_queue *queue)
 				   &(struct anvil_hip_reread_args){(uint64_t)hip->cached_line, steps});
 	if (err)
 		return err;
-	for (struct anvil_waiter waiter = anvil_waiter_begin(hip->base.settings.timeout);
-	     !anvil_acquire64(&steps->has_read);)
-		if (!anvil_waiter_pause(&waiter))
-			break;
+	uint64_t timeout = hip->base.settings.timeout;
+	for (struct anvil_waiter waiter = anvil_waiter_begin(timeout); !anvil_acquire64(&steps->has_read);) {
+		if (anvil_waiter_pause(&waiter))
+			continue;
+		/* Behind the write it would read the new value on any driver. */
+		anvil_store64(&steps->overwritten, 1);
+		queue->kernel_is_late = true;
+		return anvil_fail_quietly(
+			-ETIMEDOUT,
+			"the kernel that tests SDMA has not started in %g s; look for a kernel that fills the GPU",
+			(double)timeout / ANVIL_SECOND);
+	}
 	controls->proof_source = ~anvil_load64(&steps->first);
 	err = anvil_sdma_run(&queue->base,
 			     anvil_packet_copy((uint64_t)hip->cached_line, (uint64_t)&controls->proof_source, 8));
 	anvil_store64(&steps->overwritten, 1);
-	if (err || (err = anvil_aql_wait(&hip->aql)) || anvil_load64(&steps->second) == controls->proof_source)
+	if (err || (err = wait_for_proof_kernel(queue)) || anvil_load64(&steps->second) == controls->proof_source)
 		return err;
 	return anvil_fail_quietly(-EIO, "a running kernel does not see what SDMA writes over a cached line; install an "
 					"amdgpu driver that has " SNOOP_FIX);
@@ -207,16 +235,8 @@ static int prove(struct sdma_queue *queue, bool own)
 	int err = prove_copy(queue);
 	unsigned *silent = &queue->hip->silent_queues[queue->place.host_producer];
 	*silent = err == -ETIMEDOUT ? *silent + 1 : 0;
-	if (err || !own)
-		return err;
-	if (!queue->hip->has_kernels.error)
-		return prove_coherence(queue);
-	/* Without kernels, SDMA is also the only way to copy. */
-	anvil_warn(
-		"GPU %s: without the built-in kernels it cannot be tested whether a running kernel sees what SDMA writes; "
-		"make sure that amdgpu has " SNOOP_FIX,
-		queue->hip->base.id.text);
-	return 0;
+	queue->proven = !err;
+	return err || !own ? err : prove_coherence(queue);
 }
 
 /* A null `request` is for the platform's own queue. */
@@ -261,8 +281,7 @@ int anvil_sdma_queue_create(struct anvil_hip_device *hip, const struct anvil_que
 	if (hip->silent_queues[request->host_producer] >= MAX_SILENT_QUEUES)
 		return anvil_fail_quietly(-ETIMEDOUT, "the last %d SDMA queues of its kind gave no signal",
 					  MAX_SILENT_QUEUES);
-	int err = request->host_producer ? 0 : anvil_hip_require(&hip->has_kernels);
-	return err ? err : create(hip, request, out);
+	return create(hip, request, out);
 }
 
 void anvil_sdma_queue_destroy(struct anvil_queue *base)
@@ -271,16 +290,24 @@ void anvil_sdma_queue_destroy(struct anvil_queue *base)
 	struct anvil_hip_device *hip = queue->hip;
 	anvil_store32(&base->ring.control->failed, 1);
 	anvil_kfd_publish(&queue->controls);
-	/* A kernel of a probe or a proof that has yet to run would write the queue's memory, so then that must stay. */
-	if (!hip->has_kernels.error && (!queue->place.host_producer || !hip->own_queue) && anvil_aql_wait(&hip->aql)) {
-		anvil_warn("GPU %s: SDMA queue %u is left behind: %s", hip->base.id.text, queue->place.id,
-			   anvil_error_message());
-		anvil_kfd_abandon_doorbells(&hip->kfd);
-		free(queue);
-	} else if (anvil_kfd_queue_destroy(&hip->kfd, queue->place.id)) {
-		free(queue);
+	bool has_had_kernels = !queue->place.host_producer || !hip->own_queue;
+	/* A kernel of a probe or a proof that has yet to run will write the queue's memory and its doorbell. */
+	if (queue->kernel_is_late || (has_had_kernels && anvil_aql_wait(&hip->aql))) {
+		pthread_mutex_lock(&hip->lock);
+		base->next = hip->retired_queues;
+		hip->retired_queues = base;
+		pthread_mutex_unlock(&hip->lock);
 	} else {
-		free_queue(queue);
+		stop_and_free(queue);
+	}
+}
+
+void anvil_sdma_free_retired(struct anvil_hip_device *hip)
+{
+	while (hip->retired_queues) {
+		struct anvil_queue *queue = hip->retired_queues;
+		hip->retired_queues = queue->next;
+		stop_and_free((struct sdma_queue *)queue);
 	}
 }
 

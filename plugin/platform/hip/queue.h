@@ -9,6 +9,8 @@ int anvil_sdma_queue_create(struct anvil_hip_device *hip, const struct anvil_que
 			    struct anvil_queue **out);
 void anvil_sdma_queue_destroy(struct anvil_queue *queue);
 int anvil_sdma_queue_settle(struct anvil_queue *queue);
+/* Once the platform's kernels can no longer run. */
+void anvil_sdma_free_retired(struct anvil_hip_device *hip);
 
 /* Makes `own_queue`, and proves with it that kernels see what SDMA writes. */
 int anvil_sdma_open(struct anvil_hip_device *hip);

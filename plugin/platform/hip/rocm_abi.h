@@ -59,6 +59,10 @@ struct anvil_hip_ipc_handle {
 	char bytes[64];
 };
 
+struct anvil_hsa_ipc_handle {
+	uint32_t words[8];
+};
+
 /* Of an agent, a signal, an executable and so on. */
 struct anvil_hsa_handle {
 	uint64_t handle;
@@ -142,6 +146,10 @@ struct anvil_drm_import {
 
 #define ANVIL_HSA_QUEUE_FUNCTIONS(F)                                                                              \
 	F(int, hsa_amd_pointer_info, (const void *, struct anvil_hsa_pointer_info *, void *, uint32_t *, void *)) \
+	F(int, hsa_amd_ipc_memory_create, (void *, size_t, struct anvil_hsa_ipc_handle *))                        \
+	F(int, hsa_amd_ipc_memory_attach,                                                                         \
+	  (const struct anvil_hsa_ipc_handle *, size_t, uint32_t, const struct anvil_hsa_handle *, void **))      \
+	F(int, hsa_amd_ipc_memory_detach, (void *))                                                               \
 	F(int, hsa_agent_get_info, (struct anvil_hsa_handle, int, void *))                                        \
 	F(int, hsa_code_object_reader_create_from_memory, (const void *, size_t, struct anvil_hsa_handle *))      \
 	F(int, hsa_code_object_reader_destroy, (struct anvil_hsa_handle))                                         \

@@ -1,8 +1,9 @@
 /*
- * Maps a peer's memory. Every allocation travels as a dma-buf, and hipMalloc's with an IPC handle too. libdrm maps it
- * if it can: HIP's calls to map and unmap wait for the application's kernels, and those for virtual memory also leak
- * (6.3) or map the wrong memory (gfx950). Either way the memory outlives its owner's hipFree.
+ * Maps a peer's memory. Every allocation travels as a dma-buf, and hipMalloc's with IPC handles too. libdrm maps it if
+ * it can, or else ROCr: HIP's calls to map and unmap wait for the application's kernels, and those for virtual memory
+ * also leak (6.3) or map the wrong memory (gfx950). Either way the memory outlives its owner's hipFree.
  */
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -14,12 +15,14 @@
 /* Bits of a record's method. A segment's token is the offset of hipMalloc's allocation in its dma-buf. */
 enum {
 	HAS_DMA_BUFS = 1 << 0,
-	HAS_IPC_HANDLE = 1 << 1,
+	HAS_HIP_HANDLE = 1 << 1,
+	HAS_ROCR_HANDLE = 1 << 2,
 };
 
 /* A record's opaque part. */
 struct extras {
-	struct anvil_hip_ipc_handle ipc_handle;
+	struct anvil_hip_ipc_handle hip_handle;
+	struct anvil_hsa_ipc_handle rocr_handle;
 	struct anvil_hip_stamp stamp;
 };
 
@@ -46,15 +49,30 @@ void anvil_hip_export_release(struct anvil_device *device, struct anvil_export *
 		close(exported->fds[--exported->nfds]);
 }
 
+/* Some builds of ROCm 7.14 give out the descriptor that they keep. Only then is a second export the same number. */
+static int export_vmm_handle(struct anvil_hsa_handle handle, int *fd)
+{
+	int again, status = anvil_hip.hsa_amd_vmem_export_shareable_handle(fd, handle, 0);
+	if (status)
+		return anvil_fail_quietly(-ENOTSUP, "ROCr cannot export it (status %#x); check ulimit -n", status);
+	if (anvil_hip.hsa_amd_vmem_export_shareable_handle(&again, handle, 0))
+		return 0;
+	if (again == *fd)
+		*fd = fcntl(again, F_DUPFD_CLOEXEC, 0);
+	else
+		close(again);
+	return *fd < 0 ? anvil_fail_quietly(-ENOTSUP, "no descriptor is left; check ulimit -n") : 0;
+}
+
 /* Returns -ENOENT if the allocation is not from hipMemCreate. */
 static int export_vmm_segment(void *base, int *fd)
 {
 	struct anvil_hsa_handle handle;
 	if (anvil_hip.hsa_amd_vmem_retain_alloc_handle(&handle, base))
 		return anvil_fail_quietly(-ENOENT, "it spans allocations that are not all from hipMemCreate");
-	int status = anvil_hip.hsa_amd_vmem_export_shareable_handle(fd, handle, 0);
+	int err = export_vmm_handle(handle, fd);
 	anvil_hip.hsa_amd_vmem_handle_release(handle);
-	return status ? anvil_fail_quietly(-ENOTSUP, "ROCr cannot export it (status %#x); check ulimit -n", status) : 0;
+	return err;
 }
 
 static int export_vmm(const char *address, size_t size, struct anvil_export *out)
@@ -86,8 +104,10 @@ static int export_allocation(struct anvil_hip_device *hip, void *base, size_t le
 		out->nfds = 1;
 	}
 	struct extras extras = {.stamp = anvil_hip_stamp_of(hip, base)};
-	if (!ANVIL_HIP(hipIpcGetMemHandle, &extras.ipc_handle, base))
-		record->method |= HAS_IPC_HANDLE;
+	if (!ANVIL_HIP(hipIpcGetMemHandle, &extras.hip_handle, base))
+		record->method |= HAS_HIP_HANDLE;
+	if (!ANVIL_HSA(hsa_amd_ipc_memory_create, base, length, &extras.rocr_handle))
+		record->method |= HAS_ROCR_HANDLE;
 	memcpy(record->opaque, &extras, sizeof(extras));
 	return record->method
 		       ? 0
@@ -135,6 +155,8 @@ static void unmap(struct anvil_hip_device *hip, struct anvil_hip_mapping *mappin
 	}
 	if (mapping->mapper == ANVIL_HIP_BY_DRM)
 		munmap(mapping->base, mapping->size);
+	else if (mapping->mapper == ANVIL_HIP_BY_ROCR_IPC)
+		ANVIL_HSA(hsa_amd_ipc_memory_detach, mapping->base);
 	else
 		ANVIL_HIP(hipIpcCloseMemHandle, mapping->base);
 }
@@ -179,16 +201,22 @@ static int map_by_drm(struct anvil_hip_device *hip, const struct anvil_import_so
 		}
 		at += segment->size;
 	}
-	return 0;
+	if ((err = anvil_kfd_flush_mappings(&hip->kfd)))
+		unmap(hip, mapping);
+	return err;
 }
 
 static int map_by_ipc(struct anvil_hip_device *hip, const struct anvil_import_source *source,
-		      struct anvil_hip_ipc_handle handle, struct anvil_hip_mapping *mapping)
+		      const struct extras *extras, struct anvil_hip_mapping *mapping)
 {
-	if (!(source->record->method & HAS_IPC_HANDLE) || source->same_process)
-		return anvil_fail_quietly(-ENOTSUP, "HIP's IPC serves only hipMalloc memory of another process");
+	bool by_hip = mapping->mapper == ANVIL_HIP_BY_HIP_IPC;
+	if (!(source->record->method & (by_hip ? HAS_HIP_HANDLE : HAS_ROCR_HANDLE)) || source->same_process)
+		return anvil_fail_quietly(-ENOTSUP, "IPC serves only hipMalloc memory of another process");
 	mapping->size = source->record->segment[0].size;
-	int err = ANVIL_HIP(hipIpcOpenMemHandle, (void **)&mapping->base, handle, ANVIL_HIP_IPC_LAZY_PEER_ACCESS);
+	void **base = (void **)&mapping->base;
+	int err = by_hip ? ANVIL_HIP(hipIpcOpenMemHandle, base, extras->hip_handle, ANVIL_HIP_IPC_LAZY_PEER_ACCESS)
+			 : ANVIL_HSA(hsa_amd_ipc_memory_attach, &extras->rocr_handle, mapping->size, 1, &hip->agent,
+				     base);
 	if (!err)
 		list(hip, mapping);
 	return err;
@@ -206,7 +234,7 @@ static int check_stamp(struct anvil_hip_device *hip, const char *allocation, str
 	if (err || found == stamp.value)
 		return err;
 	anvil_warn(
-		"GPU %s: a mapping of a peer's signals leads to other memory, and is not used. Update the amdgpu driver and ROCm.",
+		"GPU %s: a mapping of a peer's memory leads to other memory, and is not used. Update the amdgpu driver and ROCm.",
 		hip->base.id.text);
 	return anvil_fail_quietly(-EIO, "its mapping leads to other memory");
 }
@@ -218,7 +246,7 @@ static int map_by(struct anvil_hip_device *hip, const struct anvil_import_source
 	memcpy(&extras, source->record->opaque, sizeof(extras));
 	*mapping = (struct anvil_hip_mapping){.mapper = mapper};
 	int err = mapper == ANVIL_HIP_BY_DRM ? map_by_drm(hip, source, mapping)
-					     : map_by_ipc(hip, source, extras.ipc_handle, mapping);
+					     : map_by_ipc(hip, source, &extras, mapping);
 	if (!err && extras.stamp.offset &&
 	    (err = check_stamp(hip, allocation_in(mapping, source->record), extras.stamp)))
 		unmap(hip, mapping);
@@ -229,12 +257,12 @@ static int map(struct anvil_hip_device *hip, const struct anvil_import_source *s
 	       struct anvil_hip_mapping *mapping)
 {
 	/* Collectives that launch no kernel have only HIP's copies, which need HIP's mappings. */
-	bool ipc_first = !hip->base.settings.coll_compute_units || hip->has_kernels.error;
-	if (!map_by(hip, source, ipc_first ? ANVIL_HIP_BY_IPC : ANVIL_HIP_BY_DRM, mapping))
+	bool hip_first = !hip->base.settings.coll_compute_units;
+	if (!map_by(hip, source, hip_first ? ANVIL_HIP_BY_HIP_IPC : ANVIL_HIP_BY_DRM, mapping))
 		return 0;
 	char first[ANVIL_MESSAGE_BYTES];
 	memcpy(first, anvil_error_message(), sizeof(first));
-	int err = map_by(hip, source, ipc_first ? ANVIL_HIP_BY_DRM : ANVIL_HIP_BY_IPC, mapping);
+	int err = map_by(hip, source, hip_first ? ANVIL_HIP_BY_DRM : ANVIL_HIP_BY_ROCR_IPC, mapping);
 	return err ? anvil_fail_quietly(err, "%s, and %s", first, anvil_error_message()) : 0;
 }
 

@@ -23,7 +23,8 @@ static int is_capturing(struct anvil_device *device, void *stream, bool *capturi
 
 static bool hip_knows(struct anvil_hip_device *hip, const void *address)
 {
-	return anvil_hip_mapper_of(hip, (uint64_t)address) != ANVIL_HIP_BY_DRM;
+	enum anvil_hip_mapper mapper = anvil_hip_mapper_of(hip, (uint64_t)address);
+	return mapper == ANVIL_HIP_NOT_IMPORTED || mapper == ANVIL_HIP_BY_HIP_IPC;
 }
 
 /* Only a write goes to a peer. */

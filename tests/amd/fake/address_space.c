@@ -6,6 +6,7 @@
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static void *ranges;
+_Atomic uint64_t fake_tlb_flushes[FAKE_MAX_GPUS];
 
 static int compare(const void *first, const void *second)
 {
@@ -71,9 +72,12 @@ bool fake_amd_is_cached(const void *address)
 void fake_gpu_access(unsigned gpu, uint64_t address, uint64_t size)
 {
 	struct fake_range range;
-	for (uint64_t at = address; at < address + size; at = (uint64_t)range.address + range.size)
+	for (uint64_t at = address; at < address + size; at = (uint64_t)range.address + range.size) {
 		if (!fake_range_find((void *)at, &range) || !(range.gpus >> gpu & 1))
 			fake_die("page fault on GPU %u at %#" PRIx64, gpu, at);
+		if (range.kind == FAKE_DRM && range.flushes == fake_tlb_flushes[gpu])
+			fake_die("GPU %u may have an old translation of %#" PRIx64, gpu, at);
+	}
 }
 
 void fake_pages_show(void *address, size_t size, int fd, off_t offset)

@@ -62,9 +62,10 @@ int fake_file_number(int fd, const char *kind);
 enum fake_kind {
 	FAKE_MALLOC,
 	FAKE_PINNED,
-	FAKE_IPC,
+	FAKE_HIP_IPC,
 	FAKE_VMM,
-	FAKE_DRM, /* this and the next are unknown to HIP */
+	FAKE_DRM, /* this and the rest are unknown to HIP */
+	FAKE_ROCR_IPC,
 	FAKE_KFD,
 };
 
@@ -78,7 +79,11 @@ struct fake_range {
 	void *owner;
 	enum amdgcn_memory memory;
 	bool on_host;
+	uint64_t flushes; /* of its GPU's TLB, when libdrm mapped it */
 };
+
+/* By GPU. libdrm neither waits for the page tables nor flushes; KFD does both when it maps. */
+extern _Atomic uint64_t fake_tlb_flushes[FAKE_MAX_GPUS];
 
 void fake_range_add(struct fake_range range);
 struct fake_range fake_range_remove(const void *address, enum fake_kind kind);
@@ -125,6 +130,7 @@ int fake_hip_error(int result);
 	if (fake_call_fails(__func__)) \
 	return fake_hip_error(ANVIL_HIP_OUT_OF_MEMORY)
 
+unsigned fake_gpu_of_agent(struct anvil_hsa_handle agent);
 int fake_current_ordinal(void);
 unsigned fake_current_gpu(void);
 

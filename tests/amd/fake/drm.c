@@ -114,6 +114,7 @@ int amdgpu_bo_va_op(amdgpu_bo_handle bo, uint64_t offset, uint64_t size, uint64_
 	if (fake_call_fails(__func__))
 		return -ENOMEM;
 	fake_range_add((struct fake_range){(char *)addr, size, FAKE_DRM, 1u << bo->device->gpu, .owner = bo,
+					   .flushes = fake_tlb_flushes[bo->device->gpu],
 					   .memory = (enum amdgcn_memory)fake_file_number(bo->fd, "vram")});
 	if (fake_is_broken("wrong-mapping")) {
 		close(bo->fd);

@@ -34,6 +34,7 @@
  *   dead-engine, deaf-to-gpu                   queues, or those in VRAM, take work and never run it
  *   lost-copy                                  the engine skips a copy
  *   stale-lines                                what SDMA writes does not reach a line in the shaders' L2
+ *   full-gpu                                   a kernel on a queue of ROCr's finds no room for 1.2 s
  *   no-pcie-atomics                            an add by SDMA to host memory is lost
  *   wrong-mapping                              libdrm maps other memory than it is asked to
  */

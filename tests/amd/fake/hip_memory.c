@@ -5,6 +5,7 @@
 
 #define HSA_INVALID_ALLOCATION 0x1003
 #define HSA_OUT_OF_RESOURCES 0x1008
+#define LENDS_DESCRIPTORS 714 /* this ROCm exports the descriptor that it keeps for itself */
 #define LARGEST_ALLOCATION (192ull << 30)
 /* hipMalloc carves small allocations out of larger buffers. */
 #define SMALL_BYTES (2u << 20)
@@ -35,7 +36,7 @@ static void physical_release(struct physical *physical)
 {
 	if (--physical->references)
 		return;
-	close(physical->fd);
+	REQUIRE(!close(physical->fd));
 	free(physical);
 	fake_counters.objects--;
 }
@@ -158,15 +159,32 @@ int hipMemGetAddressRange(void **base, size_t *size, void *address)
 	return 0;
 }
 
-int hipIpcGetMemHandle(struct anvil_hip_ipc_handle *handle, void *address)
+static struct ipc_handle ipc_create(const void *address)
 {
 	struct fake_range range;
 	REQUIRE(hip_knows(address, &range) && range.kind == FAKE_MALLOC && range.address == address);
-	FAKE_MAY_FAIL();
 	const struct physical *physical = range.owner;
-	*handle = (struct anvil_hip_ipc_handle){{0}};
-	memcpy(handle, &(struct ipc_handle){getpid(), physical->fd, physical->offset, range.size},
-	       sizeof(struct ipc_handle));
+	return (struct ipc_handle){getpid(), physical->fd, physical->offset, range.size};
+}
+
+/* Returns null if the owner has freed it. */
+static void *ipc_attach(struct ipc_handle ipc, enum fake_kind kind)
+{
+	REQUIRE(ipc.size && ipc.pid != getpid());
+	char path[48];
+	snprintf(path, sizeof(path), "/proc/%d/fd/%d", ipc.pid, ipc.fd);
+	int fd = open(path, O_RDWR | O_CLOEXEC);
+	if (fd < 0)
+		return NULL;
+	fake_counters.ipc_mappings++;
+	return map_on_device(reserve(ipc.size), kind, physical_create(fd, ipc.offset), ipc.size);
+}
+
+int hipIpcGetMemHandle(struct anvil_hip_ipc_handle *handle, void *address)
+{
+	struct ipc_handle ipc = ipc_create(address);
+	FAKE_MAY_FAIL();
+	memcpy(memset(handle, 0, sizeof(*handle)), &ipc, sizeof(ipc));
 	return 0;
 }
 
@@ -174,23 +192,45 @@ int hipIpcOpenMemHandle(void **address, struct anvil_hip_ipc_handle handle, unsi
 {
 	struct ipc_handle ipc;
 	memcpy(&ipc, &handle, sizeof(ipc));
-	REQUIRE(flags == ANVIL_HIP_IPC_LAZY_PEER_ACCESS && ipc.size && ipc.pid != getpid());
+	REQUIRE(flags == ANVIL_HIP_IPC_LAZY_PEER_ACCESS);
 	FAKE_MAY_FAIL();
-	char path[48];
-	snprintf(path, sizeof(path), "/proc/%d/fd/%d", ipc.pid, ipc.fd);
-	int fd = open(path, O_RDWR | O_CLOEXEC);
-	if (fd < 0)
-		return fake_hip_error(FAKE_HIP_INVALID_VALUE);
-	*address = map_on_device(reserve(ipc.size), FAKE_IPC, physical_create(fd, ipc.offset), ipc.size);
-	fake_counters.ipc_mappings++;
-	return 0;
+	*address = ipc_attach(ipc, FAKE_HIP_IPC);
+	return *address ? 0 : fake_hip_error(FAKE_HIP_INVALID_VALUE);
 }
 
 int hipIpcCloseMemHandle(void *address)
 {
-	hipStreamSynchronize(NULL);
+	fake_streams_drain(fake_current_gpu());
 	fake_counters.ipc_mappings--;
-	return unmap(address, FAKE_IPC);
+	return unmap(address, FAKE_HIP_IPC);
+}
+
+int hsa_amd_ipc_memory_create(void *address, size_t size, struct anvil_hsa_ipc_handle *handle)
+{
+	struct ipc_handle ipc = ipc_create(address);
+	REQUIRE(size == ipc.size);
+	if (fake_call_fails(__func__))
+		return HSA_OUT_OF_RESOURCES;
+	memcpy(memset(handle, 0, sizeof(*handle)), &ipc, sizeof(ipc));
+	return 0;
+}
+
+int hsa_amd_ipc_memory_attach(const struct anvil_hsa_ipc_handle *handle, size_t size, uint32_t count,
+			      const struct anvil_hsa_handle *agents, void **address)
+{
+	struct ipc_handle ipc;
+	memcpy(&ipc, handle, sizeof(ipc));
+	REQUIRE(size == ipc.size && count == 1 && fake_gpu_of_agent(*agents) == fake_current_gpu());
+	if (fake_call_fails(__func__))
+		return HSA_OUT_OF_RESOURCES;
+	*address = ipc_attach(ipc, FAKE_ROCR_IPC);
+	return *address ? 0 : HSA_INVALID_ALLOCATION;
+}
+
+int hsa_amd_ipc_memory_detach(void *address)
+{
+	fake_counters.ipc_mappings--;
+	return unmap(address, FAKE_ROCR_IPC);
 }
 
 void *fake_amd_vmm_create(size_t segment_bytes, unsigned segments)
@@ -236,7 +276,11 @@ static int export_dma_buf(const struct physical *physical, int *fd, const char *
 int hsa_amd_vmem_export_shareable_handle(int *fd, struct anvil_hsa_handle handle, uint64_t flags)
 {
 	REQUIRE(!flags);
-	return export_dma_buf((const struct physical *)handle.handle, fd, __func__);
+	const struct physical *physical = (const void *)handle.handle;
+	if (fake_machine()->rocm / ANVIL_HIP_VERSION(0, 1) != LENDS_DESCRIPTORS)
+		return export_dma_buf(physical, fd, __func__);
+	*fd = physical->fd;
+	return 0;
 }
 
 int hsa_amd_portable_export_dmabuf(const void *address, size_t size, int *fd, uint64_t *offset)

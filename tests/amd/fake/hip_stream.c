@@ -165,7 +165,7 @@ static bool is_pageable(const void *address, size_t size)
 	struct fake_range range;
 	if (!fake_range_find(address, &range) || range.kind == FAKE_KFD || range.size == FAKE_ENDLESS)
 		return true;
-	REQUIRE(range.kind != FAKE_DRM && size <= (size_t)(range.address + range.size - (const char *)address));
+	REQUIRE(range.kind < FAKE_DRM && size <= (size_t)(range.address + range.size - (const char *)address));
 	return false;
 }
 

@@ -25,7 +25,7 @@ struct queue {
 	struct fake_hardware_queue hardware;
 };
 
-static unsigned gpu_of(struct anvil_hsa_handle agent)
+unsigned fake_gpu_of_agent(struct anvil_hsa_handle agent)
 {
 	REQUIRE(agent.handle - FIRST_AGENT < fake_machine()->gpus);
 	return (unsigned)(agent.handle - FIRST_AGENT);
@@ -60,7 +60,7 @@ int hsa_amd_pointer_info(const void *address, struct anvil_hsa_pointer_info *inf
 int hsa_agent_get_info(struct anvil_hsa_handle agent, int attribute, void *value)
 {
 	REQUIRE(attribute == ANVIL_HSA_AGENT_LOCATION || attribute == ANVIL_HSA_AGENT_DOMAIN);
-	*(uint32_t *)value = attribute == ANVIL_HSA_AGENT_LOCATION ? fake_pci_location(gpu_of(agent)) : 0;
+	*(uint32_t *)value = attribute == ANVIL_HSA_AGENT_LOCATION ? fake_pci_location(fake_gpu_of_agent(agent)) : 0;
 	return 0;
 }
 
@@ -162,8 +162,9 @@ int hsa_queue_create(struct anvil_hsa_handle agent, uint32_t size, uint32_t type
 	MAY_FAIL();
 	struct anvil_hsa_handle handle;
 	struct queue *queue = create(sizeof(*queue) + size * sizeof(struct anvil_hsa_packet), &handle);
-	*queue = (struct queue){
-		.base = {.packets = (void *)(queue + 1), .doorbell = handle}, .gpu = gpu_of(agent), .size = size};
+	*queue = (struct queue){.base = {.packets = (void *)(queue + 1), .doorbell = handle},
+				.gpu = fake_gpu_of_agent(agent),
+				.size = size};
 	for (unsigned i = 0; i < size; i++)
 		queue->base.packets[i].header = INVALID_PACKET;
 	*out = &queue->base;
@@ -197,6 +198,8 @@ static void run_packet(unsigned gpu, const void *argument)
 		(uintptr_t)packet.arguments % 16 == 0);
 	REQUIRE(packet.private_bytes >= kernel->private_bytes && packet.group_bytes >= kernel->group_bytes);
 	fake_gpu_access(gpu, (uint64_t)packet.arguments, kernel->segment_bytes);
+	if (fake_is_broken("full-gpu"))
+		anvil_sleep(1200 * ANVIL_MS);
 	fake_kernel_run(gpu, kernel, packet.grid[0] / packet.block[0], packet.block[0], packet.arguments);
 	__atomic_fetch_sub((int64_t *)packet.completion.handle, 1, __ATOMIC_RELEASE);
 }

@@ -128,6 +128,7 @@ static int map_memory(struct kfd_ioctl_map_memory_to_gpu_args *args, bool map)
 			.on_host = buffer->args.flags & FLAG(GTT)});
 	else
 		fake_range_remove((void *)buffer->args.va_addr, FAKE_KFD);
+	fake_tlb_flushes[buffer->gpu] += map;
 	buffer->gpu_mapped = map;
 	args->n_success = 1;
 	return 0;

@@ -69,7 +69,7 @@ static void configure(void)
 	machine.max_instructions = strtoull(variable("FAKE_AMD_LIMIT", "0"), NULL, 10);
 	machine.hardware_queues = (unsigned)strtoul(variable("GPU_MAX_HW_QUEUES", "4"), NULL, 10);
 	const char *rocm = variable("FAKE_AMD_ROCM", "7.1");
-	machine.rocm = ANVIL_HIP_VERSION(rocm[0] - '0', rocm[2] - '0') + 51831;
+	machine.rocm = ANVIL_HIP_VERSION(rocm[0] - '0', (int)strtol(rocm + 2, NULL, 10)) + 51831;
 	for (const char *at = variable("HIP_VISIBLE_DEVICES", "01234567"); *at; at++)
 		if (*at != ',' && (unsigned)(*at - '0') < machine.gpus)
 			machine.gpu_of[machine.visible++] = *at - '0';
