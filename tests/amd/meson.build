@@ -17,6 +17,12 @@ endif
 plain = get_option('b_sanitize') == 'none'
 if plain
   test('amd-runtime', executable('test-amd-runtime', 'test_runtime.c', dependencies: test_support_dep), kwargs: amd_test)
+  hip_stub = shared_module('hip-stub', 'hip_stub.c', link_args: '-Wl,-soname,libamdhip64.so.8')
+  hip_root = custom_target(input: hip_stub, output: 'hip-root',
+    command: ['install', '-D', '@INPUT@', '@OUTPUT@/opt/rocm/core-10.0/lib/libamdhip64.so'])
+  test('amd-loading', executable('test-amd-loading', 'test_loading.c', dependencies: [internals_dep, test_support_dep],
+    c_args: ['-DHIP_STUB="@0@"'.format(hip_stub.full_path()), '-DHIP_ROOT="@0@"'.format(hip_root.full_path())],
+    link_args: '-Wl,--wrap=glob64,--wrap=dlopen'), kwargs: amd_test + {'depends': test_depends + [hip_root]})
 endif
 if plain and has_hip and clang.found() and find_program('clang-offload-bundler-22', required: false).found()
   foreach target : ['gfx90a', 'gfx942', 'gfx950']

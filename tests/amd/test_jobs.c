@@ -65,6 +65,14 @@ struct scenario {
 	bool by_ipc, unmapped;
 };
 
+static bool has_kernel_ring(const struct test_fixture *job)
+{
+	bool found = false;
+	for (int i = 0; job->dev->queues && i < job->self->nranks; i++)
+		found |= job->dev->queues[i].slots != NULL;
+	return found;
+}
+
 static void run_scenario(struct test_rank *self)
 {
 	const struct scenario *scenario = self->arg;
@@ -74,6 +82,7 @@ static void run_scenario(struct test_rank *self)
 	struct test_fixture job = join(self);
 	const char *engine = affected ? scenario->engine : KERNEL_RINGS;
 	CHECK_CONTAINS(engine_of(job.comm), engine);
+	CHECK_EQ(has_kernel_ring(&job), !strcmp(engine, KERNEL_RINGS));
 	CHECK_EQ(fake_amd_census().ipc_mappings != 0, affected && scenario->by_ipc);
 	CHECK(scenario->unmapped || fake_amd_census().ipc_mappings + fake_amd_census().drm_mappings);
 

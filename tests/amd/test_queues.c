@@ -115,6 +115,29 @@ TEST(before_kfd_1_17_a_peer_gets_an_xgmi_engine)
 	run_on((struct machine){"mi300x", "16", .visible = SHUFFLED_GPUS}, (struct test_job){0}, queue_to_each_peer);
 }
 
+static void choose_among_all_engines(struct test_rank *self)
+{
+	(void)self;
+	const unsigned even = 0x5555;
+	struct anvil_device *device = open_gpu(0);
+	for (int ordinal = 1; ordinal <= 2; ordinal++) {
+		struct anvil_device *peer = open_gpu(ordinal);
+		for (int host_producer = 0; host_producer < 2; host_producer++) {
+			struct anvil_queue *queue;
+			CHECK_CALL(acquire(device, peer, host_producer, 0, &queue));
+			CHECK(fake_amd_census().engines[0] & ~GENERAL & (host_producer ? ~even : even));
+			anvil_queue_release(queue);
+		}
+		anvil_device_release(peer);
+	}
+	anvil_device_release(device);
+}
+
+TEST(kernels_get_the_even_engines)
+{
+	run_on((struct machine){.name = "mi300x-guest"}, (struct test_job){0}, choose_among_all_engines);
+}
+
 static void queue_to_self(struct test_rank *self)
 {
 	(void)self;
@@ -418,7 +441,7 @@ TEST_MAIN(cmocka_unit_test(an_unusable_machine_gets_the_cause_and_the_remedy),
 	  cmocka_unit_test(a_gpu_that_cannot_run_the_proof_of_coherence_is_refused),
 	  cmocka_unit_test(a_gpu_is_described_by_model_driver_and_firmware),
 	  cmocka_unit_test(each_peer_gets_its_recommended_engine_whatever_hip_calls_it),
-	  cmocka_unit_test(before_kfd_1_17_a_peer_gets_an_xgmi_engine),
+	  cmocka_unit_test(before_kfd_1_17_a_peer_gets_an_xgmi_engine), cmocka_unit_test(kernels_get_the_even_engines),
 	  cmocka_unit_test(an_mi210_spares_engine_0_and_maps_nothing_over_pcie),
 	  cmocka_unit_test(a_full_engine_gives_way_to_another),
 	  cmocka_unit_test(each_obstacle_is_named_and_leaves_a_tier_that_works),

@@ -141,6 +141,31 @@ TEST(each_kind_of_memory_is_mapped_for_sdma_and_kernels_and_outlives_its_owner)
 		run_on(ways[i].machine, (struct test_job){.arg = (void *)&ways[i]}, map_and_write);
 }
 
+#define FRAGMENT_BYTES ((size_t)2 << 20)
+
+/* Several, as mmap() may align one by chance. */
+static void map_large_windows(struct test_rank *self)
+{
+	(void)self;
+	struct anvil_device *owner = open_gpu(0), *guest = open_gpu(1);
+	char *memory = allocate(owner, FRAGMENT_BYTES, ANVIL_MEMORY_DATA);
+	struct anvil_import imports[3];
+	for (size_t i = 0; i < ANVIL_COUNT_OF(imports); i++) {
+		CHECK_CALL(share(owner, memory, guest, &imports[i]));
+		CHECK_EQ(imports[i].address % FRAGMENT_BYTES, MARGIN);
+	}
+	for (size_t i = 0; i < ANVIL_COUNT_OF(imports); i++)
+		hip->import_release(guest, &imports[i]);
+	hip->free(owner, memory, FRAGMENT_BYTES, ANVIL_MEMORY_DATA);
+	anvil_device_release(guest);
+	anvil_device_release(owner);
+}
+
+TEST(large_mappings_are_aligned_for_the_tlb)
+{
+	run_on((struct machine){0}, (struct test_job){0}, map_large_windows);
+}
+
 static void expect_no_way(struct test_rank *self)
 {
 	struct anvil_device *owner = open_gpu(0), *guest = open_gpu(1);
@@ -257,6 +282,7 @@ TEST(memory_of_another_gpu_is_copied_without_a_page_fault)
 
 TEST_MAIN(cmocka_unit_test(each_kind_of_memory_has_its_reach),
 	  cmocka_unit_test(each_kind_of_memory_is_mapped_for_sdma_and_kernels_and_outlives_its_owner),
+	  cmocka_unit_test(large_mappings_are_aligned_for_the_tlb),
 	  cmocka_unit_test(memory_that_cannot_be_mapped_is_refused_with_the_reasons),
 	  cmocka_unit_test(a_failure_of_any_mapping_call_leaves_nothing_behind),
 	  cmocka_unit_test(only_tables_are_cached), cmocka_unit_test(a_full_gpu_waits_for_memory_that_is_being_freed),

@@ -31,7 +31,7 @@ static void ring(unsigned gpu, uint64_t address, uint64_t value)
 }
 
 void fake_kernel_run(unsigned gpu, const struct amdgcn_kernel *kernel, unsigned blocks, unsigned threads,
-		     const void *arguments)
+		     const void *arguments, enum fake_sizes sizes)
 {
 	static _Atomic uint64_t launches;
 	const struct fake_machine *machine = fake_machine();
@@ -42,6 +42,7 @@ void fake_kernel_run(unsigned gpu, const struct amdgcn_kernel *kernel, unsigned 
 						 .seed = machine->seed << 32 | launches++,
 						 .max_instructions = machine->max_instructions,
 						 .keeps_stale_lines = fake_is_broken("stale-lines"),
+						 .hides_packet = sizes == FAKE_SIZES_IN_ARGUMENTS,
 						 .gpu = gpu,
 						 .translate = translate,
 						 .ring = ring};
@@ -110,7 +111,8 @@ struct implicit_sizes {
 static void run_kernel(unsigned gpu, const void *argument)
 {
 	const struct launch *launch = argument;
-	fake_kernel_run(gpu, launch->kernel, launch->blocks, launch->threads, launch->arguments);
+	fake_kernel_run(gpu, launch->kernel, launch->blocks, launch->threads, launch->arguments,
+			FAKE_SIZES_IN_ARGUMENTS);
 }
 
 int hipModuleLaunchKernel(void *handle, unsigned blocks, unsigned blocks_y, unsigned blocks_z, unsigned threads,

@@ -188,11 +188,7 @@ int hipMemcpyAsync(void *dst, const void *src, size_t size, int kind, void *stre
 	FAKE_MAY_FAIL();
 	fake_counters.hip_copies++;
 	struct copy copy = {dst, src, size};
-	if (is_pageable(dst, size) + is_pageable(src, size)) {
-		hipStreamSynchronize(stream);
-		run_copy(0, &copy);
-	} else {
-		fake_stream_enqueue(stream, run_copy, &copy, sizeof(copy));
-	}
-	return 0;
+	bool waits = is_pageable(dst, size) + is_pageable(src, size);
+	fake_stream_enqueue(stream, run_copy, &copy, sizeof(copy));
+	return waits ? hipStreamSynchronize(stream) : 0;
 }

@@ -46,6 +46,7 @@ struct amdgcn_dispatch {
 	uint64_t seed;
 	uint64_t max_instructions; /* 0: no limit */
 	bool keeps_stale_lines;	   /* an acquire does not drop what the cache has read */
+	bool hides_packet;	   /* reading the dispatch packet, which lies across PCIe, is a page fault */
 
 	unsigned gpu;
 	/* The mapping that holds an address. It does not return if there is none. */

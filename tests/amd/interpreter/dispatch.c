@@ -145,7 +145,7 @@ uint64_t amdgcn_run(const struct amdgcn_dispatch *dispatch)
 			  .own = {{(uint64_t)code->base, code->size, AMDGCN_UNCACHED},
 				  {(uint64_t)dispatch->arguments, anvil_round_up(dispatch->kernel->segment_bytes, 64),
 				   AMDGCN_UNCACHED},
-				  {(uint64_t)&packet, sizeof(packet), AMDGCN_UNCACHED}}};
+				  {(uint64_t)&packet, dispatch->hides_packet ? 0 : sizeof(packet), AMDGCN_UNCACHED}}};
 	unsigned per_group = (dispatch->threads + LANES - 1) / LANES, count = dispatch->blocks * per_group;
 	struct group *groups = allocate_zeroed(dispatch->blocks * sizeof(*groups));
 	struct wave *waves = allocate_zeroed(count * sizeof(*waves)), **live = allocate_zeroed(count * sizeof(void *));

@@ -33,6 +33,9 @@ static void run_cases(struct test_rank *self)
 		case_expect(&c, self->rank, expected, size);
 		CHECK_BYTES(image, expected, size);
 	}
+	/* HIP's copies would use one link at a time. */
+	CHECK(!comm->collectives->use_kernels || !fake_amd_census().hip_copies);
+	CHECK(comm->state.settings.coll_threshold != ANVIL_AUTO || comm->collectives->threshold == 8 << 20);
 	free(image);
 	anvil_stream_destroy(comm, stream);
 	test_barrier(self);

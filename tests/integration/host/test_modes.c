@@ -174,6 +174,8 @@ static void check_mode(struct test_rank *self)
 	test_host_close(&host);
 	CHECK_EQ(test_warning_count(""), mode->outcome == HOSTED_WITH_WARNING);
 	CHECK_EQ(test_warning_count("NCCL_RMA_PLUGIN=anvil"), mode->outcome == HOSTED_WITH_WARNING);
+	CHECK_EQ(test_warning_count("NCCL_GIN_TYPE=2"),
+		 mode->outcome == HOSTED_WITH_WARNING && mode->vendor == TEST_RCCL);
 }
 
 static void check_mode_of_table(const char *table, struct mode mode)
