@@ -209,6 +209,9 @@ struct anvil_platform {
 	/* Whether the driver hides that device from this process, so that only a trial import is sure. May be null. */
 	bool (*is_hidden)(struct anvil_device *device, const struct anvil_device_id *peer);
 
+	/* Fails, quietly, once a fault has ended all of the device's kernels. Never waits. May be null. */
+	int (*check)(struct anvil_device *device);
+
 	/* Around another library's calls to the device's driver. Null if those need no context. */
 	int (*enter)(struct anvil_device *device);
 	void (*leave)(int entered);

@@ -1,4 +1,4 @@
-/* Two GPUs, and a driver that keeps a call for one of them waiting, refuses it, or shuts down. */
+/* Two GPUs, and a driver that keeps a call for one of them waiting, refuses it, faults, or shuts down. */
 #include <errno.h>
 #include <stdlib.h>
 
@@ -133,7 +133,40 @@ TEST(a_driver_that_shuts_down_at_exit_fails_no_peer)
 	test_run_ranks((struct test_job){2, 1, .may_leak = true, .settings = "PLATFORM=cuda"}, shut_down_at_exit);
 }
 
-TEST_MAIN(cmocka_unit_test(a_driver_that_shuts_down_at_exit_fails_no_peer),
+/* Rank 0's GPU faults with a put to rank 1 queued. Both tear down, rank 1 first. */
+static void fault_with_a_put_queued(struct test_rank *self)
+{
+	struct test_fixture fixture = test_fixture_create(self, (struct test_fixture_config){.window_bytes = 2 * HALF});
+	if (!self->rank) {
+		fake_cuda_fault_under_pump();
+		CHECK_OK(anvil_dev_put(fixture.dev, ANVIL_THREAD, 1, fixture.window.dev, HALF, fixture.window.dev, 0,
+				       HALF, anvil_no_action()));
+		CHECK_EVENTUALLY(fake_cuda_has_faulted());
+	}
+	for (int turn = 1; turn >= 0; turn--) {
+		test_barrier(self);
+		if (turn != self->rank)
+			continue;
+		anvil_comm_abort(fixture.comm);
+		anvil_window_deregister(fixture.window.host);
+		anvil_comm_destroy(fixture.comm);
+	}
+}
+
+/* By a copy ring of the kernel's, and by one of the proxy engine's. */
+TEST(no_abort_waits_for_a_gpu_that_has_faulted)
+{
+	const char *const machines[] = {"h100", "l40s"};
+	for (int i = 0; i < 2; i++) {
+		setenv("FAKE_CUDA_MACHINE", machines[i], true);
+		test_run_ranks(
+			(struct test_job){2, 1, .seconds = 15, .settings = "PLATFORM=cuda TIMEOUT=1h SDMA_THRESHOLD=0"},
+			fault_with_a_put_queued);
+	}
+}
+
+TEST_MAIN(cmocka_unit_test(no_abort_waits_for_a_gpu_that_has_faulted),
+	  cmocka_unit_test(a_driver_that_shuts_down_at_exit_fails_no_peer),
 	  cmocka_unit_test(a_launch_that_was_refused_is_made_again),
 	  cmocka_unit_test(a_blocked_launch_holds_up_no_pump),
 	  cmocka_unit_test(a_blocked_read_holds_up_no_other_proxy_engine))

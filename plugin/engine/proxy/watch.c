@@ -13,9 +13,14 @@ static void watch_producer(struct anvil_proxy *proxy, struct anvil_producer *pro
 	struct anvil_comm_state *comm = proxy->comm;
 	bool waits = producer->done != producer->posted, broken = waits && anvil_ring_failed(&producer->queue->ring);
 	anvil_progress_poll(&producer->progress, tick, waits, producer->done);
-	if (producer->progress.still_for < comm->settings.timeout && !broken)
+	const struct anvil_platform *platform = comm->device->platform;
+	int lost = producer->progress.still_for >= MAX_TICK && platform->check ? platform->check(comm->device) : 0;
+	if (producer->progress.still_for < comm->settings.timeout && !broken && !lost)
 		return;
-	if (broken)
+	if (lost)
+		anvil_sticky_fail(&comm->error, lost, "rank %d: lost the device: %s", comm->rank,
+				  anvil_error_message());
+	else if (broken)
 		anvil_sticky_fail(&comm->error, -EIO,
 				  "rank %d: the copy ring has failed. See the log for its first error.", comm->rank);
 	else

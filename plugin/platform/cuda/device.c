@@ -26,6 +26,14 @@ int anvil_cuda_finish(const struct anvil_device *device, int mode, int err, cons
 	return anvil_cuda_report(device, err, purpose);
 }
 
+int anvil_cuda_check_device(struct anvil_device *device)
+{
+	const struct anvil_cuda_device *cuda = anvil_cuda_device_of(device);
+	int mode = anvil_cuda_enter(cuda->side), result = anvil_cuda.cuStreamQuery(cuda->side_stream);
+	anvil_cuda_leave(mode);
+	return result == CU_NOT_READY ? 0 : anvil_cuda_check("cuStreamQuery", result);
+}
+
 static int current_device(void)
 {
 	int ordinal;
@@ -180,6 +188,7 @@ const struct anvil_platform anvil_cuda_platform = {
 	.can_map = anvil_cuda_can_map,
 	.can_add = anvil_cuda_can_add,
 	.is_hidden = anvil_cuda_is_hidden,
+	.check = anvil_cuda_check_device,
 	.enter = enter,
 	.leave = anvil_cuda_leave,
 	.alloc = anvil_cuda_alloc,

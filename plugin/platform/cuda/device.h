@@ -36,6 +36,7 @@ static inline struct anvil_cuda_device *anvil_cuda_device_of(struct anvil_device
 int anvil_cuda_report(const struct anvil_device *device, int err, const char *purpose);
 /* The same, after anvil_cuda_leave(mode). */
 int anvil_cuda_finish(const struct anvil_device *device, int mode, int err, const char *purpose);
+int anvil_cuda_check_device(struct anvil_device *device);
 
 /* Properties of device memory that peers can map. */
 struct cu_allocation anvil_cuda_shareable(int ordinal);

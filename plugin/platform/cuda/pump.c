@@ -166,7 +166,8 @@ static void hold(struct anvil_pump *pump)
 	struct anvil_waiter waiter = anvil_waiter_begin(ANVIL_MAX(pump->cuda->base.settings.timeout, MAX_BATCH));
 	pump->stuck &= running(pump);
 	while (running(pump) && !pump->stuck)
-		pump->stuck = !anvil_waiter_pause(&waiter);
+		pump->stuck = !anvil_waiter_pause(&waiter) ||
+			      (waiter.waited >= MAX_ANSWER && anvil_cuda_check_device(&pump->cuda->base));
 }
 
 static int copy(const struct anvil_pump *pump, void *dst, const void *src, size_t size)

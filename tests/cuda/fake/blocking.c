@@ -3,7 +3,7 @@
 
 static _Atomic(const void *) blocked;
 static atomic_uint launches_to_refuse;
-atomic_bool fake_has_shut_down;
+atomic_bool fake_has_shut_down, fake_is_to_fault, fake_has_faulted;
 
 void fake_cuda_block_launches(void)
 {
@@ -36,6 +36,16 @@ bool fake_refuses_launch(void)
 void fake_cuda_shut_down(void)
 {
 	fake_has_shut_down = true;
+}
+
+void fake_cuda_fault_under_pump(void)
+{
+	fake_is_to_fault = true;
+}
+
+bool fake_cuda_has_faulted(void)
+{
+	return fake_has_faulted;
 }
 
 void fake_wait_if_blocked(const void *subject)

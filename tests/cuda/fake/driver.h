@@ -61,7 +61,7 @@ CUcontext fake_context(void);
 /* Given the context of a launch, or the source of a copy. */
 void fake_wait_if_blocked(const void *subject);
 bool fake_refuses_launch(void);
-extern atomic_bool fake_has_shut_down;
+extern atomic_bool fake_has_shut_down, fake_is_to_fault, fake_has_faulted;
 
 void fake_stream_enqueue(CUstream stream, void (*run)(const void *argument), const void *argument, size_t bytes);
 void fake_streams_destroy(CUcontext context);

@@ -48,6 +48,10 @@ void fake_cuda_refuse_launches(unsigned count);
 /* As the driver's exit handler does: copies and launches fail from now on. */
 void fake_cuda_shut_down(void);
 
+/* The GPU faults once the next pump has begun, which so never leaves. Copies, launches and queries then fail. */
+void fake_cuda_fault_under_pump(void);
+bool fake_cuda_has_faulted(void);
+
 struct fake_cuda_census {
 	unsigned objects;	    /* of any kind that this process has yet to free, but for primary contexts */
 	unsigned imported_mappings; /* now */

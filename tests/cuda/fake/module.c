@@ -2,6 +2,7 @@
 #include <stdalign.h>
 
 #include "anvil/device.h"
+#include "devicelib/pump/control.h"
 #include "plugin/platform/platform.h"
 #include "tests/cuda/fake/driver.h"
 
@@ -88,8 +89,15 @@ static void run_kernel(const void *argument)
 	const struct launch *launch = argument;
 	/* The pump must make do with the blocks that get onto a GPU together, and here that is one. */
 	struct anvil_cpu_grid grid = launch->grid;
-	if (strstr(launch->body->name, "pump"))
+	const bool is_pump = strstr(launch->body->name, "pump");
+	if (is_pump)
 		grid.blocks = 1;
+	if (is_pump && fake_is_to_fault) {
+		const struct anvil_pump_launch *pump = (const void *)launch->argument;
+		__atomic_store_n(&pump->mailbox->running, 1, __ATOMIC_RELEASE);
+		fake_has_faulted = true;
+		return;
+	}
 	for (uint32_t done = 0; done < launch->grid.blocks; done += grid.blocks)
 		REQUIRE(!anvil_cpu_launch(grid, run_thread, launch));
 }
@@ -103,6 +111,8 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned blocks_y,
 	fake_wait_if_blocked(function->context);
 	if (fake_has_shut_down)
 		return CUDA_ERROR_DEINITIALIZED;
+	if (fake_has_faulted)
+		return CUDA_ERROR_ILLEGAL_ADDRESS;
 	if (fake_refuses_launch())
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	struct launch launch = {

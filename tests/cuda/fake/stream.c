@@ -76,6 +76,8 @@ CUresult cuStreamCreateWithPriority(CUstream *out, unsigned flags, int priority)
 
 CUresult cuStreamQuery(CUstream stream)
 {
+	if (fake_has_faulted)
+		return CUDA_ERROR_ILLEGAL_ADDRESS;
 	pthread_mutex_lock(&lock);
 	const bool busy = stream->first;
 	pthread_mutex_unlock(&lock);
@@ -138,6 +140,8 @@ CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t size, CUstream s
 	fake_wait_if_blocked(copy.src);
 	if (fake_has_shut_down)
 		return CUDA_ERROR_DEINITIALIZED;
+	if (fake_has_faulted)
+		return CUDA_ERROR_ILLEGAL_ADDRESS;
 	if (fake_is_reachable(gpu, copy.dst, size) + fake_is_reachable(gpu, copy.src, size) == 2 &&
 	    cuStreamQuery(stream)) {
 		fake_stream_enqueue(stream, run_copy, &copy, sizeof(copy));
