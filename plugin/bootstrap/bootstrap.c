@@ -20,16 +20,19 @@
 /* Likewise for one that is busy. With the default timeout, that has given up a stalled engine's work by then. */
 #define MAX_BUSY (120 * ANVIL_SECOND)
 
-enum lapse {
-	NO_LAPSE,
-	SILENT,
-	BUSY,
+/* Why the last notice to a peer was given up. Those limits are not spent again on each of many notices. */
+struct lapse {
+	enum {
+		NO_LAPSE,
+		SILENT,
+		BUSY,
+	} kind;
+	int unanswered; /* that notice's socket, which shows when a silent peer has resumed; or -1 */
 };
 
 struct anvil_bootstrap {
 	struct anvil_mesh mesh;
-	/* Why the last notice to each peer was given up. Those limits are not spent again on each of many notices. */
-	uint8_t lapses[ANVIL_MAX_RANKS];
+	struct lapse *lapses; /* [nranks], behind the handles */
 	struct anvil_handle handles[];
 };
 
@@ -111,14 +114,17 @@ int anvil_bootstrap_connect(struct anvil_listener *listener, void *const handles
 	if (listener->kept)
 		return anvil_fail(-EINVAL, "rank %d: this listener has served a connection. Listen again for each.",
 				  rank);
-	struct anvil_bootstrap *bootstrap =
-		anvil_realloc_retrying(NULL, sizeof(*bootstrap) + sizeof(struct anvil_handle) * (size_t)nranks);
+	struct anvil_bootstrap *bootstrap = anvil_realloc_retrying(
+		NULL, sizeof(*bootstrap) + (sizeof(struct anvil_handle) + sizeof(struct lapse)) * (size_t)nranks);
 	if (!bootstrap)
 		return anvil_fail(-ENOMEM, "rank %d: no host memory for the handles of %d ranks.", rank, nranks);
 	*bootstrap = (struct anvil_bootstrap){.mesh = {.lock = PTHREAD_MUTEX_INITIALIZER,
 						       .rank = rank,
 						       .nranks = nranks,
-						       .handles = bootstrap->handles}};
+						       .handles = bootstrap->handles},
+					      .lapses = (struct lapse *)(bootstrap->handles + nranks)};
+	for (int peer = 0; peer < nranks; peer++)
+		bootstrap->lapses[peer] = (struct lapse){NO_LAPSE, -1};
 
 	int err = read_handles(listener, handles, nranks, rank, bootstrap->handles);
 	if (!err) {
@@ -135,10 +141,19 @@ int anvil_bootstrap_connect(struct anvil_listener *listener, void *const handles
 	return 0;
 }
 
+static void end_lapse(struct lapse *lapse)
+{
+	if (lapse->unanswered >= 0)
+		close(lapse->unanswered);
+	*lapse = (struct lapse){NO_LAPSE, -1};
+}
+
 void anvil_bootstrap_close(struct anvil_bootstrap *bootstrap)
 {
 	if (!bootstrap)
 		return;
+	for (int peer = 0; peer < bootstrap->mesh.nranks; peer++)
+		end_lapse(&bootstrap->lapses[peer]);
 	anvil_relay_remove(&bootstrap->mesh);
 	anvil_mesh_close(&bootstrap->mesh);
 	anvil_news_destroy(bootstrap->mesh.news);
@@ -225,7 +240,7 @@ struct notice_wait {
 	struct anvil_waiter whole;
 	struct anvil_waiter silence; /* since the peer's last answer: a busy peer finds its own stalls */
 	uint64_t warn_at;
-	uint8_t *lapse;
+	struct lapse *lapse;
 };
 
 /* Returns -EAGAIN to go on, or why the peer is to be waited for no more. */
@@ -236,12 +251,14 @@ static int check_wait(const struct anvil_mesh *mesh, int peer, struct notice_wai
 		return -ETIMEDOUT;
 	if (anvil_news_fate(mesh->news, mesh->rank) != ANVIL_ALIVE ||
 	    anvil_news_fate(mesh->news, peer) != ANVIL_ALIVE) {
-		if (*wait->lapse == SILENT || wait->silence.waited >= MAX_SILENCE) {
-			*wait->lapse = SILENT;
+		if (wait->lapse->kind != NO_LAPSE)
+			return -EALREADY;
+		if (wait->silence.waited >= MAX_SILENCE) {
+			wait->lapse->kind = SILENT;
 			return -ETIMEDOUT;
 		}
-		if (*wait->lapse == BUSY || wait->whole.waited >= MAX_BUSY) {
-			*wait->lapse = BUSY;
+		if (wait->whole.waited >= MAX_BUSY) {
+			wait->lapse->kind = BUSY;
 			return -EBUSY;
 		}
 	}
@@ -266,8 +283,8 @@ static int await_answer(const struct anvil_mesh *mesh, int peer, int fd, struct 
 	if (recv(fd, &answer, 1, 0) != 1)
 		return -EAGAIN;
 	anvil_waiter_progress(&wait->silence);
-	if (answer == ANVIL_ANSWER_DONE || *wait->lapse == SILENT)
-		*wait->lapse = NO_LAPSE;
+	if (answer == ANVIL_ANSWER_DONE || wait->lapse->kind == SILENT)
+		end_lapse(wait->lapse);
 	return answer == ANVIL_ANSWER_DONE ? 0 : -EAGAIN;
 }
 
@@ -275,14 +292,22 @@ static int await_answer(const struct anvil_mesh *mesh, int peer, int fd, struct 
 int anvil_bootstrap_notify(struct anvil_bootstrap *bootstrap, int peer, uint64_t notice)
 {
 	const struct anvil_mesh *mesh = &bootstrap->mesh;
+	struct lapse *lapse = &bootstrap->lapses[peer];
+	if (lapse->unanswered >= 0 && poll(&(struct pollfd){.fd = lapse->unanswered, .events = POLLIN}, 1, 0) > 0)
+		end_lapse(lapse);
 	struct notice_wait wait = {anvil_waiter_begin(ANVIL_NO_TIMEOUT), anvil_waiter_begin(mesh->timeout),
-				   ANVIL_LATE_WARNING, &bootstrap->lapses[peer]};
+				   ANVIL_LATE_WARNING, lapse};
 	for (;; anvil_waiter_pause(&wait.whole)) {
 		int fd = send_notice(mesh, peer, notice);
 		if (fd == -ECONNREFUSED)
 			return 0;
-		int err = fd < 0 ? fd : await_answer(mesh, peer, fd, &wait);
+		/* A peer that is still silent finds the notice when it resumes. */
+		int err = fd;
 		if (fd >= 0)
+			err = lapse->unanswered >= 0 ? -EALREADY : await_answer(mesh, peer, fd, &wait);
+		if (fd >= 0 && lapse->kind == SILENT && lapse->unanswered < 0)
+			lapse->unanswered = fd;
+		else if (fd >= 0)
 			close(fd);
 		if (err == -EAGAIN)
 			err = check_wait(mesh, peer, &wait);

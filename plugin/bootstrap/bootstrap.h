@@ -82,7 +82,8 @@ typedef bool (*anvil_notice_fn)(void *arg, int peer, uint64_t notice);
 void anvil_bootstrap_take_notices(struct anvil_bootstrap *bootstrap, anvil_notice_fn take, void *arg);
 /*
  * Returns once a peer of this host has acted on the notice, or has closed or died. After an abort or a failure of
- * either rank it may give up: with -ETIMEDOUT if the peer is silent, and -EBUSY if that is never done. Logs no error.
+ * either rank it may give up: with -ETIMEDOUT if the peer is silent, and -EBUSY if that is never done. Later notices
+ * fail at once with -EALREADY for as long as that lasts. Logs no error.
  */
 int anvil_bootstrap_notify(struct anvil_bootstrap *bootstrap, int peer, uint64_t notice);
 

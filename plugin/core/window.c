@@ -233,7 +233,7 @@ static const char *explain_notice(int err)
 {
 	if (err == -ETIMEDOUT)
 		return "it does not answer, and may be stopped";
-	return err == -EBUSY ? "its engines do not finish" : strerror(-err);
+	return err == -EBUSY ? "its engines or streams do not finish" : strerror(-err);
 }
 
 void anvil_window_recall(const struct anvil_window *window)
@@ -243,10 +243,10 @@ void anvil_window_recall(const struct anvil_window *window)
 		if (peer == state->rank || state->peers[peer].locality == ANVIL_OTHER_HOST)
 			continue;
 		int err = anvil_bootstrap_notify(state->bootstrap, peer, window->state.serial);
-		if (err)
+		if (err && err != -EALREADY)
 			anvil_warn("rank %d: gave up waiting for rank %d to stop using window %" PRIu64
-				   ": %s. A put of "
-				   "that rank can still reach the memory, so do not reuse it while that rank lives.",
+				   ": %s. A put of that rank can still reach the memory, and that of the windows that "
+				   "follow, so do not reuse it while that rank lives.",
 				   state->rank, peer, window->state.serial, explain_notice(err));
 	}
 }

@@ -1,4 +1,5 @@
 /* A rank that is more than a minute late, or stopped for as long, is waited for aloud. The clock runs fast here. */
+#include <poll.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
@@ -110,6 +111,16 @@ TEST(a_late_rank_is_named_and_waited_for)
 	test_run_ranks((struct test_job){2 * WAITS, 1, .arg = pairs}, be_late);
 }
 
+static _Thread_local int vain_polls;
+
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
+int poll(struct pollfd *fds, nfds_t count, int ms)
+{
+	const int ready = ppoll(fds, count, ms < 0 ? NULL : &(struct timespec){ms / 1000, ms % 1000 * 1000000L}, NULL);
+	vain_polls += !ready && ms;
+	return ready;
+}
+
 /* The first rank of one pair is stopped, and that of the other has a put in an engine that has stalled. */
 static void abort_behind_a_standstill(struct test_rank *self)
 {
@@ -117,7 +128,8 @@ static void abort_behind_a_standstill(struct test_rank *self)
 	_Atomic pid_t *stopped = self->arg;
 	clock_speed_up(100);
 	struct anvil_comm *comm = test_pair_comm_create(self);
-	struct test_window window = test_window_create(comm, BYTES, false);
+	struct test_window window = test_window_create(comm, BYTES, false),
+			   another = test_window_create(comm, BYTES, false);
 	struct anvil_context *context;
 	CHECK_API(anvil_context_create(
 		comm, &(struct anvil_context_config){.size = sizeof(struct anvil_context_config)}, &context));
@@ -137,10 +149,15 @@ static void abort_behind_a_standstill(struct test_rank *self)
 		CHECK(log >= 0 && saved >= 0);
 		dup2(log, STDERR_FILENO);
 		anvil_window_deregister(window.host);
+		/* There may be thousands more. */
+		vain_polls = 0;
+		anvil_window_deregister(another.host);
 		dup2(saved, STDERR_FILENO);
 		char text[BYTES] = "";
 		CHECK(pread(log, text, sizeof(text) - 1, 0) >= 0);
-		CHECK_CONTAINS(text, stops ? "it does not answer" : "its engines do not finish");
+		CHECK_CONTAINS(text, stops ? "it does not answer" : "its engines or streams do not finish");
+		CHECK(!stops || !vain_polls);
+		CHECK(!strstr(strstr(text, "gave up") + 1, "gave up"));
 		close(saved);
 		close(log);
 	}
