@@ -79,6 +79,9 @@ static bool groups_recalled(struct anvil_watched *watched, int peer, uint64_t se
 static bool take_notice(void *argument, int peer, uint64_t serial)
 {
 	struct anvil_comm *comm = argument;
+	/* The peer's registration has failed, but this rank's may yet succeed. */
+	if (serial == comm->unlisted)
+		return false;
 	/* This rank drained its work before it gave the window up. */
 	if (!anvil_window_revoke(&comm->state, serial, peer))
 		return true;

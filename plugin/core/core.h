@@ -59,6 +59,7 @@ struct anvil_comm {
 	struct anvil_engine engine;
 	struct anvil_proxy *proxy; /* null if the engine needs none */
 	uint64_t registrations;
+	_Atomic uint64_t unlisted; /* the serial of a window that is being mapped, and is in no table yet; or 0 */
 	struct anvil_mappings mappings;
 	struct anvil_zombies *zombies; /* if set, gets the contexts and windows that are closed, in place of free() */
 

@@ -188,10 +188,16 @@ static int exchange(struct anvil_window *window, int status, uint64_t *sizes)
 	int err = anvil_bootstrap_allgather(state->bootstrap, "register", status, &size, sizes, sizeof(size));
 	if (!err && !status) {
 		window->state.serial = ++window->comm->registrations;
+		window->comm->unlisted = window->state.serial;
 		err = anvil_bootstrap_share(state->bootstrap, "share", &exported.record,
 					    window->offered ? sizeof(exported.record) : 0, exported.fds, exported.nfds,
 					    import_memory, window);
-		err = agree_on_mappings(window, err ? err : list(window, sizes), sizes);
+		const int listing = err ? err : list(window, sizes);
+		window->comm->unlisted = 0;
+		err = agree_on_mappings(window, listing, sizes);
+		/* An abort or a timeout can fail the last exchange here after it has succeeded at a peer. */
+		if (err && !listing && !window->internal)
+			anvil_window_recall(window);
 	}
 	if (exported.record.segments)
 		state->device->platform->export_release(state->device, &exported);

@@ -12,6 +12,9 @@ foreach name, library : host_tests
     c_args: host_args, export_dynamic: true)}
   test('host-' + name.replace('_', '-'), host_programs[name], env: test_env, depends: test_depends, timeout: 600)
 endforeach
+test('host-registration', executable('test-registration', 'test_registration.c',
+  dependencies: [test_support_dep, internals_dep, cpu_archive_dep],
+  link_args: '-Wl,--wrap=anvil_mesh_serve,--wrap=anvil_window_insert'), env: test_env, depends: test_depends)
 
 # The same sweep again, over a copy of the library whose calls of the C library are fault points too.
 wrapped = ['accept4', 'aligned_alloc', 'bind', 'calloc', 'connect', 'fcntl64', 'ftruncate64', 'getifaddrs', 'getsockname', 'listen',
