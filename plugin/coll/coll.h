@@ -47,9 +47,10 @@ struct anvil_coll_stall {
 /* The watchdog's, which alone writes what is not atomic. */
 struct anvil_coll_watch {
 	struct anvil_context *_Atomic context;
-	/* 1 << 32 | the last tag queued; 0 while the slot set is unused. */
+	/* 1 << 32 | the sequence number after the last call that was queued; 0 while the slot set is unused. */
 	_Atomic uint64_t awaited[ANVIL_COLL_SLOT_SETS];
 	uint32_t left; /* as last read */
+	int withdrawn; /* 0, or one more than a rank that deregisters the window of a call which it has not joined */
 	struct anvil_coll_stall streams[ANVIL_COLL_SLOT_SETS], kernel;
 	uint64_t watched_at;
 	uint64_t edition,
@@ -78,6 +79,8 @@ struct anvil_coll {
 	struct anvil_coll_control *control; /* device memory, as are the next two */
 	uint32_t *ready, *complete;
 	uint32_t sequence;
+	/* `sequence` in 64 bits, after the last eager call on the stream path that is queued, or about to be. */
+	_Atomic uint64_t position;
 	struct anvil_coll_ops ops;
 	struct anvil_coll_batch batch;
 
@@ -186,6 +189,8 @@ int anvil_coll_load_kernels(struct anvil_coll *coll, bool routed);
 
 /* One poll of the watchdog. */
 void anvil_coll_watch(struct anvil_coll *coll);
+/* Whether the streams have reached that position. With the lock. */
+bool anvil_coll_recalled(struct anvil_coll *coll, int peer, uint64_t position);
 /* These fail the communicator. The second does if a rank has given up, which a finished stream may not have noticed. */
 int anvil_coll_fail(struct anvil_coll *coll, enum anvil_coll_error_kind kind, int peer);
 int anvil_coll_check_peers(struct anvil_coll *coll);

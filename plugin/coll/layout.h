@@ -34,7 +34,7 @@ struct anvil_coll_placement {
 /* What a stream writes for the watchdog. */
 struct anvil_coll_marks {
 	uint32_t entered; /* the tag of the last collective that the stream has reached */
-	uint32_t left;	  /* eager: the last tag of the last one that it has finished */
+	uint32_t left;	  /* eager: the sequence number after the last one that it has finished */
 	uint32_t watched; /* captured: set by the watchdog and cleared by each replay, as replays look alike */
 	uint32_t placed;  /* the tag of the collective that has this placement */
 	struct anvil_coll_placement placement;

@@ -35,6 +35,9 @@ static void cleanup(struct anvil_coll *coll)
 {
 	struct anvil_device *device = coll->state->device;
 	set_watched(coll, false);
+	/* Positions start again at the next init. */
+	for (struct anvil_window *window = LIST_FIRST(&coll->comm->windows); window; window = LIST_NEXT(window, node))
+		window->state.streamed = 0;
 	anvil_context_destroy(coll->context);
 	for (size_t i = 0; i < ANVIL_COUNT_OF(coll->modules); i++)
 		if (coll->modules[i].handle)
@@ -123,7 +126,17 @@ static void watch(struct anvil_coll *coll)
 	pthread_mutex_unlock(&coll->lock);
 }
 
-static const struct anvil_coll_hooks hooks = {destroy, let_go, check, watch};
+static bool recalled(struct anvil_coll *coll, int peer, uint64_t position)
+{
+	/* It comes before the mesh's lock, which the caller holds. */
+	if (pthread_mutex_trylock(&coll->lock))
+		return false;
+	bool done = !coll->watched || anvil_coll_recalled(coll, peer, position);
+	pthread_mutex_unlock(&coll->lock);
+	return done;
+}
+
+static const struct anvil_coll_hooks hooks = {destroy, let_go, check, watch, recalled};
 
 int anvil_coll_state(struct anvil_comm *comm, struct anvil_coll **out)
 {
@@ -150,6 +163,7 @@ static int preset_slot_set(struct anvil_coll *coll)
 	coll->sequence = (uint32_t)coll->state->settings.first_index;
 	struct anvil_coll_slot_set slot_set = {.marks = {.entered = coll->sequence - 1, .left = coll->sequence}};
 	coll->watch.left = coll->sequence;
+	coll->position = 1ULL << 32 | coll->sequence;
 	for (int peer = 0; peer < ANVIL_MAX_MAPPED_RANKS; peer++) {
 		slot_set.slots[ANVIL_COLL_READY][peer] = slot_set.marks.entered;
 		slot_set.slots[ANVIL_COLL_COMPLETE][peer] = slot_set.marks.left;

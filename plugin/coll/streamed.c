@@ -90,9 +90,18 @@ int anvil_coll_sync_prepare(struct anvil_coll *coll, struct anvil_coll_sync sync
 	return 0;
 }
 
-static int list_copies(struct anvil_coll *coll, const struct anvil_coll_plan *plan)
+/* Before its bases are read: a peer that deregisters the window then waits for the call that ends at `position`. */
+static void claim(const struct anvil_window_state *window, uint64_t position)
+{
+	/* Pairs with the add in anvil_window_revoke(). */
+	if (window && position)
+		atomic_exchange(&((struct anvil_window_state *)window)->streamed, position);
+}
+
+static int list_copies(struct anvil_coll *coll, const struct anvil_coll_plan *plan, uint64_t position)
 {
 	int err = 0, rank = coll->state->rank, nranks = coll->state->nranks;
+	claim(plan->remote, position);
 	/* Each rank starts with the next, so that they do not all write to one. */
 	for (int step = 1; step <= nranks - plan->in_place && !err; step++) {
 		int peer = (rank + step) % nranks;
@@ -116,7 +125,7 @@ struct wishes {
 };
 
 static int list_asked_copy(struct anvil_coll *coll, const struct anvil_coll_plan *plan, int peer,
-			   const struct wishes *theirs)
+			   const struct wishes *theirs, uint64_t position)
 {
 	struct anvil_coll_pair pair = anvil_coll_plan_pair(plan, peer);
 	struct wish wish = theirs->from[coll->state->rank];
@@ -127,6 +136,7 @@ static int list_asked_copy(struct anvil_coll *coll, const struct anvil_coll_plan
 	if (!wish.bytes)
 		return 0;
 	const struct anvil_window_state *window = anvil_window_by_serial(coll->state, theirs->window);
+	claim(window, position);
 	uint64_t base = window ? anvil_window_base(window, peer) : 0;
 	if (!base)
 		return anvil_coll_fail(coll, ANVIL_COLL_NO_WINDOW, peer);
@@ -135,7 +145,7 @@ static int list_asked_copy(struct anvil_coll *coll, const struct anvil_coll_plan
 }
 
 /* A GPU's copy cannot be called off once it is queued, so with no kernel to ask the peers, the hosts do beforehand. */
-static int list_asked_copies(struct anvil_coll *coll, const struct anvil_coll_plan *plan)
+static int list_asked_copies(struct anvil_coll *coll, const struct anvil_coll_plan *plan, uint64_t position)
 {
 	struct anvil_comm_state *state = coll->state;
 	size_t bytes = sizeof(struct wishes) + (size_t)state->nranks * sizeof(struct wish);
@@ -154,7 +164,7 @@ static int list_asked_copies(struct anvil_coll *coll, const struct anvil_coll_pl
 	int err = anvil_bootstrap_allgather(state->bootstrap, plan->name, 0, mine, all, bytes);
 	for (int step = 1; step <= state->nranks && !err; step++) {
 		int peer = (state->rank + step) % state->nranks;
-		err = list_asked_copy(coll, plan, peer, (const struct wishes *)(all + (size_t)peer * bytes));
+		err = list_asked_copy(coll, plan, peer, (const struct wishes *)(all + (size_t)peer * bytes), position);
 	}
 	free(mine);
 	return err;
@@ -195,13 +205,15 @@ static int list_complete_sync(struct anvil_coll *coll, struct anvil_coll_sync sy
 		anvil_coll_ops_add(&coll->ops, ANVIL_STREAM_WRITE, &slot_set->marks.watched, 0);
 		anvil_coll_ops_add(&coll->ops, ANVIL_STREAM_WRITE, &slot_set->marks.entered, 0);
 	} else {
-		anvil_coll_ops_add(&coll->ops, ANVIL_STREAM_WRITE, &slot_set->marks.left, tag);
+		anvil_coll_ops_add(&coll->ops, ANVIL_STREAM_WRITE, &slot_set->marks.left, coll->sequence);
 	}
 	return err;
 }
 
-int anvil_coll_stream(struct anvil_coll *coll, const struct anvil_coll_plan *plan, void *stream, bool captured)
+/* `position` is where the call ends; 0 in a graph. */
+static int queue(struct anvil_coll *coll, const struct anvil_coll_plan *plan, void *stream, uint64_t position)
 {
+	const bool captured = !position;
 	struct anvil_device *device = coll->state->device;
 	struct anvil_coll_ops *ops = &coll->ops;
 	struct anvil_coll_sync sync = {captured ? ANVIL_COLL_CAPTURED : ANVIL_COLL_EAGER, ANVIL_COLL_READY,
@@ -213,7 +225,7 @@ int anvil_coll_stream(struct anvil_coll *coll, const struct anvil_coll_plan *pla
 	coll->batch.copies.count = 0;
 	coll->batch.copies.called_off = &coll->control->gave_up;
 	list_marks(coll, sync, tag);
-	int err = plan->asks ? list_asked_copies(coll, plan) : list_copies(coll, plan);
+	int err = plan->asks ? list_asked_copies(coll, plan, position) : list_copies(coll, plan, position);
 	if (!err)
 		err = anvil_coll_sync_prepare(coll, sync, ops);
 	if (err)
@@ -224,7 +236,7 @@ int anvil_coll_stream(struct anvil_coll *coll, const struct anvil_coll_plan *pla
 		return err;
 
 	/* Pairs with the load in the watchdog's find_stream(), which goes on to read the slot set. */
-	atomic_store_explicit(&coll->watch.awaited[sync.slot_set], 1ULL << 32 | (tag + 1), memory_order_release);
+	atomic_store_explicit(&coll->watch.awaited[sync.slot_set], 1ULL << 32 | coll->sequence, memory_order_release);
 	bool entered = !(err = coll->streams->operate(device, stream, ops->op, before_copies));
 	if (entered && !(err = anvil_coll_batch_launch(coll, &coll->batch, stream)))
 		err = coll->streams->operate(device, stream, ops->op + before_copies, ops->count - before_copies);
@@ -237,10 +249,25 @@ int anvil_coll_stream(struct anvil_coll *coll, const struct anvil_coll_plan *pla
 	 */
 	const struct anvil_stream_op ending[] = {
 		{ANVIL_STREAM_WAIT, tag + 1, &slot_set->slots[ANVIL_COLL_COMPLETE][coll->state->rank]},
-		{ANVIL_STREAM_WRITE, tag + 1, &slot_set->marks.left}};
+		{ANVIL_STREAM_WRITE, coll->sequence, &slot_set->marks.left}};
 	if (!captured && (!err || (entered && !coll->streams->operate(device, stream, ending, 2)))) {
-		coll->last = (struct anvil_stream_op){ANVIL_STREAM_WAIT, tag + 1, &slot_set->marks.left};
+		coll->last = (struct anvil_stream_op){ANVIL_STREAM_WAIT, coll->sequence, &slot_set->marks.left};
 		coll->last_stream = stream;
 	}
+	return err;
+}
+
+int anvil_coll_stream(struct anvil_coll *coll, const struct anvil_coll_plan *plan, void *stream, bool captured)
+{
+	if (captured)
+		return queue(coll, plan, stream, 0);
+	const uint64_t before = coll->position;
+	const uint64_t position = before + (uint32_t)(coll->sequence + ANVIL_COLL_PHASES - before);
+	const struct anvil_stream_op last = coll->last;
+	atomic_store_explicit(&coll->position, position, memory_order_relaxed);
+	int err = queue(coll, plan, stream, position);
+	/* No stream will get there. */
+	if (coll->last.word == last.word && coll->last.value == last.value)
+		coll->position = before;
 	return err;
 }

@@ -256,7 +256,7 @@ static bool find_stream(struct anvil_coll *coll, enum anvil_coll_slot_set_kind k
 		return marks->entered;
 	}
 	watch->left = marks->left;
-	return marks->left != marks->entered + 1;
+	return (uint8_t)marks->left != (uint8_t)(marks->entered + 1);
 }
 
 static uint32_t ready_tag(const struct anvil_coll *coll, const struct position *at, int peer)
@@ -379,6 +379,23 @@ static void release(struct anvil_coll *coll)
 	}
 }
 
+bool anvil_coll_recalled(struct anvil_coll *coll, int peer, uint64_t position)
+{
+	const struct anvil_coll_slot_set *slot_set = &coll->control->slot_sets[ANVIL_COLL_EAGER];
+	uint32_t left, ready;
+	/* In this order, as `ready` counts only if the call is unfinished after it, and `left` lags `queued`. */
+	if (read_words(coll, &ready, &slot_set->slots[ANVIL_COLL_READY][peer], 1) ||
+	    read_words(coll, &left, &slot_set->marks.left, 1))
+		return true;
+	const uint64_t queued = coll->position, reached = queued - (uint32_t)(queued - left);
+	if (reached >= ANVIL_MIN(position, queued))
+		return true;
+	/* Had the peer finished that call, this rank would be at its end. Each would wait for the other. */
+	if (position - reached > ANVIL_COLL_PHASES || (int8_t)(ready - (position - 1)) < 0)
+		coll->watch.withdrawn = peer + 1;
+	return false;
+}
+
 void anvil_coll_watch(struct anvil_coll *coll)
 {
 	struct anvil_comm_state *state = coll->state;
@@ -390,9 +407,13 @@ void anvil_coll_watch(struct anvil_coll *coll)
 				  anvil_error_message());
 	if (!state->error.code)
 		hear_refusals(coll);
+	/* A rank that has left is named for that. */
+	bool withdrawn = watch->withdrawn && anvil_news_fate(news_of(coll), watch->withdrawn - 1) == ANVIL_ALIVE;
+	if (withdrawn)
+		anvil_coll_fail(coll, ANVIL_COLL_NO_WINDOW, watch->withdrawn - 1);
 
 	/* Another rank's end lets a collective finish to which that rank has done its part. */
-	bool ends = anvil_coll_released(coll) || (state->error.code && !state->failed_by_peer) ||
+	bool ends = withdrawn || anvil_coll_released(coll) || (state->error.code && !state->failed_by_peer) ||
 		    anvil_news_fate(news_of(coll), state->rank) != ANVIL_ALIVE;
 	ends = ends || watch_kernel(coll, tick);
 	for (int kind = 0; kind < ANVIL_COLL_SLOT_SETS; kind++)

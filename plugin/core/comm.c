@@ -83,12 +83,15 @@ static bool take_notice(void *argument, int peer, uint64_t serial)
 	if (serial == comm->unlisted)
 		return false;
 	/* This rank drained its work before it gave the window up. */
-	if (!anvil_window_revoke(&comm->state, serial, peer))
+	uint64_t streamed;
+	if (!anvil_window_revoke(&comm->state, serial, peer, &streamed))
 		return true;
 	/* Each is asked, so that all note their goals at once. */
 	bool done = anvil_queues_recalled(comm->engine.queues, peer, serial);
 	done &= groups_recalled(&comm->watched, peer, serial);
 	done &= !comm->proxy || anvil_proxy_recalled(comm->proxy, peer, serial);
+	const struct anvil_coll_hooks *hooks = comm->coll_hooks;
+	done &= !streamed || hooks->recalled(comm->collectives, peer, streamed);
 	return done;
 }
 

@@ -46,9 +46,11 @@ struct anvil_coll_hooks {
 	/* These two wait for the queued calls that may use the object. They return false if some are still queued. */
 	bool (*destroy)(struct anvil_coll *coll);
 	bool (*let_go)(struct anvil_coll *coll, const struct anvil_window *window);
-	/* Any thread may call these two. */
+	/* Any thread may call the rest. */
 	int (*check)(struct anvil_coll *coll);
 	void (*watch)(struct anvil_coll *coll);
+	/* Whether the streams have got that far, for a peer that deregisters a window. */
+	bool (*recalled)(struct anvil_coll *coll, int peer, uint64_t position);
 };
 
 struct anvil_comm {

@@ -40,6 +40,8 @@ struct anvil_window_state {
 	struct anvil_dev_mapping *peers;       /* [nranks], as engines here see them; a size is always filled in */
 	uint64_t *copy_bases; /* [nranks] or null: the bases of the peers that are copied to, but not mapped */
 	struct anvil_mr *mr;  /* its registration with the network; without one it is staged */
+	/* The position of the last collective whose stream copies to or from a peer's part; or 0. */
+	_Atomic uint64_t streamed;
 	_Atomic bool retired; /* it has left the table, and only `serial` and `handle` still hold */
 };
 
@@ -113,8 +115,9 @@ struct anvil_window_state *anvil_window_by_handle(struct anvil_comm_state *comm,
 /*
  * The peer has deregistered its part, so what is meant for it from now on goes to its proxy engine, which drops it.
  * Returns whether this rank still has the window. Any thread.
+ * If it has, *streamed is the window's.
  */
-bool anvil_window_revoke(struct anvil_comm_state *comm, uint64_t serial, int peer);
+bool anvil_window_revoke(struct anvil_comm_state *comm, uint64_t serial, int peer, uint64_t *streamed);
 
 /* That peer is told that a window is free, although a stalled engine holds work for it. Any thread. */
 void anvil_window_warn_of_stall(struct anvil_comm_state *comm, int peer);

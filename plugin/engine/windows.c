@@ -73,7 +73,7 @@ struct anvil_window_state *anvil_window_by_handle(struct anvil_comm_state *comm,
 	return find(comm, &comm->windows_by_handle, &key, compare_handles);
 }
 
-bool anvil_window_revoke(struct anvil_comm_state *comm, uint64_t serial, int peer)
+bool anvil_window_revoke(struct anvil_comm_state *comm, uint64_t serial, int peer, uint64_t *streamed)
 {
 	static const uint64_t unmapped = 0;
 	/* The lock keeps the window, and its record on the device, from going. */
@@ -85,6 +85,8 @@ bool anvil_window_revoke(struct anvil_comm_state *comm, uint64_t serial, int pee
 		__atomic_store_n(&window->peers[peer].base, unmapped, __ATOMIC_RELAXED);
 		if (window->copy_bases)
 			__atomic_store_n(&window->copy_bases[peer], unmapped, __ATOMIC_RELAXED);
+		/* Pairs with the exchange in the collectives' claim(): it finds no base, or this finds its call. */
+		*streamed = atomic_fetch_add(&window->streamed, 0);
 	}
 	if (window && window->handle) {
 		struct anvil_dev_mapping *mappings = (struct anvil_dev_mapping *)(window->handle + 1);

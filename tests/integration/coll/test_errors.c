@@ -419,6 +419,104 @@ TEST(queued_call_keeps_its_memory)
 	test_run_ranks((struct test_job){.nranks = 2, .per_process = 1, .settings = BY_STREAMS}, leave_a_call_queued);
 }
 
+static int copy_as_a_gpu(struct anvil_device *device, void *stream, const struct anvil_copies *copies)
+{
+	struct anvil_copies unstoppable = *copies;
+	unstoppable.called_off = NULL;
+	return anvil_cpu_stream_ops.copy(device, stream, &unstoppable);
+}
+
+enum withdrawal {
+	DEREGISTERS,
+	ABORTS_FIRST,
+	DESTROYS,
+	JOINS_AN_ASKING_CALL,
+	WITHDRAWALS,
+};
+
+/* In each pair, the second rank takes its memory back while the first has calls queued behind other work. */
+static void withdraw_from_a_call(struct test_rank *self)
+{
+	const enum withdrawal how = self->rank / 2;
+	struct anvil_comm *keeper = test_pair_comm_create(self);
+	struct test_fixture f = {.rank = self->rank % 2, .comm = test_pair_comm_create(self)};
+	struct anvil_window *nested;
+	CHECK_API(anvil_mem_alloc(keeper, SIZE, (void **)&f.window.bytes));
+	test_ordered_by_peers(f.window.bytes, SIZE);
+	CHECK_API(anvil_window_register(f.comm, f.window.bytes, SIZE, 0, &f.window.host));
+	if (how == JOINS_AN_ASKING_CALL)
+		CHECK_API(anvil_window_register(f.comm, f.window.bytes, 8, 0, &nested));
+	CHECK_API(anvil_coll_init(f.comm));
+	struct anvil_stream_ops streams = anvil_cpu_stream_ops;
+	streams.copy = copy_as_a_gpu;
+	coll_of(&f)->streams = &streams;
+	CHECK_API(anvil_stream_create(keeper, &f.stream));
+	test_barrier(self);
+	if (!f.rank)
+		queue_pause(&f, 300000);
+	/* More than the low byte of a tag can count. */
+	for (int i = 0; i < (how == JOINS_AN_ASKING_CALL ? 1 : f.rank ? 0 : 129); i++)
+		CHECK_API(gather(&f, 1024));
+	test_barrier(self);
+	if (f.rank) {
+		if (how == ABORTS_FIRST || how == JOINS_AN_ASKING_CALL)
+			anvil_comm_abort(f.comm);
+		if (how == DESTROYS)
+			anvil_comm_destroy(f.comm);
+		else
+			anvil_window_deregister(f.window.host);
+		memset(f.window.bytes, 0x77, SIZE);
+	}
+	/* If nothing fails the calls before, the close does. */
+	if (f.rank && how != DESTROYS)
+		anvil_comm_destroy(f.comm);
+	if (!f.rank) {
+		CHECK(anvil_stream_synchronize(f.comm, f.stream));
+		anvil_comm_destroy(f.comm);
+	}
+	test_barrier(self);
+	if (f.rank)
+		CHECK_FILLED(f.window.bytes, 0x77, SIZE);
+	anvil_stream_destroy(keeper, f.stream);
+	anvil_comm_destroy(keeper);
+}
+
+TEST(no_failed_call_writes_to_a_deregistered_window)
+{
+	test_run_ranks((struct test_job){2 * WITHDRAWALS, 1, .settings = BY_STREAMS}, withdraw_from_a_call);
+}
+
+/* Rank 0 is in a later call, which rank 1 makes only after its deregistration. */
+static void deregister_between_calls(struct test_rank *self)
+{
+	struct test_fixture f = coll_fixture(self, SIZE, false);
+	struct test_window other = test_window_create(f.comm, SIZE, false);
+	CHECK_API(anvil_all_gather(other.bytes, other.bytes + 1024, 128, ANVIL_UINT8, f.comm, f.stream));
+	/* The count of calls starts again. */
+	CHECK_API(anvil_coll_finalize(f.comm));
+	struct test_window third = test_window_create(f.comm, SIZE, false);
+	CHECK_API(anvil_coll_init(f.comm));
+	for (int i = 0; i < 2; i++) {
+		if (i)
+			CHECK_API(
+				anvil_all_gather(third.bytes, third.bytes + 1024, 128, ANVIL_UINT8, f.comm, f.stream));
+		if (!self->rank)
+			CHECK_API(gather(&f, 1024));
+		test_barrier(self);
+		if (self->rank) {
+			anvil_window_deregister(i ? third.host : other.host);
+			CHECK_API(gather(&f, 1024));
+		}
+		drain_stream(&f);
+	}
+	test_fixture_destroy(&f);
+}
+
+TEST(a_deregistration_waits_for_no_call_on_another_window)
+{
+	test_run_ranks((struct test_job){2, 1, .settings = BY_STREAMS}, deregister_between_calls);
+}
+
 /* What rank 0 receives fits in the small window, and what rank 1 receives does not. */
 static void receive_in_nested_windows(struct test_rank *self)
 {
@@ -457,4 +555,7 @@ TEST_MAIN(cmocka_unit_test(bad_calls_queue_nothing), cmocka_unit_test(unmapped_p
 	  cmocka_unit_test(half_queued_collective_fails_every_rank),
 	  cmocka_unit_test(late_replay_learns_that_a_peer_gave_up),
 	  cmocka_unit_test(overwritten_result_is_an_error_even_after_finalize),
-	  cmocka_unit_test(queued_call_keeps_its_memory), cmocka_unit_test(uneven_sizes_pick_one_of_nested_windows))
+	  cmocka_unit_test(queued_call_keeps_its_memory),
+	  cmocka_unit_test(no_failed_call_writes_to_a_deregistered_window),
+	  cmocka_unit_test(a_deregistration_waits_for_no_call_on_another_window),
+	  cmocka_unit_test(uneven_sizes_pick_one_of_nested_windows))
