@@ -6,7 +6,7 @@
 #include "executor.h"
 
 /* Under steady traffic, a fence and the completions follow this many slots, or half the queue. */
-#define ANVIL_COMMIT_SLOTS 256u
+#define ANVIL_COMMIT_SLOTS 1024u
 /* After a batch of this many, more are likely to be there, so the fence waits for the next poll. */
 #define ANVIL_STREAMING_SLOTS 8u
 /* A wave that has more sources than lanes polls the others after this many rounds on one. */
