@@ -100,7 +100,7 @@ struct anvil_gdaki_cells {
 struct anvil_gdaki_view {
 	struct anvil_qp *queue_pairs, *companions; /* by peer */
 	struct anvil_gdaki_cells counters, signals;
-	uint64_t tag; /* a key that we do not read, a flag that is off, and padding: see ANVIL_GDAKI_TAG */
+	uint64_t tag; /* a key that we do not read, use_mcst, and padding: see ANVIL_GDAKI_TAG */
 	uint64_t *last_issued_get, *last_visible_get;
 };
 
@@ -112,8 +112,11 @@ ANVIL_ASSERT_OFFSET(anvil_gdaki_view, signals, 40);
 ANVIL_ASSERT_OFFSET(anvil_gdaki_view, last_issued_get, ANVIL_GDAKI_VIEW_SIZE_1);
 ANVIL_ASSERT_SIZE(anvil_gdaki_view, ANVIL_GDAKI_VIEW_SIZE_2);
 
-/* Our views carry this + the context count; a card's have zeros in the padding. See ANVIL_VIEW_ROOM. */
-#define ANVIL_GDAKI_TAG 0xA7B1C500A7B10000ull
+/*
+ * Our views carry this + the context count; a card's have zeros in the padding. See ANVIL_VIEW_ROOM. It sets use_mcst:
+ * gets need no flush here, but that request's doorbell is the only one that DeepEP's aggregated gets have.
+ */
+#define ANVIL_GDAKI_TAG 0xA7B1C501A7B10000ull
 
 /* ncclGinGdakiMemHandle. Ours lies right before the window's record. */
 struct anvil_gdaki_window {

@@ -23,6 +23,7 @@ static const std::vector<test_case> calls = {
 	{"put-value", values},
 	{"c-api", c_api},
 	{"get", get_sizes},
+	{"aggregated-gets", aggregated_gets},
 	{"crowd", crowd},
 	{"source-reuse", reuse},
 	{"signal-index", indexed_signals},

@@ -142,6 +142,34 @@ static void get_sizes(fixture &f)
 	run(f, get_kernel, 1, 256, f.view);
 }
 
+/*
+ * As DeepEP fetches: only flushAsync rings the doorbell, and a request of zeros is not waited for. Were it left to the
+ * monitor to find each round's gets, they would outlast the case's deadline.
+ */
+static __global__ void aggregated_gets_kernel(scene s)
+{
+	constexpr size_t row = 64 << 10;
+	ncclGin gin(s.comm, 0, NCCL_GIN_RESOURCE_SHARING_CTA);
+	ncclTeam world = ncclTeamWorld(s.comm);
+#pragma unroll 1
+	for (size_t offset = 0; offset < 64 * row; offset += row) {
+		gin.get(world, s.next, s.src, offset, s.dst, offset, row, ncclCoopThread(), ncclGin_None{},
+			ncclGinOptFlagsAggregateRequests);
+		ncclGinRequest_t request = {};
+		gin.flushAsync(world, s.next, &request);
+		uint64_t words[2];
+		memcpy(words, &request, sizeof(words));
+		if (words[0] | words[1])
+			gin.wait(request);
+		check_arrived(s, ncclCoopThread(), s.dst_bytes + offset + row - 16, s.next, offset + row - 16, 16);
+	}
+}
+
+static void aggregated_gets(fixture &f)
+{
+	run(f, aggregated_gets_kernel, 1, 1, f.view);
+}
+
 /* Every thread puts a word to every rank, its own included, several times what the rings hold. */
 static __global__ void crowd_kernel(scene s)
 {

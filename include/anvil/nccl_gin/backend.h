@@ -108,13 +108,17 @@ template <> struct ncclGinApi_Flush<ANVIL_GIN_BACKEND> {
 	}
 };
 
-/* A request only names its peer, so its wait also covers what has been posted since. */
+/*
+ * A request only names its peer, so its wait also covers what has been posted since. It is never all zeros, which
+ * DeepEP takes for one that needs no wait.
+ */
 template <> struct ncclGinApi_FlushAsync<ANVIL_GIN_BACKEND> {
 	template <typename... Rest>
 	NCCL_DEVICE_INLINE static void call(ncclGinCtx ctx, int peer, ncclGinRequest_t *request, Rest... rest)
 	{
+		const int ours[2] = {peer, 1};
 		if (anvil_gin_context(ctx))
-			request->opaque[0] = (uint32_t)peer;
+			memcpy(request, ours, sizeof(ours));
 		else
 			ncclGinApi_FlushAsync<ANVIL_GIN_STOCK>::call(ctx, peer, request, rest...);
 	}
@@ -128,7 +132,8 @@ template <> struct ncclGinApi_Wait<ANVIL_GIN_BACKEND> {
 		const struct anvil_dev_context *context = anvil_gin_context(ctx);
 		if (!context)
 			return Stock::call(ctx, request, rest...);
-		int peer = (int)request.opaque[0];
+		int peer;
+		memcpy(&peer, &request, sizeof(peer));
 		return (decltype(Stock::call(ctx, request, rest...)))anvil_gin_flush(
 			context, ctx.nRanks, peer, peer + 1, 1, anvil_gin_timeout(rest...));
 	}

@@ -49,10 +49,10 @@ VIEW_FIELD(last_issued_get, last_issued_get);
 VIEW_FIELD(last_visible_get, last_visible_get);
 #endif
 #if NCCL_RELEASE >= 23200
-/* What we leave zero. */
 SAME_NUMBER(ANVIL_GDAKI_TAG >> 8 * (offsetof(ncclGinGdakiGPUContext, use_mcst) - offsetof(anvil_gdaki_view, tag)) &
 		    0xFF,
-	    0);
+	    true);
+/* What we leave zero. */
 SAME_NUMBER(DOCA_GPUNETIO_VERBS_CQ_64B, 0);
 #endif
 SAME_FIELD(anvil_gdaki_window, keys, ncclGinGdakiMemHandle, rkeys);
