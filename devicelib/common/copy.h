@@ -109,14 +109,24 @@ ANVIL_INLINE void anvil_copy_skewed(uint64_t dst, uint64_t src, uint32_t bytes, 
 	}
 }
 
-/* Copies the bytes before the destination's first multiple of `width` and behind its last, and leaves the rest. */
+/*
+ * Copies the bytes before the destination's first multiple of `width` and behind its last, and leaves the rest. Aligned
+ * words stay whole, as DeepEP polls the counts that it puts.
+ */
 ANVIL_INLINE void anvil_copy_ragged_ends(uint64_t *dst, uint64_t *src, uint32_t *bytes, uint32_t member,
 					 uint32_t threads, uint32_t width)
 {
 	uint32_t head = (uint32_t)anvil_min64((0 - (uint32_t)*dst) & (width - 1), *bytes);
 	uint32_t body = (*bytes - head) & ~(width - 1);
-	anvil_copy_units(*dst, *src, head, member, threads, 1, 1);
-	anvil_copy_units(*dst + head + body, *src + head + body, *bytes - head - body, member, threads, 1, 1);
+	uint32_t unit = ((uint32_t)*dst | (uint32_t)*src | *bytes) & 3 ? 1 : 4;
+#pragma unroll 1
+	for (uint32_t done = member * unit; done < *bytes - body; done += threads * unit) {
+		uint32_t at = done < head ? done : done + body;
+		if (unit == 1)
+			anvil_data_store(*dst + at, 1, anvil_data_load(*src + at, 1));
+		else
+			anvil_data_store(*dst + at, 4, anvil_data_load(*src + at, 4));
+	}
 	*dst += head;
 	*src += head;
 	*bytes = body;

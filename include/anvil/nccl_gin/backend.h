@@ -95,6 +95,12 @@ template <> struct ncclGinApi_Get<ANVIL_GIN_BACKEND> {
 	}
 };
 
+/* Stored puts have arrived after this. NCCL's barrier follows a flush with a flag that may release nothing. */
+ANVIL_INLINE void anvil_gin_flush_stores()
+{
+	anvil_release(ANVIL_SCOPE_SYSTEM);
+}
+
 template <> struct ncclGinApi_Flush<ANVIL_GIN_BACKEND> {
 	template <typename Coop, typename... Rest>
 	NCCL_DEVICE_INLINE static auto call(ncclGinCtx ctx, Coop coop, Rest... rest)
@@ -103,6 +109,8 @@ template <> struct ncclGinApi_Flush<ANVIL_GIN_BACKEND> {
 		const struct anvil_dev_context *context = anvil_gin_context(ctx);
 		if (!context)
 			return Stock::call(ctx, coop, rest...);
+		if (coop.thread_rank() == 0)
+			anvil_gin_flush_stores();
 		return (decltype(Stock::call(ctx, coop, rest...)))anvil_gin_flush(
 			context, ctx.nRanks, coop.thread_rank(), ctx.nRanks, coop.size(), anvil_gin_timeout(rest...));
 	}
@@ -116,11 +124,11 @@ template <> struct ncclGinApi_FlushAsync<ANVIL_GIN_BACKEND> {
 	template <typename... Rest>
 	NCCL_DEVICE_INLINE static void call(ncclGinCtx ctx, int peer, ncclGinRequest_t *request, Rest... rest)
 	{
+		if (!anvil_gin_context(ctx))
+			return ncclGinApi_FlushAsync<ANVIL_GIN_STOCK>::call(ctx, peer, request, rest...);
 		const int ours[2] = {peer, 1};
-		if (anvil_gin_context(ctx))
-			memcpy(request, ours, sizeof(ours));
-		else
-			ncclGinApi_FlushAsync<ANVIL_GIN_STOCK>::call(ctx, peer, request, rest...);
+		memcpy(request, ours, sizeof(ours));
+		anvil_gin_flush_stores();
 	}
 };
 

@@ -33,7 +33,7 @@ static struct simulation {
 	uint64_t seed, random;
 	uint64_t now, timeout;
 	unsigned movers;
-	uint64_t bytes_accessed;
+	uint64_t bytes_accessed, single_bytes;
 	enum anvil_scope released;
 	struct thread host, *self;
 	/* All but those that wait for other lanes. The host never does. */
@@ -104,6 +104,7 @@ void sim_data_access(uint64_t address, uint32_t width)
 	sim.movers += !sim.self->moved_data;
 	sim.self->moved_data = true;
 	sim.bytes_accessed += width;
+	sim.single_bytes += width == 1;
 	if (!roll(SWITCH_ODDS * SWITCH_ODDS))
 		sim_maybe_switch();
 }
@@ -117,6 +118,11 @@ void sim_release(enum anvil_scope scope)
 unsigned sim_movers(void)
 {
 	return sim.movers;
+}
+
+uint64_t sim_single_bytes_accessed(void)
+{
+	return sim.single_bytes;
 }
 
 uint64_t sim_bytes_accessed(void)

@@ -42,6 +42,7 @@ void sim_sleep(uint64_t duration);
 /* How many threads have moved data since the reset, and how many bytes they have loaded and stored. */
 unsigned sim_movers(void);
 uint64_t sim_bytes_accessed(void);
+uint64_t sim_single_bytes_accessed(void);
 /* The widest scope at which anything was released before the first data access since the reset. */
 enum anvil_scope sim_released_before_data(void);
 

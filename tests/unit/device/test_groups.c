@@ -10,11 +10,13 @@
 
 static void check_copy(const struct world_rank *self, uint32_t to, uint32_t from, uint32_t bytes, uint32_t threads)
 {
-	uint64_t accessed = sim_bytes_accessed();
+	uint64_t accessed = sim_bytes_accessed(), singly = sim_single_bytes_accessed();
 	for (uint32_t member = 0; member < threads; member++)
 		anvil_copy((uint64_t)self->in + to, (uint64_t)self->out + from, bytes, member, threads);
 	/* A skewed source is read in pairs of vectors. */
 	CHECK(sim_bytes_accessed() - accessed <= (to % 16 == from % 16 ? 2 : 3) * bytes);
+	/* A peer may poll a word of the payload. */
+	CHECK((to | from | bytes) % 4 || sim_single_bytes_accessed() == singly);
 	CHECK_BYTES(self->in + to, self->out + from, bytes);
 	memset(self->in + to, 0, bytes);
 	CHECK_FILLED(self->in, 0, bytes + 64);
