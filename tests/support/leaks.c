@@ -71,7 +71,9 @@ struct test_resources test_resources(void)
 void test_check_no_leaks(const char *file, int line, struct test_resources before)
 {
 	struct test_resources now = count_resources(NULL);
-	for (double since = test_seconds(); now.threads > before.threads && test_seconds() - since < 5;) {
+	/* A thread may be ending, or be answering a peer that recalls a window. */
+	for (double since = test_seconds();
+	     (now.threads > before.threads || now.descriptors > before.descriptors) && test_seconds() - since < 5;) {
 		test_sleep_us(1000);
 		now = count_resources(NULL);
 	}
