@@ -127,11 +127,11 @@ static uint64_t visit(struct anvil_proxy *proxy, bool has_slept, uint64_t *now)
 	anvil_proxy_unlock(proxy);
 	*now = anvil_now();
 	if (!happened || helped) {
+		if (*now - service->worked_at >= RECENTLY)
+			service->long_rounds = 0;
 		service->poll_at = *now + sleep_time;
 		return sleep_time;
 	}
-	if (start - service->worked_at >= RECENTLY)
-		service->long_rounds = 0;
 	service->worked_at = service->poll_at = *now;
 	if (*now - start >= LONG_ROUND && ++service->long_rounds > COLD_ROUNDS && holds_up_another(proxy, start))
 		delegate(proxy);
