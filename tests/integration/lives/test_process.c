@@ -116,15 +116,17 @@ JOB_TEST(the_limit_on_file_size_is_named, .nranks = 1)
 /* Rank 0 makes the first connection, and one of the two has no descriptor for it. */
 static void connect_at_the_limit(struct test_rank *self)
 {
+	/* Before there are other threads: one that is in accept() has a descriptor reserved, which is then free. */
+	int taken[MAX_FDS], count = 0;
+	do {
+		taken[count] = dup(STDERR_FILENO);
+		CHECK(taken[count] >= 0);
+	} while (taken[count++] < MAX_FDS - 1);
 	struct test_fixture fixture = create_fixture(self);
 	struct rlimit limit;
-	int taken[MAX_FDS], count = 0;
 	CHECK_OK(getrlimit(RLIMIT_NOFILE, &limit));
-	if (self->rank == *(int *)self->arg) {
+	if (self->rank == *(int *)self->arg)
 		CHECK_OK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){MAX_FDS, limit.rlim_max}));
-		while ((taken[count] = dup(STDERR_FILENO)) >= 0)
-			count++;
-	}
 	test_barrier(self);
 	if (!self->rank) {
 		CHECK(put_byte(&fixture));
