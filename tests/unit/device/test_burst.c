@@ -117,5 +117,45 @@ TEST(bursts_keep_up_with_many_producers)
 	}
 }
 
+/* A kernel that shares a queue pair by block, or not at all, may keep an old `polled` in its cache. */
+static bool entry_is_complete(const struct anvil_qp *stale, uint64_t index)
+{
+	struct anvil_qp copy = *stale;
+	return stock_is_complete(&copy, index);
+}
+
+static void complete_backlog(uint32_t count, uint32_t cq_depth)
+{
+	sim_reset(count, TIMEOUT);
+	struct world *world = world_create((struct world_config){
+		.window_bytes = WINDOW, .qp_depth = 2 * DEPTH, .cq_depth = cq_depth, .first_index = NEAR_WRAP(20)});
+	struct world_rank *self = &world->rank[0];
+	const struct anvil_qp *qp = &self->view.queue_pairs[1], stale = *qp;
+	uint64_t end = stale.polled + count;
+	for (uint64_t i = 0; i < count; i++)
+		stock_gdaki_post(&self->view, 1, word_put(self, i), 0);
+	struct pump_host *pump = pump_create(world, 1, 2, LANES);
+	pump_add_rank(pump, self);
+	pump_launch(pump, ANVIL_PUMP_FULL);
+	for (uint64_t index = stale.polled; index != end; index++) {
+		SIM_UNTIL(anvil_load64(&qp->polled) > index);
+		CHECK(entry_is_complete(&stale, index));
+	}
+	pump_stop(pump);
+	for (uint64_t index = end; index != stale.polled + cq_depth; index++)
+		CHECK(!entry_is_complete(&stale, index));
+	world_destroy(world);
+}
+
+/* The shallow completion queue has its entries written in order. */
+TEST(each_request_gets_its_entry_before_the_polled_index_passes)
+{
+	for (uint32_t count = 1; count <= 2 * DEPTH; count += 1 + count / 4) {
+		complete_backlog(count, 2 * DEPTH);
+		complete_backlog(count, 8 * DEPTH);
+	}
+}
+
 TEST_MAIN(cmocka_unit_test(a_burst_stops_at_what_is_not_a_word_put),
-	  cmocka_unit_test(bursts_keep_up_with_many_producers))
+	  cmocka_unit_test(bursts_keep_up_with_many_producers),
+	  cmocka_unit_test(each_request_gets_its_entry_before_the_polled_index_passes))
