@@ -452,15 +452,18 @@ static void withdraw_from_a_call(struct test_rank *self)
 	coll_of(&f)->streams = &streams;
 	CHECK_API(anvil_stream_create(keeper, &f.stream));
 	test_barrier(self);
+	_Atomic bool gate = false;
 	if (!f.rank)
-		queue_pause(&f, 300000);
+		queue_gate(&f, &gate);
 	/* More than the low byte of a tag can count. */
 	for (int i = 0; i < (how == JOINS_AN_ASKING_CALL ? 1 : f.rank ? 0 : 129); i++)
 		CHECK_API(gather(&f, 1024));
 	test_barrier(self);
+	if (f.rank && (how == ABORTS_FIRST || how == JOINS_AN_ASKING_CALL))
+		anvil_comm_abort(f.comm);
+	/* Or a call that both have made could succeed. */
+	test_barrier(self);
 	if (f.rank) {
-		if (how == ABORTS_FIRST || how == JOINS_AN_ASKING_CALL)
-			anvil_comm_abort(f.comm);
 		if (how == DESTROYS)
 			anvil_comm_destroy(f.comm);
 		else
@@ -471,6 +474,9 @@ static void withdraw_from_a_call(struct test_rank *self)
 	if (f.rank && how != DESTROYS)
 		anvil_comm_destroy(f.comm);
 	if (!f.rank) {
+		/* Time for a withdrawal that does not wait for these calls to return. */
+		test_sleep_us(300000);
+		gate = true;
 		CHECK(anvil_stream_synchronize(f.comm, f.stream));
 		anvil_comm_destroy(f.comm);
 	}
