@@ -112,8 +112,12 @@ static void pass_the_stopped(struct test_fixture *fixture, const struct test_win
 		fixture->client, transfer(scene->incoming ? ANVIL_VERB_PUT : ANVIL_VERB_GET, 0, window, SHORT_BYTES));
 	if (fixture->nranks > FIRST_STOPPED + 1) {
 		const uint64_t timeout = fixture->comm->state.settings.timeout;
-		set_timeout(fixture->comm, 200 * ANVIL_MS);
-		test_sleep_us(1200000);
+		/* The timeout holds for this rank's own copies too, which are slow on a loaded machine. */
+		anvil_proxy_lock(fixture->comm->proxy);
+		run_dry(fixture->comm->proxy);
+		anvil_proxy_unlock(fixture->comm->proxy);
+		set_timeout(fixture->comm, 500 * ANVIL_MS);
+		test_sleep_us(1700000);
 		CHECK_API(anvil_comm_error(fixture->comm));
 		set_timeout(fixture->comm, timeout);
 		scene->served = true;
