@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "plugin/diag/monitor.h"
 #include "plugin/engine/proxy/state.h"
 
 struct test_client *client_create(struct anvil_comm *comm)
@@ -39,6 +40,15 @@ struct test_window client_window(struct anvil_comm *comm, size_t size, enum memo
 	window.host->state.reach = (struct anvil_reach){.cpu = kind >= PINNED_HOST, .engine = kind != PLAIN_HOST};
 	anvil_proxy_unlock(comm->proxy);
 	return window;
+}
+
+void client_set_timeout(struct anvil_comm *comm, uint64_t timeout)
+{
+	anvil_monitor_remove(&comm->watched);
+	anvil_proxy_lock(comm->proxy);
+	comm->state.settings.timeout = timeout;
+	anvil_proxy_unlock(comm->proxy);
+	CHECK_API(anvil_monitor_add(&comm->watched));
 }
 
 struct anvil_proxy_place client_place(const struct test_window *window, uint64_t offset)

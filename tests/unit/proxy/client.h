@@ -27,6 +27,8 @@ struct test_fixture client_fixture(struct test_rank *self);
 struct test_window client_window(struct anvil_comm *comm, size_t size, enum memory_kind kind);
 /* Waits for no peer. */
 void client_fixture_close(struct test_fixture *fixture);
+/* For after set-up, which a loaded machine could not do within a short timeout. */
+void client_set_timeout(struct anvil_comm *comm, uint64_t timeout);
 
 struct anvil_proxy_place client_place(const struct test_window *window, uint64_t offset);
 uint64_t client_cell(const struct test_window *window, uint64_t offset);

@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include "client.h"
-#include "plugin/diag/monitor.h"
 #include "plugin/engine/proxy/link.h"
 
 #define LONG_BYTES (2 * ANVIL_STAGING_BYTES)
@@ -64,15 +63,6 @@ static void run_dry(struct anvil_proxy *proxy)
 	}
 }
 
-static void set_timeout(struct anvil_comm *comm, uint64_t timeout)
-{
-	anvil_monitor_remove(&comm->watched);
-	anvil_proxy_lock(comm->proxy);
-	comm->state.settings.timeout = timeout;
-	anvil_proxy_unlock(comm->proxy);
-	CHECK_API(anvil_monitor_add(&comm->watched));
-}
-
 static void stop_midway(struct test_fixture *fixture, const struct test_window *window)
 {
 	const struct scene *scene = fixture->self->arg;
@@ -116,10 +106,10 @@ static void pass_the_stopped(struct test_fixture *fixture, const struct test_win
 		anvil_proxy_lock(fixture->comm->proxy);
 		run_dry(fixture->comm->proxy);
 		anvil_proxy_unlock(fixture->comm->proxy);
-		set_timeout(fixture->comm, 500 * ANVIL_MS);
+		client_set_timeout(fixture->comm, 500 * ANVIL_MS);
 		test_sleep_us(1700000);
 		CHECK_API(anvil_comm_error(fixture->comm));
-		set_timeout(fixture->comm, timeout);
+		client_set_timeout(fixture->comm, timeout);
 		scene->served = true;
 	}
 	CHECK_OK(client_finish(request));
@@ -208,7 +198,7 @@ static void fall_silent_after_a_close(struct test_rank *self)
 		anvil_proxy_lock(fixture.comm->proxy);
 	test_barrier(self);
 	if (!self->rank) {
-		set_timeout(fixture.comm, 200 * ANVIL_MS);
+		client_set_timeout(fixture.comm, 200 * ANVIL_MS);
 		CHECK_EQ(client_finish(client_post(fixture.client, transfer(ANVIL_VERB_PUT, 1, &data, 8))), -ETIMEDOUT);
 	}
 	test_barrier(self);

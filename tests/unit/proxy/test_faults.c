@@ -7,16 +7,7 @@
 #include "tests/support/leaks.h"
 
 #define BYTES 4096
-
-/* After set-up, which a loaded machine could not do in so short a time. */
-static void shorten_timeout(struct test_fixture *fixture)
-{
-	anvil_monitor_remove(&fixture->comm->watched);
-	anvil_proxy_lock(fixture->comm->proxy);
-	fixture->comm->state.settings.timeout = 200 * ANVIL_MS;
-	anvil_proxy_unlock(fixture->comm->proxy);
-	CHECK_API(anvil_monitor_add(&fixture->comm->watched));
-}
+#define SHORT_TIMEOUT (200 * ANVIL_MS)
 
 static struct anvil_proxy_op put_and_signal(int peer, const struct test_window *data, const struct test_window *signals)
 {
@@ -34,7 +25,7 @@ static void lose_a_peer(struct test_rank *self)
 	if (!self->rank) {
 		test_barrier(self);
 		if (!dies)
-			shorten_timeout(&fixture);
+			client_set_timeout(fixture.comm, SHORT_TIMEOUT);
 		struct anvil_proxy_request *first = client_post(fixture.client, put_and_signal(1, &data, &signals));
 		test_barrier(self);
 		CHECK_EQ(client_finish(first), dies ? -ECONNRESET : -ETIMEDOUT);
@@ -119,7 +110,7 @@ static void stall_a_ring(struct test_rank *self)
 	struct test_fixture fixture = client_fixture(self);
 	struct test_window data = client_window(fixture.comm, BYTES, SHARED_DEVICE);
 	struct test_window signals = client_window(fixture.comm, BYTES, PLAIN_HOST);
-	shorten_timeout(&fixture);
+	client_set_timeout(fixture.comm, SHORT_TIMEOUT);
 
 	/* The same ring, with a doorbell that its engine does not hear. */
 	struct anvil_proxy *proxy = fixture.comm->proxy;
@@ -251,7 +242,7 @@ static void drain_slow_clients(struct test_rank *self)
 	struct anvil_proxy *proxy = fixture.comm->proxy;
 	struct test_client *all[] = {fixture.client, client_create(fixture.comm), client_create(fixture.comm)};
 	struct test_window data = client_window(fixture.comm, BYTES, SHARED_DEVICE);
-	shorten_timeout(&fixture);
+	client_set_timeout(fixture.comm, SHORT_TIMEOUT);
 
 	/* The watch passes this producer over, as it does one that is slow but moves, so the communicator does not
 	 * fail. */
