@@ -231,7 +231,7 @@ void anvil_mesh_serve(struct anvil_mesh *mesh, uint64_t duration)
 
 	if (!mesh->connecting)
 		anvil_ring_mend(mesh);
-	anvil_news_answer(mesh->news, mesh->round);
+	anvil_news_answer(mesh->news, mesh->step ? ANVIL_AMID_ROUND : mesh->round);
 	anvil_mesh_heed_departures(mesh);
 	anvil_for_each_neighbour(neighbour, mesh)
 	{

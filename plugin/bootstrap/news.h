@@ -42,7 +42,7 @@ uint64_t anvil_news_call_roll(struct anvil_news *news);
 
 /* The rest is for the mesh. */
 
-/* Answers a roll call, if there is a new one. `round` is the last that this rank has begun. */
+/* Answers a roll call, if there is a new one. `round` is the bulletin's. */
 void anvil_news_answer(struct anvil_news *news, uint64_t round);
 void anvil_news_mark(struct anvil_news *news, int rank, enum anvil_mark mark);
 /* A frame of what has changed since *edition, which it brings up to date. Null without memory. */

@@ -76,7 +76,7 @@ static bool has_answered(const struct anvil_mesh *mesh, int rank)
 }
 
 /*
- * By the roll call: a rank that is running but has not begun the round, or else a neighbour that is silent. Any other
+ * By the roll call: a rank that is running but waits in no round, or else a neighbour that is silent. Any other
  * silent rank may only be cut off by the one that is to blame, so it is a `guess`. Returns -1 if there is none.
  */
 static int find_absent(struct anvil_mesh *mesh, pending_fn pending, bool host_only, bool guess)

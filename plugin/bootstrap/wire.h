@@ -91,6 +91,9 @@ enum anvil_mark {
 	ANVIL_MARK_LOST = 1 << 1, /* a connection ended with no goodbye */
 };
 
+/* A rank that waits in a round, even an earlier one, is held up by another and is not itself late. */
+#define ANVIL_AMID_ROUND UINT64_MAX
+
 /* What a rank says of itself. */
 struct anvil_bulletin {
 	uint64_t version; /* the higher holds */
@@ -98,10 +101,11 @@ struct anvil_bulletin {
 	uint8_t out_of_fds; /* at the roll call */
 	uint8_t stuck;	    /* since a rank left: a kernel waits for a signal, and nothing is under way */
 	uint32_t marks;
-	uint64_t barriers;	   /* once closed: how many its kernels had entered */
-	uint64_t roll_call, round; /* the last that it has answered, and the last that it had begun by then */
-	uint64_t refused_call;	   /* the number of the last collective that it has refused */
-	uint64_t refusals;	   /* in all */
+	uint64_t barriers;     /* once closed: how many its kernels had entered */
+	uint64_t roll_call;    /* the last that it has answered */
+	uint64_t round;	       /* the last that it had ended by then, or ANVIL_AMID_ROUND */
+	uint64_t refused_call; /* the number of the last collective that it has refused */
+	uint64_t refusals;     /* in all */
 };
 
 /* One rank's part of a round. Its data follow it; its descriptors are the frame's next `nfds`. */

@@ -2,6 +2,7 @@
 #include <linux/filter.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -60,6 +61,41 @@ static void miss_a_call(struct test_rank *self)
 TEST(a_rank_that_never_joins_is_named)
 {
 	test_run_ranks((struct test_job){.nranks = 18, .settings = "TIMEOUT=2"}, miss_a_call);
+}
+
+static int take_slowly(void *released, int peer, const void *data, size_t bytes, const int *fds, size_t nfds)
+{
+	(void)data, (void)bytes, (void)fds, (void)nfds;
+	if (peer == 1)
+		CHECK_EVENTUALLY(*(atomic_bool *)released);
+	return 0;
+}
+
+/* Rank 2 hangs between two rounds of its host, and rank 1 waits for it. So both are behind rank 0, on another host. */
+static void hold_up_a_neighbour(struct test_rank *self)
+{
+	atomic_bool *released = self->arg;
+	setenv("NCCL_HOSTID", self->rank ? "second" : "first", true);
+	if (!self->rank)
+		test_set("TIMEOUT", "4");
+	struct anvil_bootstrap *bootstrap = test_bootstrap(self);
+	int fds[ANVIL_MAX_SHARED_FDS];
+	for (size_t i = 0; i < ANVIL_COUNT_OF(fds); i++)
+		fds[i] = STDERR_FILENO;
+	int err = anvil_bootstrap_share(bootstrap, "share", NULL, 0, fds, ANVIL_COUNT_OF(fds), take_slowly, released);
+	if (!self->rank) {
+		CHECK_OK(err);
+		CHECK_FAILS(anvil_bootstrap_agree(bootstrap, "map", 0), -ETIMEDOUT, "did not join map");
+		check_blamed(2);
+		*released = true;
+	}
+	test_barrier(self);
+	anvil_bootstrap_close(bootstrap);
+}
+
+TEST(a_rank_that_waits_in_an_earlier_round_is_not_blamed)
+{
+	test_run_ranks((struct test_job){3, 1, .arg = test_shared(sizeof(atomic_bool))}, hold_up_a_neighbour);
 }
 
 static void die_before_a_call(struct test_rank *self)
@@ -377,7 +413,9 @@ TEST(a_fault_in_connect_fails_all_and_leaves_nothing)
 		test_run_ranks((struct test_job){3, 1, .arg = faults[i]}, connect_with_a_fault);
 }
 
-TEST_MAIN(cmocka_unit_test(a_rank_that_never_joins_is_named), cmocka_unit_test(a_death_fails_the_next_exchange),
+TEST_MAIN(cmocka_unit_test(a_rank_that_never_joins_is_named),
+	  cmocka_unit_test(a_rank_that_waits_in_an_earlier_round_is_not_blamed),
+	  cmocka_unit_test(a_death_fails_the_next_exchange),
 	  cmocka_unit_test(news_of_a_death_reaches_all_despite_a_forked_child), cmocka_unit_test(closing_is_no_death),
 	  cmocka_unit_test(every_departure_reaches_every_survivor), cmocka_unit_test(news_goes_round_a_stopped_rank),
 	  cmocka_unit_test(a_stopped_rank_outlasts_a_large_frame),
