@@ -114,13 +114,13 @@ void fake_sdma_detach(const struct fake_sdma_queue *queue);
 /* A kernel's store to a doorbell. */
 void fake_sdma_ring(unsigned gpu, size_t doorbell_offset, uint64_t value);
 
-enum fake_sizes {
-	FAKE_SIZES_IN_PACKET,
-	FAKE_SIZES_IN_ARGUMENTS,
+enum fake_launcher {
+	FAKE_BY_HSA, /* its sizes are in the packet; it has no limit of instructions, as it may wait for the CPU */
+	FAKE_BY_HIP, /* its sizes are in the arguments */
 };
 
 void fake_kernel_run(unsigned gpu, const struct amdgcn_kernel *kernel, unsigned blocks, unsigned threads,
-		     const void *arguments, enum fake_sizes sizes);
+		     const void *arguments, enum fake_launcher launcher);
 
 enum {
 	FAKE_HIP_INVALID_VALUE = 1,

@@ -13,7 +13,7 @@
  *   FAKE_AMD_PIN_ALL      if set, all host memory counts as given to hipHostRegister()
  *   FAKE_AMD_MENDED       if set, KFD gives out only doorbells that shaders reach
  *   FAKE_AMD_SEED         for the interpreter
- *   FAKE_AMD_LIMIT        the most instructions that a kernel may run; SDMA then runs its packets at once
+ *   FAKE_AMD_LIMIT        the most instructions that a HIP launch may run; SDMA then runs its packets at once
  *   HIP_VISIBLE_DEVICES, GPU_MAX_HW_QUEUES
  */
 #ifndef ANVIL_TESTS_AMD_FAKE_FAKE_H

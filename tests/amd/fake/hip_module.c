@@ -31,18 +31,19 @@ static void ring(unsigned gpu, uint64_t address, uint64_t value)
 }
 
 void fake_kernel_run(unsigned gpu, const struct amdgcn_kernel *kernel, unsigned blocks, unsigned threads,
-		     const void *arguments, enum fake_sizes sizes)
+		     const void *arguments, enum fake_launcher launcher)
 {
 	static _Atomic uint64_t launches;
 	const struct fake_machine *machine = fake_machine();
+	const bool by_hip = launcher == FAKE_BY_HIP;
 	const struct amdgcn_dispatch dispatch = {.kernel = kernel,
 						 .arguments = arguments,
 						 .blocks = blocks,
 						 .threads = threads,
 						 .seed = machine->seed << 32 | launches++,
-						 .max_instructions = machine->max_instructions,
+						 .max_instructions = by_hip ? machine->max_instructions : 0,
 						 .keeps_stale_lines = fake_is_broken("stale-lines"),
-						 .hides_packet = sizes == FAKE_SIZES_IN_ARGUMENTS,
+						 .hides_packet = by_hip,
 						 .gpu = gpu,
 						 .translate = translate,
 						 .ring = ring};
@@ -111,8 +112,7 @@ struct implicit_sizes {
 static void run_kernel(unsigned gpu, const void *argument)
 {
 	const struct launch *launch = argument;
-	fake_kernel_run(gpu, launch->kernel, launch->blocks, launch->threads, launch->arguments,
-			FAKE_SIZES_IN_ARGUMENTS);
+	fake_kernel_run(gpu, launch->kernel, launch->blocks, launch->threads, launch->arguments, FAKE_BY_HIP);
 }
 
 int hipModuleLaunchKernel(void *handle, unsigned blocks, unsigned blocks_y, unsigned blocks_z, unsigned threads,

@@ -200,8 +200,7 @@ static void run_packet(unsigned gpu, const void *argument)
 	fake_gpu_access(gpu, (uint64_t)packet.arguments, kernel->segment_bytes);
 	if (fake_is_broken("full-gpu"))
 		anvil_sleep(1200 * ANVIL_MS);
-	fake_kernel_run(gpu, kernel, packet.grid[0] / packet.block[0], packet.block[0], packet.arguments,
-			FAKE_SIZES_IN_PACKET);
+	fake_kernel_run(gpu, kernel, packet.grid[0] / packet.block[0], packet.block[0], packet.arguments, FAKE_BY_HSA);
 	__atomic_fetch_sub((int64_t *)packet.completion.handle, 1, __ATOMIC_RELEASE);
 }
 
