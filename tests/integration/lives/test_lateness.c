@@ -43,8 +43,8 @@ static void *let_go_once_warned(void *argument)
 	struct pair *pair = argument;
 	while (!has_warned(pair))
 		test_sleep_us(10000);
-	pair->warned = true;
 	CHECK_OK(kill(pair->late_process, SIGCONT));
+	pair->warned = true;
 	return NULL;
 }
 
