@@ -92,7 +92,7 @@ struct anvil_link {
 	struct anvil_progress progress;
 	/* Of the present stall. A rank that does not answer the roll call is stopped, and the link is not to blame. */
 	struct {
-		uint64_t roll_call, call_at, silent_for, warned_at;
+		uint64_t roll_call, call_at, silent_for, unanswered_for, warned_at;
 		int answered; /* the ranks below this one have */
 	} stall;
 	struct anvil_outbound out;

@@ -61,15 +61,16 @@ static int find_stopped(struct anvil_link *link, struct anvil_news *news)
 
 /*
  * Counts only the time for which all ranks are known to be running. Stopped ones may hold all the staging, sends or
- * reads of either end, themselves or through the ranks that wait for them.
+ * reads of either end, themselves or through the ranks that wait for them. Returns the rank to blame.
  */
-static void watch_stall(struct anvil_link *link, uint64_t tick)
+static int watch_stall(struct anvil_link *link, uint64_t tick)
 {
 	struct anvil_comm_state *comm = link->proxy->comm;
 	struct anvil_news *news = anvil_bootstrap_news(comm->bootstrap);
 	if (link->stall.silent_for >= link->stall.call_at) {
 		link->stall.roll_call = anvil_news_call_roll(news);
 		link->stall.answered = 0;
+		link->stall.unanswered_for = 0;
 		link->stall.call_at += comm->settings.timeout / 4;
 	}
 	struct anvil_bulletin peer = anvil_news_bulletin(news, link->peer);
@@ -77,6 +78,8 @@ static void watch_stall(struct anvil_link *link, uint64_t tick)
 	int stopped = running || peer.marks ? find_stopped(link, news) : link->peer;
 	if (stopped < 0)
 		link->stall.silent_for += tick;
+	else
+		link->stall.unanswered_for += tick;
 	check_descriptors(link, running && peer.out_of_fds);
 	uint64_t warn_at = ANVIL_MAX(2 * link->stall.warned_at, ANVIL_LATE_WARNING);
 	if (stopped >= 0 && link->progress.still_for >= warn_at) {
@@ -85,6 +88,7 @@ static void watch_stall(struct anvil_link *link, uint64_t tick)
 			"rank %d: work has waited %g s for rank %d, which seems to be stopped. " ANVIL_GOES_ON_WAITING,
 			comm->rank, (double)warn_at / ANVIL_SECOND, stopped);
 	}
+	return stopped >= 0 && link->stall.unanswered_for >= SUSPECT_AFTER ? stopped : link->peer;
 }
 
 static void watch_link(struct anvil_proxy *proxy, struct anvil_link *link, uint64_t tick)
@@ -97,8 +101,9 @@ static void watch_link(struct anvil_proxy *proxy, struct anvil_link *link, uint6
 		anvil_link_drop_lost(link);
 	anvil_progress_poll(&link->progress, tick, anvil_link_waits(link),
 			    link->out.acknowledged + link->in.settled.position);
+	int silent = link->peer;
 	if (link->progress.still_for >= SUSPECT_AFTER)
-		watch_stall(link, tick);
+		silent = watch_stall(link, tick);
 	else
 		link->stall = (__typeof__(link->stall)){0};
 	if (ops->check_peer && !link->peer_left && anvil_link_waits(link))
@@ -108,7 +113,7 @@ static void watch_link(struct anvil_proxy *proxy, struct anvil_link *link, uint6
 	anvil_sticky_fail(&comm->error, -ETIMEDOUT,
 			  "rank %d: rank %d has not answered for %.3g s. Check that it is running%s, or "
 			  "raise " ANVIL_SETTING_PREFIX "TIMEOUT.",
-			  comm->rank, link->peer, (double)comm->settings.timeout / ANVIL_SECOND,
+			  comm->rank, silent, (double)comm->settings.timeout / ANVIL_SECOND,
 			  link->transport == proxy->network ? " and that the network reaches it" : "");
 }
 

@@ -17,7 +17,8 @@
 
 /* A barrier would wait for the stopped ranks. */
 struct scene {
-	bool incoming; /* the long puts go to rank 0, not from it */
+	bool incoming;	/* the long puts go to rank 0, not from it */
+	bool impatient; /* rank 1 gives up on stopped ranks, as with TIMEOUT set */
 	_Atomic pid_t processes[MAX_RANKS];
 	atomic_bool blocked, served;
 };
@@ -74,7 +75,7 @@ static void stop_midway(struct test_fixture *fixture, const struct test_window *
 	raise(SIGSTOP);
 	anvil_proxy_unlock(fixture->comm->proxy);
 	if (put)
-		CHECK_OK(client_finish(put));
+		CHECK(!client_finish(put) || scene->impatient);
 }
 
 /* Called with the lock, which has kept rank 0 from reading while the others ran. */
@@ -93,6 +94,16 @@ static void block(struct test_fixture *fixture, const struct test_window *window
 	scene->blocked = true;
 }
 
+/* The request is for rank 0, which runs. It passes only if the others stopped before they held all the staging. */
+static void give_up(struct anvil_comm *comm, struct anvil_proxy_request *request)
+{
+	anvil_proxy_lock(comm->proxy);
+	comm->state.settings.rank_timeout = 4 * ANVIL_SECOND;
+	anvil_proxy_unlock(comm->proxy);
+	if (client_finish(request))
+		CHECK_CONTAINS(comm->state.error.message, "rank 2 has not answered");
+}
+
 /* Past one stopped rank it must complete; past more, which may hold all the staging, it must only not fail. */
 static void pass_the_stopped(struct test_fixture *fixture, const struct test_window *window)
 {
@@ -100,6 +111,11 @@ static void pass_the_stopped(struct test_fixture *fixture, const struct test_win
 	CHECK_EVENTUALLY(scene->blocked);
 	struct anvil_proxy_request *request = client_post(
 		fixture->client, transfer(scene->incoming ? ANVIL_VERB_PUT : ANVIL_VERB_GET, 0, window, SHORT_BYTES));
+	if (scene->impatient) {
+		give_up(fixture->comm, request);
+		scene->served = true;
+		return;
+	}
 	if (fixture->nranks > FIRST_STOPPED + 1) {
 		const uint64_t timeout = fixture->comm->state.settings.timeout;
 		/* The timeout holds for this rank's own copies too, which are slow on a loaded machine. */
@@ -141,11 +157,12 @@ static void stop_some_ranks(struct test_rank *self)
 		for (int peer = FIRST_STOPPED; peer < self->nranks; peer++)
 			CHECK_OK(kill(scene->processes[peer], SIGCONT));
 		for (int peer = FIRST_STOPPED; peer < self->nranks && requests[peer]; peer++)
-			CHECK_OK(client_finish(requests[peer]));
+			CHECK(!client_finish(requests[peer]) || scene->impatient);
 	}
 	test_barrier(self);
-	CHECK_API(anvil_comm_error(fixture.comm));
-	if (self->rank < FIRST_STOPPED)
+	if (!scene->impatient)
+		CHECK_API(anvil_comm_error(fixture.comm));
+	if (!scene->impatient && self->rank < FIRST_STOPPED)
 		CHECK_FILLED(data.bytes, source + 1, SHORT_BYTES);
 	client_fixture_close(&fixture);
 	free(bulk.bytes);
@@ -180,6 +197,12 @@ TEST(a_stopped_source_leaves_staging_for_the_others)
 TEST(stopped_neighbours_fail_no_link_between_the_others)
 {
 	run_with_stopped(2, NULL, (struct scene){0});
+}
+
+TEST(a_timeout_names_the_stopped_rank_and_not_the_one_that_it_holds_up)
+{
+	need_network();
+	run_with_stopped(2, "FORCE_NET=1", (struct scene){.incoming = true, .impatient = true});
 }
 
 TEST(stopped_sources_fail_no_link_between_the_others)
@@ -332,6 +355,7 @@ TEST_MAIN(cmocka_unit_test(a_stopped_neighbour_leaves_staging_for_the_others),
 	  cmocka_unit_test(a_stopped_target_leaves_staging_for_the_others),
 	  cmocka_unit_test(a_stopped_source_leaves_staging_for_the_others),
 	  cmocka_unit_test(stopped_neighbours_fail_no_link_between_the_others),
+	  cmocka_unit_test(a_timeout_names_the_stopped_rank_and_not_the_one_that_it_holds_up),
 	  cmocka_unit_test(stopped_sources_fail_no_link_between_the_others),
 	  cmocka_unit_test(a_rank_that_has_closed_excuses_no_silent_link),
 	  cmocka_unit_test(an_abort_before_a_put_is_read_is_no_error),
