@@ -91,6 +91,16 @@ struct anvil_report anvil_news_failure(struct anvil_news *news)
 	return failure;
 }
 
+struct anvil_departure_words anvil_news_departure_words(struct anvil_news *news, int rank)
+{
+	const enum anvil_fate fate = anvil_news_fate(news, rank);
+	const struct anvil_report cause = anvil_news_failure(news);
+	struct anvil_departure_words words;
+	snprintf(words.text, sizeof(words.text), "%s. %.340s", anvil_fate_words(fate),
+		 fate == ANVIL_FAILED ? cause.message : "See its log.");
+	return words;
+}
+
 /* A rank's own word counts first. One that has merely vanished had no connection left on which to say goodbye. */
 static enum anvil_fate fate_of(const struct anvil_bulletin *bulletin)
 {

@@ -32,6 +32,12 @@ const char *anvil_fate_words(enum anvil_fate fate);
 /* The first failure that this rank has heard of. Its status is 0 if there was none. */
 struct anvil_report anvil_news_failure(struct anvil_news *news);
 
+struct anvil_departure_words {
+	char text[400];
+};
+/* As in "has aborted. See its log." It repeats a failure, whose cause may be that yet another rank has left. */
+struct anvil_departure_words anvil_news_departure_words(struct anvil_news *news, int rank);
+
 /* This rank's own news. Its first fate stays. */
 void anvil_news_leave(struct anvil_news *news, enum anvil_fate fate, uint64_t barriers);
 void anvil_news_fail(struct anvil_news *news, int status, const char *message);

@@ -162,9 +162,9 @@ static bool judge(struct anvil_coll *coll, struct anvil_coll_stall *stall, struc
 	if (finding.different >= 0)
 		anvil_coll_fail(coll, ANVIL_COLL_MISMATCH, finding.different);
 	else
-		anvil_sticky_fail(&state->error, -ECONNRESET,
-				  "rank %d: a collective waits for rank %d, which %s. See its log.", state->rank,
-				  finding.gone, anvil_fate_words(anvil_news_fate(news_of(coll), finding.gone)));
+		anvil_sticky_fail(&state->error, -ECONNRESET, "rank %d: a collective waits for rank %d, which %s",
+				  state->rank, finding.gone,
+				  anvil_news_departure_words(news_of(coll), finding.gone).text);
 	return true;
 }
 

@@ -132,9 +132,8 @@ static bool end_waits(const struct anvil_watched *comm, struct anvil_context_gro
 	int missed = stalls.barrier ? find_missed_in_barrier(comm, stalls.barrier) : -1;
 	bool stuck = stalls.signal >= DOUBT && !has_work_under_way(comm, group);
 	if (missed >= 0)
-		anvil_sticky_fail(group->error, -ECONNRESET,
-				  "rank %d: a kernel waits in a barrier, but rank %d %s. See its log.", state->rank,
-				  missed, anvil_fate_words(anvil_news_fate(news, missed)));
+		anvil_sticky_fail(group->error, -ECONNRESET, "rank %d: a kernel waits in a barrier, but rank %d %s",
+				  state->rank, missed, anvil_news_departure_words(news, missed).text);
 	else if (stuck && gone.fate == ANVIL_ABORTED)
 		anvil_sticky_fail(group->error, -ECONNRESET,
 				  "rank %d: a kernel waits for a signal, but rank %d has aborted. See its log.",
@@ -168,8 +167,8 @@ static void end_standstill(struct anvil_watched *comm)
 	} else if (all_stuck(state, comm->standstill.roll_call) && ++comm->standstill.polls == POLLS_OF_STANDSTILL) {
 		struct anvil_departures gone = anvil_news_departures(news);
 		anvil_sticky_fail(&state->error, -ECONNRESET,
-				  "rank %d: every rank that is left waits for a signal, and rank %d %s. See its log.",
-				  state->rank, gone.rank, anvil_fate_words(gone.fate));
+				  "rank %d: every rank that is left waits for a signal, and rank %d %s", state->rank,
+				  gone.rank, anvil_news_departure_words(news, gone.rank).text);
 	}
 }
 

@@ -317,6 +317,38 @@ TEST(dead_peer_ends_the_wait)
 	on_every_path(2, lose_a_peer);
 }
 
+static bool visit_finds_an_error(struct anvil_comm *comm)
+{
+	comm->watched.visit(&comm->watched);
+	return comm->state.error.code;
+}
+
+/* As when the news comes just after the monitor has looked for some. */
+static void hear_of_a_failure_amid_a_visit(struct test_rank *self)
+{
+	struct test_fixture f = coll_fixture(self, SIZE, false);
+	CHECK_API(anvil_coll_init(f.comm));
+	if (!self->rank) {
+		pthread_mutex_lock(&f.comm->watched.visit_lock);
+		CHECK_API(gather(&f, 1024));
+	}
+	test_barrier(self);
+	if (self->rank) {
+		anvil_sticky_fail(&f.comm->state.error, -EIO, "the first cause");
+	} else {
+		CHECK_EVENTUALLY(visit_finds_an_error(f.comm));
+		pthread_mutex_unlock(&f.comm->watched.visit_lock);
+		check_failure(&f, "the first cause");
+	}
+	test_barrier(self);
+	test_fixture_destroy(&f);
+}
+
+TEST(a_wait_for_a_failed_rank_repeats_the_cause)
+{
+	on_every_path(2, hear_of_a_failure_amid_a_visit);
+}
+
 static void fail_between_the_syncs(struct test_rank *self)
 {
 	struct test_fixture f = coll_fixture(self, SIZE, false);
@@ -558,6 +590,7 @@ TEST_MAIN(cmocka_unit_test(bad_calls_queue_nothing), cmocka_unit_test(unmapped_p
 	  cmocka_unit_test(calls_on_different_paths_are_caught),
 	  cmocka_unit_test(only_the_root_says_whether_a_call_is_in_place),
 	  cmocka_unit_test(what_has_completed_stays_a_success), cmocka_unit_test(dead_peer_ends_the_wait),
+	  cmocka_unit_test(a_wait_for_a_failed_rank_repeats_the_cause),
 	  cmocka_unit_test(half_queued_collective_fails_every_rank),
 	  cmocka_unit_test(late_replay_learns_that_a_peer_gave_up),
 	  cmocka_unit_test(overwritten_result_is_an_error_even_after_finalize),
