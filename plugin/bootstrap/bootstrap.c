@@ -174,6 +174,15 @@ struct anvil_news *anvil_bootstrap_news(const struct anvil_bootstrap *bootstrap)
 	return bootstrap->mesh.news;
 }
 
+bool anvil_bootstrap_broken(struct anvil_bootstrap *bootstrap)
+{
+	const struct anvil_mesh *mesh = &bootstrap->mesh;
+	lock(bootstrap);
+	bool broken = mesh->failure.status && mesh->failed_round <= mesh->round;
+	unlock(bootstrap);
+	return broken;
+}
+
 enum anvil_locality anvil_bootstrap_locality(const struct anvil_bootstrap *bootstrap, int peer)
 {
 	return anvil_tree_locality(bootstrap->handles, bootstrap->mesh.rank, peer);

@@ -62,6 +62,9 @@ static inline int anvil_bootstrap_agree(struct anvil_bootstrap *bootstrap, const
 	return anvil_bootstrap_allgather(bootstrap, step, status, NULL, NULL, 0);
 }
 
+/* Whether an exchange has failed for good, as after a departure. Every rank hears of that. */
+bool anvil_bootstrap_broken(struct anvil_bootstrap *bootstrap);
+
 /* Gets one peer's offer. The descriptors are closed when it returns. */
 typedef int (*anvil_offer_fn)(void *arg, int peer, const void *data, size_t bytes, const int *fds, size_t nfds);
 

@@ -98,6 +98,9 @@ static int run(struct anvil_comm *comm, const struct anvil_coll_call *call, void
 	if (!err && !plan.empty) {
 		coll->calls = number;
 		err = queue(coll, &plan, path, stream, captured);
+		/* No refusal: the peers would blame this rank, and not the one that left. */
+		if (err && anvil_bootstrap_broken(comm->state.bootstrap))
+			return err;
 	}
 	/* The peers hear of an error that stays in another way. */
 	if ((err && !comm->state.error.code) || plan.empty)

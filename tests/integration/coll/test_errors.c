@@ -1,23 +1,10 @@
 /* Calls that are refused, and collectives that cannot finish. */
 #include <stdio.h>
 
+#include "failures.h"
 #include "plugin/util/system.h"
-#include "streams.h"
 
-#define SIZE 4096
 #define SHORT_TIMEOUT (500 * ANVIL_MS)
-
-static const char *const paths[] = {BY_STREAMS, BY_KERNEL, BY_RINGS};
-
-/*
- * Between processes, as ThreadSanitizer would object to what a released stream does to memory. In an invalid
- * collective that is allowed.
- */
-static void on_every_path(int nranks, void (*body)(struct test_rank *self))
-{
-	for (size_t i = 0; i < ANVIL_COUNT_OF(paths); i++)
-		test_run_ranks((struct test_job){.nranks = nranks, .per_process = 1, .settings = paths[i]}, body);
-}
 
 static void make_bad_calls(struct test_rank *self)
 {
@@ -73,11 +60,6 @@ TEST(bad_calls_queue_nothing)
 	on_every_path(2, make_bad_calls);
 }
 
-static int gather(struct test_fixture *f, size_t recv_at)
-{
-	return anvil_all_gather(f->window.bytes, f->window.bytes + recv_at, 128, ANVIL_UINT8, f->comm, f->stream);
-}
-
 static void call_with_unmapped_memory(struct test_rank *self)
 {
 	struct test_fixture f = coll_fixture(self, SIZE, self->rank == 1);
@@ -130,14 +112,6 @@ static struct test_fixture join_impatiently(struct test_rank *self)
 	coll_of(&f)->timeout = SHORT_TIMEOUT;
 	test_barrier(self);
 	return f;
-}
-
-static void check_failure(struct test_fixture *f, const char *part)
-{
-	int err = anvil_stream_synchronize(f->comm, f->stream);
-	CHECK(err);
-	CHECK_CONTAINS(anvil_last_error(), part);
-	CHECK_REFUSED(gather(f, 1024), err, part);
 }
 
 /* Rank 2 comes when the others have given up, and must not take their leavings for a collective. */
@@ -275,98 +249,6 @@ static void scatter_in_place(struct test_rank *self)
 TEST(only_the_root_says_whether_a_call_is_in_place)
 {
 	on_every_path(3, scatter_in_place);
-}
-
-static void finish_before_a_death(struct test_rank *self)
-{
-	struct test_fixture f = coll_fixture(self, SIZE, false);
-	f.window.bytes[0] = (uint8_t)(7 + self->rank);
-	CHECK_API(gather(&f, 1024));
-	if (self->rank) {
-		drain_stream(&f);
-		test_die(self);
-	}
-	CHECK_EVENTUALLY(anvil_comm_error(f.comm));
-	CHECK_API(anvil_stream_synchronize(f.comm, f.stream));
-	CHECK_EQ(f.window.bytes[1024 + 128], 8);
-	CHECK_REFUSED(gather(&f, 1024), -ECONNRESET, "rank 1 ended");
-	test_fixture_destroy(&f);
-}
-
-TEST(what_has_completed_stays_a_success)
-{
-	test_run_ranks((struct test_job){.nranks = 2, .per_process = 1, .settings = BY_STREAMS}, finish_before_a_death);
-	test_run_ranks((struct test_job){.nranks = 2, .per_process = 1, .settings = BY_KERNEL}, finish_before_a_death);
-}
-
-static void lose_a_peer(struct test_rank *self)
-{
-	struct test_fixture f = coll_fixture(self, SIZE, false);
-	CHECK_API(anvil_coll_init(f.comm));
-	if (!self->rank)
-		CHECK_API(gather(&f, 1024));
-	test_barrier(self);
-	if (self->rank)
-		test_die(self);
-	check_failure(&f, "rank 1");
-	test_fixture_destroy(&f);
-}
-
-TEST(dead_peer_ends_the_wait)
-{
-	on_every_path(2, lose_a_peer);
-}
-
-static bool visit_finds_an_error(struct anvil_comm *comm)
-{
-	comm->watched.visit(&comm->watched);
-	return comm->state.error.code;
-}
-
-/* As when the news comes just after the monitor has looked for some. */
-static void hear_of_a_failure_amid_a_visit(struct test_rank *self)
-{
-	struct test_fixture f = coll_fixture(self, SIZE, false);
-	CHECK_API(anvil_coll_init(f.comm));
-	if (!self->rank) {
-		pthread_mutex_lock(&f.comm->watched.visit_lock);
-		CHECK_API(gather(&f, 1024));
-	}
-	test_barrier(self);
-	if (self->rank) {
-		anvil_sticky_fail(&f.comm->state.error, -EIO, "the first cause");
-	} else {
-		CHECK_EVENTUALLY(visit_finds_an_error(f.comm));
-		pthread_mutex_unlock(&f.comm->watched.visit_lock);
-		check_failure(&f, "the first cause");
-	}
-	test_barrier(self);
-	test_fixture_destroy(&f);
-}
-
-TEST(a_wait_for_a_failed_rank_repeats_the_cause)
-{
-	on_every_path(2, hear_of_a_failure_amid_a_visit);
-}
-
-static void fail_between_the_syncs(struct test_rank *self)
-{
-	struct test_fixture f = coll_fixture(self, SIZE, false);
-	CHECK_API(anvil_coll_init(f.comm));
-	coll_of(&f)->faults = self->rank ? 0 : ANVIL_COLL_FAULT_LAUNCH;
-	if (self->rank)
-		CHECK_API(gather(&f, 1024));
-	test_barrier(self);
-	if (!self->rank)
-		CHECK_EQ(gather(&f, 1024), -EIO);
-	check_failure(&f, self->rank ? "rank 0" : "queued only in part");
-	test_fixture_destroy(&f);
-}
-
-TEST(half_queued_collective_fails_every_rank)
-{
-	test_run_ranks((struct test_job){.nranks = 2, .per_process = 1, .settings = BY_STREAMS},
-		       fail_between_the_syncs);
 }
 
 /* Rank 0's second replay leaves in rank 1's slots just what a valid first one would. */
@@ -589,9 +471,6 @@ TEST_MAIN(cmocka_unit_test(bad_calls_queue_nothing), cmocka_unit_test(unmapped_p
 	  cmocka_unit_test(asymmetric_buffers_are_caught), cmocka_unit_test(wrong_count_moves_no_byte),
 	  cmocka_unit_test(calls_on_different_paths_are_caught),
 	  cmocka_unit_test(only_the_root_says_whether_a_call_is_in_place),
-	  cmocka_unit_test(what_has_completed_stays_a_success), cmocka_unit_test(dead_peer_ends_the_wait),
-	  cmocka_unit_test(a_wait_for_a_failed_rank_repeats_the_cause),
-	  cmocka_unit_test(half_queued_collective_fails_every_rank),
 	  cmocka_unit_test(late_replay_learns_that_a_peer_gave_up),
 	  cmocka_unit_test(overwritten_result_is_an_error_even_after_finalize),
 	  cmocka_unit_test(queued_call_keeps_its_memory),
