@@ -176,9 +176,8 @@ struct anvil_news *anvil_bootstrap_news(const struct anvil_bootstrap *bootstrap)
 
 bool anvil_bootstrap_broken(struct anvil_bootstrap *bootstrap)
 {
-	const struct anvil_mesh *mesh = &bootstrap->mesh;
 	lock(bootstrap);
-	bool broken = mesh->failure.status && mesh->failed_round <= mesh->round;
+	bool broken = anvil_mesh_round_fails(&bootstrap->mesh, bootstrap->mesh.round);
 	unlock(bootstrap);
 	return broken;
 }

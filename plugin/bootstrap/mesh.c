@@ -43,7 +43,7 @@ void anvil_mesh_brief(struct anvil_mesh *mesh, struct anvil_neighbour *neighbour
 /* A failure names its round, because it may overtake the good end of the round before. The first cause stays. */
 static void spread_failure(struct anvil_mesh *mesh, uint64_t round, const struct anvil_report *failure)
 {
-	if (mesh->failure.status && mesh->failed_round <= round)
+	if (anvil_mesh_round_fails(mesh, round))
 		return;
 	if (!mesh->failure.status)
 		mesh->failure = *failure;
@@ -74,7 +74,7 @@ void anvil_mesh_heed_departures(struct anvil_mesh *mesh)
 	const enum anvil_fate own = anvil_news_fate(mesh->news, mesh->rank);
 	if (!gone.count && (own == ANVIL_ABORTED || own == ANVIL_FAILED))
 		gone = (struct anvil_departures){.count = 1, .rank = mesh->rank, .fate = own};
-	if (!gone.count || mesh->connecting || (mesh->failure.status && mesh->failed_round <= mesh->contributed + 1))
+	if (!gone.count || mesh->connecting || anvil_mesh_round_fails(mesh, mesh->contributed + 1))
 		return;
 	struct anvil_report failure = {.status = gone.fate == ANVIL_ABORTED ? -ECANCELED : -ECONNRESET};
 	struct anvil_report cause = anvil_news_failure(mesh->news);

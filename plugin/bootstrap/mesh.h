@@ -69,6 +69,11 @@ struct anvil_mesh {
 	uint64_t failed_round;
 };
 
+static inline bool anvil_mesh_round_fails(const struct anvil_mesh *mesh, uint64_t round)
+{
+	return mesh->failure.status && mesh->failed_round <= round;
+}
+
 #define anvil_for_each_neighbour(neighbour, mesh)                       \
 	for (struct anvil_neighbour * (neighbour) = (mesh)->neighbours; \
 	     (neighbour) < (mesh)->neighbours + (mesh)->n_neighbours; (neighbour)++)

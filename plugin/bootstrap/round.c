@@ -41,7 +41,7 @@ int anvil_round_log_failure(const struct anvil_mesh *mesh)
 static int check_round(struct anvil_mesh *mesh)
 {
 	enum anvil_fate own = anvil_news_fate(mesh->news, mesh->rank);
-	if (mesh->failure.status && mesh->failed_round <= mesh->round)
+	if (anvil_mesh_round_fails(mesh, mesh->round))
 		return anvil_round_log_failure(mesh);
 	if (own == ANVIL_ALIVE)
 		return 0;
