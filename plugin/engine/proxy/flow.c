@@ -159,7 +159,9 @@ static uint64_t move_by_link(struct anvil_flow *flow, struct anvil_proxy_request
 static uint64_t move_chunk(struct anvil_flow *flow, struct anvil_proxy_request *request)
 {
 	struct anvil_proxy_op *op = &request->op;
-	struct anvil_memory there = peer_data(flow, after(op->remote, request->moved));
+	/* A value goes the way of its signal, which then need not wait for this rank's ring. */
+	bool with_signal = op->verb == ANVIL_VERB_PUT_VALUE && anvil_op_signals(op);
+	struct anvil_memory there = (with_signal ? peer_memory : peer_data)(flow, after(op->remote, request->moved));
 	if (!there.address)
 		return move_by_link(flow, request);
 	struct anvil_memory here = {(char *)&op->value, {.cpu = true}};

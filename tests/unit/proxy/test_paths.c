@@ -244,6 +244,34 @@ TEST(full_queues_in_both_directions_do_not_deadlock)
 		test_run_ranks((struct test_job){.nranks = 2, .settings = "FORCE_NET=1"}, exchange_much);
 }
 
+static void send_values(struct test_rank *self)
+{
+	struct test_fixture fixture = client_fixture(self);
+	struct test_window window = client_window(fixture.comm, 24, SHARED_DEVICE);
+	if (!self->rank) {
+		const struct anvil_producer *ring = fixture.comm->proxy->producer_to[1];
+		struct anvil_proxy_op op = {ANVIL_VERB_PUT_VALUE, 1,	      .remote = client_place(&window, 0),
+					    .bytes = 8,		  .value = 7, .signal = client_place(&window, 16),
+					    .operand = 1};
+		CHECK_API(client_finish(client_post(fixture.client, op)));
+		CHECK_EQ(ring->posted, 0);
+		op = (struct anvil_proxy_op){ANVIL_VERB_PUT_VALUE, 1, .remote = client_place(&window, 8), .bytes = 8,
+					     .value = 9};
+		CHECK_API(client_finish(client_post(fixture.client, op)));
+		CHECK_EQ(ring->posted, 1);
+	}
+	test_barrier(self);
+	if (self->rank)
+		CHECK_BYTES(window.bytes, ((const uint64_t[]){7, 9, 1}), 24);
+	test_window_destroy(fixture.comm, &window);
+	client_fixture_close(&fixture);
+}
+
+TEST(without_atomics_a_value_goes_the_way_of_its_signal)
+{
+	test_run_ranks((struct test_job){.nranks = 2, .settings = "PEER_ATOMICS=off"}, send_values);
+}
+
 /* The CPU adds each signal only after the ring has landed its put, so frames are applied a record at a time. */
 static void outrun_the_target(struct test_rank *self)
 {
@@ -287,5 +315,6 @@ TEST(a_sender_may_keep_its_window_full)
 
 TEST_MAIN(cmocka_unit_test(a_signal_covers_every_path), cmocka_unit_test(a_signal_covers_reordered_work),
 	  cmocka_unit_test(self_is_a_peer), cmocka_unit_test(a_signal_covers_rendezvous_on_the_network),
+	  cmocka_unit_test(without_atomics_a_value_goes_the_way_of_its_signal),
 	  cmocka_unit_test(full_queues_in_both_directions_do_not_deadlock),
 	  cmocka_unit_test(a_sender_may_keep_its_window_full))
