@@ -49,32 +49,6 @@ ANVIL_INLINE anvil_lanes anvil_next_run(anvil_lanes todo, anvil_lanes adds, anvi
 	return todo & anvil_lanes_before(waits & todo & ~(adds ^ (adds - 1)));
 }
 
-/* The usual batch, with few branches: aligned words, and at most two aligned copies. Returns false if it is not. */
-ANVIL_INLINE bool anvil_execute_usual(const struct anvil_op *op)
-{
-	anvil_lanes wave = anvil_whole_wave();
-	uint32_t unaligned = (uint32_t)op->dst | (op->is_value ? 0 : (uint32_t)op->src) | (uint32_t)op->bytes;
-	bool word = (op->bytes == 8) & !(unaligned & 7), other = (op->bytes != 0) & !word;
-	bool odd = other & (op->is_value | ((unaligned & 15) != 0) |
-			    (op->bytes > ANVIL_SOLO_ROUNDS * ANVIL_LANE_BYTES * anvil_wave_size()));
-	anvil_lanes copies = anvil_ballot(wave, other), third = copies & (copies - 1);
-	if (anvil_ballot(wave, odd) | (third & (third - 1)))
-		return false;
-
-	struct anvil_data data = {op->src, 0};
-	if (word & !op->is_value)
-		data = anvil_data_load(op->src, 8);
-	if (word)
-		anvil_data_store(op->dst, 8, data);
-	for (; copies; copies &= copies - 1) {
-		uint32_t from = anvil_first_lane(copies);
-		uint64_t dst = anvil_shuffle64(wave, op->dst, from), src = anvil_shuffle64(wave, op->src, from);
-		anvil_copy_deeply(dst, src, anvil_shuffle32(wave, (uint32_t)op->bytes, from), anvil_lane(),
-				  anvil_wave_size());
-	}
-	return true;
-}
-
 /*
  * One fence serves them all: an SM's fences at system scope take turns. A signal that must follow earlier ones waits
  * for their results instead, which rests on a dependency that PTX's model does not promise. On an H200 that takes 304
@@ -109,15 +83,41 @@ ANVIL_INLINE void anvil_execute_adds(const struct anvil_op *op, anvil_lanes adds
 		anvil_add64((uint64_t *)op->counter, 1);
 }
 
-/* A lane with nothing to do has an empty op. Later copies may pass earlier adds, but no add passes a copy. */
-ANVIL_INLINE void anvil_execute(const struct anvil_workers *workers, const struct anvil_op *op)
+/* The usual batch, with few branches: aligned words, and at most two aligned copies. Returns false if it is not. */
+ANVIL_INLINE bool anvil_execute_usual(const struct anvil_op *op)
+{
+	anvil_lanes wave = anvil_whole_wave();
+	uint32_t unaligned = (uint32_t)op->dst | (op->is_value ? 0 : (uint32_t)op->src) | (uint32_t)op->bytes;
+	bool word = (op->bytes == 8) & !(unaligned & 7), other = (op->bytes != 0) & !word;
+	bool odd = other & (op->is_value | ((unaligned & 15) != 0) |
+			    (op->bytes > ANVIL_SOLO_ROUNDS * ANVIL_LANE_BYTES * anvil_wave_size()));
+	anvil_lanes copies = anvil_ballot(wave, other), third = copies & (copies - 1);
+	if (anvil_ballot(wave, odd) | (third & (third - 1)))
+		return false;
+
+	struct anvil_data data = {op->src, 0};
+	if (word & !op->is_value)
+		data = anvil_data_load(op->src, 8);
+	if (word)
+		anvil_data_store(op->dst, 8, data);
+	for (; copies; copies &= copies - 1) {
+		uint32_t from = anvil_first_lane(copies);
+		uint64_t dst = anvil_shuffle64(wave, op->dst, from), src = anvil_shuffle64(wave, op->src, from);
+		anvil_copy_deeply(dst, src, anvil_shuffle32(wave, (uint32_t)op->bytes, from), anvil_lane(),
+				  anvil_wave_size());
+	}
+	anvil_lanes adds = anvil_ballot(wave, op->signal | op->counter);
+	if (adds)
+		anvil_execute_adds(op, adds);
+	anvil_wave_sync(wave);
+	return true;
+}
+
+ANVIL_INLINE void anvil_execute_any(const struct anvil_workers *workers, const struct anvil_op *op)
 {
 	anvil_lanes wave = anvil_whole_wave();
 	anvil_lanes adds = anvil_ballot(wave, op->signal | op->counter);
-	bool usual = anvil_execute_usual(op);
-	if (usual && adds)
-		anvil_execute_adds(op, adds);
-	for (anvil_lanes todo = usual ? 0 : wave; todo;) {
+	for (anvil_lanes todo = wave; todo;) {
 		anvil_lanes run =
 			anvil_next_run(todo, adds & todo, anvil_ballot(wave, op->bytes >= ANVIL_LONG_COPY_BYTES));
 		bool mine = anvil_among(run);
@@ -136,6 +136,13 @@ ANVIL_INLINE void anvil_execute(const struct anvil_workers *workers, const struc
 		todo &= ~run;
 	}
 	anvil_wave_sync(wave);
+}
+
+/* A lane with nothing to do has an empty op. Later copies may pass earlier adds, but no add passes a copy. */
+ANVIL_INLINE void anvil_execute(const struct anvil_workers *workers, const struct anvil_op *op)
+{
+	if (!anvil_execute_usual(op))
+		anvil_execute_any(workers, op);
 }
 
 #endif

@@ -9,7 +9,10 @@
 #define ANVIL_COMMIT_SLOTS 1024u
 /* After a batch of this many, more are likely to be there, so the fence waits for the next poll. */
 #define ANVIL_STREAMING_SLOTS 8u
-/* A wave that has more sources than lanes polls the others after this many rounds on one. */
+/*
+ * Changing sources takes a wave as long as several small batches do, so the others wait for this many of a backlog.
+ * A wave that has more sources than lanes also polls them after this many rounds.
+ */
 #define ANVIL_STAY_ROUNDS 8u
 /* One block would take longer over a batch of this size than a wider pump takes to come. */
 #define ANVIL_WIDE_BATCH_BYTES (1u << 20)
@@ -44,6 +47,28 @@ ANVIL_INLINE void anvil_note_busy(const struct anvil_server *server, uint64_t ro
 		anvil_add64(&server->workers.control->busy, busy ? (1ull << 32) + role : 0 - role);
 }
 
+/* Sends a narrow pump away. The next has all its blocks. */
+ANVIL_INLINE void anvil_widen(const struct anvil_server *server)
+{
+	anvil_store64(&server->workers.control->pending_jobs[0], 1);
+}
+
+/* Returns false if the batch is left to a wider pump. A large one uses up the source's rounds. */
+ANVIL_INLINE bool anvil_run_batch(const struct anvil_server *server, const struct anvil_op *op, uint32_t count,
+				  uint32_t *round)
+{
+	if (anvil_execute_usual(op))
+		return true;
+	bool large = anvil_ballot(anvil_whole_wave(), op->bytes * count >= ANVIL_WIDE_BATCH_BYTES);
+	*round = large ? ANVIL_STAY_ROUNDS : *round;
+	if (large && server->narrow) {
+		anvil_widen(server);
+		return false;
+	}
+	anvil_execute_any(&server->workers, op);
+	return true;
+}
+
 /* Serves one source, and keeps polling it, until something else calls. */
 ANVIL_INLINE void anvil_serve(struct anvil_server *server, uint32_t place)
 {
@@ -65,18 +90,17 @@ ANVIL_INLINE void anvil_serve(struct anvil_server *server, uint32_t place)
 		} else {
 			struct anvil_op op;
 			count = packets ? anvil_fetch_packets(&cursor, &op) : anvil_fetch_work(&cursor, &op);
-			if (count && server->narrow &&
-			    ANVIL_UNLIKELY(anvil_ballot(wave, op.bytes * count >= ANVIL_WIDE_BATCH_BYTES))) {
-				anvil_store64(&server->workers.control->pending_jobs[0], 1);
-				jobs_word = 1;
-				count = 0;
-			}
 			if (count) {
 				if (!uncommitted)
 					anvil_note_busy(server, ANVIL_BUSY_SERVING, true);
 				only_words = !packets && count == anvil_wave_size() &&
 					     !anvil_ballot(wave, !anvil_is_word_op(&op));
-				anvil_execute(&server->workers, &op);
+				if (ANVIL_UNLIKELY(!anvil_run_batch(server, &op, count, &round))) {
+					if (!uncommitted)
+						anvil_note_busy(server, ANVIL_BUSY_SERVING, false);
+					jobs_word = 1;
+					count = 0;
+				}
 			} else {
 				anvil_relax();
 			}
@@ -84,10 +108,12 @@ ANVIL_INLINE void anvil_serve(struct anvil_server *server, uint32_t place)
 		cursor.position += count * slot_size;
 		uncommitted += count;
 
-		bool called = anvil_ballot(wave, (jobs_word != 0) |
-							 ((produced != server->consumed) & (anvil_lane() != place))) ||
-			      (!sees_all && (!count || round >= ANVIL_STAY_ROUNDS));
-		bool caught_up = (uint32_t)cursor.position == cursor.limit && count < ANVIL_STREAMING_SLOTS;
+		bool backlog = (uint32_t)cursor.position != cursor.limit;
+		bool may_stay = (count != 0) & (round < ANVIL_STAY_ROUNDS);
+		bool other_waits = (produced != server->consumed) & (anvil_lane() != place);
+		bool called = anvil_ballot(wave, (jobs_word != 0) | (other_waits & !(backlog & may_stay))) |
+			      !(sees_all | may_stay);
+		bool caught_up = !backlog && count < ANVIL_STREAMING_SLOTS;
 		if (uncommitted && (called || !count || caught_up || uncommitted >= commit_slots)) {
 			if (packets)
 				anvil_commit_packets(&cursor);
@@ -96,8 +122,12 @@ ANVIL_INLINE void anvil_serve(struct anvil_server *server, uint32_t place)
 			anvil_note_busy(server, ANVIL_BUSY_SERVING, false);
 			uncommitted = 0;
 		}
-		if (called)
+		if (called) {
+			/* Two backlogs take turns on this wave, and would each have their own in a wider pump. */
+			if (server->narrow && backlog && round == ANVIL_STAY_ROUNDS && anvil_ballot(wave, other_waits))
+				anvil_widen(server);
 			break;
+		}
 	}
 	if (anvil_lane() == place)
 		server->consumed = (uint32_t)cursor.position;

@@ -130,6 +130,7 @@ void pump_join(struct pump_host *pump)
 	CHECK_EQ(pump->mailbox.running, 0);
 	CHECK_EQ(pump->control.taken, 0);
 	CHECK_EQ(pump->control.departed, 0);
+	CHECK_EQ((uint32_t)pump->control.busy, 0);
 	CHECK_FILLED(&pump->control.pending_jobs[1], 0,
 		     sizeof(pump->control.pending_jobs) - sizeof(pump->control.pending_jobs[0]));
 }

@@ -1,6 +1,8 @@
 /* The pump's comings and goings. */
 #include "pump_host.h"
 
+#include "tests/support/stock_gdaki.h"
+
 #define SEEDS (TEST_SANITIZED ? 2 : 16)
 #define TIMEOUT SIM_TICKS(50 * 1000 * 1000)
 
@@ -154,7 +156,63 @@ TEST(the_pump_takes_more_blocks_only_under_load)
 	tear_down(scene);
 }
 
-TEST_MAIN(cmocka_unit_test(the_pump_takes_more_blocks_only_under_load),
+enum {
+	LANES = 4,
+	BACKLOG = 32 * LANES,
+	PUT_BYTES = 24,
+};
+
+/* A pump of one serving wave a block, and a backlog in the queue pairs to the first `peers`. */
+static struct scene set_up_backlogs(int peers)
+{
+	struct scene scene = set_up(1, (struct world_config){.qp_depth = 2 * BACKLOG});
+	scene.pump->grid = (struct anvil_cpu_grid){3, 2 * LANES, LANES, true};
+	scene.pump->idle = SIM_TICKS(20000);
+	struct anvil_request put = {ANVIL_VERB_PUT, scene.self->out_window, scene.self->in_window, .bytes = PUT_BYTES,
+				    .action = anvil_no_action()};
+	for (int peer = 0; peer < peers; peer++)
+		for (put.remote_offset = 0; put.remote_offset < BACKLOG * PUT_BYTES; put.remote_offset += PUT_BYTES) {
+			put.local_offset = put.remote_offset;
+			stock_gdaki_post(&scene.self->view, peer, put, 0);
+		}
+	return scene;
+}
+
+/* Changing sources after every batch would take most of the time. */
+TEST(backlogs_on_one_wave_take_turns_of_several_batches)
+{
+	struct scene scene = set_up_backlogs(2);
+	const struct anvil_qp *pairs = scene.self->view.queue_pairs;
+	uint64_t seen[2] = {pairs[0].completed, pairs[1].completed};
+	scene.pump->grid.blocks = 1;
+	pump_launch(scene.pump, ANVIL_PUMP_FULL);
+	for (int turn = 0; seen[1] != pairs[1].ready; turn = !turn) {
+		SIM_UNTIL(pairs[0].completed != seen[0] || pairs[1].completed != seen[1]);
+		CHECK_EQ(pairs[turn].completed - seen[turn], 8 * LANES);
+		CHECK_EQ(pairs[!turn].completed, seen[!turn]);
+		seen[turn] = pairs[turn].completed;
+	}
+	CHECK_BYTES(scene.self->in, scene.self->out, BACKLOG * PUT_BYTES);
+	CHECK_BYTES(scene.target->in, scene.self->out, BACKLOG * PUT_BYTES);
+	tear_down(scene);
+}
+
+TEST(backlogs_on_one_wave_widen_the_pump)
+{
+	for (int peers = 1; peers <= 2; peers++) {
+		struct scene scene = set_up_backlogs(peers);
+		scene.pump->elastic = true;
+		for (; pump_has_work(scene.pump); pump_join(scene.pump))
+			pump_launch(scene.pump, ANVIL_PUMP_FULL);
+		CHECK_EQ(scene.pump->streams[ANVIL_PUMP_FULL].launch.blocks, peers == 1 ? 1 : 3);
+		CHECK_BYTES(scene.world->rank[peers - 1].in, scene.self->out, BACKLOG * PUT_BYTES);
+		tear_down(scene);
+	}
+}
+
+TEST_MAIN(cmocka_unit_test(backlogs_on_one_wave_take_turns_of_several_batches),
+	  cmocka_unit_test(backlogs_on_one_wave_widen_the_pump),
+	  cmocka_unit_test(the_pump_takes_more_blocks_only_under_load),
 	  cmocka_unit_test(an_idle_pump_leaves_and_the_next_resumes),
 	  cmocka_unit_test(a_busy_pump_stays_for_its_lifetime),
 	  cmocka_unit_test(a_hold_ends_a_pump_that_has_long_copies_waiting),
