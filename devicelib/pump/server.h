@@ -81,13 +81,14 @@ ANVIL_INLINE void anvil_serve(struct anvil_server *server, uint32_t place)
 	bool only_words = false; /* in the last batch, which was full */
 	for (uint32_t round = 1;; round++) {
 		uint64_t jobs_word = anvil_read_pending_jobs(server);
-		uint32_t produced = anvil_load32(server->produced), count;
+		uint32_t produced = anvil_load32(server->produced), count = 0;
 		if (ANVIL_UNLIKELY(only_words && anvil_burst_pays(&cursor))) {
 			count = anvil_burst(&cursor);
 			only_words = count;
 			if (count && !uncommitted)
 				anvil_note_busy(server, ANVIL_BUSY_SERVING, true);
-		} else {
+		}
+		if (!count) {
 			struct anvil_op op;
 			count = packets ? anvil_fetch_packets(&cursor, &op) : anvil_fetch_work(&cursor, &op);
 			if (count) {

@@ -159,7 +159,7 @@ TEST(the_pump_takes_more_blocks_only_under_load)
 enum {
 	LANES = 4,
 	BACKLOG = 32 * LANES,
-	PUT_BYTES = 24,
+	PUT_BYTES = 12, /* small enough to try a burst, which takes none of them */
 };
 
 /* A pump of one serving wave a block, and a backlog in the queue pairs to the first `peers`. */
