@@ -10,7 +10,7 @@
  * for an aggregated request. One that stays away for this long, many times what a store takes, is not waited for.
  */
 #ifndef ANVIL_DOORBELL_GRACE_NS
-#define ANVIL_DOORBELL_GRACE_NS 10000u
+#define ANVIL_DOORBELL_GRACE_NS 50000u
 #endif
 
 ANVIL_INLINE uint32_t anvil_swap32(uint32_t value)

@@ -58,6 +58,7 @@ struct anvil_pump_job {
 
 #define ANVIL_BUSY_SERVING 1u
 #define ANVIL_BUSY_HELPING (1u << 16)
+#define ANVIL_BUSY_BEGUN (1ull << 32)
 
 /* In device memory. Words that many waves poll have a cache line to themselves. */
 struct anvil_pump_control {

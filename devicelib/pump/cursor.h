@@ -25,6 +25,7 @@ struct anvil_cursor {
 	/* Of a queue pair. */
 	struct anvil_peer_view view;
 	struct anvil_cached_window local, remote;
+	uint64_t *busy; /* the pump's, or null: a wait for a doorbell is not idleness */
 };
 
 ANVIL_INLINE bool anvil_serves_packets(const struct anvil_cursor *cursor)
@@ -49,7 +50,8 @@ ANVIL_INLINE struct anvil_cursor anvil_cursor_open(const struct anvil_pump_sourc
 	uint64_t position = anvil_load64(source.consumed);
 	struct anvil_cached_window none = {(const struct anvil_dev_mapping *)(const void *)anvil_zeros, 0};
 	struct anvil_cursor cursor = {
-		source, position, (uint32_t)position, anvil_peer_view_of(source.context, source.peer), none, none};
+		source, position, (uint32_t)position, anvil_peer_view_of(source.context, source.peer), none,
+		none,	NULL};
 	return cursor;
 }
 

@@ -5,6 +5,11 @@
 #include "../common/work_request.h"
 #include "cursor.h"
 
+/* A stalled bus holds up kernels' stores as well as our reads, so a grace lasts at least this many of those. */
+#define ANVIL_GRACE_READS 25u
+/* After so many, a slot that still has the wrong index was written wrongly, and is judged as it is. */
+#define ANVIL_MAX_GRACES 200u
+
 ANVIL_INLINE struct anvil_qp *anvil_qp_of(const struct anvil_cursor *cursor)
 {
 	return (struct anvil_qp *)((char *)cursor->source.consumed - offsetof(struct anvil_qp, completed));
@@ -16,16 +21,37 @@ ANVIL_INLINE const struct anvil_wqe *anvil_wqe_at(const struct anvil_cursor *cur
 	       (((uint32_t)cursor->position + ahead) & (cursor->source.size - 1));
 }
 
+/* Whether the next `count` slots hold this lap's requests, by the index that each carries. */
+ANVIL_INLINE bool anvil_requests_landed(const struct anvil_cursor *cursor, uint32_t count)
+{
+	bool stale = false;
+	ANVIL_ROLLED
+	for (uint32_t i = anvil_lane(); i < count; i += anvil_wave_size())
+		stale |= (uint16_t)(anvil_swap32((uint32_t)anvil_load64(anvil_wqe_at(cursor, i)->word)) >> 8) !=
+			 (uint16_t)(cursor->position + i);
+	return !anvil_ballot(anvil_whole_wave(), stale);
+}
+
 /* How many requests from the position on the doorbell has released. See ANVIL_DOORBELL_GRACE_NS. */
 ANVIL_INLINE uint32_t anvil_await_doorbell(const struct anvil_cursor *cursor, uint32_t ready)
 {
-	for (uint64_t since = anvil_clock();; anvil_relax()) {
-		bool late = anvil_ballot(anvil_whole_wave(), anvil_clock() - since > ANVIL_DOORBELL_GRACE_NS);
+	uint32_t waited = 0, graces = 0;
+	for (uint64_t last = anvil_clock();; anvil_relax()) {
 		/* Pairs with the release before a kernel's doorbell. */
 		uint32_t rung = anvil_doorbell_announces(anvil_acquire_as_one(cursor->source.doorbell),
 							 (uint32_t)cursor->position);
-		if (rung || late)
-			return rung ? rung : ready;
+		if (rung)
+			return rung;
+		uint64_t now = anvil_clock();
+		waited += (uint32_t)anvil_min64(now - last, ANVIL_DOORBELL_GRACE_NS / ANVIL_GRACE_READS);
+		last = now;
+		if (cursor->busy && !anvil_lane() && waited > 2 * ANVIL_DOORBELL_GRACE_NS / ANVIL_GRACE_READS)
+			anvil_add64(cursor->busy, ANVIL_BUSY_BEGUN);
+		if (!anvil_ballot(anvil_whole_wave(), waited > ANVIL_DOORBELL_GRACE_NS))
+			continue;
+		if (ready > cursor->source.size || ++graces == ANVIL_MAX_GRACES || anvil_requests_landed(cursor, ready))
+			return ready;
+		waited = 0;
 	}
 }
 

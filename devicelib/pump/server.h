@@ -44,7 +44,7 @@ ANVIL_INLINE uint64_t anvil_read_pending_jobs(const struct anvil_server *server)
 ANVIL_INLINE void anvil_note_busy(const struct anvil_server *server, uint64_t role, bool busy)
 {
 	if (!anvil_lane())
-		anvil_add64(&server->workers.control->busy, busy ? (1ull << 32) + role : 0 - role);
+		anvil_add64(&server->workers.control->busy, busy ? ANVIL_BUSY_BEGUN + role : 0 - role);
 }
 
 /* Sends a narrow pump away. The next has all its blocks. */
@@ -74,6 +74,7 @@ ANVIL_INLINE void anvil_serve(struct anvil_server *server, uint32_t place)
 {
 	anvil_lanes wave = anvil_whole_wave();
 	struct anvil_cursor cursor = anvil_cursor_open(&server->sources[anvil_source_index(server, place)]);
+	cursor.busy = &server->workers.control->busy;
 	bool packets = anvil_serves_packets(&cursor);
 	bool sees_all = anvil_source_index(server, anvil_wave_size()) >= server->n_sources;
 	uint32_t slot_size = packets ? ANVIL_SDMA_SLOT_BYTES : 1, uncommitted = 0;

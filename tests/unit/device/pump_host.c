@@ -1,6 +1,5 @@
 #define ANVIL_ENGINE
-/* A simulated lane may stall for long. */
-#define ANVIL_DOORBELL_GRACE_NS SIM_TICKS(20000)
+#define ANVIL_DOORBELL_GRACE_NS PUMP_GRACE
 #define ANVIL_JOIN_NS SIM_TICKS(2000)
 #define ANVIL_TICK_LIMIT_NS SIM_TICKS(2000)
 

@@ -7,6 +7,8 @@
 #include "traffic.h"
 
 #define PUMP_MAX_SOURCES 256
+/* A simulated lane may stall for long. */
+#define PUMP_GRACE SIM_TICKS(20000)
 
 /* Near enough to the end of both 32 and 64 bits that every run wraps. */
 #define NEAR_WRAP(distance) (0 - (uint64_t)(distance))

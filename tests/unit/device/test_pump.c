@@ -304,6 +304,55 @@ TEST(a_request_is_read_only_after_its_doorbell)
 	finish(world, pump);
 }
 
+/* As when its stores are stuck on the way, and the fence before the doorbell with them. */
+TEST(a_request_that_outlasts_the_grace_is_waited_for)
+{
+	enum {
+		DEPTH = 8
+	};
+	sim_reset(1, TIMEOUT);
+	struct world *world = world_create((struct world_config){.qp_depth = DEPTH});
+	struct world_rank *self = &world->rank[0], *target = &world->rank[1];
+	struct anvil_qp *qp = &self->view.queue_pairs[1];
+	struct pump_host *pump = pump_create(world, 1, 2, 4);
+	pump->idle = PUMP_GRACE / 2;
+	pump_add_rank(pump, self);
+	struct stock_wqe adds[DEPTH];
+	for (uint64_t i = 0; i < DEPTH; i++)
+		adds[i] = stock_add_wqe(ANVIL_KEY_SIGNALS, 0, 1);
+	stock_post_requests(qp, adds, DEPTH, 0);
+	pump_watch(pump, NULL);
+	pump_join(pump);
+
+	for (uint64_t i = 0; i < DEPTH; i++)
+		adds[i] = stock_add_wqe(ANVIL_KEY_SIGNALS, 8, 1);
+	uint64_t first = qp->ready;
+	stock_write_requests(qp, first, adds, DEPTH - 1);
+	qp->reserved = qp->ready = qp->rung = first + DEPTH;
+	pump_launch(pump, ANVIL_PUMP_FULL);
+	sim_sleep(10 * PUMP_GRACE);
+	CHECK_EQ(qp->completed, first);
+	CHECK(!pump->control.pending_jobs[0]);
+	stock_write_requests(qp, first + DEPTH - 1, adds, 1);
+	pump_join(pump);
+	CHECK_EQ(target->signals[0], DEPTH);
+	CHECK_EQ(target->signals[1], DEPTH);
+	world_destroy(world);
+}
+
+TEST(a_slot_that_is_never_written_strands_no_kernel)
+{
+	sim_reset(1, TIMEOUT);
+	struct world *world = world_create((struct world_config){.qp_depth = 4});
+	struct anvil_qp *qp = &world->rank[0].view.queue_pairs[1];
+	qp->slots[qp->ready & qp->mask].word[0] = UINT64_MAX;
+	qp->reserved = ++qp->ready;
+	struct pump_host *pump = start_pump(world, (struct shape){1, 2, 4});
+	stock_gdaki_flush(&world->rank[0].view, 1);
+	CHECK_EQ(world->rank[0].report.error, ANVIL_DEV_BAD_OPCODE);
+	finish(world, pump);
+}
+
 TEST(a_lost_doorbell_only_delays_its_request)
 {
 	sim_reset(1, TIMEOUT);
@@ -344,4 +393,6 @@ TEST_MAIN(cmocka_unit_test(copy_rings_carry_small_transfers), cmocka_unit_test(c
 	  cmocka_unit_test(a_bad_packet_fails_its_ring_alone), cmocka_unit_test(a_bad_request_fails_its_context_alone),
 	  cmocka_unit_test(an_error_strands_no_unchanged_kernel),
 	  cmocka_unit_test(a_request_is_read_only_after_its_doorbell),
+	  cmocka_unit_test(a_request_that_outlasts_the_grace_is_waited_for),
+	  cmocka_unit_test(a_slot_that_is_never_written_strands_no_kernel),
 	  cmocka_unit_test(a_lost_doorbell_only_delays_its_request), cmocka_unit_test(an_overrun_queue_pair_is_named))
