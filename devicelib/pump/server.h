@@ -77,7 +77,7 @@ ANVIL_INLINE void anvil_serve(struct anvil_server *server, uint32_t place)
 	cursor.busy = &server->workers.control->busy;
 	bool packets = anvil_serves_packets(&cursor);
 	bool sees_all = anvil_source_index(server, anvil_wave_size()) >= server->n_sources;
-	uint32_t slot_size = packets ? ANVIL_SDMA_SLOT_BYTES : 1, uncommitted = 0;
+	uint32_t slot_size = packets ? ANVIL_SDMA_SLOT_BYTES : 1, first = (uint32_t)cursor.position, uncommitted = 0;
 	uint32_t commit_slots = (uint32_t)anvil_min64(ANVIL_COMMIT_SLOTS, cursor.source.size / slot_size / 2);
 	bool only_words = false; /* in the last batch, which was full */
 	for (uint32_t round = 1;; round++) {
@@ -125,8 +125,11 @@ ANVIL_INLINE void anvil_serve(struct anvil_server *server, uint32_t place)
 			uncommitted = 0;
 		}
 		if (called) {
-			/* Two backlogs take turns on this wave, and would each have their own in a wider pump. */
-			if (server->narrow && backlog && round == ANVIL_STAY_ROUNDS && anvil_ballot(wave, other_waits))
+			/* In a wider pump, a source that has waited behind a backlog would have a wave of its own. */
+			bool busy_turn =
+				(uint32_t)cursor.position - first >= ANVIL_STAY_ROUNDS * anvil_wave_size() * slot_size;
+			if (server->narrow && busy_turn && round <= ANVIL_STAY_ROUNDS &&
+			    anvil_ballot(wave, other_waits))
 				anvil_widen(server);
 			break;
 		}
