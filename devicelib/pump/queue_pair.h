@@ -7,8 +7,6 @@
 
 /* A stalled bus holds up kernels' stores as well as our reads, so a grace lasts at least this many of those. */
 #define ANVIL_GRACE_READS 25u
-/* After so many, a slot that still has the wrong index was written wrongly, and is judged as it is. */
-#define ANVIL_MAX_GRACES 200u
 
 ANVIL_INLINE struct anvil_qp *anvil_qp_of(const struct anvil_cursor *cursor)
 {
@@ -32,10 +30,14 @@ ANVIL_INLINE bool anvil_requests_landed(const struct anvil_cursor *cursor, uint3
 	return !anvil_ballot(anvil_whole_wave(), stale);
 }
 
-/* How many requests from the position on the doorbell has released. See ANVIL_DOORBELL_GRACE_NS. */
+/*
+ * How many requests from the position on the doorbell has released. See ANVIL_DOORBELL_GRACE_NS: there are none unless
+ * they have landed half-way through it, which leaves the other half to their other words and their data.
+ */
 ANVIL_INLINE uint32_t anvil_await_doorbell(const struct anvil_cursor *cursor, uint32_t ready)
 {
-	uint32_t waited = 0, graces = 0;
+	uint32_t waited = 0;
+	bool landed = false;
 	for (uint64_t last = anvil_clock();; anvil_relax()) {
 		/* Pairs with the release before a kernel's doorbell. */
 		uint32_t rung = anvil_doorbell_announces(anvil_acquire_as_one(cursor->source.doorbell),
@@ -47,10 +49,13 @@ ANVIL_INLINE uint32_t anvil_await_doorbell(const struct anvil_cursor *cursor, ui
 		last = now;
 		if (cursor->busy && !anvil_lane() && waited > 2 * ANVIL_DOORBELL_GRACE_NS / ANVIL_GRACE_READS)
 			anvil_add64(cursor->busy, ANVIL_BUSY_BEGUN);
-		if (!anvil_ballot(anvil_whole_wave(), waited > ANVIL_DOORBELL_GRACE_NS))
+		if (!anvil_ballot(anvil_whole_wave(), waited > ANVIL_DOORBELL_GRACE_NS / 2))
 			continue;
-		if (ready > cursor->source.size || ++graces == ANVIL_MAX_GRACES || anvil_requests_landed(cursor, ready))
+		if (landed || ready > cursor->source.size)
 			return ready;
+		if (!anvil_requests_landed(cursor, ready))
+			return 0;
+		landed = true;
 		waited = 0;
 	}
 }
@@ -81,7 +86,7 @@ ANVIL_INLINE bool anvil_confirm_work(struct anvil_cursor *cursor, uint32_t ready
 	anvil_move_limit(cursor, rung);
 	for (uint32_t i = 0; i < ANVIL_WQE_USED_WORDS; i++)
 		differs |= word[i] ^ seen[i];
-	return (!present | !differs) & (ready <= cursor->source.size) & (rung <= cursor->source.size);
+	return (!present | !differs) & (ready <= cursor->source.size) & (rung - 1 < cursor->source.size);
 }
 
 /* Null for a key that is not a window's, and for a window that was deregistered. */

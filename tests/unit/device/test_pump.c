@@ -315,7 +315,7 @@ TEST(a_request_that_outlasts_the_grace_is_waited_for)
 	struct world_rank *self = &world->rank[0], *target = &world->rank[1];
 	struct anvil_qp *qp = &self->view.queue_pairs[1];
 	struct pump_host *pump = pump_create(world, 1, 2, 4);
-	pump->idle = PUMP_GRACE / 2;
+	pump->idle = PUMP_GRACE / 3;
 	pump_add_rank(pump, self);
 	struct stock_wqe adds[DEPTH];
 	for (uint64_t i = 0; i < DEPTH; i++)
@@ -333,24 +333,16 @@ TEST(a_request_that_outlasts_the_grace_is_waited_for)
 	sim_sleep(10 * PUMP_GRACE);
 	CHECK_EQ(qp->completed, first);
 	CHECK(!pump->control.pending_jobs[0]);
+	/* Its first word comes alone. */
+	uint64_t *offset = &qp->slots[(first + DEPTH - 1) & qp->mask].word[2], stale = *offset;
+	stock_write_requests(qp, first + DEPTH - 1, adds, 1);
+	*offset = stale;
+	sim_sleep(PUMP_GRACE / 2);
 	stock_write_requests(qp, first + DEPTH - 1, adds, 1);
 	pump_join(pump);
 	CHECK_EQ(target->signals[0], DEPTH);
 	CHECK_EQ(target->signals[1], DEPTH);
 	world_destroy(world);
-}
-
-TEST(a_slot_that_is_never_written_strands_no_kernel)
-{
-	sim_reset(1, TIMEOUT);
-	struct world *world = world_create((struct world_config){.qp_depth = 4});
-	struct anvil_qp *qp = &world->rank[0].view.queue_pairs[1];
-	qp->slots[qp->ready & qp->mask].word[0] = UINT64_MAX;
-	qp->reserved = ++qp->ready;
-	struct pump_host *pump = start_pump(world, (struct shape){1, 2, 4});
-	stock_gdaki_flush(&world->rank[0].view, 1);
-	CHECK_EQ(world->rank[0].report.error, ANVIL_DEV_BAD_OPCODE);
-	finish(world, pump);
 }
 
 TEST(a_lost_doorbell_only_delays_its_request)
@@ -394,5 +386,4 @@ TEST_MAIN(cmocka_unit_test(copy_rings_carry_small_transfers), cmocka_unit_test(c
 	  cmocka_unit_test(an_error_strands_no_unchanged_kernel),
 	  cmocka_unit_test(a_request_is_read_only_after_its_doorbell),
 	  cmocka_unit_test(a_request_that_outlasts_the_grace_is_waited_for),
-	  cmocka_unit_test(a_slot_that_is_never_written_strands_no_kernel),
 	  cmocka_unit_test(a_lost_doorbell_only_delays_its_request), cmocka_unit_test(an_overrun_queue_pair_is_named))
