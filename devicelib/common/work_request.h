@@ -5,9 +5,9 @@
 #include "op.h"
 
 /*
- * A kernel that shares a queue pair by block, or with nobody, releases a request only by the doorbell: an H100 under
- * load shows `ready` before the request's own words. But a doorbell may be overwritten by an older one, or be skipped
- * for an aggregated request. One that stays away for this long, many times what a store takes, is not waited for.
+ * A kernel that shares a queue pair by block, or with nobody, releases a request only by the doorbell: an H200 under
+ * load can show `ready` 20 us before the request's own words. But a doorbell may be overwritten by an older one, or be
+ * skipped for an aggregated request. One that stays away for this long is not waited for.
  */
 #ifndef ANVIL_DOORBELL_GRACE_NS
 #define ANVIL_DOORBELL_GRACE_NS 50000u
