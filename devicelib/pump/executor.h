@@ -113,6 +113,7 @@ ANVIL_INLINE bool anvil_execute_usual(const struct anvil_op *op)
 	return true;
 }
 
+/* A lane with nothing to do has an empty op. Later copies may pass earlier adds, but no add passes a copy. */
 ANVIL_INLINE void anvil_execute_any(const struct anvil_workers *workers, const struct anvil_op *op)
 {
 	anvil_lanes wave = anvil_whole_wave();
@@ -138,11 +139,11 @@ ANVIL_INLINE void anvil_execute_any(const struct anvil_workers *workers, const s
 	anvil_wave_sync(wave);
 }
 
-/* A lane with nothing to do has an empty op. Later copies may pass earlier adds, but no add passes a copy. */
-ANVIL_INLINE void anvil_execute(const struct anvil_workers *workers, const struct anvil_op *op)
+/* For an engine that has no workers. */
+ANVIL_INLINE void anvil_execute(const struct anvil_op *op)
 {
 	if (!anvil_execute_usual(op))
-		anvil_execute_any(workers, op);
+		anvil_execute_any(NULL, op);
 }
 
 #endif

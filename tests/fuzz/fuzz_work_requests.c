@@ -68,7 +68,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	struct anvil_op op;
 	/* A bad one is reported first, and discarded then. */
 	REQUIRE(anvil_fetch_work(&cursor, &op) == 1 || (state.error && anvil_fetch_work(&cursor, &op) == 1));
-	anvil_execute(NULL, &op);
+	anvil_execute(&op);
 	cursor.position++;
 	anvil_commit_work(&cursor, 1);
 	REQUIRE(qp.polled == 5 && cqes[ANVIL_CQE_WORD] && report.error == state.error);

@@ -135,7 +135,7 @@ static bool serve(struct anvil_cpu_engine *engine, struct served_ring *served)
 		if (is_fence(op))
 			anvil_store32((uint32_t *)op->dst, (uint32_t)op->src);
 		else
-			anvil_execute(NULL, op);
+			anvil_execute(op);
 		memmove(op, op + 1, (size_t)(&served->fetched[--served->pending] - op) * sizeof(*op));
 	}
 	served->batches++;
@@ -147,7 +147,7 @@ static bool serve_queue_pair(struct anvil_cursor *cursor)
 {
 	uint32_t count = 0;
 	for (struct anvil_op op; count < PREFETCH_PACKETS && anvil_fetch_work(cursor, &op); count++, cursor->position++)
-		anvil_execute(NULL, &op);
+		anvil_execute(&op);
 	if (count)
 		anvil_commit_work(cursor, count);
 	return count;

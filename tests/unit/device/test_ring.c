@@ -36,7 +36,7 @@ static void run_hardware(struct hardware *hardware)
 	/* As on hardware, rptr has passed packets that have yet to run. */
 	sim_sleep(SIM_TICKS(50));
 	for (const struct anvil_op *op = fetched; op < end; op++)
-		anvil_execute(NULL, op);
+		anvil_execute(op);
 }
 
 static struct world *make_world(uint32_t nranks, uint32_t window_bytes)
