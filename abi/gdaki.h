@@ -46,21 +46,19 @@ ANVIL_ASSERT_SIZE(anvil_wqe, 64);
 #define ANVIL_CQE_WORD 15u
 #define ANVIL_CQS_INTERLEAVED 16u
 
-/* A doorbell holds the low 24 bits of an index, big-endian, in its first three bytes. */
-#define ANVIL_DOORBELL_MASK 0xFFFFFFu
-
-/* The kind that rings by one store, with no lock. */
-#define ANVIL_QP_RINGS_WITHOUT_RECORD 10
+/*
+ * The kind of doorbell that kernels raise to their last index by an atomic maximum, even for aggregated requests. Those
+ * that share a queue pair by block, or with nobody, release a request and its source by nothing else. Of the other
+ * kinds, one lets an older store overwrite a newer, and one takes a lock, which allows a million requests a second.
+ */
+#define ANVIL_QP_RINGS_BY_MAXIMUM 1
 #define ANVIL_QP_MAX_DEPTH 32768u
 
 /* doca_gpu_dev_verbs_qp. Indices count requests, and do not wrap. */
 struct anvil_qp {
 	uint64_t reserved;
-	uint64_t ready; /* in order; behind a release only where the whole GPU shares the queue pair */
-	uint64_t rung;	/* raised before the doorbell, which always follows a release at device scope */
-	uint32_t unused_numbers[2];
-	uint32_t doorbell_tag; /* the high half of the doorbell's word */
-	uint32_t unused_control[6];
+	uint64_t ready; /* in order, before the doorbell */
+	uint32_t unused_control[11];
 	uint16_t depth, mask;
 	struct anvil_wqe *slots;
 	uint64_t unused_record;
@@ -78,7 +76,8 @@ struct anvil_qp {
 	/* Ours, in bytes that NCCL reserves. */
 	uint64_t completed;	     /* where the device serves the queue pair */
 	const struct anvil_qp *main; /* of a companion */
-	uint64_t unused_end[6];
+	uint64_t rung;		     /* the doorbell, where the device serves the queue pair */
+	uint64_t unused_end[5];
 
 	int32_t doorbell_kind;
 	int32_t unused_memory_kind;
@@ -100,7 +99,7 @@ struct anvil_gdaki_cells {
 struct anvil_gdaki_view {
 	struct anvil_qp *queue_pairs, *companions; /* by peer */
 	struct anvil_gdaki_cells counters, signals;
-	uint64_t tag; /* a key that we do not read, use_mcst, and padding: see ANVIL_GDAKI_TAG */
+	uint64_t tag; /* ANVIL_GDAKI_TAG: a key that we do not read, use_mcst (off), and padding */
 	uint64_t *last_issued_get, *last_visible_get;
 };
 
@@ -112,11 +111,8 @@ ANVIL_ASSERT_OFFSET(anvil_gdaki_view, signals, 40);
 ANVIL_ASSERT_OFFSET(anvil_gdaki_view, last_issued_get, ANVIL_GDAKI_VIEW_SIZE_1);
 ANVIL_ASSERT_SIZE(anvil_gdaki_view, ANVIL_GDAKI_VIEW_SIZE_2);
 
-/*
- * Our views carry this + the context count; a card's have zeros in the padding. See ANVIL_VIEW_ROOM. It sets use_mcst:
- * gets need no flush here, but that request's doorbell is the only one that DeepEP's aggregated gets have.
- */
-#define ANVIL_GDAKI_TAG 0xA7B1C501A7B10000ull
+/* Our views carry this + the context count; a card's have zeros in the padding. See ANVIL_VIEW_ROOM. */
+#define ANVIL_GDAKI_TAG 0xA7B1C500A7B10000ull
 
 /* ncclGinGdakiMemHandle. Ours lies right before the window's record. */
 struct anvil_gdaki_window {

@@ -19,6 +19,7 @@
  *   anvil_relax, _sleep_briefly, _clock   a pause in a wait; a longer one; nanoseconds
  *   ANVIL_DEVICE_DATA            declares data in the device's memory
  *   anvil_full_fence, _add64_and_see, _acquire_add64   only where the executor runs
+ *   anvil_load_own_pair          likewise; of words that only this device's threads write
  *   anvil_cycles                 only under GDAKI's view
  *   anvil_copy_long              only with ANVIL_HAS_LONG_COPY
  *

@@ -175,6 +175,11 @@ ANVIL_INLINE struct anvil_data anvil_load_pair(const uint64_t *address)
 	return pair;
 }
 
+ANVIL_INLINE struct anvil_data anvil_load_own_pair(const uint64_t *address)
+{
+	return anvil_load_pair(address);
+}
+
 ANVIL_INLINE void anvil_store_pair(uint64_t *address, uint64_t low, uint64_t high)
 {
 	anvil_store64(address, low);

@@ -1,17 +1,8 @@
-/* Decodes GDAKI's work requests, and reads and writes their doorbells and completions; abi/gdaki.h has the formats. */
+/* Decodes GDAKI's work requests, and writes their completions; abi/gdaki.h has the formats. */
 #ifndef ANVIL_DEVICELIB_COMMON_WORK_REQUEST_H
 #define ANVIL_DEVICELIB_COMMON_WORK_REQUEST_H
 
 #include "op.h"
-
-/*
- * A kernel that shares a queue pair by block, or with nobody, releases a request only by the doorbell: an H200 under
- * load can show `ready` 20 us before the request's own words. But a doorbell may be overwritten by an older one, or be
- * skipped for an aggregated request. One that stays away for this long is not waited for.
- */
-#ifndef ANVIL_DOORBELL_GRACE_NS
-#define ANVIL_DOORBELL_GRACE_NS 50000u
-#endif
 
 ANVIL_INLINE uint32_t anvil_swap32(uint32_t value)
 {
@@ -30,18 +21,21 @@ struct anvil_work {
 	bool adds, waits;
 	bool known; /* it is one that a queue pair of its kind takes */
 	uint32_t remote_key, local_key;
-	uint32_t bytes;
+	uint32_t bytes, count; /* the latter as it is written, with ANVIL_WQE_INLINE */
 	uint64_t remote_offset, local_offset;
 	uint64_t value; /* the inline data, the operand, or the low half of the index that is awaited */
 };
 
-ANVIL_INLINE void anvil_wqe_load(const struct anvil_wqe *slot, uint64_t word[ANVIL_WQE_USED_WORDS])
+/* The low bits of a request's index, from its first word. */
+ANVIL_INLINE uint16_t anvil_wqe_index(uint64_t word)
 {
-	for (uint32_t i = 0; i < ANVIL_WQE_USED_WORDS; i += 2) {
-		struct anvil_data pair = anvil_load_pair(slot->word + i);
-		word[i] = pair.low;
-		word[i + 1] = pair.high;
-	}
+	return (uint16_t)(anvil_swap32((uint32_t)word) >> 8);
+}
+
+/* Makes a slot look as request `index` would have left it. */
+ANVIL_INLINE void anvil_wqe_set_index(struct anvil_wqe *slot, uint64_t index)
+{
+	slot->word[0] = anvil_swap32((uint32_t)(uint16_t)index << 8);
 }
 
 /* No branches: the lanes of a wave have different kinds, and would take turns. */
@@ -61,6 +55,7 @@ ANVIL_INLINE struct anvil_work anvil_wqe_decode(const uint64_t word[ANVIL_WQE_US
 	work.remote_key = (uint32_t)word[3];
 	work.local_key = (uint32_t)(word[4] >> 32);
 	work.bytes = is_value ? count - ANVIL_WQE_INLINE : (writes | reads) ? count : 0;
+	work.count = count;
 	work.remote_offset = anvil_swap64(word[2]);
 	work.local_offset = anvil_swap64(word[5]);
 	work.value = work.adds	  ? anvil_swap64(word[4])
@@ -71,7 +66,7 @@ ANVIL_INLINE struct anvil_work anvil_wqe_decode(const uint64_t word[ANVIL_WQE_US
 	return work;
 }
 
-/* What the words of a free slot in host memory hold. None is a possible opcode, offset, key or byte count. */
+/* What the words of a free slot of the proxy engine's hold. None is a possible opcode, offset, key or byte count. */
 #define ANVIL_WQE_POISON(place) (0xE5C3A1F7FFB9D3E1ull + 2 * (uint64_t)(place) * 0x100000001ull)
 
 ANVIL_INLINE void anvil_wqe_poison(struct anvil_wqe *slot)
@@ -83,18 +78,6 @@ ANVIL_INLINE void anvil_wqe_poison(struct anvil_wqe *slot)
 ANVIL_INLINE bool anvil_is_window_key(uint32_t key)
 {
 	return (key & ~ANVIL_KEY_ENTRY_MASK) == ANVIL_KEY_WINDOW;
-}
-
-ANVIL_INLINE uint64_t anvil_doorbell_word(uint64_t index, uint32_t tag)
-{
-	return (uint64_t)tag << 32 | anvil_swap32((uint32_t)index << 8);
-}
-
-/* How many requests from `index` on a doorbell's word announces: none, if it is an old one. */
-ANVIL_INLINE uint32_t anvil_doorbell_announces(uint64_t word, uint32_t index)
-{
-	uint32_t ahead = ((anvil_swap32((uint32_t)word) >> 8) - index) & ANVIL_DOORBELL_MASK;
-	return ahead <= ANVIL_QP_MAX_DEPTH ? ahead : 0;
 }
 
 ANVIL_INLINE uint32_t *anvil_cqe_at(uint32_t *cqes, uint32_t cq_depth, uint64_t index)

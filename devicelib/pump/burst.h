@@ -8,7 +8,7 @@
 #include "../common/copy.h"
 #include "queue_pair.h"
 
-#define ANVIL_BURST_DEPTH 4u
+#define ANVIL_BURST_DEPTH 6u
 
 struct anvil_word_put {
 	uint64_t dst, src;
@@ -21,19 +21,19 @@ ANVIL_INLINE bool anvil_is_word_op(const struct anvil_op *op)
 }
 
 /* Returns false unless it is a valid put of 4, 8 or 16 aligned bytes, between the windows of this lane's last put. */
-ANVIL_INLINE bool anvil_resolve_word(const struct anvil_cursor *cursor, const uint64_t word[ANVIL_WQE_USED_WORDS],
+ANVIL_INLINE bool anvil_resolve_word(const struct anvil_cursor *cursor, struct anvil_work put,
 				     struct anvil_dev_mapping here, struct anvil_dev_mapping there,
 				     struct anvil_word_put *out)
 {
-	struct anvil_work put = anvil_wqe_decode(word, false);
 	out->dst = there.base + put.remote_offset;
 	out->src = here.base + put.local_offset;
-	out->width = put.bytes;
-	bool fits_here = anvil_within(put.local_offset, put.bytes, here.size);
-	bool fits_there = anvil_within(put.remote_offset, put.bytes, there.size) & (there.base != 0);
-	return (put.verb == ANVIL_VERB_PUT) & ((put.bytes == 4) | (put.bytes == 8) | (put.bytes == 16)) &
-	       !((uint32_t)(out->dst | out->src) & (put.bytes - 1)) & (put.local_key == cursor->local.key) &
-	       (put.remote_key == cursor->remote.key) & fits_here & fits_there;
+	out->width = put.count;
+	/* By bits, as a comparison each would use up the predicate registers. */
+	uint32_t differs = (put.opcode ^ ANVIL_WQE_WRITE) | (put.local_key ^ cursor->local.key) |
+			   (put.remote_key ^ cursor->remote.key) | (put.count & ~(4u | 8u | 16u)) |
+			   (((uint32_t)(out->dst | out->src) | put.count) & (put.count - 1)) |
+			   (uint32_t)((put.local_offset | put.remote_offset) >> 63);
+	return !differs & (put.local_offset + put.count <= here.size) & (put.remote_offset + put.count <= there.size);
 }
 
 ANVIL_INLINE void anvil_burst_move(const struct anvil_word_put put[ANVIL_BURST_DEPTH], uint32_t count, uint32_t lane)
@@ -62,30 +62,34 @@ ANVIL_INLINE bool anvil_burst_pays(const struct anvil_cursor *cursor)
 }
 
 /* Carries out the word puts at the head of a queue pair that has a backlog, and returns how many they were. */
-ANVIL_INLINE uint32_t anvil_burst(const struct anvil_cursor *cursor)
+ANVIL_INLINE uint32_t anvil_burst(struct anvil_cursor *cursor)
 {
 	anvil_lanes wave = anvil_whole_wave();
 	uint32_t lane = anvil_unhoisted(anvil_lane()), backlog = cursor->limit - (uint32_t)cursor->position;
 	uint32_t failed = anvil_load32(cursor->source.failed);
 	struct anvil_dev_mapping here = anvil_read_mapping(cursor->local.mapping);
 	struct anvil_dev_mapping there = anvil_read_mapping(cursor->remote.mapping);
-	uint64_t word[ANVIL_BURST_DEPTH][ANVIL_WQE_USED_WORDS];
+	struct anvil_loaded_requests loaded[ANVIL_BURST_DEPTH];
 #pragma GCC unroll 16
-	for (uint32_t i = 0; i < ANVIL_BURST_DEPTH; i++) {
-		uint32_t ahead = lane + i * anvil_wave_size();
-		anvil_wqe_load(anvil_wqe_at(cursor, ahead < backlog ? ahead : 0), word[i]);
-	}
+	for (uint32_t i = 0; i < ANVIL_BURST_DEPTH; i++)
+		loaded[i] = anvil_load_requests(cursor, lane, i * anvil_wave_size(), backlog);
+	/* In flight with the slots, so that a backlog costs no poll of its own. Pairs with a kernel's doorbell. */
+	uint32_t rung = anvil_acquire_as_one(cursor->source.produced);
+	cursor->limit = rung - (uint32_t)cursor->position <= cursor->source.size ? rung : cursor->limit;
+	/* Without a branch here, the assembler spares registers by crossing the bus once for each request of a lane. */
+	if (anvil_ballot(wave, (failed != 0) | !here.base | !there.base))
+		return 0;
 
 	struct anvil_word_put put[ANVIL_BURST_DEPTH];
-	bool usable = !failed & (here.base != 0) & (there.base != 0);
 	uint32_t count = 0;
 #pragma GCC unroll 16
 	for (uint32_t i = 0; i < ANVIL_BURST_DEPTH; i++) {
-		bool present = lane + i * anvil_wave_size() < backlog;
-		bool plain = anvil_resolve_word(cursor, word[i], here, there, &put[i]) & present & usable;
+		bool plain =
+			anvil_resolve_word(cursor, anvil_own_request(&loaded[i], lane, false), here, there, &put[i]);
 		uint32_t run = anvil_count_lanes(anvil_lanes_before(~anvil_ballot(wave, plain)) & wave);
 		count += count == i * anvil_wave_size() ? run : 0;
 	}
+	count = count < backlog ? count : backlog;
 	anvil_burst_move(put, count, lane);
 	anvil_wave_sync(wave);
 	return count;

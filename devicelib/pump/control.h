@@ -33,11 +33,10 @@ struct anvil_pump_source {
 	int32_t peer;
 	uint32_t size; /* bytes of a copy ring; slots of a queue pair */
 	uint32_t kind;
-	uint32_t trusts_ready; /* its kernels are known to release before they raise `produced` */
 
 	/*
-	 * Host memory, unless the host produces: the host calls the pump while these two differ. No value is rung twice
-	 * running, and `announced` covers a request before its doorbell rings. See anvil_answer_doorbells().
+	 * See calls.h. Kernels' copy rings have all three, and the first two in host memory. No value is rung twice
+	 * running, and `announced` covers a packet before its doorbell rings. A queue pair has only `answered`.
 	 */
 	const uint64_t *doorbell;
 	uint64_t *answered;

@@ -25,13 +25,7 @@ struct anvil_cursor {
 	/* Of a queue pair. */
 	struct anvil_peer_view view;
 	struct anvil_cached_window local, remote;
-	uint64_t *busy; /* the pump's, or null: a wait for a doorbell is not idleness */
 };
-
-ANVIL_INLINE bool anvil_serves_packets(const struct anvil_cursor *cursor)
-{
-	return cursor->source.kind == ANVIL_SOURCE_PACKETS;
-}
 
 ANVIL_INLINE struct anvil_cursor anvil_cursor_open(const struct anvil_pump_source *at)
 {
@@ -43,15 +37,13 @@ ANVIL_INLINE struct anvil_cursor anvil_cursor_open(const struct anvil_pump_sourc
 					   ANVIL_FIXED(at->peer),
 					   ANVIL_FIXED(at->size),
 					   ANVIL_FIXED(at->kind),
-					   ANVIL_FIXED(at->trusts_ready),
-					   ANVIL_FIXED(at->doorbell),
+					   NULL,
 					   NULL,
 					   NULL};
 	uint64_t position = anvil_load64(source.consumed);
 	struct anvil_cached_window none = {(const struct anvil_dev_mapping *)(const void *)anvil_zeros, 0};
 	struct anvil_cursor cursor = {
-		source, position, (uint32_t)position, anvil_peer_view_of(source.context, source.peer), none,
-		none,	NULL};
+		source, position, (uint32_t)position, anvil_peer_view_of(source.context, source.peer), none, none};
 	return cursor;
 }
 

@@ -1,7 +1,7 @@
 /*
- * The pump: a kernel that serves copy rings and queue pairs where no hardware does. A doorbell makes the host launch
- * it. The blocks that get onto the GPU together take an epoch and split the sources among their waves; the last wave
- * watches the load, and decides when they leave.
+ * The pump: a kernel that serves copy rings and queue pairs where no hardware does. A queue's call makes the host
+ * launch it. The blocks that get onto the GPU together take an epoch and split the sources among their waves; the last
+ * wave watches the load, and decides when they leave.
  */
 #ifndef ANVIL_DEVICELIB_PUMP_PUMP_H
 #define ANVIL_DEVICELIB_PUMP_PUMP_H
@@ -123,7 +123,7 @@ ANVIL_INLINE void anvil_pump(const struct anvil_pump_launch *launch)
 		anvil_store64(my_block_rank, anvil_join_epoch(launch));
 	anvil_block_sync();
 	uint64_t block_rank = anvil_load64(my_block_rank);
-	/* A pump that is held may not even answer the doorbells. */
+	/* A pump that is held may not even answer the calls. */
 	bool held = anvil_load32(&control->held);
 	if (!block_rank)
 		return;

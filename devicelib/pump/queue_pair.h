@@ -2,62 +2,11 @@
 #ifndef ANVIL_DEVICELIB_PUMP_QUEUE_PAIR_H
 #define ANVIL_DEVICELIB_PUMP_QUEUE_PAIR_H
 
-#include "../common/work_request.h"
-#include "cursor.h"
-
-/* A stalled bus holds up kernels' stores as well as our reads, so a grace lasts at least this many of those. */
-#define ANVIL_GRACE_READS 25u
+#include "requests.h"
 
 ANVIL_INLINE struct anvil_qp *anvil_qp_of(const struct anvil_cursor *cursor)
 {
 	return (struct anvil_qp *)((char *)cursor->source.consumed - offsetof(struct anvil_qp, completed));
-}
-
-ANVIL_INLINE const struct anvil_wqe *anvil_wqe_at(const struct anvil_cursor *cursor, uint32_t ahead)
-{
-	return (const struct anvil_wqe *)cursor->source.slots +
-	       (((uint32_t)cursor->position + ahead) & (cursor->source.size - 1));
-}
-
-/* Whether the next `count` slots hold this lap's requests, by the index that each carries. */
-ANVIL_INLINE bool anvil_requests_landed(const struct anvil_cursor *cursor, uint32_t count)
-{
-	bool stale = false;
-	ANVIL_ROLLED
-	for (uint32_t i = anvil_lane(); i < count; i += anvil_wave_size())
-		stale |= (uint16_t)(anvil_swap32((uint32_t)anvil_load64(anvil_wqe_at(cursor, i)->word)) >> 8) !=
-			 (uint16_t)(cursor->position + i);
-	return !anvil_ballot(anvil_whole_wave(), stale);
-}
-
-/*
- * How many requests from the position on the doorbell has released. See ANVIL_DOORBELL_GRACE_NS: there are none unless
- * they have landed half-way through it, which leaves the other half to their other words and their data.
- */
-ANVIL_INLINE uint32_t anvil_await_doorbell(const struct anvil_cursor *cursor, uint32_t ready)
-{
-	uint32_t waited = 0;
-	bool landed = false;
-	for (uint64_t last = anvil_clock();; anvil_relax()) {
-		/* Pairs with the release before a kernel's doorbell. */
-		uint32_t rung = anvil_doorbell_announces(anvil_acquire_as_one(cursor->source.doorbell),
-							 (uint32_t)cursor->position);
-		if (rung)
-			return rung;
-		uint64_t now = anvil_clock();
-		waited += (uint32_t)anvil_min64(now - last, ANVIL_DOORBELL_GRACE_NS / ANVIL_GRACE_READS);
-		last = now;
-		if (cursor->busy && !anvil_lane() && waited > 2 * ANVIL_DOORBELL_GRACE_NS / ANVIL_GRACE_READS)
-			anvil_add64(cursor->busy, ANVIL_BUSY_BEGUN);
-		if (!anvil_ballot(anvil_whole_wave(), waited > ANVIL_DOORBELL_GRACE_NS / 2))
-			continue;
-		if (landed || ready > cursor->source.size)
-			return ready;
-		if (!anvil_requests_landed(cursor, ready))
-			return 0;
-		landed = true;
-		waited = 0;
-	}
 }
 
 /* The position has reached the limit. */
@@ -70,23 +19,6 @@ ANVIL_INLINE void anvil_move_limit(struct anvil_cursor *cursor, uint32_t count)
 		anvil_wave_sync(anvil_whole_wave());
 	}
 	cursor->limit += count;
-}
-
-/*
- * Moves the limit by the doorbell, and returns whether this lane's request, if it lies before that, is what it seemed
- * to be. Decoding first costs nothing, as the doorbell is then still on its way across the bus.
- */
-ANVIL_INLINE bool anvil_confirm_work(struct anvil_cursor *cursor, uint32_t ready,
-				     const uint64_t seen[ANVIL_WQE_USED_WORDS])
-{
-	uint32_t rung = anvil_await_doorbell(cursor, ready);
-	bool present = anvil_lane() < anvil_min64(ready, rung);
-	uint64_t word[ANVIL_WQE_USED_WORDS], differs = 0;
-	anvil_wqe_load(anvil_wqe_at(cursor, present ? anvil_lane() : 0), word);
-	anvil_move_limit(cursor, rung);
-	for (uint32_t i = 0; i < ANVIL_WQE_USED_WORDS; i++)
-		differs |= word[i] ^ seen[i];
-	return (!present | !differs) & (ready <= cursor->source.size) & (rung - 1 < cursor->source.size);
 }
 
 /* Null for a key that is not a window's, and for a window that was deregistered. */
@@ -190,20 +122,18 @@ ANVIL_INLINE void anvil_reject_work(const struct anvil_cursor *cursor, const str
 ANVIL_INLINE uint32_t anvil_fetch_work(struct anvil_cursor *cursor, struct anvil_op *op)
 {
 	uint32_t count = cursor->limit - (uint32_t)cursor->position;
-	bool released = count || cursor->source.trusts_ready;
 	if (!count) {
-		/* Pairs with the release before `ready`, where the whole GPU shares the queue pair. */
+		/* Pairs with the release before a kernel's doorbell. */
 		count = anvil_acquire_as_one(cursor->source.produced) - (uint32_t)cursor->position;
 		if ((int32_t)count <= 0)
 			return 0;
-		if (released)
-			anvil_move_limit(cursor, count);
+		anvil_move_limit(cursor, count);
 	}
 	anvil_lanes wave = anvil_whole_wave();
 	bool companion = cursor->source.kind == ANVIL_SOURCE_COMPANION;
 	bool present = anvil_lane() < count;
-	uint64_t word[ANVIL_WQE_USED_WORDS];
-	anvil_wqe_load(anvil_wqe_at(cursor, present ? anvil_lane() : 0), word);
+	uint32_t lane = anvil_unhoisted(anvil_lane());
+	struct anvil_loaded_requests loaded = anvil_load_requests(cursor, lane, 0, count);
 	struct anvil_dev_mapping here = anvil_read_mapping(cursor->local.mapping);
 	struct anvil_dev_mapping there = anvil_read_mapping(cursor->remote.mapping);
 	/* Pairs with the release in anvil_commit_work(). Before the error, so that discarded work is not counted. */
@@ -212,7 +142,7 @@ ANVIL_INLINE uint32_t anvil_fetch_work(struct anvil_cursor *cursor, struct anvil
 				: 0;
 	uint32_t failed = anvil_load32(cursor->source.failed);
 
-	struct anvil_work work = anvil_wqe_decode(word, companion);
+	struct anvil_work work = anvil_own_request(&loaded, lane, companion);
 	bool names_remote = present & ((work.bytes != 0) | work.adds) & !anvil_adds_to_cell(cursor, &work);
 	bool names_local = present & (work.bytes != 0) & (work.verb != ANVIL_VERB_PUT_VALUE);
 	bool new_local = names_local & (work.local_key != cursor->local.key);
@@ -225,10 +155,7 @@ ANVIL_INLINE uint32_t anvil_fetch_work(struct anvil_cursor *cursor, struct anvil
 	bool valid = anvil_resolve_work(cursor, &work, here, there, op);
 	bool discards = anvil_ballot(wave, failed);
 	bool blocked = work.waits & !anvil_reached32(done, (uint32_t)work.value + 1);
-	if (!released && anvil_ballot(wave, !anvil_confirm_work(cursor, count, word)))
-		return 0;
-	bool goes =
-		present & (anvil_lane() < cursor->limit - (uint32_t)cursor->position) & (discards | (valid & !blocked));
+	bool goes = present & (discards | (valid & !blocked));
 	anvil_lanes batch = anvil_lanes_before(anvil_ballot(wave, !goes)) & wave;
 	if (ANVIL_UNLIKELY(!batch)) {
 		if (!anvil_lane() && !valid)

@@ -3,6 +3,7 @@
 #define ANVIL_DEVICELIB_PUMP_SERVER_H
 
 #include "burst.h"
+#include "calls.h"
 #include "executor.h"
 
 /* Under steady traffic, a fence and the completions follow this many slots, or half the queue. */
@@ -70,12 +71,10 @@ ANVIL_INLINE bool anvil_run_batch(const struct anvil_server *server, const struc
 }
 
 /* Serves one source, and keeps polling it, until something else calls. */
-ANVIL_INLINE void anvil_serve(struct anvil_server *server, uint32_t place)
+ANVIL_INLINE void anvil_serve_as(struct anvil_server *server, uint32_t place, bool packets)
 {
 	anvil_lanes wave = anvil_whole_wave();
 	struct anvil_cursor cursor = anvil_cursor_open(&server->sources[anvil_source_index(server, place)]);
-	cursor.busy = &server->workers.control->busy;
-	bool packets = anvil_serves_packets(&cursor);
 	bool sees_all = anvil_source_index(server, anvil_wave_size()) >= server->n_sources;
 	uint32_t slot_size = packets ? ANVIL_SDMA_SLOT_BYTES : 1, first = (uint32_t)cursor.position, uncommitted = 0;
 	uint32_t commit_slots = (uint32_t)anvil_min64(ANVIL_COMMIT_SLOTS, cursor.source.size / slot_size / 2);
@@ -90,7 +89,7 @@ ANVIL_INLINE void anvil_serve(struct anvil_server *server, uint32_t place)
 				anvil_note_busy(server, ANVIL_BUSY_SERVING, true);
 		}
 		if (!count) {
-			struct anvil_op op;
+			struct anvil_op op = {0};
 			count = packets ? anvil_fetch_packets(&cursor, &op) : anvil_fetch_work(&cursor, &op);
 			if (count) {
 				if (!uncommitted)
@@ -139,6 +138,15 @@ ANVIL_INLINE void anvil_serve(struct anvil_server *server, uint32_t place)
 	anvil_wave_sync(wave);
 }
 
+/* A loop for each kind: a shared one costs copy rings a fifth of their packet rate. */
+ANVIL_INLINE void anvil_serve(struct anvil_server *server, uint32_t place)
+{
+	if (ANVIL_FIXED(server->sources[anvil_source_index(server, place)].kind) == ANVIL_SOURCE_PACKETS)
+		anvil_serve_as(server, place, true);
+	else
+		anvil_serve_as(server, place, false);
+}
+
 ANVIL_INLINE bool anvil_source_pending(const struct anvil_server *server, uint32_t place)
 {
 	uint32_t index = anvil_source_index(server, place);
@@ -163,25 +171,13 @@ ANVIL_INLINE void anvil_help_pending_job(const struct anvil_server *server, uint
 	anvil_note_busy(server, ANVIL_BUSY_HELPING, false);
 }
 
-/*
- * Before the pump leaves: tells the host which rings of the doorbells need no launch. One that comes after the read
- * here differs from the answer; the work of one that came before it shows in the indices.
- */
-ANVIL_INLINE void anvil_answer_doorbells(const struct anvil_server *server)
+ANVIL_INLINE void anvil_answer_calls(const struct anvil_server *server)
 {
 	for (uint32_t place = anvil_lane(); anvil_source_index(server, place) < server->n_sources;
 	     place += anvil_wave_size()) {
 		const struct anvil_pump_source *source = &server->sources[anvil_source_index(server, place)];
 		ANVIL_CHECKED(source);
-		const uint64_t *doorbell = ANVIL_FIXED(source->doorbell);
-		if (!doorbell)
-			continue;
-		uint64_t rung = anvil_acquire64(doorbell), consumed = anvil_load64(ANVIL_FIXED(source->consumed));
-		uint64_t announced = anvil_load64(ANVIL_FIXED(source->announced));
-		uint64_t produced = anvil_load64(ANVIL_FIXED(source->produced));
-		/* The producers of a failed ring leave their reservations unused. */
-		if ((anvil_load32(ANVIL_FIXED(source->failed)) ? produced : announced) == consumed)
-			anvil_store64(ANVIL_FIXED(source->answered), rung);
+		anvil_source_answer(source);
 	}
 }
 
@@ -219,7 +215,7 @@ ANVIL_INLINE void anvil_run_server(struct anvil_workers workers, bool narrow)
 		else
 			anvil_sleep_briefly();
 	}
-	anvil_answer_doorbells(&server);
+	anvil_answer_calls(&server);
 }
 
 #endif

@@ -130,22 +130,14 @@ struct anvil_queue {
 	struct anvil_queue *next;
 };
 
-/* Queues for the device to serve. It is called for while a doorbell, in host memory, differs from its answer. */
-struct anvil_sources {
-	const struct anvil_pump_source *list;
-	size_t count;
-	const uint64_t *doorbells, *answers;
-	size_t n_doorbells;
-};
-
 /* How a device serves queue pairs to mapped peers itself. */
 struct anvil_drain_ops {
 	/* It serves every mapped peer, so a window that cannot be mapped is refused, and the proxy engine is spared. */
 	bool is_pump;
 	bool (*serves)(const struct anvil_device *device, bool same_process);
-	/* All that `sources` points to stays the caller's, and in place until stop(). */
-	int (*start)(struct anvil_device *device, const struct anvil_sources *sources, void **drain);
-	/* Makes it poll all its queues, for requests that no doorbell has announced. */
+	/* The sources, and all that they point to, stay the caller's, and in place until stop(). */
+	int (*start)(struct anvil_device *device, const struct anvil_pump_source *sources, size_t count, void **drain);
+	/* Makes it poll all its queues, whether or not one has called. */
 	void (*call)(struct anvil_device *device);
 	/* When it returns, the device no longer touches the queues. */
 	void (*stop)(struct anvil_device *device, void *drain);

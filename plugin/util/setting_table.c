@@ -27,8 +27,6 @@ const struct anvil_setting anvil_setting_table[] = {
 	 "NVIDIA: how long the pump stays without work. A device-wide wait lasts up to this much longer."},
 	{"PUMP_LIFETIME", ANVIL_SETTING_DURATION, FIELD(pump_lifetime), "200ms", ANVIL_MS, DAY, NULL,
 	 "NVIDIA: how long a busy pump stays before it lets a device-wide wait through."},
-	{"GPU_SHARING_ONLY", ANVIL_SETTING_SWITCH, FIELD(gpu_sharing_only), "off", 0, 1, NULL,
-	 "A promise that no kernel shares a context by block or by thread. It spares the pump a read of the doorbell."},
 
 	{"COLL_COMPUTE_UNITS", ANVIL_SETTING_SWITCH, FIELD(coll_compute_units), "on", 0, 1, NULL,
 	 "Let collectives launch a kernel: for small blocks, and for peers that are not mapped."},

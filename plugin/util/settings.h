@@ -38,7 +38,6 @@ struct anvil_settings {
 	uint64_t pump_sms;
 	uint64_t pump_idle;
 	uint64_t pump_lifetime;
-	uint64_t gpu_sharing_only;
 
 	uint64_t coll_compute_units;
 	uint64_t coll_threshold;

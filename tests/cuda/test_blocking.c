@@ -78,7 +78,7 @@ static void block_a_read(struct test_rank *self)
 	} else {
 		stock_gdaki_flush(fixture.gdaki, 1);
 		put.remote_offset += 4;
-		stock_gdaki_post(fixture.gdaki, 1, put, STOCK_AGGREGATE);
+		stock_gdaki_post(fixture.gdaki, 1, put, 0);
 		stock_gdaki_flush(fixture.gdaki, 1);
 	}
 	test_barrier(self);

@@ -57,13 +57,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	bool companion = fuzz_byte(&input) % 4 == 0;
 	struct anvil_wqe slot = fuzz_take_work_request(&input);
 	uint32_t cqes[4 * ANVIL_CQE_BYTES / sizeof(uint32_t)] = {0};
-	uint64_t doorbell = anvil_doorbell_word(5, 0);
 	/* Whatever a wait names is complete. */
 	struct anvil_qp main = {.completed = anvil_swap32((uint32_t)slot.word[3]) + 1};
-	struct anvil_qp qp = {5, 5, 5, .cqes = cqes, .cq_depth = 4, .completed = 4, .main = &main};
-	struct anvil_cursor cursor = anvil_cursor_open(&(struct anvil_pump_source){
-		&qp.ready, &qp.completed, &slot, &state.error, &context, .size = 1,
-		.kind = companion ? ANVIL_SOURCE_COMPANION : ANVIL_SOURCE_QUEUE_PAIR, .doorbell = &doorbell});
+	struct anvil_qp qp = {5, 5, .cqes = cqes, .cq_depth = 4, .completed = 4, .main = &main, .rung = 5};
+	struct anvil_cursor cursor = anvil_cursor_open(
+		&(struct anvil_pump_source){&qp.rung, &qp.completed, &slot, &state.error, &context, .size = 1,
+					    .kind = companion ? ANVIL_SOURCE_COMPANION : ANVIL_SOURCE_QUEUE_PAIR});
 
 	struct anvil_op op;
 	/* A bad one is reported first, and discarded then. */

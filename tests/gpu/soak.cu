@@ -156,8 +156,7 @@ static __global__ void __launch_bounds__(32 * block_warps) soak(scene s)
 			uint32_t kind = mix(kinds, slot), words = kind % 4 + 1;
 			uint4 data = {content(mine, 4 * slot), content(mine, 4 * slot + 1), content(mine, 4 * slot + 2),
 				      content(mine, 4 * slot + 3)};
-			/* Never twice running, so that a full queue has a doorbell in it. */
-			uint32_t flags = slot % 2 || kind & 16 ? 0 : ncclGinOptFlagsAggregateRequests;
+			uint32_t flags = kind & 16 ? 0 : ncclGinOptFlagsAggregateRequests;
 			*(uint4 *)(s.src_bytes + at) = data;
 			if (words == 1 && kind & 4)
 				gin.putValue(world, peer, s.dst, at, data.x);

@@ -142,10 +142,7 @@ static void get_sizes(fixture &f)
 	run(f, get_kernel, 1, 256, f.view);
 }
 
-/*
- * As DeepEP fetches: only flushAsync rings the doorbell, and a request of zeros is not waited for. Were it left to the
- * monitor to find each round's gets, they would outlast the case's deadline.
- */
+/* As DeepEP fetches: every get is aggregated, and a request of zeros is not waited for. */
 static __global__ void aggregated_gets_kernel(scene s)
 {
 	constexpr size_t row = 64 << 10;

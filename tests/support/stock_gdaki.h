@@ -22,12 +22,11 @@
 #define STOCK_MAX_REQUESTS 8
 
 enum stock_flags {
-	STOCK_AGGREGATE = 1 << 0,
-	STOCK_SKIP_CREDIT = 1 << 1,
-	/* As a lone thread that shares with nobody may seem to: `ready` and `rung` come before the request's words. */
-	STOCK_UNRELEASED = 1 << 2,
+	STOCK_SKIP_CREDIT = 1 << 0,
+	/* As a thread that shares by block may seem to: `ready` comes before the request's words. */
+	STOCK_UNRELEASED = 1 << 1,
 	/* As a kernel seems to the CPU, which may get even the doorbell first. */
-	STOCK_DOORBELL_FIRST = 1 << 3,
+	STOCK_DOORBELL_FIRST = 1 << 2,
 };
 
 /* A request, and which of its bytes the kernel stores. */
@@ -101,12 +100,11 @@ static inline struct stock_wqe stock_data_wqe(const struct anvil_request *reques
 	return wqe;
 }
 
-static inline uint64_t stock_raise(uint64_t *word, uint64_t value)
+static inline void stock_raise(uint64_t *word, uint64_t value)
 {
 	uint64_t seen = anvil_load64(word);
 	for (uint64_t before; seen < value && (before = anvil_cas64(word, seen, value)) != seen;)
 		seen = before;
-	return seen;
 }
 
 /* The entry's index must match too, as before sm_90; one that does not, where a later GPU would go on, fails. */
@@ -142,11 +140,6 @@ static inline void stock_write_requests(struct anvil_qp *qp, uint64_t first, con
 	}
 }
 
-static inline void stock_ring(struct anvil_qp *qp, uint64_t end)
-{
-	anvil_store64(qp->doorbell, (uint64_t)qp->doorbell_tag << 32 | htobe32((uint32_t)end << 8));
-}
-
 /* Returns the index of the last. */
 static inline uint64_t stock_post_requests(struct anvil_qp *qp, const struct stock_wqe *requests, size_t count,
 					   unsigned flags)
@@ -157,15 +150,13 @@ static inline uint64_t stock_post_requests(struct anvil_qp *qp, const struct sto
 	if (!(flags & (STOCK_UNRELEASED | STOCK_DOORBELL_FIRST)))
 		stock_write_requests(qp, first, requests, count);
 	if (flags & STOCK_DOORBELL_FIRST) {
-		stock_ring(qp, end);
+		stock_raise(qp->doorbell, end);
 		stock_write_requests(qp, first, requests, count);
 	}
 	STOCK_WAIT(anvil_cas64(&qp->ready, first, end) == first);
-	bool rings = !(flags & STOCK_AGGREGATE) && stock_raise(&qp->rung, end) < end;
 	if (flags & STOCK_UNRELEASED)
 		stock_write_requests(qp, first, requests, count);
-	if (rings)
-		stock_ring(qp, end);
+	stock_raise(qp->doorbell, end);
 	return end - 1;
 }
 

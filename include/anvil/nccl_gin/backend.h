@@ -7,12 +7,6 @@
 
 #include "transfer.h"
 
-/* An aggregated request would wait for the doorbell of a later one, which may be stored and so ring none. */
-ANVIL_INLINE uint32_t anvil_gin_post_flags(const struct anvil_dev_context *context, uint32_t flags)
-{
-	return context ? flags & ~(uint32_t)ncclGinOptFlagsAggregateRequests : flags;
-}
-
 template <> struct ncclGinApi_Put<ANVIL_GIN_BACKEND> {
 	template <typename Coop>
 	NCCL_DEVICE_INLINE static void
@@ -36,7 +30,7 @@ template <> struct ncclGinApi_Put<ANVIL_GIN_BACKEND> {
 			ncclGinApi_Put<ANVIL_GIN_STOCK>::call(ctx, ncclCoopThread(), peer, has_windows, dst, dst_offset,
 							      src, src_offset, request.bytes, signal, op, operand,
 							      counts, counter, has_scratch, scratch, required, given,
-							      anvil_gin_post_flags(context, flags));
+							      flags);
 		anvil_gin_meet(coop);
 	}
 };
@@ -65,7 +59,7 @@ template <> struct ncclGinApi_PutValue<ANVIL_GIN_BACKEND> {
 		    (!context || anvil_gin_transfer(context, ncclCoopThread(), peer, request)))
 			ncclGinApi_PutValue<ANVIL_GIN_STOCK>::call(ctx, ncclCoopThread(), peer, dst, dst_offset, value,
 								   signal, op, operand, has_scratch, scratch, required,
-								   given, anvil_gin_post_flags(context, flags));
+								   given, flags);
 		anvil_gin_meet(coop);
 	}
 };
@@ -89,8 +83,7 @@ template <> struct ncclGinApi_Get<ANVIL_GIN_BACKEND> {
 		anvil_gin_meet(coop);
 		if (context ? anvil_gin_transfer(context, coop, peer, request) : coop.thread_rank() == 0)
 			ncclGinApi_Get<ANVIL_GIN_STOCK>::call(ctx, ncclCoopThread(), peer, remote, remote_offset, local,
-							      local_offset, bytes, has_scratch, scratch,
-							      anvil_gin_post_flags(context, flags));
+							      local_offset, bytes, has_scratch, scratch, flags);
 		anvil_gin_meet(coop);
 	}
 };

@@ -19,10 +19,10 @@ constexpr ncclNetDeviceType ANVIL_GIN_BACKEND = NCCL_NET_DEVICE_GIN_GDAKI, ANVIL
 ANVIL_INLINE const struct anvil_dev_context *anvil_gin_context(uint32_t type, const void *handle, uint32_t index)
 {
 	const struct anvil_dev_context *context;
-	ANVIL_STATIC_ASSERT(ANVIL_GIN_BACKEND == 3 && ANVIL_GDAKI_TAG == 0xA7B1C501A7B10000 &&
+	ANVIL_STATIC_ASSERT(ANVIL_GIN_BACKEND == 3 && ANVIL_GDAKI_TAG == 0xA7B1C500A7B10000 &&
 			    offsetof(anvil_gdaki_view, tag) == 64 && ANVIL_VIEW_COUNT_MASK == 0xFFFF &&
 			    ANVIL_VIEW_ROOM == 128 && sizeof(*context) == 256);
-	ANVIL_FIND_TAGGED(context, anvil_opaque(type, handle), 3, handle, 64, 0xA7B1C501A7B10000, 128,
+	ANVIL_FIND_TAGGED(context, anvil_opaque(type, handle), 3, handle, 64, 0xA7B1C500A7B10000, 128,
 			  anvil_opaque(index, handle), 256);
 	return context;
 }

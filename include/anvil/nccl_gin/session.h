@@ -189,8 +189,7 @@ NCCL_DEVICE_INLINE void ncclGin::put(ncclTeam team, int peer, ncclWindow_t dst, 
 		ncclGinCall<anvil_gin_stock_put>(_makeCtx(), ncclCoopThread(), peer, true, to.handle, (size_t)to.offset,
 						 from.handle, (size_t)from.offset, (size_t)request.bytes, signal, op,
 						 operand, counts, counter, ncclGin_isDescriptor(scratch),
-						 ncclGin_getDescriptor(scratch), required, given,
-						 anvil_gin_post_flags(own, flags));
+						 ncclGin_getDescriptor(scratch), required, given, flags);
 	}
 	anvil_gin_meet(coop);
 }
@@ -220,8 +219,7 @@ NCCL_DEVICE_INLINE void ncclGin::putValue(ncclTeam team, int peer, ncclWindow_t 
 		struct anvil_nccl_handle to = anvil_nccl_device_handle(comm, connectionId, dst, dst_offset);
 		ncclGinCall<anvil_gin_stock_put_value>(_makeCtx(), ncclCoopThread(), peer, to.handle, (size_t)to.offset,
 						       value, signal, op, operand, ncclGin_isDescriptor(scratch),
-						       ncclGin_getDescriptor(scratch), required, given,
-						       anvil_gin_post_flags(own, flags));
+						       ncclGin_getDescriptor(scratch), required, given, flags);
 	}
 	anvil_gin_meet(coop);
 }
@@ -240,8 +238,7 @@ NCCL_DEVICE_INLINE void ncclGin::signal(ncclTeam team, int peer, RemoteAction re
 	if (coop.thread_rank() == 0 && (!own || anvil_gin_transfer(own, ncclCoopThread(), peer, request)))
 		ncclGinCall<anvil_gin_stock_put>(_makeCtx(), ncclCoopThread(), peer, false, nullptr, 0, nullptr, 0, 0,
 						 target, op, operand, false, 0, ncclGin_isDescriptor(scratch),
-						 ncclGin_getDescriptor(scratch), required, given,
-						 anvil_gin_post_flags(own, flags));
+						 ncclGin_getDescriptor(scratch), required, given, flags);
 	anvil_gin_meet(coop);
 }
 

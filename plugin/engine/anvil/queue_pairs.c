@@ -12,6 +12,8 @@
 /* Entries of a completion queue that the device serves, for each request: see anvil_commit_work(). */
 #define CQES_PER_REQUEST 16U
 #define ALIGNMENT 128
+/* Between queues, or the slots that the host watches would all fall into the same sets of its caches. */
+#define SKEW_SLOTS 2U
 
 /* What one route's queues have in common, and where they lie. */
 struct area {
@@ -19,7 +21,7 @@ struct area {
 	uint32_t cq_depth;
 	uint64_t first_index;
 	size_t slots_offset, cqes_offset, cqes_bytes;
-	char *memory;
+	char *memory; /* of the completions */
 	size_t placed;
 };
 
@@ -54,12 +56,13 @@ static size_t append(size_t *size, size_t bytes)
  * Indices start with the second lap, for which an entry of zeros is not complete. Nor may they start at 0: a flush of
  * NCCL 2.30.4 ends at the first peer whose index is 0.
  */
-static void lay_out_area(const struct anvil_queue_pairs *pairs, struct area *area, uint32_t cq_depth, size_t *size)
+static void lay_out_area(struct anvil_queue_pairs *pairs, struct area *area, uint32_t cq_depth, size_t *size)
 {
 	uint32_t first_index = (uint32_t)pairs->comm->settings.first_index;
 	area->cq_depth = cq_depth;
 	area->first_index = first_index ? first_index : cq_depth;
-	area->slots_offset = append(size, area->queues * pairs->shape.depth * sizeof(struct anvil_wqe));
+	area->slots_offset =
+		append(&pairs->host_size, area->queues * (pairs->shape.depth + SKEW_SLOTS) * sizeof(struct anvil_wqe));
 	area->cqes_bytes = anvil_round_up(area->queues, ANVIL_CQS_INTERLEAVED) * cq_depth * sizeof(uint32_t);
 	area->cqes_offset = append(size, area->cqes_bytes);
 }
@@ -84,43 +87,48 @@ static int preset_cqes(const struct anvil_queue_pairs *pairs, const struct area 
 
 static struct anvil_qp place(struct anvil_queue_pairs *pairs, struct area *area, size_t number)
 {
-	enum anvil_qp_route route = anvil_qp_route_of(pairs, number);
 	size_t nth = area->placed++, mains = (size_t)pairs->shape.contexts * (size_t)pairs->comm->nranks;
 	size_t cqe_word = (nth - nth % ANVIL_CQS_INTERLEAVED) * area->cq_depth + nth % ANVIL_CQS_INTERLEAVED;
 	uint64_t first = area->first_index;
-	pairs->doorbells[route][number] = pairs->answers[route][number] = anvil_doorbell_word(first, 0);
 	struct anvil_qp qp = {.reserved = first,
 			      .ready = first,
-			      .rung = first,
 			      .depth = (uint16_t)pairs->shape.depth,
 			      .mask = (uint16_t)(pairs->shape.depth - 1),
-			      .slots = (struct anvil_wqe *)(area->memory + area->slots_offset) +
-				       nth * pairs->shape.depth,
-			      .doorbell = &pairs->doorbells[route][number],
+			      .slots = (struct anvil_wqe *)(pairs->host_memory + area->slots_offset) +
+				       nth * (pairs->shape.depth + SKEW_SLOTS),
 			      .cqes = (uint32_t *)(area->memory + area->cqes_offset) + cqe_word - ANVIL_CQE_WORD,
 			      .cq_depth = area->cq_depth,
 			      .polled = first,
 			      .completed = first,
 			      .main = number < mains ? NULL : &pairs->on_device[number - mains],
-			      .doorbell_kind = ANVIL_QP_RINGS_WITHOUT_RECORD};
-	for (size_t i = 0; route == ANVIL_QP_TO_PROXY && i < pairs->shape.depth; i++)
-		anvil_wqe_poison(&qp.slots[i]);
+			      .rung = first,
+			      .doorbell_kind = ANVIL_QP_RINGS_BY_MAXIMUM};
+	if (anvil_qp_route_of(pairs, number) == ANVIL_QP_TO_PROXY) {
+		pairs->proxy_doorbells[nth] = (struct anvil_proxy_doorbell){first, first, number};
+		qp.doorbell = &pairs->proxy_doorbells[nth].rung;
+		for (size_t i = 0; i < pairs->shape.depth; i++)
+			anvil_wqe_poison(&qp.slots[i]);
+	} else {
+		pairs->answers[number] = first;
+		qp.doorbell = &pairs->on_device[number].rung;
+		for (uint64_t index = first - pairs->shape.depth; index != first; index++)
+			anvil_wqe_set_index(&qp.slots[index & qp.mask], index);
+	}
 	return qp;
 }
 
-/* All that is posted to it lands in one slot, and is complete at once. Its doorbell names the peer. */
-static struct anvil_qp stand_in(struct anvil_wqe *slot, uint64_t *doorbell, int peer)
+/* All that is posted to it lands in one slot, and is complete at once. */
+static struct anvil_qp stand_in(const struct anvil_queue_pairs *pairs, struct anvil_wqe *slot, size_t number)
 {
 	return (struct anvil_qp){.reserved = 1,
 				 .ready = 1,
-				 .doorbell_tag = (uint32_t)peer + 1,
 				 .depth = 1,
 				 .slots = slot,
-				 .doorbell = doorbell,
+				 .doorbell = &pairs->stray_doorbells[number],
 				 .cqes = (uint32_t *)slot,
 				 .cq_depth = 1,
 				 .polled = INT64_MAX,
-				 .doorbell_kind = ANVIL_QP_RINGS_WITHOUT_RECORD};
+				 .doorbell_kind = ANVIL_QP_RINGS_BY_MAXIMUM};
 }
 
 /* The start of the device memory: the queue pairs, the stand-ins for companions, the keys, and a slot for strays. */
@@ -138,14 +146,12 @@ static int write_head(struct anvil_queue_pairs *pairs, struct area areas[], size
 
 	for (size_t i = 0; i < pairs->count; i++) {
 		enum anvil_qp_route route = anvil_qp_route_of(pairs, i);
-		uint64_t *stray = &pairs->stray_doorbells[anvil_qp_context(pairs, i)];
-		pairs->on_host[i] = route == ANVIL_QP_NOWHERE ? stand_in(stray_slot, stray, anvil_qp_peer(pairs, i))
-							      : place(pairs, &areas[route], i);
+		pairs->on_host[i] =
+			route == ANVIL_QP_NOWHERE ? stand_in(pairs, stray_slot, i) : place(pairs, &areas[route], i);
 	}
 	uint32_t *keys = (uint32_t *)(pairs->on_host + pairs->count + nranks);
 	for (size_t peer = 0; peer < nranks; peer++) {
-		pairs->on_host[pairs->count + peer] =
-			stand_in(stray_slot, &pairs->stray_doorbells[pairs->shape.contexts], (int)peer);
+		pairs->on_host[pairs->count + peer] = stand_in(pairs, stray_slot, pairs->count + peer);
 		keys[peer] = ANVIL_KEY_SIGNALS;
 		keys[nranks + peer] = ANVIL_KEY_COUNTERS;
 	}
@@ -175,8 +181,10 @@ int anvil_queue_pairs_allocate(struct anvil_queue_pairs *pairs, const struct anv
 
 	append(&pairs->size, (pairs->count + nranks) * sizeof(struct anvil_qp) + 2 * nranks * sizeof(uint32_t) +
 				     sizeof(struct anvil_wqe));
-	size_t head_bytes = pairs->size, row = anvil_round_up(pairs->count, ALIGNMENT / sizeof(uint64_t));
-	append(&pairs->host_size, (4 * row + shape.contexts + 1) * sizeof(uint64_t));
+	size_t head_bytes = pairs->size;
+	append(&pairs->host_size, far->queues * sizeof(*pairs->proxy_doorbells));
+	size_t answers_offset = append(&pairs->host_size, pairs->count * sizeof(*pairs->answers));
+	size_t strays_offset = append(&pairs->host_size, (pairs->count + nranks) * sizeof(*pairs->stray_doorbells));
 	lay_out_area(pairs, near, ANVIL_MAX(ANVIL_MIN(depth, DEFAULT_DEPTH) * CQES_PER_REQUEST, 4 * depth),
 		     &pairs->size);
 	lay_out_area(pairs, far, depth, &pairs->host_size);
@@ -187,11 +195,9 @@ int anvil_queue_pairs_allocate(struct anvil_queue_pairs *pairs, const struct anv
 		return err;
 	near->memory = pairs->memory;
 	far->memory = pairs->host_memory;
-	for (size_t route = 0; route < ANVIL_QP_NOWHERE; route++) {
-		pairs->doorbells[route] = (uint64_t *)pairs->host_memory + 2 * route * row;
-		pairs->answers[route] = pairs->doorbells[route] + row;
-	}
-	pairs->stray_doorbells = (uint64_t *)pairs->host_memory + 4 * row;
+	pairs->proxy_doorbells = (struct anvil_proxy_doorbell *)pairs->host_memory;
+	pairs->answers = (uint64_t *)(pairs->host_memory + answers_offset);
+	pairs->stray_doorbells = (uint64_t *)(pairs->host_memory + strays_offset);
 	err = preset_cqes(pairs, near);
 	if (!err)
 		err = preset_cqes(pairs, far);
@@ -206,27 +212,23 @@ int anvil_queue_pairs_start(struct anvil_queue_pairs *pairs, const struct anvil_
 	pairs->recalls = calloc(pairs->count, sizeof(*pairs->recalls));
 	if (!pairs->sources || !pairs->recalls)
 		return anvil_fail(-ENOMEM, "rank %d: no host memory to list queue pairs", comm->rank);
-	struct anvil_sources sources = {pairs->sources, 0, pairs->doorbells[ANVIL_QP_TO_DEVICE],
-					pairs->answers[ANVIL_QP_TO_DEVICE], pairs->count};
+	size_t count = 0;
 	for (size_t i = 0; i < pairs->count; i++) {
 		uint32_t context = anvil_qp_context(pairs, i);
 		if (anvil_qp_route_of(pairs, i) == ANVIL_QP_TO_DEVICE)
-			pairs->sources[sources.count++] = (struct anvil_pump_source){
-				.produced = &pairs->on_device[i].ready,
-				.consumed = &pairs->on_device[i].completed,
-				.slots = pairs->on_host[i].slots,
-				.failed = &copies[context].state->error,
-				.context = &contexts[context],
-				.peer = anvil_qp_peer(pairs, i),
-				.size = pairs->shape.depth,
-				.kind = anvil_qp_is_companion(pairs, i) ? ANVIL_SOURCE_COMPANION
-									: ANVIL_SOURCE_QUEUE_PAIR,
-				.trusts_ready = (uint32_t)comm->settings.gpu_sharing_only,
-				.doorbell = pairs->on_host[i].doorbell,
-				.answered = &pairs->answers[ANVIL_QP_TO_DEVICE][i],
-				.announced = &pairs->on_device[i].ready};
+			pairs->sources[count++] = (struct anvil_pump_source){.produced = &pairs->on_device[i].rung,
+									     .consumed = &pairs->on_device[i].completed,
+									     .slots = pairs->on_host[i].slots,
+									     .failed = &copies[context].state->error,
+									     .context = &contexts[context],
+									     .peer = anvil_qp_peer(pairs, i),
+									     .size = pairs->shape.depth,
+									     .kind = anvil_qp_is_companion(pairs, i)
+											     ? ANVIL_SOURCE_COMPANION
+											     : ANVIL_SOURCE_QUEUE_PAIR,
+									     .answered = &pairs->answers[i]};
 	}
-	return sources.count ? comm->device->platform->drain->start(comm->device, &sources, &pairs->drain) : 0;
+	return count ? comm->device->platform->drain->start(comm->device, pairs->sources, count, &pairs->drain) : 0;
 }
 
 void anvil_queue_pairs_stop(struct anvil_queue_pairs *pairs)
@@ -277,7 +279,7 @@ struct anvil_qp_counts *anvil_queue_pairs_read(const struct anvil_queue_pairs *p
 		/* The words were not read at one moment. */
 		uint64_t ready = ANVIL_MAX(qp->ready, completed);
 		counts[i] = (struct anvil_qp_counts){ANVIL_MAX(qp->reserved, ready) - first, ready - first,
-						     completed - first};
+						     completed - first, qp->ready > qp->polled + qp->cq_depth};
 	}
 	return counts;
 }
@@ -285,14 +287,13 @@ struct anvil_qp_counts *anvil_queue_pairs_read(const struct anvil_queue_pairs *p
 bool anvil_queue_pairs_find_stray(const struct anvil_queue_pairs *pairs, uint32_t *context,
 				  struct anvil_dev_report *report)
 {
-	for (uint32_t i = 0; pairs->count && i <= pairs->shape.contexts; i++) {
-		uint32_t tag = (uint32_t)(anvil_load64(&pairs->stray_doorbells[i]) >> 32);
-		if (!tag)
+	for (size_t i = 0; pairs->count && i < pairs->count + (size_t)pairs->comm->nranks; i++) {
+		if (!anvil_load64(&pairs->stray_doorbells[i]))
 			continue;
-		bool counter = i == pairs->shape.contexts;
-		*context = counter ? 0 : i;
+		bool counter = i >= pairs->count;
+		*context = counter ? 0 : anvil_qp_context(pairs, i);
 		*report = (struct anvil_dev_report){.error = counter ? ANVIL_DEV_BAD_COUNTER : ANVIL_DEV_NOT_CONNECTED,
-						    .peer = (int32_t)tag - 1,
+						    .peer = anvil_qp_peer(pairs, i),
 						    .limit = counter ? 0 : pairs->shape.rank_stride};
 		return true;
 	}

@@ -4,10 +4,14 @@
 
 #include "engine.h"
 
+/*
+ * Requests lie in host memory, and the doorbell and the completions near who serves them. A kernel takes a microsecond
+ * over each ring of a doorbell in host memory, which would hold back the device, but not the proxy engine.
+ */
 enum anvil_qp_route {
-	ANVIL_QP_TO_DEVICE, /* its requests and completions are in device memory */
-	ANVIL_QP_TO_PROXY,  /* in host memory */
-	ANVIL_QP_NOWHERE,   /* the peer was not asked for: a request is dropped, and fails the group */
+	ANVIL_QP_TO_DEVICE,
+	ANVIL_QP_TO_PROXY,
+	ANVIL_QP_NOWHERE, /* the peer was not asked for: a request is dropped, and fails the group */
 };
 
 struct anvil_queue_pairs_shape {
@@ -17,22 +21,30 @@ struct anvil_queue_pairs_shape {
 	bool companions;
 };
 
+/* A GPU rings those that share a cache line in turn. */
+struct anvil_proxy_doorbell {
+	_Alignas(128) uint64_t rung;
+	uint64_t answered; /* the proxy engine's */
+	size_t number;	   /* of its queue pair */
+};
+
 /* Queue pairs are numbered by peer, then by context; the companions follow, in the same order. */
 struct anvil_queue_pairs {
 	struct anvil_comm_state *comm;
 	struct anvil_queue_pairs_shape shape;
 	size_t count;
 	enum anvil_qp_route *routes; /* by peer */
-	bool by_proxy;		     /* any of them */
+	size_t by_proxy;	     /* how many of them */
 
 	struct anvil_qp *on_device;
 	/* As they were at first. The proxy engine keeps `completed` of its own up to date here. */
 	struct anvil_qp *on_host;
 	struct anvil_qp *no_companions; /* device memory, by peer: stand in where there are none */
 	const uint32_t *signal_keys, *counter_keys;
-	/* Host memory, a word for each queue pair. Those of the other route stay as their answers. */
-	uint64_t *doorbells[ANVIL_QP_NOWHERE], *answers[ANVIL_QP_NOWHERE];
-	uint64_t *stray_doorbells; /* one for each context's peers without a route, and one for no_companions */
+	/* Host memory. */
+	struct anvil_proxy_doorbell *proxy_doorbells;
+	uint64_t *answers;	   /* the device's, by number */
+	uint64_t *stray_doorbells; /* by number, for those without a route; and then by peer, for no_companions */
 
 	char *memory, *host_memory;
 	size_t size, host_size;
@@ -73,6 +85,7 @@ static inline enum anvil_qp_route anvil_qp_route_of(const struct anvil_queue_pai
 /* Requests since the creation. */
 struct anvil_qp_counts {
 	uint64_t reserved, ready, completed;
+	bool overrun; /* more than a lap of completions lies between the last that kernels saw and their last request */
 };
 
 /* One for each queue pair, for the caller to free; or null, with a quiet error. */

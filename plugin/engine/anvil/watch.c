@@ -117,6 +117,13 @@ static void call_device(const struct anvil_context_group *group)
 	device->platform->drain->call(device);
 }
 
+/* Kernels believe a completion only within a lap of the last that they saw. The device tells them as it goes. */
+static void catch_up(const struct anvil_context_group *group, size_t number, uint64_t completed)
+{
+	uint64_t polled = group->queue_pairs.on_host[number].reserved + completed;
+	copy(group, &group->queue_pairs.on_device[number].polled, &polled, sizeof(polled));
+}
+
 void anvil_contexts_watch_queue_pairs(struct anvil_context_group *group, uint64_t tick)
 {
 	const struct anvil_queue_pairs *pairs = &group->queue_pairs;
@@ -124,9 +131,11 @@ void anvil_contexts_watch_queue_pairs(struct anvil_context_group *group, uint64_
 	struct anvil_qp_counts *counts = group->stalled ? NULL : anvil_queue_pairs_read(pairs);
 	for (size_t i = 0; counts && i < pairs->count && !group->stalled; i++) {
 		anvil_progress_poll(&watches[i], tick, counts[i].reserved != counts[i].completed, counts[i].completed);
+		if (counts[i].overrun && anvil_qp_route_of(pairs, i) == ANVIL_QP_TO_PROXY)
+			catch_up(group, i, counts[i].completed);
 		if (!awaits_device(pairs, counts, i))
 			continue;
-		/* A kernel may wait for aggregated requests that it has rung no doorbell for. */
+		/* Nothing promises that the host ever sees a request, as kernels release it to their GPU alone. */
 		call_device(group);
 		if (watches[i].still_for >= group->engine->comm->settings.timeout)
 			fail_by_stall(group, i);

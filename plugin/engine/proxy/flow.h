@@ -46,9 +46,7 @@ struct anvil_flow {
 	struct anvil_goals signal_after;
 	bool listed; /* among the proxy's busy flows */
 	unsigned idle_rounds;
-	uint64_t holes_end, holes_since;   /* after an error: the tickets before that have had room since then */
-	uint64_t released;		   /* of a queue pair: the entries before this may be carried out */
-	uint64_t unrung_end, unrung_since; /* and those before this have awaited their doorbell since then */
+	uint64_t holes_end, holes_since; /* after an error: the tickets before that have had room since then */
 	TAILQ_ENTRY(anvil_flow) busy;
 	struct anvil_flow_debug debug;
 };

@@ -1,14 +1,11 @@
 /*
- * The decoder of GDAKI queue pairs in host memory. A kernel releases a request only to its own GPU, so its words may
+ * The decoder of GDAKI queue pairs. A kernel releases a request only to its own GPU, so its words may
  * reach the CPU in any order, and after the doorbell. A slot is poisoned when it is free, which shows what has come.
  */
 #include "plugin/engine/anvil/queue_pairs.h"
 #include "decoder.h"
 #include "devicelib/common/work_request.h"
 #include "plugin/engine/refusal.h"
-
-/* A request whose doorbell stays away may belong to a kernel that stands still, so the GPU is asked only this often. */
-#define UNRUNG_READ_PERIOD ANVIL_MS
 
 enum arrival {
 	NOT_YET,
@@ -47,13 +44,19 @@ static bool is_poison(uint64_t word, uint32_t place, uint64_t mask)
 	return !((word ^ ANVIL_WQE_POISON(place)) & mask);
 }
 
+static void load_words(const struct anvil_wqe *slot, uint64_t word[ANVIL_WQE_USED_WORDS])
+{
+	for (size_t i = 0; i < ANVIL_WQE_USED_WORDS; i++)
+		word[i] = anvil_load64(&slot->word[i]);
+}
+
 /* All that the kernel writes of the words in use must have come, or it could land on the next lap's poison. */
 static enum arrival load_request(const struct anvil_flow *flow, uint64_t number, uint64_t word[ANVIL_WQE_USED_WORDS])
 {
 	const struct anvil_wqe *slot = slot_of(flow, number);
 	if (is_poison(anvil_load64(slot->word), 0, UINT32_MAX))
 		return NOT_YET;
-	anvil_wqe_load(slot, word);
+	load_words(slot, word);
 	struct anvil_work work = anvil_wqe_decode(word, false);
 	bool has_offset = !is_poison(word[2], 2, UINT64_MAX), has_key = !is_poison(word[3], 3, UINT32_MAX);
 	if (work.waits)
@@ -77,48 +80,24 @@ static enum arrival load_request(const struct anvil_flow *flow, uint64_t number,
 	return unsure ? PERHAPS : WHOLE;
 }
 
-static uint32_t waiting(const struct anvil_flow *flow, uint32_t max)
+/* How many requests from the next on the doorbell has released, and with them their sources. */
+static uint64_t rung(const struct anvil_flow *flow)
 {
 	if (anvil_qp_route_of(pairs_of(flow), number_of(flow)) != ANVIL_QP_TO_PROXY)
 		return 0;
-	uint64_t word[ANVIL_WQE_USED_WORDS];
-	uint32_t count = 0;
-	while (count < max && load_request(flow, flow->accepted + count, word) != NOT_YET)
-		count++;
-	return count;
+	return anvil_load64(qp_of(flow)->doorbell) - index_of(flow, flow->accepted);
 }
 
-/* How many requests from the next on the doorbell announces. */
-static uint32_t rung(const struct anvil_flow *flow)
+static uint32_t waiting(const struct anvil_flow *flow, uint32_t max)
 {
-	return anvil_doorbell_announces(anvil_load64(qp_of(flow)->doorbell), (uint32_t)index_of(flow, flow->accepted));
-}
-
-/* Whether the next request's source may be read: see ANVIL_DOORBELL_GRACE_NS. */
-static bool is_released(struct anvil_flow *flow)
-{
-	if (flow->accepted < flow->released)
-		return true;
-	flow->released = flow->accepted + rung(flow);
-	if (flow->accepted < flow->released)
-		return true;
-	if (flow->unrung_end <= flow->accepted) {
-		flow->unrung_end = flow->accepted + anvil_flow_waiting(flow, UINT32_MAX);
-		flow->unrung_since = anvil_now();
-	} else if (anvil_now() - flow->unrung_since > ANVIL_DOORBELL_GRACE_NS) {
-		flow->released = flow->unrung_end;
-	}
-	return flow->accepted < flow->released;
+	return (uint32_t)ANVIL_MIN(rung(flow), max);
 }
 
 /* The answer to a read of the GPU's memory comes behind the GPU's earlier writes. One that fails ends the doubt too. */
-static bool is_ready_on_device(struct anvil_flow *flow)
+static bool is_ready_on_device(const struct anvil_flow *flow)
 {
-	if (!rung(flow) && anvil_now() - flow->unrung_since < UNRUNG_READ_PERIOD)
-		return false;
 	if (!anvil_proxy_may_block(flow->client->proxy))
 		return false;
-	flow->unrung_since = anvil_now();
 	struct anvil_device *device = pairs_of(flow)->comm->device;
 	uint64_t ready = 0;
 	int err = device->platform->copy(device, &ready, &pairs_of(flow)->on_device[number_of(flow)].ready,
@@ -131,6 +110,13 @@ static bool is_ready_on_device(struct anvil_flow *flow)
 static int refuse(const struct anvil_flow *flow, enum anvil_dev_status status, uint32_t what)
 {
 	struct anvil_dev_report report = {.error = status, .peer = flow->peer, .offset = what};
+	return anvil_refuse("a kernel", pairs_of(flow)->comm->rank, &report);
+}
+
+static int refuse_overrun(const struct anvil_flow *flow, uint64_t requests)
+{
+	struct anvil_dev_report report = {
+		.error = ANVIL_DEV_QUEUE_OVERRUN, .peer = flow->peer, .size = requests, .limit = qp_of(flow)->depth};
 	return anvil_refuse("a kernel", pairs_of(flow)->comm->rank, &report);
 }
 
@@ -169,21 +155,29 @@ static int decode_data(const struct anvil_flow *flow, const struct anvil_work *w
 	return find_window(flow, work->local_key, work->local_offset, op->bytes, &op->local);
 }
 
-/* Of a companion. After an error it is discarded with the rest. */
+/* Of a companion. */
 static bool wait_is_over(const struct anvil_flow *flow, uint32_t awaited)
 {
 	const struct anvil_flow *main = flow - pairs_of(flow)->count / 2;
-	return anvil_reached32((uint32_t)index_of(main, main->completed), awaited + 1) || anvil_flow_status(flow);
+	return anvil_reached32((uint32_t)index_of(main, main->completed), awaited + 1);
 }
 
 static int decode(struct anvil_flow *flow, struct anvil_proxy_op *op)
 {
+	uint64_t released = rung(flow), in_queue = released + flow->accepted - flow->reported;
+	if (!released)
+		return -EAGAIN;
+	/* It is discarded, and after an overrun may never come. */
+	if (anvil_flow_status(flow))
+		return 0;
+	if (in_queue > qp_of(flow)->depth)
+		return refuse_overrun(flow, in_queue);
 	uint64_t word[ANVIL_WQE_USED_WORDS];
 	enum arrival arrival = load_request(flow, flow->accepted, word);
-	if (arrival == NOT_YET || !is_released(flow) || (arrival == PERHAPS && !is_ready_on_device(flow)))
+	if (arrival == NOT_YET || (arrival == PERHAPS && !is_ready_on_device(flow)))
 		return -EAGAIN;
 	if (arrival == PERHAPS)
-		anvil_wqe_load(slot_of(flow, flow->accepted), word);
+		load_words(slot_of(flow, flow->accepted), word);
 	struct anvil_work work = anvil_wqe_decode(word, anvil_qp_is_companion(pairs_of(flow), number_of(flow)));
 	if (!work.known)
 		return refuse(flow, ANVIL_DEV_BAD_OPCODE, work.opcode);
@@ -212,14 +206,13 @@ static void report(struct anvil_flow *flow)
 static void answer_doorbells(struct anvil_proxy_client *client)
 {
 	const struct anvil_queue_pairs *pairs = client->rings.queue_pairs;
-	const uint64_t *doorbells = pairs->doorbells[ANVIL_QP_TO_PROXY];
-	uint64_t *answers = pairs->answers[ANVIL_QP_TO_PROXY];
-	for (size_t i = 0; i < pairs->count; i++) {
-		uint64_t word = __atomic_load_n(&doorbells[i], __ATOMIC_RELAXED);
-		if (word == answers[i])
+	for (size_t i = 0; i < pairs->by_proxy; i++) {
+		struct anvil_proxy_doorbell *doorbell = &pairs->proxy_doorbells[i];
+		uint64_t index = __atomic_load_n(&doorbell->rung, __ATOMIC_RELAXED);
+		if (index == doorbell->answered)
 			continue;
-		answers[i] = word;
-		anvil_flow_list(&client->flows[i]);
+		doorbell->answered = index;
+		anvil_flow_list(&client->flows[doorbell->number]);
 	}
 }
 

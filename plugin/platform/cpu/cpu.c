@@ -144,11 +144,10 @@ static bool drain_serves(const struct anvil_device *device, bool same_process)
 }
 
 /* The engine came with the communicator's rings. */
-static int drain_start(struct anvil_device *device, const struct anvil_sources *sources, void **drain)
+static int drain_start(struct anvil_device *device, const struct anvil_pump_source *sources, size_t count, void **drain)
 {
 	struct anvil_served_queue_pairs *served = NULL;
-	int err = anvil_cpu_engine_add_queue_pairs(anvil_cpu_device_of(device)->engine, sources->list, sources->count,
-						   &served);
+	int err = anvil_cpu_engine_add_queue_pairs(anvil_cpu_device_of(device)->engine, sources, count, &served);
 	*drain = served;
 	return err;
 }

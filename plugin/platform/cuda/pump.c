@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "devicelib/pump/calls.h"
 #include "launcher.h"
 #include "plugin/util/doorbells.h"
 #include "plugin/util/log.h"
@@ -55,15 +56,6 @@ static bool running(const struct anvil_pump *pump)
 	return __atomic_load_n(&pump->mailbox->running, __ATOMIC_SEQ_CST);
 }
 
-static bool has_rung(const struct anvil_sources *sources)
-{
-	uint64_t differs = 0;
-	for (size_t i = 0; i < sources->n_doorbells; i++)
-		differs |= __atomic_load_n(&sources->doorbells[i], __ATOMIC_RELAXED) ^
-			   __atomic_load_n(&sources->answers[i], __ATOMIC_RELAXED);
-	return differs;
-}
-
 /* With the lock. */
 static bool is_wanted(struct anvil_pump *pump)
 {
@@ -71,8 +63,9 @@ static bool is_wanted(struct anvil_pump *pump)
 		return false;
 	pump->stuck = false;
 	for (const struct anvil_pump_entry *entry = pump->entries; entry; entry = entry->next)
-		if (has_rung(&entry->sources))
-			return true;
+		for (size_t i = 0; i < entry->count; i++)
+			if (anvil_source_calls(&entry->sources[i]))
+				return true;
 	return pump->called && atomic_exchange(&pump->called, false);
 }
 
@@ -185,8 +178,8 @@ static int write_table(struct anvil_pump *pump, const struct anvil_pump_entry *f
 	for (const struct anvil_pump_entry *entry = pump->entries; entry && !err; entry = entry->next) {
 		changed |= entry == first_changed;
 		if (changed)
-			err = copy(pump, table + count, entry->sources.list, entry->sources.count * sizeof(*table));
-		count += (uint32_t)entry->sources.count;
+			err = copy(pump, table + count, entry->sources, entry->count * sizeof(*table));
+		count += (uint32_t)entry->count;
 	}
 	if (!err && !(err = copy(pump, (void *)&pump->control->sources, (const void *)&table, sizeof(void *))))
 		err = copy(pump, &pump->control->n_sources, &count, sizeof(count));
@@ -215,10 +208,10 @@ int anvil_pump_add(struct anvil_pump *pump, struct anvil_pump_entry *entry)
 {
 	anvil_poll_lock(&pump->lock);
 	hold(pump);
-	size_t count = entry->sources.count;
+	size_t count = entry->count;
 	struct anvil_pump_entry **end = &pump->entries;
 	for (; *end; end = &(*end)->next)
-		count += (*end)->sources.count;
+		count += (*end)->count;
 	int moved = make_room(pump, count);
 	entry->next = NULL;
 	if (moved >= 0)

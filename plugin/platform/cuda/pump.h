@@ -6,7 +6,8 @@
 
 /* Queues that are served together. It must not move while it is added. */
 struct anvil_pump_entry {
-	struct anvil_sources sources;
+	const struct anvil_pump_source *sources;
+	size_t count;
 	struct anvil_pump_entry *next;
 };
 

@@ -64,14 +64,13 @@ static int build_queue(struct anvil_cuda_device *cuda, struct cuda_queue *queue,
 						   .failed = &header->control.failed,
 						   .size = size,
 						   .kind = ANVIL_SOURCE_PACKETS};
-	/* The indices of a ring in host memory serve as its doorbell. */
-	queue->entry.sources = (struct anvil_sources){&queue->source, 1, ring->published, ring->rptr, 1};
+	queue->entry = (struct anvil_pump_entry){.sources = &queue->source, .count = 1};
 	if (!host) {
 		struct doorbell *doorbell = (struct doorbell *)queue->doorbell.address;
 		*doorbell = (struct doorbell){start, start};
 		ring->wptr = &header->wptr;
-		queue->entry.sources.doorbells = queue->source.doorbell = ring->doorbell = &doorbell->rung;
-		queue->entry.sources.answers = queue->source.answered = &doorbell->answered;
+		queue->source.doorbell = ring->doorbell = &doorbell->rung;
+		queue->source.answered = &doorbell->answered;
 		queue->source.announced = &header->control.reserved;
 	}
 	return anvil_pump_add(cuda->pump, &queue->entry);
@@ -132,13 +131,13 @@ static bool drain_serves(const struct anvil_device *device, bool same_process)
 	return true;
 }
 
-static int drain_start(struct anvil_device *device, const struct anvil_sources *sources, void **out)
+static int drain_start(struct anvil_device *device, const struct anvil_pump_source *sources, size_t count, void **out)
 {
 	struct anvil_cuda_device *cuda = anvil_cuda_device_of(device);
 	struct anvil_pump_entry *entry = malloc(sizeof(*entry));
 	if (!entry)
 		return anvil_fail(-ENOMEM, "no host memory to list queue pairs");
-	entry->sources = *sources;
+	*entry = (struct anvil_pump_entry){.sources = sources, .count = count};
 	pthread_mutex_lock(&cuda->lock);
 	int err = anvil_cuda_report(device, start_pump(cuda), "start the pump");
 	if (!err)

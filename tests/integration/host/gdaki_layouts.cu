@@ -17,8 +17,6 @@
 SAME_NUMBER(sizeof(anvil_qp), sizeof(doca_gpu_dev_verbs_qp));
 QP_FIELD(reserved, sq_rsvd_index);
 QP_FIELD(ready, sq_ready_index);
-QP_FIELD(rung, sq_wqe_pi);
-QP_FIELD(doorbell_tag, sq_num_shift8_be);
 QP_FIELD(depth, sq_wqe_num);
 QP_FIELD(mask, sq_wqe_mask);
 QP_FIELD(slots, sq_wqe_daddr);
@@ -29,7 +27,7 @@ QP_FIELD(polled, cq_sq.cqe_ci);
 QP_FIELD(doorbell_kind, nic_handler);
 static_assert(offsetof(anvil_qp, completed) >= offsetof(doca_gpu_dev_verbs_qp, cq_sq) + sizeof(doca_gpu_dev_verbs_cq),
 	      "our own words lie behind the completion queue");
-SAME_NUMBER(ANVIL_QP_RINGS_WITHOUT_RECORD, DOCA_GPUNETIO_VERBS_NIC_HANDLER_GPU_SM_NO_DBR);
+SAME_NUMBER(ANVIL_QP_RINGS_BY_MAXIMUM, DOCA_GPUNETIO_VERBS_NIC_HANDLER_CPU_PROXY);
 
 SAME_NUMBER(ANVIL_GDAKI_DEVICE_VERSION, NCCL_GIN_GDAKI_VERSION);
 VIEW_FIELD(queue_pairs, gdqp);
@@ -51,7 +49,7 @@ VIEW_FIELD(last_visible_get, last_visible_get);
 #if NCCL_RELEASE >= 23200
 SAME_NUMBER(ANVIL_GDAKI_TAG >> 8 * (offsetof(ncclGinGdakiGPUContext, use_mcst) - offsetof(anvil_gdaki_view, tag)) &
 		    0xFF,
-	    true);
+	    false);
 /* What we leave zero. */
 SAME_NUMBER(DOCA_GPUNETIO_VERBS_CQ_64B, 0);
 #endif

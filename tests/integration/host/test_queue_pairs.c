@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "devicelib/common/work_request.h"
+#include "plugin/util/system.h"
 #include "tests/support/fixture.h"
 #include "tests/support/stock.h"
 
@@ -110,19 +111,18 @@ static void a_counter_that_is_not_there_is_named_body(struct test_rank *self)
 }
 ON_BOTH_ROUTES(a_counter_that_is_not_there_is_named, 2, NULL)
 
-/* A card would wait for ever for the doorbell. */
-static void aggregated_requests_complete_and_teardown_drains_body(struct test_rank *self)
+static void a_queue_has_its_depth_and_teardown_drains_it_body(struct test_rank *self)
 {
 	struct test_fixture fixture = set_up(self, (struct test_fixture_config){.queue_depth = 1000});
 	CHECK_EQ(fixture.gdaki->queue_pairs->depth, 1024);
 	for (int i = 0; i < 500; i++)
 		stock_gdaki_post(fixture.gdaki, !self->rank, put_of(&fixture, 8, anvil_signal_inc(0)),
-				 STOCK_AGGREGATE | STOCK_SKIP_CREDIT);
+				 STOCK_SKIP_CREDIT);
 	stock_gdaki_flush(fixture.gdaki, !self->rank);
 	CHECK_OK(anvil_dev_signal_wait(fixture.dev, ANVIL_THREAD, 0, 500));
 	test_barrier(self);
 	if (!self->rank) {
-		stock_gdaki_post(fixture.gdaki, 1, put_of(&fixture, WINDOW / 2, anvil_no_action()), STOCK_AGGREGATE);
+		stock_gdaki_post(fixture.gdaki, 1, put_of(&fixture, WINDOW / 2, anvil_no_action()), 0);
 		anvil_context_destroy(fixture.context);
 		fixture.context = NULL;
 	}
@@ -130,7 +130,43 @@ static void aggregated_requests_complete_and_teardown_drains_body(struct test_ra
 	CHECK_FILLED(fixture.window.bytes + WINDOW / 2, 0xA0 + !self->rank, self->rank ? WINDOW / 2 : 8);
 	test_fixture_destroy(&fixture);
 }
-ON_BOTH_ROUTES(aggregated_requests_complete_and_teardown_drains, 2, NULL)
+ON_BOTH_ROUTES(a_queue_has_its_depth_and_teardown_drains_it, 2, NULL)
+
+/* As with a kernel that shares by block: its stores to the source may be under way for as long as the doorbell is. */
+static void a_late_doorbell_is_waited_for_body(struct test_rank *self)
+{
+	struct test_fixture fixture = set_up(self, (struct test_fixture_config){0});
+	struct anvil_qp *qp = &fixture.gdaki->queue_pairs[!self->rank];
+	struct anvil_request put = put_of(&fixture, 64, anvil_no_action());
+	struct stock_wqe request = stock_data_wqe(&put, !self->rank, 0);
+	uint64_t index = anvil_fetch_add64(&qp->reserved, 1);
+	stock_write_requests(qp, index, &request, 1);
+	anvil_store64(&qp->ready, index + 1);
+	test_sleep_us(100000);
+	memset(fixture.window.bytes, 0x5A, 64);
+	stock_raise(qp->doorbell, index + 1);
+	stock_gdaki_flush(fixture.gdaki, !self->rank);
+	test_barrier(self);
+	CHECK_FILLED(fixture.window.bytes + WINDOW / 2, 0x5A, 64);
+	test_fixture_destroy(&fixture);
+}
+ON_BOTH_ROUTES(a_late_doorbell_is_waited_for, 2, NULL)
+
+static void an_overrun_is_named_and_strands_no_flush_body(struct test_rank *self)
+{
+	struct test_fixture fixture = set_up(self, (struct test_fixture_config){.queue_depth = 256});
+	struct stock_wqe adds[300];
+	for (size_t i = 0; i < ANVIL_COUNT_OF(adds); i++)
+		adds[i] = stock_add_wqe(ANVIL_KEY_SIGNALS, 0, 1);
+	if (!self->rank) {
+		stock_post_requests(&fixture.gdaki->queue_pairs[1], adds, ANVIL_COUNT_OF(adds), STOCK_SKIP_CREDIT);
+		stock_gdaki_flush(fixture.gdaki, 1);
+		check_fails(&fixture, "300 work requests at once in a queue of 256");
+	}
+	check_untouched(&fixture);
+	test_fixture_destroy(&fixture);
+}
+ON_BOTH_ROUTES(an_overrun_is_named_and_strands_no_flush, 2, NULL)
 
 /* Some of the values are what a free slot holds in their place. */
 static void words_that_reach_the_cpu_late_are_waited_for_body(struct test_rank *self)
@@ -304,7 +340,8 @@ JOB_TEST(too_deep_a_queue_is_refused, .nranks = 1)
 
 TEST_MAIN(cmocka_unit_test(a_bad_opcode_or_key_is_named), cmocka_unit_test(only_the_peers_asked_for_have_queues),
 	  cmocka_unit_test(a_counter_that_is_not_there_is_named),
-	  cmocka_unit_test(aggregated_requests_complete_and_teardown_drains),
+	  cmocka_unit_test(a_queue_has_its_depth_and_teardown_drains_it),
+	  cmocka_unit_test(a_late_doorbell_is_waited_for), cmocka_unit_test(an_overrun_is_named_and_strands_no_flush),
 	  cmocka_unit_test(words_that_reach_the_cpu_late_are_waited_for),
 	  cmocka_unit_test(the_library_follows_the_headers_requests),
 	  cmocka_unit_test(writes_to_a_deregistered_window_are_dropped),

@@ -1,5 +1,4 @@
 #define ANVIL_ENGINE
-#define ANVIL_DOORBELL_GRACE_NS PUMP_GRACE
 #define ANVIL_JOIN_NS SIM_TICKS(2000)
 #define ANVIL_TICK_LIMIT_NS SIM_TICKS(2000)
 
@@ -27,7 +26,8 @@ static void add_source(struct pump_host *pump, struct anvil_pump_source source)
 
 static void add_queue_pair(struct pump_host *pump, const struct world_rank *rank, struct anvil_qp *qp, uint32_t peer)
 {
-	add_source(pump, (struct anvil_pump_source){.produced = &qp->ready,
+	uint64_t *answer = &pump->answers[pump->control.n_sources];
+	add_source(pump, (struct anvil_pump_source){.produced = &qp->rung,
 						    .consumed = &qp->completed,
 						    .slots = qp->slots,
 						    .failed = &rank->context.state->error,
@@ -35,9 +35,8 @@ static void add_queue_pair(struct pump_host *pump, const struct world_rank *rank
 						    .peer = (int32_t)peer,
 						    .size = qp->depth,
 						    .kind = qp->main ? ANVIL_SOURCE_COMPANION : ANVIL_SOURCE_QUEUE_PAIR,
-						    .doorbell = qp->doorbell,
-						    .answered = qp->doorbell + 1,
-						    .announced = &qp->ready});
+						    .answered = answer});
+	*answer = qp->completed;
 }
 
 void pump_add_rank(struct pump_host *pump, const struct world_rank *rank)
@@ -97,11 +96,11 @@ bool pump_has_work(const struct pump_host *pump)
 	return false;
 }
 
-/* As on a GPU, nothing but its doorbell tells of a queue pair's work. */
+/* As on a GPU, nothing but its slots tell of a queue pair's work. */
 static bool is_called(const struct pump_host *pump)
 {
 	for (const struct anvil_pump_source *it = pump->sources; it < pump->sources + pump->control.n_sources; it++)
-		if (it->doorbell ? *it->doorbell != *it->answered : *it->produced != *it->consumed)
+		if (anvil_source_calls(it))
 			return true;
 	return false;
 }

@@ -7,8 +7,6 @@
 #include "traffic.h"
 
 #define PUMP_MAX_SOURCES 256
-/* A simulated lane may stall for long. */
-#define PUMP_GRACE SIM_TICKS(20000)
 
 /* Near enough to the end of both 32 and 64 bits that every run wraps. */
 #define NEAR_WRAP(distance) (0 - (uint64_t)(distance))
@@ -17,6 +15,7 @@ struct pump_host {
 	struct anvil_pump_control control;
 	struct anvil_pump_mailbox mailbox;
 	struct anvil_pump_source sources[PUMP_MAX_SOURCES];
+	uint64_t answers[PUMP_MAX_SOURCES];
 	struct anvil_cpu_grid grid;
 	uint64_t idle, lifetime;
 	uint64_t block_delay; /* block n gets onto the GPU n times this late */

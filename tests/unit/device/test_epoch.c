@@ -202,9 +202,12 @@ TEST(backlogs_on_one_wave_widen_the_pump)
 	for (int peers = 1; peers <= 2; peers++) {
 		struct scene scene = set_up_backlogs(peers);
 		scene.pump->elastic = true;
-		for (; pump_has_work(scene.pump); pump_join(scene.pump))
+		bool widened = false;
+		for (; pump_has_work(scene.pump); pump_join(scene.pump)) {
 			pump_launch(scene.pump, ANVIL_PUMP_FULL);
-		CHECK_EQ(scene.pump->streams[ANVIL_PUMP_FULL].launch.blocks, peers == 1 ? 1 : 3);
+			widened |= scene.pump->streams[ANVIL_PUMP_FULL].launch.blocks == 3;
+		}
+		CHECK_EQ(widened, peers == 2);
 		CHECK_BYTES(scene.world->rank[peers - 1].in, scene.self->out, BACKLOG * PUT_BYTES);
 		tear_down(scene);
 	}

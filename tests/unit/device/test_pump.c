@@ -2,6 +2,7 @@
 #include "pump_host.h"
 
 #include "devicelib/kernel/ring.h"
+#include "devicelib/pump/calls.h"
 #include "tests/support/stock_gdaki.h"
 
 #define SEEDS (TEST_SANITIZED ? 1 : 8)
@@ -62,7 +63,7 @@ TEST(queue_pairs_carry_small_transfers)
 	struct world_config config = {.window_bytes = 8 << 10};
 	for (config.qp_depth = 2; config.qp_depth <= 8; config.qp_depth *= 4)
 		run_traffic(config, small, stock_traffic((struct traffic){.threads = 8, .rounds = 4, .burst = 12}));
-	/* Past the end of the doorbell's 24 bits, and of 32. */
+	/* Past the end of a request's 16 bits, and of 32. */
 	config = (struct world_config){
 		.window_bytes = 8 << 10, .qp_depth = 32, .cq_depth = 512, .first_index = NEAR_WRAP(20)};
 	run_traffic(config, like_a_gpu, stock_traffic((struct traffic){.threads = 32, .rounds = 3, .burst = 12}));
@@ -304,61 +305,23 @@ TEST(a_request_is_read_only_after_its_doorbell)
 	finish(world, pump);
 }
 
-/* As when its stores are stuck on the way, and the fence before the doorbell with them. */
-TEST(a_request_that_outlasts_the_grace_is_waited_for)
-{
-	enum {
-		DEPTH = 8
-	};
-	sim_reset(1, TIMEOUT);
-	struct world *world = world_create((struct world_config){.qp_depth = DEPTH});
-	struct world_rank *self = &world->rank[0], *target = &world->rank[1];
-	struct anvil_qp *qp = &self->view.queue_pairs[1];
-	struct pump_host *pump = pump_create(world, 1, 2, 4);
-	pump->idle = PUMP_GRACE / 3;
-	pump_add_rank(pump, self);
-	struct stock_wqe adds[DEPTH];
-	for (uint64_t i = 0; i < DEPTH; i++)
-		adds[i] = stock_add_wqe(ANVIL_KEY_SIGNALS, 0, 1);
-	stock_post_requests(qp, adds, DEPTH, 0);
-	pump_watch(pump, NULL);
-	pump_join(pump);
-
-	for (uint64_t i = 0; i < DEPTH; i++)
-		adds[i] = stock_add_wqe(ANVIL_KEY_SIGNALS, 8, 1);
-	uint64_t first = qp->ready;
-	stock_write_requests(qp, first, adds, DEPTH - 1);
-	qp->reserved = qp->ready = qp->rung = first + DEPTH;
-	pump_launch(pump, ANVIL_PUMP_FULL);
-	sim_sleep(10 * PUMP_GRACE);
-	CHECK_EQ(qp->completed, first);
-	CHECK(!pump->control.pending_jobs[0]);
-	/* Its first word comes alone. */
-	uint64_t *offset = &qp->slots[(first + DEPTH - 1) & qp->mask].word[2], stale = *offset;
-	stock_write_requests(qp, first + DEPTH - 1, adds, 1);
-	*offset = stale;
-	sim_sleep(PUMP_GRACE / 2);
-	stock_write_requests(qp, first + DEPTH - 1, adds, 1);
-	pump_join(pump);
-	CHECK_EQ(target->signals[0], DEPTH);
-	CHECK_EQ(target->signals[1], DEPTH);
-	world_destroy(world);
-}
-
-TEST(a_lost_doorbell_only_delays_its_request)
+/* The request has come and `ready` says so, but its source is stuck on the way, and the doorbell's fence with it. */
+TEST(a_source_is_read_only_after_the_doorbell_however_late)
 {
 	sim_reset(1, TIMEOUT);
 	struct world *world = world_create((struct world_config){.qp_depth = 8});
-	struct world_rank *self = &world->rank[0];
+	struct world_rank *self = &world->rank[0], *target = &world->rank[1];
 	struct anvil_qp *qp = &self->view.queue_pairs[1];
-	stock_gdaki_post(&self->view, 1, valid_put(self, 0), 0);
-	uint64_t older = *qp->doorbell;
-	stock_gdaki_post(&self->view, 1, valid_put(self, 16), 0);
-	*qp->doorbell = older;
-	stock_gdaki_post(&self->view, 1, valid_put(self, 32), STOCK_AGGREGATE);
 	struct pump_host *pump = start_pump(world, small);
-	SIM_UNTIL(self->counters[0] == 3);
-	CHECK_BYTES(world->rank[1].in, self->out, 48);
+	struct anvil_request put = valid_put(self, 0);
+	struct stock_wqe request = stock_data_wqe(&put, 1, 0);
+	stock_write_requests(qp, qp->reserved, &request, 1);
+	qp->ready = ++qp->reserved;
+	sim_sleep(SIM_TICKS(1000 * 1000));
+	memset(self->out, 0x5A, 16);
+	stock_raise(qp->doorbell, qp->ready);
+	stock_gdaki_flush(&self->view, 1);
+	CHECK_FILLED(target->in, 0x5A, 16);
 	finish(world, pump);
 }
 
@@ -372,6 +335,8 @@ TEST(an_overrun_queue_pair_is_named)
 	for (int i = 0; i < 5; i++)
 		stock_gdaki_post(&self->view, 1, put, STOCK_SKIP_CREDIT);
 	struct pump_host *pump = start_pump(world, small);
+	/* Though the slot that the host watches is a lap ahead. */
+	CHECK(anvil_source_calls(&pump->sources[pump->control.n_sources - 2]));
 	stock_gdaki_flush(&self->view, 1);
 	CHECK_EQ(self->report.error, ANVIL_DEV_QUEUE_OVERRUN);
 	CHECK_FILLED(world->rank[1].in, 0, 16);
@@ -385,5 +350,5 @@ TEST_MAIN(cmocka_unit_test(copy_rings_carry_small_transfers), cmocka_unit_test(c
 	  cmocka_unit_test(a_bad_packet_fails_its_ring_alone), cmocka_unit_test(a_bad_request_fails_its_context_alone),
 	  cmocka_unit_test(an_error_strands_no_unchanged_kernel),
 	  cmocka_unit_test(a_request_is_read_only_after_its_doorbell),
-	  cmocka_unit_test(a_request_that_outlasts_the_grace_is_waited_for),
-	  cmocka_unit_test(a_lost_doorbell_only_delays_its_request), cmocka_unit_test(an_overrun_queue_pair_is_named))
+	  cmocka_unit_test(a_source_is_read_only_after_the_doorbell_however_late),
+	  cmocka_unit_test(an_overrun_queue_pair_is_named))

@@ -45,17 +45,37 @@ TEST(the_header_takes_no_bad_operation)
 	world_destroy(world);
 }
 
-static bool burst_takes(const struct world_rank *self, const struct bad_op *op)
+static bool burst_takes_request(const struct world_rank *self, struct anvil_request request)
 {
 	struct anvil_dev_window *window = self->in_window;
-	struct anvil_request request = bad_op_request(op, window);
 	struct stock_wqe posted = stock_data_wqe(&request, 1, 0);
-	uint64_t words[ANVIL_WQE_USED_WORDS];
-	memcpy(words, &posted.wqe, sizeof(words));
 	const struct anvil_cursor cursor = {.local.key = stock_window(window)->local_key,
 					    .remote.key = stock_window(window)->keys[1]};
-	return anvil_resolve_word(&cursor, words, window->local, world_mappings(window)[1],
-				  &(struct anvil_word_put){0});
+	return anvil_resolve_word(&cursor, anvil_wqe_decode(posted.wqe.word, false), window->local,
+				  world_mappings(window)[1], &(struct anvil_word_put){0});
+}
+
+static bool burst_takes(const struct world_rank *self, const struct bad_op *op)
+{
+	return burst_takes_request(self, bad_op_request(op, self->in_window));
+}
+
+TEST(a_burst_takes_only_puts_of_aligned_words)
+{
+	struct world *world = world_create((struct world_config){0});
+	const struct world_rank *self = &world->rank[0];
+	struct anvil_request put = {ANVIL_VERB_PUT, self->in_window, self->in_window, .bytes = 0};
+	for (put.bytes = 1; put.bytes <= 64; put.bytes++)
+		for (put.local_offset = 0; put.local_offset < 16; put.local_offset++)
+			for (put.remote_offset = 0; put.remote_offset < 16; put.remote_offset++)
+				CHECK_EQ(burst_takes_request(self, put),
+					 (put.bytes == 4 || put.bytes == 8 || put.bytes == 16) &&
+						 put.local_offset % put.bytes == 0 &&
+						 put.remote_offset % put.bytes == 0);
+	CHECK(!burst_takes_request(self, (struct anvil_request){ANVIL_VERB_GET, put.local, put.remote, .bytes = 8}));
+	CHECK(!burst_takes_request(self, (struct anvil_request){ANVIL_VERB_PUT_VALUE, NULL, put.remote, .bytes = 8,
+								.value = stock_window(put.local)->local_key}));
+	world_destroy(world);
 }
 
 TEST(a_burst_takes_no_bad_operation)
@@ -69,4 +89,5 @@ TEST(a_burst_takes_no_bad_operation)
 	world_destroy(world);
 }
 
-TEST_MAIN(cmocka_unit_test(the_header_takes_no_bad_operation), cmocka_unit_test(a_burst_takes_no_bad_operation))
+TEST_MAIN(cmocka_unit_test(the_header_takes_no_bad_operation), cmocka_unit_test(a_burst_takes_no_bad_operation),
+	  cmocka_unit_test(a_burst_takes_only_puts_of_aligned_words))

@@ -85,17 +85,18 @@ static struct anvil_qp *make_queue_pairs(struct world *world, const struct anvil
 		struct anvil_qp *qp = &qps[peer];
 		*qp = (struct anvil_qp){first,
 					first,
-					first,
 					.depth = (uint16_t)config->qp_depth,
 					.mask = (uint16_t)(config->qp_depth - 1),
 					.slots = alloc_guarded(world, config->qp_depth * sizeof(*qp->slots)),
-					.doorbell = world_alloc(world, 2 * sizeof(uint64_t)), /* and its answer */
+					.doorbell = &qp->rung,
 					.cqes = world_alloc(world, (size_t)cq_depth * ANVIL_CQE_BYTES),
 					.cq_depth = cq_depth,
 					.polled = first,
 					.completed = first,
-					.main = mains ? &mains[peer] : NULL};
-		qp->doorbell[0] = qp->doorbell[1] = anvil_doorbell_word(first, 0);
+					.main = mains ? &mains[peer] : NULL,
+					.rung = first};
+		for (uint64_t index = first - qp->depth; index != first; index++)
+			anvil_wqe_set_index(&qp->slots[index & qp->mask], index);
 		for (uint64_t index = first - cq_depth; index != first; index++)
 			*anvil_cqe_at(qp->cqes, cq_depth, index) = anvil_cqe_word(cq_depth, index);
 	}
