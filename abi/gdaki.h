@@ -47,7 +47,7 @@ ANVIL_ASSERT_SIZE(anvil_wqe, 64);
 #define ANVIL_CQS_INTERLEAVED 16u
 
 /*
- * The kind of doorbell that kernels raise to their last index by an atomic maximum, even for aggregated requests. Those
+ * The kind of doorbell that kernels only ever raise, to their last index, even for aggregated requests. Those
  * that share a queue pair by block, or with nobody, release a request and its source by nothing else. Of the other
  * kinds, one lets an older store overwrite a newer, and one takes a lock, which allows a million requests a second.
  */

@@ -17,6 +17,7 @@ ANVIL_INLINE uint64_t anvil_swap64(uint64_t value)
 /* Kernels leave the fields that an opcode does not use undefined. */
 struct anvil_work {
 	uint32_t opcode;
+	uint16_t index;
 	enum anvil_verb verb;
 	bool adds, waits;
 	bool known; /* it is one that a queue pair of its kind takes */
@@ -46,6 +47,7 @@ ANVIL_INLINE struct anvil_work anvil_wqe_decode(const uint64_t word[ANVIL_WQE_US
 	bool writes = opcode == ANVIL_WQE_WRITE, reads = opcode == ANVIL_WQE_READ;
 	bool is_value = writes & ((count & ANVIL_WQE_INLINE) != 0);
 	work.opcode = opcode;
+	work.index = anvil_wqe_index(word[0]);
 	work.verb = is_value ? ANVIL_VERB_PUT_VALUE
 		    : writes ? ANVIL_VERB_PUT
 		    : reads  ? ANVIL_VERB_GET

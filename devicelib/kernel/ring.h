@@ -65,7 +65,7 @@ ANVIL_INLINE void anvil_ring_publish(const struct anvil_ring *ring, struct anvil
 	/* An add, not a store: it carries the earlier producers' releases on to whoever reads the sum. */
 	anvil_add64(registers.published, end - start);
 #ifdef ANVIL_ARCH_NVPTX
-	/* It only calls the pump, and needs no order: see anvil_answer_doorbells(). */
+	/* It only calls the pump, and needs no order: see anvil_source_answer(). */
 	(void)ring;
 	if (registers.doorbell)
 		anvil_store64(registers.doorbell, end);

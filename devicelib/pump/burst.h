@@ -21,7 +21,7 @@ ANVIL_INLINE bool anvil_is_word_op(const struct anvil_op *op)
 }
 
 /* Returns false unless it is a valid put of 4, 8 or 16 aligned bytes, between the windows of this lane's last put. */
-ANVIL_INLINE bool anvil_resolve_word(const struct anvil_cursor *cursor, struct anvil_work put,
+ANVIL_INLINE bool anvil_resolve_word(const struct anvil_cursor *cursor, struct anvil_work put, uint32_t index,
 				     struct anvil_dev_mapping here, struct anvil_dev_mapping there,
 				     struct anvil_word_put *out)
 {
@@ -29,8 +29,9 @@ ANVIL_INLINE bool anvil_resolve_word(const struct anvil_cursor *cursor, struct a
 	out->src = here.base + put.local_offset;
 	out->width = put.count;
 	/* By bits, as a comparison each would use up the predicate registers. */
-	uint32_t differs = (put.opcode ^ ANVIL_WQE_WRITE) | (put.local_key ^ cursor->local.key) |
-			   (put.remote_key ^ cursor->remote.key) | (put.count & ~(4u | 8u | 16u)) |
+	uint32_t differs = (put.opcode ^ ANVIL_WQE_WRITE) | (put.index ^ (index & 0xFFFF)) |
+			   (put.local_key ^ cursor->local.key) | (put.remote_key ^ cursor->remote.key) |
+			   (put.count & ~(4u | 8u | 16u)) |
 			   (((uint32_t)(out->dst | out->src) | put.count) & (put.count - 1)) |
 			   (uint32_t)((put.local_offset | put.remote_offset) >> 63);
 	return !differs & (put.local_offset + put.count <= here.size) & (put.remote_offset + put.count <= there.size);
@@ -84,8 +85,9 @@ ANVIL_INLINE uint32_t anvil_burst(struct anvil_cursor *cursor)
 	uint32_t count = 0;
 #pragma GCC unroll 16
 	for (uint32_t i = 0; i < ANVIL_BURST_DEPTH; i++) {
-		bool plain =
-			anvil_resolve_word(cursor, anvil_own_request(&loaded[i], lane, false), here, there, &put[i]);
+		bool plain = anvil_resolve_word(cursor, anvil_own_request(&loaded[i], lane, false),
+						(uint32_t)cursor->position + i * anvil_wave_size() + lane, here, there,
+						&put[i]);
 		uint32_t run = anvil_count_lanes(anvil_lanes_before(~anvil_ballot(wave, plain)) & wave);
 		count += count == i * anvil_wave_size() ? run : 0;
 	}

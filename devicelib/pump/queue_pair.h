@@ -9,13 +9,18 @@ ANVIL_INLINE struct anvil_qp *anvil_qp_of(const struct anvil_cursor *cursor)
 	return (struct anvil_qp *)((char *)cursor->source.consumed - offsetof(struct anvil_qp, completed));
 }
 
+ANVIL_INLINE void anvil_raise_overrun(const struct anvil_cursor *cursor, uint32_t requests)
+{
+	anvil_raise(cursor->view.context, ANVIL_DEV_QUEUE_OVERRUN, cursor->view.peer, NULL, 0, requests,
+		    cursor->source.size);
+}
+
 /* The position has reached the limit. */
 ANVIL_INLINE void anvil_move_limit(struct anvil_cursor *cursor, uint32_t count)
 {
 	if (ANVIL_UNLIKELY(count > cursor->source.size)) {
 		if (!anvil_lane())
-			anvil_raise(cursor->view.context, ANVIL_DEV_QUEUE_OVERRUN, cursor->view.peer, NULL, 0, count,
-				    cursor->source.size);
+			anvil_raise_overrun(cursor, count);
 		anvil_wave_sync(anvil_whole_wave());
 	}
 	cursor->limit += count;
@@ -80,7 +85,7 @@ ANVIL_INLINE bool anvil_resolve_work(const struct anvil_cursor *cursor, const st
 	       (is_value ? work->bytes - 1 < 8 : fits_here | !work->bytes);
 }
 
-/* Raises what is wrong with a request that is not valid. */
+/* Raises what is wrong with the request at the position. */
 ANVIL_INLINE void anvil_reject_work(const struct anvil_cursor *cursor, const struct anvil_work *work)
 {
 	bool companion = cursor->source.kind == ANVIL_SOURCE_COMPANION, cell = anvil_adds_to_cell(cursor, work);
@@ -88,7 +93,9 @@ ANVIL_INLINE void anvil_reject_work(const struct anvil_cursor *cursor, const str
 	bool good_remote =
 		companion ? work->remote_key == ANVIL_KEY_COUNTERS : cell || anvil_is_window_key(work->remote_key);
 	const struct anvil_peer_view *view = &cursor->view;
-	if (!work->known || (cell && work->remote_offset % 8)) {
+	if (work->index != (uint16_t)cursor->position) {
+		anvil_raise_overrun(cursor, cursor->source.size + 1);
+	} else if (!work->known || (cell && work->remote_offset % 8)) {
 		anvil_raise(view->context, ANVIL_DEV_BAD_OPCODE, view->peer, NULL, work->opcode, 0, 0);
 	} else if (!good_remote || (copies && !anvil_is_window_key(work->local_key))) {
 		anvil_raise(view->context, ANVIL_DEV_BAD_KEY, view->peer, NULL,
@@ -152,7 +159,8 @@ ANVIL_INLINE uint32_t anvil_fetch_work(struct anvil_cursor *cursor, struct anvil
 		here = anvil_read_mapping(cursor->local.mapping);
 		there = anvil_read_mapping(cursor->remote.mapping);
 	}
-	bool valid = anvil_resolve_work(cursor, &work, here, there, op);
+	bool overwritten = work.index != (uint16_t)(cursor->position + lane);
+	bool valid = anvil_resolve_work(cursor, &work, here, there, op) & !overwritten;
 	bool discards = anvil_ballot(wave, failed);
 	bool blocked = work.waits & !anvil_reached32(done, (uint32_t)work.value + 1);
 	bool goes = present & (discards | (valid & !blocked));

@@ -59,7 +59,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	uint32_t cqes[4 * ANVIL_CQE_BYTES / sizeof(uint32_t)] = {0};
 	/* Whatever a wait names is complete. */
 	struct anvil_qp main = {.completed = anvil_swap32((uint32_t)slot.word[3]) + 1};
-	struct anvil_qp qp = {5, 5, .cqes = cqes, .cq_depth = 4, .completed = 4, .main = &main, .rung = 5};
+	struct anvil_qp qp = {5,	5, .cqes = cqes, .cq_depth = 4, .completed = FUZZ_REQUEST_INDEX, .main = &main,
+			      .rung = 5};
 	struct anvil_cursor cursor = anvil_cursor_open(
 		&(struct anvil_pump_source){&qp.rung, &qp.completed, &slot, &state.error, &context, .size = 1,
 					    .kind = companion ? ANVIL_SOURCE_COMPANION : ANVIL_SOURCE_QUEUE_PAIR});

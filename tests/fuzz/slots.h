@@ -34,7 +34,9 @@ static inline struct anvil_gfd fuzz_take_descriptor(struct fuzz_input *input)
 	return gfd;
 }
 
-/* Mostly with a known opcode and keys. Each offset and the size may be cut down, to be near a bound. */
+#define FUZZ_REQUEST_INDEX 4U
+
+/* Mostly with that index, and a known opcode and keys. Each offset and the size may be cut to lie near a bound. */
 static inline struct anvil_wqe fuzz_take_work_request(struct fuzz_input *input)
 {
 	static const uint8_t opcodes[] = {ANVIL_WQE_WRITE,     ANVIL_WQE_WRITE, ANVIL_WQE_READ, ANVIL_WQE_FETCH_ADD,
@@ -45,7 +47,7 @@ static inline struct anvil_wqe fuzz_take_work_request(struct fuzz_input *input)
 	uint8_t kind = fuzz_byte(input), key = fuzz_byte(input), wild = fuzz_byte(input);
 	fuzz_take(input, &wqe, sizeof(wqe));
 	if (kind < 0xF0)
-		wqe.word[0] = (uint64_t)opcodes[kind % 8] << 24;
+		wqe.word[0] = (uint64_t)opcodes[kind % 8] << 24 | FUZZ_REQUEST_INDEX << 16;
 	wqe.word[2] &= wild & 1 ? UINT64_MAX : 0xFFULL << 56;
 	wqe.word[5] &= wild & 2 ? UINT64_MAX : 0xFFULL << 56;
 	if (!(wild & 4))

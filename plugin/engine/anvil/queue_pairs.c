@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "devicelib/common/work_request.h"
+#include "devicelib/pump/calls.h"
 #include "plugin/util/system.h"
 
 #define DEFAULT_DEPTH 1024U
@@ -109,7 +109,7 @@ static struct anvil_qp place(struct anvil_queue_pairs *pairs, struct area *area,
 		for (size_t i = 0; i < pairs->shape.depth; i++)
 			anvil_wqe_poison(&qp.slots[i]);
 	} else {
-		pairs->answers[number] = first;
+		pairs->answers[number] = anvil_qp_answer(first, first - pairs->shape.depth);
 		qp.doorbell = &pairs->on_device[number].rung;
 		for (uint64_t index = first - pairs->shape.depth; index != first; index++)
 			anvil_wqe_set_index(&qp.slots[index & qp.mask], index);

@@ -130,8 +130,11 @@ void anvil_contexts_watch_queue_pairs(struct anvil_context_group *group, uint64_
 	struct anvil_progress *watches = group->watches->rings + index_count(group);
 	struct anvil_qp_counts *counts = group->stalled ? NULL : anvil_queue_pairs_read(pairs);
 	for (size_t i = 0; counts && i < pairs->count && !group->stalled; i++) {
-		anvil_progress_poll(&watches[i], tick, counts[i].reserved != counts[i].completed, counts[i].completed);
-		if (counts[i].overrun && anvil_qp_route_of(pairs, i) == ANVIL_QP_TO_PROXY)
+		bool overrun = counts[i].overrun && anvil_qp_route_of(pairs, i) == ANVIL_QP_TO_PROXY;
+		anvil_progress_poll(&watches[i], tick, counts[i].reserved != counts[i].completed || overrun,
+				    counts[i].completed);
+		/* A queue that moves may only seem so, as its words are not read at one moment. */
+		if (overrun && watches[i].still_for)
 			catch_up(group, i, counts[i].completed);
 		if (!awaits_device(pairs, counts, i))
 			continue;

@@ -179,6 +179,8 @@ static int decode(struct anvil_flow *flow, struct anvil_proxy_op *op)
 	if (arrival == PERHAPS)
 		load_words(slot_of(flow, flow->accepted), word);
 	struct anvil_work work = anvil_wqe_decode(word, anvil_qp_is_companion(pairs_of(flow), number_of(flow)));
+	if (work.index != (uint16_t)index_of(flow, flow->accepted))
+		return refuse_overrun(flow, qp_of(flow)->depth + 1U);
 	if (!work.known)
 		return refuse(flow, ANVIL_DEV_BAD_OPCODE, work.opcode);
 	if (work.waits)

@@ -36,7 +36,7 @@ static void add_queue_pair(struct pump_host *pump, const struct world_rank *rank
 						    .size = qp->depth,
 						    .kind = qp->main ? ANVIL_SOURCE_COMPANION : ANVIL_SOURCE_QUEUE_PAIR,
 						    .answered = answer});
-	*answer = qp->completed;
+	*answer = anvil_qp_answer(qp->completed, qp->completed - qp->depth);
 }
 
 void pump_add_rank(struct pump_host *pump, const struct world_rank *rank)

@@ -325,6 +325,35 @@ TEST(a_source_is_read_only_after_the_doorbell_however_late)
 	finish(world, pump);
 }
 
+/* Two laps' requests have raced for a slot, and the earlier has landed last. No doorbell shows that. */
+TEST(a_slot_of_another_lap_is_named_and_calls_no_more)
+{
+	enum {
+		DEPTH = 4
+	};
+	sim_reset(1, TIMEOUT);
+	struct world *world = world_create((struct world_config){.qp_depth = DEPTH});
+	struct world_rank *self = &world->rank[0];
+	struct anvil_qp *qp = &self->view.queue_pairs[1];
+	struct stock_wqe add = stock_add_wqe(ANVIL_KEY_SIGNALS, 0, 1);
+	struct pump_host *pump = pump_create(world, 1, 2, 4);
+	pump->idle = SIM_TICKS(20000);
+	pump_add_rank(pump, self);
+	uint64_t first = stock_post_requests(qp, &add, 1, 0);
+	for (int i = 1; i < DEPTH; i++)
+		stock_post_requests(qp, &add, 1, 0);
+	stock_write_requests(qp, first - DEPTH, &add, 1);
+	pump_launch(pump, ANVIL_PUMP_FULL);
+	pump_join(pump);
+	CHECK_EQ(self->report.error, ANVIL_DEV_QUEUE_OVERRUN);
+	CHECK_EQ(world->rank[1].signals[0], 0);
+	const struct anvil_pump_source *source = &pump->sources[pump->control.n_sources - 2];
+	CHECK(!anvil_source_calls(source));
+	stock_post_requests(qp, &add, 1, 0);
+	CHECK(anvil_source_calls(source));
+	world_destroy(world);
+}
+
 TEST(an_overrun_queue_pair_is_named)
 {
 	sim_reset(1, TIMEOUT);
@@ -351,4 +380,5 @@ TEST_MAIN(cmocka_unit_test(copy_rings_carry_small_transfers), cmocka_unit_test(c
 	  cmocka_unit_test(an_error_strands_no_unchanged_kernel),
 	  cmocka_unit_test(a_request_is_read_only_after_its_doorbell),
 	  cmocka_unit_test(a_source_is_read_only_after_the_doorbell_however_late),
+	  cmocka_unit_test(a_slot_of_another_lap_is_named_and_calls_no_more),
 	  cmocka_unit_test(an_overrun_queue_pair_is_named))

@@ -51,7 +51,7 @@ static bool burst_takes_request(const struct world_rank *self, struct anvil_requ
 	struct stock_wqe posted = stock_data_wqe(&request, 1, 0);
 	const struct anvil_cursor cursor = {.local.key = stock_window(window)->local_key,
 					    .remote.key = stock_window(window)->keys[1]};
-	return anvil_resolve_word(&cursor, anvil_wqe_decode(posted.wqe.word, false), window->local,
+	return anvil_resolve_word(&cursor, anvil_wqe_decode(posted.wqe.word, false), 0, window->local,
 				  world_mappings(window)[1], &(struct anvil_word_put){0});
 }
 
