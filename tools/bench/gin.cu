@@ -449,6 +449,10 @@ static void run_rank(job_rank *self)
 	cudaDeviceProp gpu;
 	JOB_CUDA(cudaGetDeviceProperties(&gpu, self->device));
 	JOB_CUDA(cudaGetDeviceCount(&b.devices));
+	/* NCCL's proxy thread yields after every poll, so on a core with a wait that spins it gets one poll a time
+	 * slice. */
+	if (b.options->hosted && 3 * self->nranks > sysconf(_SC_NPROCESSORS_ONLN))
+		JOB_CUDA(cudaSetDeviceFlags(cudaDeviceScheduleYield));
 	b.sms = gpu.multiProcessorCount;
 	b.sharers = (self->nranks + b.devices - 1) / b.devices;
 	b.view.rank = self->rank;
