@@ -85,7 +85,9 @@ static void compare(struct bench *bench, struct row row, struct load load, doubl
 {
 	double bare[1 + ROUNDS], plugin[1 + ROUNDS];
 	for (int round = 0; round <= ROUNDS; round++) {
+		rank_doing(bench->rank, "benchmark %s, round %d of bare libfabric", row.name, round);
 		bare[round] = run_round(bench, &bench->bare, &load);
+		rank_doing(bench->rank, "benchmark %s, round %d", row.name, round);
 		plugin[round] = run_round(bench, &bench->plugin, &load);
 	}
 	row.bytes = load.bytes;
