@@ -159,11 +159,12 @@ TEST(the_pump_takes_more_blocks_only_under_load)
 enum {
 	LANES = 4,
 	BACKLOG = 32 * LANES,
-	PUT_BYTES = 12, /* small enough to try a burst, which takes none of them */
+	SHORT_BACKLOG = 24 * LANES, /* a wide pump ends it before it narrows again */
+	PUT_BYTES = 12,		    /* small enough to try a burst, which takes none of them */
 };
 
 /* A pump of one serving wave a block, and a backlog in the queue pairs to the first `peers`. */
-static struct scene set_up_backlogs(int peers)
+static struct scene set_up_backlogs(int peers, uint64_t puts)
 {
 	struct scene scene = set_up(1, (struct world_config){.qp_depth = 2 * BACKLOG});
 	scene.pump->grid = (struct anvil_cpu_grid){3, 2 * LANES, LANES, true};
@@ -171,7 +172,7 @@ static struct scene set_up_backlogs(int peers)
 	struct anvil_request put = {ANVIL_VERB_PUT, scene.self->out_window, scene.self->in_window, .bytes = PUT_BYTES,
 				    .action = anvil_no_action()};
 	for (int peer = 0; peer < peers; peer++)
-		for (put.remote_offset = 0; put.remote_offset < BACKLOG * PUT_BYTES; put.remote_offset += PUT_BYTES) {
+		for (put.remote_offset = 0; put.remote_offset < puts * PUT_BYTES; put.remote_offset += PUT_BYTES) {
 			put.local_offset = put.remote_offset;
 			stock_gdaki_post(&scene.self->view, peer, put, 0);
 		}
@@ -181,7 +182,7 @@ static struct scene set_up_backlogs(int peers)
 /* Changing sources after every batch would take most of the time. */
 TEST(backlogs_on_one_wave_take_turns_of_several_batches)
 {
-	struct scene scene = set_up_backlogs(2);
+	struct scene scene = set_up_backlogs(2, BACKLOG);
 	const struct anvil_qp *pairs = scene.self->view.queue_pairs;
 	uint64_t seen[2] = {pairs[0].completed, pairs[1].completed};
 	scene.pump->grid.blocks = 1;
@@ -200,15 +201,12 @@ TEST(backlogs_on_one_wave_take_turns_of_several_batches)
 TEST(backlogs_on_one_wave_widen_the_pump)
 {
 	for (int peers = 1; peers <= 2; peers++) {
-		struct scene scene = set_up_backlogs(peers);
+		struct scene scene = set_up_backlogs(peers, SHORT_BACKLOG);
 		scene.pump->elastic = true;
-		bool widened = false;
-		for (; pump_has_work(scene.pump); pump_join(scene.pump)) {
+		for (; pump_has_work(scene.pump); pump_join(scene.pump))
 			pump_launch(scene.pump, ANVIL_PUMP_FULL);
-			widened |= scene.pump->streams[ANVIL_PUMP_FULL].launch.blocks == 3;
-		}
-		CHECK_EQ(widened, peers == 2);
-		CHECK_BYTES(scene.world->rank[peers - 1].in, scene.self->out, BACKLOG * PUT_BYTES);
+		CHECK_EQ(scene.pump->streams[ANVIL_PUMP_FULL].launch.blocks, peers == 1 ? 1 : 3);
+		CHECK_BYTES(scene.world->rank[peers - 1].in, scene.self->out, SHORT_BACKLOG * PUT_BYTES);
 		tear_down(scene);
 	}
 }
