@@ -46,6 +46,7 @@ static uint64_t poll_all(uint64_t now, bool *any_due)
 
 static void keep_watch(void)
 {
+	uint64_t last_pass = 0;
 	watched = true;
 	for (bool any_due = false; !one_too_many && !find(ANVIL_DOORBELL_DUE);) {
 		uint64_t now = anvil_now();
@@ -57,6 +58,7 @@ static void keep_watch(void)
 		if (any_due)
 			break;
 		if (sleep_time) {
+			sleep_time = anvil_sleep_after_pass(sleep_time, anvil_now() - now, &last_pass);
 			watch_sleeps = true;
 			anvil_cond_wait_for(&needed, &lock.mutex, sleep_time);
 			watch_sleeps = false;

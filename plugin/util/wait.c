@@ -13,6 +13,10 @@
 #define DOORBELL_FIRST_SLEEP (50 * ANVIL_US)
 #define DOORBELL_GROWS_AFTER (250 * ANVIL_MS)
 
+#define CHEAP_PASS (4 * ANVIL_US)
+#define LONG_SLEEP (500 * ANVIL_US)
+#define LONGEST_SLEEP (20 * ANVIL_MS)
+
 /* One suspension costs a waiter at most this much, or this share of a short timeout. */
 #define MAX_GAP (200 * ANVIL_MS)
 #define MIN_POLLS_PER_TIMEOUT 8
@@ -91,6 +95,16 @@ uint64_t anvil_doorbell_sleep_time(uint64_t idle, uint64_t max_sleep)
 		return 0;
 	uint64_t periods = ANVIL_MIN(idle / DOORBELL_GROWS_AFTER + 1, 100);
 	return ANVIL_MIN(DOORBELL_FIRST_SLEEP * periods * periods, max_sleep);
+}
+
+uint64_t anvil_sleep_after_pass(uint64_t sleep_time, uint64_t pass, uint64_t *last_pass)
+{
+	/* The shorter of two, as one may have lost its core. */
+	uint64_t usual = ANVIL_MIN(pass, *last_pass);
+	*last_pass = pass;
+	if (usual <= CHEAP_PASS || sleep_time < LONG_SLEEP)
+		return sleep_time;
+	return ANVIL_MIN(sleep_time * usual / CHEAP_PASS, LONGEST_SLEEP);
 }
 
 void anvil_poll_lock(struct anvil_poll_lock *lock)

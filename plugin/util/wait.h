@@ -64,6 +64,11 @@ void anvil_backoff(uint64_t active_at);
  * within a step, and its sleeps stay far shorter.
  */
 uint64_t anvil_doorbell_sleep_time(uint64_t idle, uint64_t max_sleep);
+/*
+ * Lengthens a long sleep in proportion to the pass of polls before it, so that idleness costs the same however much
+ * there is to poll. *last_pass is the thread's own, and starts as 0.
+ */
+uint64_t anvil_sleep_after_pass(uint64_t sleep_time, uint64_t pass, uint64_t *last_pass);
 
 /* A mutex that a polling thread holds nearly all the time, and would take straight back if it did not stand aside. */
 struct anvil_poll_lock {

@@ -17,9 +17,6 @@
 #define WORKER_IDLE (200 * ANVIL_US)
 
 #define IDLE_POLL ANVIL_MS
-/* A long sleep grows in proportion once a pass over the idle engines takes longer than this, so their cost does not. */
-#define CHEAP_PASS (4 * ANVIL_US)
-#define MAX_SLEEP (20 * ANVIL_MS)
 /* A poller that sleeps no longer than this polls the GPUs' doorbells too, so that no second thread spins. */
 #define RELIEF_SLEEP (WORKER_IDLE / 4)
 
@@ -158,18 +155,14 @@ static void *run_poller(void *unused)
 	while (proxies) {
 		bool has_slept = sleep_time;
 		uint64_t start = anvil_now(), now = start;
-		sleep_time = MAX_SLEEP;
+		sleep_time = IDLE_POLL;
 		for (struct anvil_proxy *proxy = proxies; proxy; proxy = proxy->service.next) {
 			uint64_t allowed = visit(proxy, has_slept, &now);
 			sleep_time = ANVIL_MIN(sleep_time, allowed);
 			if (proxy->service.wants_worker && atomic_exchange(&proxy->service.wants_worker, false))
 				delegate(proxy);
 		}
-		/* The shorter of two, as one may have lost its core. */
-		uint64_t pass = ANVIL_MIN(now - start, last_pass);
-		last_pass = now - start;
-		if (pass > CHEAP_PASS && sleep_time >= IDLE_POLL / 2)
-			sleep_time = ANVIL_MIN(sleep_time * pass / CHEAP_PASS, MAX_SLEEP);
+		sleep_time = anvil_sleep_after_pass(sleep_time, now - start, &last_pass);
 		sleep_time = mind_doorbells(now, sleep_time, &relieves);
 		anvil_poll_pause(&lock, sleep_time);
 	}

@@ -142,7 +142,30 @@ static void the_watch_resumes_if_its_relief_stalls_body(struct test_rank *self)
 }
 JOB_TEST(the_watch_resumes_if_its_relief_stalls, .nranks = 1)
 
+static bool poll_many_queues(struct anvil_doorbell_client *client, uint64_t now)
+{
+	while (anvil_now() - now < 40 * ANVIL_US)
+		continue;
+	return poll_gpu(client, now);
+}
+
+/* Load can only lower the count, which would be 500 if the sleeps stayed as they are. */
+static void an_idle_gpu_with_many_queues_is_polled_rarely_body(struct test_rank *self)
+{
+	(void)self;
+	struct gpu gpu = {.client = {.poll = poll_many_queues, .answer = answer_gpu}};
+	CHECK_OK(anvil_doorbells_add(&gpu.client));
+	double since = test_seconds();
+	test_sleep_us(500 * 1000);
+	unsigned count = polls;
+	CHECK(count < 200 * (test_seconds() - since));
+	ring(&gpu);
+	anvil_doorbells_remove(&gpu.client);
+}
+JOB_TEST(an_idle_gpu_with_many_queues_is_polled_rarely, .nranks = 1)
+
 TEST_MAIN(cmocka_unit_test(one_thread_polls_all_gpus_and_answers_by_itself),
 	  cmocka_unit_test(blocked_answers_hold_up_no_other_gpu),
 	  cmocka_unit_test(a_busy_proxy_engine_takes_over_the_watch),
-	  cmocka_unit_test(the_watch_resumes_if_its_relief_stalls))
+	  cmocka_unit_test(the_watch_resumes_if_its_relief_stalls),
+	  cmocka_unit_test(an_idle_gpu_with_many_queues_is_polled_rarely))

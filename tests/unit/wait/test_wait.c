@@ -40,5 +40,19 @@ TEST(a_wait_may_have_no_timeout)
 	CHECK(anvil_waiter_max_pause(&waiter) < ANVIL_SECOND);
 }
 
+TEST(only_long_sleeps_grow_and_only_after_two_long_passes)
+{
+	uint64_t last = 0, pass = 40 * ANVIL_US;
+	CHECK_EQ(anvil_sleep_after_pass(ANVIL_MS, pass, &last), ANVIL_MS);
+	uint64_t longer = anvil_sleep_after_pass(ANVIL_MS, pass, &last);
+	CHECK(longer >= 100 * pass);
+	CHECK_EQ(anvil_sleep_after_pass(50 * ANVIL_US, 2 * pass, &last), 50 * ANVIL_US);
+	CHECK_EQ(anvil_sleep_after_pass(ANVIL_MS, 2 * pass, &last), 2 * longer);
+	CHECK_EQ(anvil_sleep_after_pass(ANVIL_MS, ANVIL_US, &last), ANVIL_MS);
+	last = ANVIL_SECOND;
+	CHECK_EQ(anvil_sleep_after_pass(ANVIL_MS, ANVIL_SECOND, &last), 20 * ANVIL_MS);
+}
+
 TEST_MAIN(cmocka_unit_test(a_wait_lasts_its_timeout), cmocka_unit_test(a_suspension_does_not_end_a_wait),
-	  cmocka_unit_test(progress_starts_the_timeout_afresh), cmocka_unit_test(a_wait_may_have_no_timeout))
+	  cmocka_unit_test(progress_starts_the_timeout_afresh), cmocka_unit_test(a_wait_may_have_no_timeout),
+	  cmocka_unit_test(only_long_sleeps_grow_and_only_after_two_long_passes))
