@@ -9,6 +9,8 @@
 #include "plugin/diag/trace.h"
 
 #define TICK (20 * ANVIL_MS)
+/* Only a person waits for this one, and wake-ups are most of what an idle process costs. */
+#define STATUS_TICK (100 * ANVIL_MS)
 /* A poll of the rings takes copies from the device, so it is rarer. */
 #define POLLS_PER_TIMEOUT 8
 #define MAX_POLL_INTERVAL (2 * ANVIL_SECOND)
@@ -129,7 +131,7 @@ static bool await_tick(const struct monitor *monitor)
 {
 	pthread_mutex_lock(&lock);
 	if (!monitor->quit)
-		anvil_cond_wait_for(&quitting, &lock, TICK);
+		anvil_cond_wait_for(&quitting, &lock, monitor->device ? TICK : STATUS_TICK);
 	bool quit = monitor->quit;
 	pthread_mutex_unlock(&lock);
 	return !quit;
