@@ -8,6 +8,7 @@
 
 /* Held across a thread's retirement, and taken before `lock`. */
 static pthread_mutex_t life = PTHREAD_MUTEX_INITIALIZER;
+/* Stays set during the polls between two sleeps, or a ring just after its poll would wake nobody. */
 static atomic_bool watch_sleeps;
 
 /* Guards what follows, and the clients' states. It is held during a poll, but not during an answer. */
@@ -51,21 +52,23 @@ static void keep_watch(void)
 	for (bool any_due = false; !one_too_many && !find(ANVIL_DOORBELL_DUE);) {
 		uint64_t now = anvil_now();
 		if (now < relieved_until) {
+			watch_sleeps = false;
 			anvil_cond_wait_for(&needed, &lock.mutex, relieved_until - now);
 			continue;
 		}
 		uint64_t sleep_time = poll_all(now, &any_due);
 		if (any_due)
 			break;
-		if (sleep_time) {
-			sleep_time = anvil_sleep_after_pass(sleep_time, anvil_now() - now, &last_pass);
-			watch_sleeps = true;
-			anvil_cond_wait_for(&needed, &lock.mutex, sleep_time);
-			watch_sleeps = false;
-		} else {
+		/* A change is followed by another pass, which finds what has rung before it. */
+		if (watch_sleeps != (sleep_time != 0))
+			watch_sleeps = sleep_time != 0;
+		else if (sleep_time)
+			anvil_cond_wait_for(&needed, &lock.mutex,
+					    anvil_sleep_after_pass(sleep_time, anvil_now() - now, &last_pass));
+		else
 			anvil_poll_pause(&lock, 0);
-		}
 	}
+	watch_sleeps = false;
 	watched = false;
 }
 
@@ -84,8 +87,8 @@ static void answer(struct anvil_doorbell_client *client)
 	client->state = ANVIL_DOORBELL_WATCHED;
 	pthread_cond_broadcast(&done);
 	/* Whoever has the watch may have gone to sleep for the other clients' sake. */
-	if (helped)
-		anvil_doorbells_wake();
+	if (helped && watch_sleeps)
+		pthread_cond_broadcast(&needed);
 }
 
 static void *run(void *unused)
@@ -145,8 +148,12 @@ void anvil_doorbells_remove(struct anvil_doorbell_client *client)
 
 void anvil_doorbells_wake(void)
 {
-	if (watch_sleeps)
-		pthread_cond_broadcast(&needed);
+	if (!watch_sleeps)
+		return;
+	/* Once the lock is had, the watch is in its wait. */
+	anvil_poll_lock(&lock);
+	anvil_poll_unlock(&lock);
+	pthread_cond_broadcast(&needed);
 }
 
 uint64_t anvil_doorbells_relieve(uint64_t now)
