@@ -41,7 +41,8 @@ struct anvil_coll_stall {
 	bool seen;
 	uint32_t mark; /* of the collective */
 	uint64_t waited, warned_at;
-	int doubts; /* polls in a row that found a reason to give up */
+	uint64_t link_mark; /* of the link with the rank that it waits for */
+	int doubts;	    /* polls in a row that found a reason to give up */
 };
 
 /* The watchdog's, which alone writes what is not atomic. */
@@ -163,6 +164,7 @@ struct anvil_coll_plan {
 	bool asks;
 	/* If it asks, those of the send and the receive buffer; null for one that this rank does not use. */
 	const struct anvil_window_state *local, *remote;
+	struct anvil_coll_spare spare;
 	struct anvil_coll_pattern pattern; /* if it asks, only the buffers' offsets */
 	uint64_t block_bytes;		   /* for all-to-all-v, this rank's largest */
 	size_t element;

@@ -114,7 +114,8 @@ ANVIL_INLINE void announce_directly(const struct job *job, uint32_t peer, uint64
 	if (paired) {
 		uint64_t *words = (uint64_t *)address_at(round->sync, peer, destination_offset(round, round->rank));
 		anvil_store_pair(words, pair.recv_offset, pair.recv_bytes);
-		anvil_store64(words + 2, job->table->recv_window);
+		anvil_store_pair(words + 2, job->table->recv_window, job->table->spare.window);
+		anvil_store64(words + 4, job->table->spare.shift);
 	}
 	/* Pairs with the peer's await_ready(), after which it reads these words or our buffer, if it reads. */
 	if (paired || round->pull)
@@ -128,11 +129,14 @@ ANVIL_INLINE void announce_by_route(const struct job *job, uint32_t peer, uint64
 	struct anvil_coll_pair pair;
 	bool paired = pair_with(job, peer, &pair);
 #pragma GCC unroll 1
-	for (uint32_t word = 0; paired && word < 3; word++) {
-		uint64_t value = word ? pair.recv_bytes : pair.recv_offset;
+	for (uint32_t word = 0; paired && word < 5; word++) {
+		uint64_t value = word == 0   ? pair.recv_offset
+				 : word == 1 ? pair.recv_bytes
+				 : word == 2 ? job->table->recv_window
+				 : word == 3 ? job->table->spare.window
+					     : job->table->spare.shift;
 		anvil_dev_put_value(round->context, ANVIL_THREAD, (int)peer, round->sync,
-				    destination_offset(round, round->rank) + 8 * word,
-				    word == 2 ? job->table->recv_window : value, 8, anvil_no_action());
+				    destination_offset(round, round->rank) + 8 * word, value, 8, anvil_no_action());
 	}
 	/* Only a signal arrives in one chunk on every route, and a signal adds. */
 	uint64_t step = ready - anvil_load64(&round->control->boxes[peer].announced);
@@ -219,6 +223,11 @@ ANVIL_INLINE bool find_route(const struct job *job, uint32_t peer, struct route 
 		wanted = anvil_load_pair(&destination->offset);
 		if (wanted.high)
 			route->window = find_window(job, anvil_load64(&destination->window));
+		if (ANVIL_UNLIKELY(wanted.high && !route->window)) {
+			uint64_t spare = anvil_load64(&destination->spare.window);
+			route->window = spare ? find_window(job, spare) : NULL;
+			wanted.low += anvil_load64(&destination->spare.shift);
+		}
 	}
 	*move = (struct anvil_coll_move){pair.send_offset, wanted.low, pair.send_bytes};
 	if (wanted.high == pair.send_bytes && (route->window || !wanted.high))

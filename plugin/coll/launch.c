@@ -100,7 +100,8 @@ int anvil_coll_launch(struct anvil_coll *coll, const struct anvil_coll_plan *pla
 	}
 	struct anvil_coll_uneven_round uneven = {.round = round,
 						 .windows = anvil_tables_ipc(coll->comm->engine.tables),
-						 .recv_window = plan->remote ? plan->remote->serial : 0};
+						 .recv_window = plan->remote ? plan->remote->serial : 0,
+						 .spare = plan->spare};
 	const struct anvil_launch launch = {module->uneven, round.blocks, module->threads, &uneven, sizeof(uneven)};
 	for (; uneven.first_pair < round.nranks; uneven.first_pair += ANVIL_COLL_GROUP) {
 		fill_pairs(plan, &uneven);

@@ -71,11 +71,18 @@ struct anvil_coll_mailbox {
 	uint64_t unused[5];
 };
 
+/* A second window that holds a receive buffer, for a sender that has deregistered the first already. */
+struct anvil_coll_spare {
+	uint64_t window; /* its serial, or 0 */
+	uint64_t shift;	 /* what an offset in the first window gains there */
+};
+
 /* Where a peer wants our block, if asked. It comes as plain data, so it lies apart from what the watchdog reads. */
 struct anvil_coll_destination {
 	uint64_t offset, bytes;
 	uint64_t window; /* the serial of the window that the offset is in */
-	uint64_t unused[5];
+	struct anvil_coll_spare spare;
+	uint64_t unused[3];
 };
 
 #define ANVIL_COLL_MAX_BLOCKS 32
@@ -144,6 +151,7 @@ struct anvil_coll_uneven_round {
 	struct anvil_coll_round round;
 	const struct anvil_dev_ipc_table *windows;
 	uint64_t recv_window; /* the serial of round.remote, which is null if this rank receives nothing */
+	struct anvil_coll_spare spare;
 	uint32_t first_pair, pairs;
 	struct anvil_coll_pair {
 		uint64_t send_offset, send_bytes, recv_offset, recv_bytes;

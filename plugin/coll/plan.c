@@ -23,7 +23,7 @@ struct buffer {
 	const char *role;
 	const char *address;
 	uint64_t bytes;
-	struct anvil_window *window;
+	struct anvil_window *window, *second_best;
 	uint64_t offset;
 };
 
@@ -49,8 +49,11 @@ static int locate(const struct planner *planner, struct buffer *buffer)
 		if (buffer->bytes > state->size - offset) {
 			too_short = state;
 		} else if (is_better(window, buffer->window)) {
+			buffer->second_best = buffer->window;
 			buffer->window = window;
 			buffer->offset = offset;
+		} else if (!buffer->second_best) {
+			buffer->second_best = window;
 		}
 	}
 	if (buffer->window)
@@ -291,6 +294,11 @@ static int plan_asking(const struct planner *planner)
 	if (recv.window) {
 		plan->remote = &recv.window->state;
 		plan->pattern.first.remote = (uintptr_t)call->recv - (uintptr_t)plan->remote->address;
+	}
+	if (recv.second_best) {
+		const struct anvil_window_state *spare = &recv.second_best->state;
+		plan->spare = (struct anvil_coll_spare){spare->serial,
+							(uintptr_t)plan->remote->address - (uintptr_t)spare->address};
 	}
 	plan->mapped = !recv.window || recv.window->all_mapped;
 	return 0;

@@ -110,6 +110,13 @@ static bool let_go(struct anvil_coll *coll, const struct anvil_window *window)
 	return ended;
 }
 
+static void finish(struct anvil_coll *coll)
+{
+	bool ended;
+	if (coll->ready)
+		await_queued(coll, &ended);
+}
+
 static int check(struct anvil_coll *coll)
 {
 	pthread_mutex_lock(&coll->lock);
@@ -136,7 +143,7 @@ static bool recalled(struct anvil_coll *coll, int peer, uint64_t position)
 	return done;
 }
 
-static const struct anvil_coll_hooks hooks = {destroy, let_go, check, watch, recalled};
+static const struct anvil_coll_hooks hooks = {destroy, let_go, finish, check, watch, recalled};
 
 int anvil_coll_state(struct anvil_comm *comm, struct anvil_coll **out)
 {

@@ -119,6 +119,7 @@ static int list_copies(struct anvil_coll *coll, const struct anvil_coll_plan *pl
 /* Where a rank wants each peer's block. */
 struct wishes {
 	uint64_t digest, window;
+	struct anvil_coll_spare spare;
 	struct wish {
 		uint64_t offset, bytes;
 	} from[];
@@ -136,6 +137,10 @@ static int list_asked_copy(struct anvil_coll *coll, const struct anvil_coll_plan
 	if (!wish.bytes)
 		return 0;
 	const struct anvil_window_state *window = anvil_window_by_serial(coll->state, theirs->window);
+	if (!window) {
+		window = anvil_window_by_serial(coll->state, theirs->spare.window);
+		wish.offset += theirs->spare.shift;
+	}
 	claim(window, position);
 	uint64_t base = window ? anvil_window_base(window, peer) : 0;
 	if (!base)
@@ -156,6 +161,7 @@ static int list_asked_copies(struct anvil_coll *coll, const struct anvil_coll_pl
 			anvil_fail(-ENOMEM, "rank %d: no host memory for %s", state->rank, plan->name));
 	mine->digest = plan->digest;
 	mine->window = plan->remote ? plan->remote->serial : 0;
+	mine->spare = plan->spare;
 	for (int peer = 0; peer < state->nranks; peer++) {
 		struct anvil_coll_pair pair = anvil_coll_plan_pair(plan, peer);
 		mine->from[peer] = (struct wish){pair.recv_offset, pair.recv_bytes};

@@ -46,6 +46,7 @@ struct anvil_coll_hooks {
 	/* These two wait for the queued calls that may use the object. They return false if some are still queued. */
 	bool (*destroy)(struct anvil_coll *coll);
 	bool (*let_go)(struct anvil_coll *coll, const struct anvil_window *window);
+	void (*finish)(struct anvil_coll *coll); /* waits for them all, and frees nothing */
 	/* Any thread may call the rest. */
 	int (*check)(struct anvil_coll *coll);
 	void (*watch)(struct anvil_coll *coll);

@@ -53,6 +53,14 @@ void anvil_comm_say_farewell(struct anvil_comm *comm)
 	anvil_news_leave(news, comm->farewell.dropped_work ? ANVIL_ABORTED : ANVIL_CLOSED, comm->farewell.barriers);
 }
 
+static void settle_left_open(struct anvil_comm *comm)
+{
+	const struct anvil_coll_hooks *hooks = comm->coll_hooks;
+	if (hooks)
+		hooks->finish(comm->collectives);
+	anvil_comm_settle(comm);
+}
+
 /* It runs before the GPU's driver shuts down. After a failure status nothing is said, so the peers see a death. */
 static void settle_at_exit(void *unused, int status)
 {
@@ -64,7 +72,7 @@ static void settle_at_exit(void *unused, int status)
 		return;
 	pthread_mutex_lock(&lock);
 	for (struct anvil_comm *comm = LIST_FIRST(&open_comms); comm; comm = LIST_NEXT(comm, node))
-		anvil_comm_settle(comm);
+		settle_left_open(comm);
 	pthread_mutex_unlock(&lock);
 }
 
@@ -75,10 +83,13 @@ __attribute__((destructor)) static void leave_at_exit(void)
 		return;
 	pthread_mutex_lock(&lock);
 	for (struct anvil_comm *comm = LIST_FIRST(&open_comms); comm; comm = LIST_NEXT(comm, node)) {
-		if (comm->farewell.ready) {
-			anvil_comm_say_farewell(comm);
-			anvil_bootstrap_hang_up(comm->state.bootstrap);
-		}
+		if (!comm->farewell.ready)
+			continue;
+		/* A GPU's driver may be gone by now. */
+		if (comm->state.device->platform == &anvil_cpu_platform)
+			settle_left_open(comm);
+		anvil_comm_say_farewell(comm);
+		anvil_bootstrap_hang_up(comm->state.bootstrap);
 	}
 	pthread_mutex_unlock(&lock);
 }

@@ -7,6 +7,7 @@
 
 struct introduction {
 	char platform[8];
+	uint64_t process;
 	struct anvil_device_id device;
 	bool hosted;
 };
@@ -126,6 +127,7 @@ static int survey(struct anvil_comm *comm, struct introduction *all)
 				state->rank, comm->hosted ? "hosted" : "native", state->device->platform->name, peer,
 				theirs->hosted ? "hosted" : "native", theirs->platform);
 		state->peers[peer].locality = anvil_bootstrap_locality(state->bootstrap, peer);
+		state->peers[peer].process = theirs->process;
 		state->peers[peer].device = theirs->device;
 		choose_route(comm, peer);
 		mapped += state->peers[peer].copied;
@@ -141,7 +143,8 @@ int anvil_peers_meet(struct anvil_comm *comm, int status)
 {
 	struct anvil_comm_state *state = &comm->state;
 	size_t nranks = (size_t)state->nranks;
-	struct introduction mine = {.hosted = comm->hosted}, *all = calloc(nranks, sizeof(*all));
+	struct introduction mine = {.process = comm->process, .hosted = comm->hosted},
+			    *all = calloc(nranks, sizeof(*all));
 	struct findings *findings = calloc(nranks, sizeof(*findings));
 	state->peers = calloc(nranks, sizeof(*state->peers));
 	comm->unmapped_reasons = (char **)calloc(nranks, sizeof(*comm->unmapped_reasons));

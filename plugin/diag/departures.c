@@ -1,6 +1,7 @@
 #include "plugin/diag/departures.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "plugin/bootstrap/news.h"
 #include "plugin/diag/hang.h"
@@ -9,6 +10,8 @@
 #define DOUBT (300 * ANVIL_MS)
 /* Enough for a rank that was stopped until now to look at its own waits again. */
 #define POLLS_OF_STANDSTILL 2
+/* A standstill across communicators ends in one of them first. The others get this long to follow. */
+#define STUCK_LASTS (500 * ANVIL_MS)
 
 bool anvil_departures_hear(struct anvil_watched *comm)
 {
@@ -142,6 +145,36 @@ static bool end_waits(const struct anvil_watched *comm, struct anvil_context_gro
 	return stuck && !group->halted;
 }
 
+/* The rank that has that process and device, or -1. Several that share both cannot be told apart. */
+static int find_rank(const struct anvil_comm_state *state, const struct anvil_peer *wanted)
+{
+	int found = -1, count = 0;
+	for (int rank = 0; rank < state->nranks; rank++) {
+		const struct anvil_peer *peer = &state->peers[rank];
+		if (peer->process == wanted->process && !memcmp(&peer->device, &wanted->device, sizeof(peer->device))) {
+			found = rank;
+			count++;
+		}
+	}
+	return count == 1 ? found : -1;
+}
+
+bool anvil_departures_holds(const struct anvil_watched *other, const struct anvil_watched *comm)
+{
+	if (!other->stuck_at || anvil_now() - other->stuck_at > STUCK_LASTS)
+		return false;
+	for (int peer = 0; peer < other->state->nranks; peer++) {
+		if (anvil_news_fate(anvil_bootstrap_news(other->state->bootstrap), peer) != ANVIL_ALIVE)
+			continue;
+		const struct anvil_peer *wanted = &other->state->peers[peer];
+		int rank = find_rank(comm->state, wanted);
+		if (rank < 0 || find_rank(other->state, wanted) < 0 ||
+		    anvil_news_fate(anvil_bootstrap_news(comm->state->bootstrap), rank) != ANVIL_ALIVE)
+			return false;
+	}
+	return true;
+}
+
 /* Whether every rank that is left is stuck, and has answered that roll call. */
 static bool all_stuck(const struct anvil_comm_state *state, uint64_t roll_call)
 {
@@ -155,11 +188,11 @@ static bool all_stuck(const struct anvil_comm_state *state, uint64_t roll_call)
 }
 
 /* A wait does not say whose signal it is for. After a mere close it is in vain only if all the others wait too. */
-static void end_standstill(struct anvil_watched *comm)
+static void end_standstill(struct anvil_watched *comm, bool stuck)
 {
 	struct anvil_comm_state *state = comm->state;
 	struct anvil_news *news = anvil_bootstrap_news(state->bootstrap);
-	if (!all_stuck(state, 0)) {
+	if (!stuck || !all_stuck(state, 0)) {
 		comm->standstill.roll_call = 0;
 		comm->standstill.polls = 0;
 	} else if (!comm->standstill.roll_call) {
@@ -172,12 +205,13 @@ static void end_standstill(struct anvil_watched *comm)
 	}
 }
 
-void anvil_departures_end_waits(struct anvil_watched *comm)
+void anvil_departures_end_waits(struct anvil_watched *comm, bool stuck_in_another)
 {
 	bool stuck = false;
 	for (struct anvil_watched_group *it = TAILQ_FIRST(&comm->groups); it; it = TAILQ_NEXT(it, node))
 		if (it->group->watches && !it->group->halted)
 			stuck |= end_waits(comm, it->group);
-	anvil_news_set_stuck(anvil_bootstrap_news(comm->state->bootstrap), stuck);
-	end_standstill(comm);
+	comm->stuck_at = stuck ? anvil_now() : 0;
+	anvil_news_set_stuck(anvil_bootstrap_news(comm->state->bootstrap), stuck || stuck_in_another);
+	end_standstill(comm, stuck);
 }

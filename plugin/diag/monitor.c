@@ -53,6 +53,17 @@ static uint64_t visit_groups(struct anvil_watched *comm, uint64_t tick)
 	return longest;
 }
 
+static bool is_stuck_in_another(const struct anvil_watched *comm)
+{
+	pthread_mutex_lock(&lock);
+	const struct anvil_watched *other = TAILQ_FIRST(&comms);
+	while (other &&
+	       (other == comm || other->state->device != comm->state->device || !anvil_departures_holds(other, comm)))
+		other = TAILQ_NEXT(other, node);
+	pthread_mutex_unlock(&lock);
+	return other;
+}
+
 static void watch(struct anvil_watched *comm)
 {
 	struct anvil_comm_state *state = comm->state;
@@ -66,6 +77,7 @@ static void watch(struct anvil_watched *comm)
 	bool poll = anvil_now() - comm->watched_at >= interval;
 	uint64_t tick = poll ? anvil_awake_since(&comm->watched_at, 2 * interval) : 0;
 	bool ring_stalled = poll && anvil_queues_watch(comm->engine->queues, tick);
+	bool stuck_in_another = poll && peer_left && is_stuck_in_another(comm);
 	/* A drain may hold the lock for long, and must not keep the other communicators from being watched. */
 	bool locked = anvil_lock_within(comm->lock, poll ? TICK : 0);
 	/* While the ring's packets, and the waits for them, are still there. */
@@ -78,7 +90,7 @@ static void watch(struct anvil_watched *comm)
 		return;
 	uint64_t stall = visit_groups(comm, tick);
 	if (poll && peer_left)
-		anvil_departures_end_waits(comm);
+		anvil_departures_end_waits(comm, stuck_in_another);
 	pthread_mutex_unlock(comm->lock);
 	if (stall)
 		anvil_report_long_wait(comm, stall);

@@ -32,6 +32,7 @@ struct anvil_watched {
 	/* Kept by monitor.c. */
 	uint32_t number; /* counts those of the process, from 1 */
 	uint64_t watched_at;
+	uint64_t stuck_at; /* when a kernel was last found stuck, since a rank left; 0 once it has moved */
 	struct {
 		uint64_t roll_call;
 		int polls;	/* since all answered it */

@@ -21,8 +21,9 @@ struct anvil_recall {
 
 struct anvil_peer {
 	enum anvil_locality locality;
-	bool copied; /* copy rings here reach its device's memory */
-	bool mapped; /* atomics reach it too, and so kernels may; for this rank, see anvil_bypass_open() */
+	bool copied;	  /* copy rings here reach its device's memory */
+	bool mapped;	  /* atomics reach it too, and so kernels may; for this rank, see anvil_bypass_open() */
+	uint64_t process; /* its token */
 	struct anvil_device_id device;
 	struct anvil_recall recall; /* of the proxy engine's packets to it */
 	atomic_bool warned_of_stall;

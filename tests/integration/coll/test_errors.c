@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "failures.h"
+#include "plugin/engine/proxy/state.h"
 #include "plugin/util/system.h"
 
 #define SHORT_TIMEOUT (500 * ANVIL_MS)
@@ -172,6 +173,40 @@ static void compute_first(struct test_rank *self)
 TEST(long_work_before_a_collective_is_no_timeout)
 {
 	test_run_ranks((struct test_job){.settings = BY_STREAMS}, compute_first);
+}
+
+/* For twice rank 0's timeout, rank 1's engine runs only a round now and then. */
+static void gather_over_a_slow_link(struct test_rank *self)
+{
+	const size_t block = 64 << 20;
+	struct test_fixture f = coll_fixture(self, 2 * block, false);
+	struct anvil_proxy *proxy = f.comm->proxy;
+	uint8_t *own = f.window.bytes + self->rank * block;
+	CHECK_API(anvil_all_gather(f.window.bytes + 64, f.window.bytes, 8, ANVIL_UINT8, f.comm, f.stream));
+	drain_stream(&f);
+	own[block - 1] = (uint8_t)(1 + self->rank);
+	if (self->rank)
+		anvil_proxy_lock(proxy);
+	else
+		coll_of(&f)->timeout = SHORT_TIMEOUT;
+	test_barrier(self);
+	CHECK_API(anvil_all_gather(own, f.window.bytes, block, ANVIL_UINT8, f.comm, f.stream));
+	for (int round = 0; self->rank && round < 25; round++) {
+		anvil_sleep(2 * SHORT_TIMEOUT / 25);
+		anvil_proxy_serve(proxy, anvil_now(), ANVIL_SCAN_ALL);
+	}
+	if (self->rank)
+		anvil_proxy_unlock(proxy);
+	drain_stream(&f);
+	CHECK_EQ(f.window.bytes[block - 1], 1);
+	CHECK_EQ(f.window.bytes[2 * block - 1], 2);
+	test_fixture_destroy(&f);
+}
+
+TEST(a_collective_that_moves_is_no_timeout)
+{
+	test_run_ranks((struct test_job){.nranks = 2, .per_process = 1, .settings = "FORCE_NET=1"},
+		       gather_over_a_slow_link);
 }
 
 static void pass_other_offsets(struct test_rank *self)
@@ -464,16 +499,52 @@ TEST(uneven_sizes_pick_one_of_nested_windows)
 	on_every_path(2, receive_in_nested_windows);
 }
 
+/* Both pick the older window, which rank 0 gives up before the call and rank 1 after it. */
+static void deregister_a_nested_window_early(struct test_rank *self)
+{
+	struct test_fixture f = coll_fixture(self, SIZE, false);
+	uint8_t *pool;
+	CHECK_API(anvil_mem_alloc(f.comm, SIZE, (void **)&pool));
+	test_ordered_by_peers(pool, SIZE);
+	for (uint8_t outer_first = 0; outer_first < 2; outer_first++) {
+		struct anvil_window *windows[2];
+		for (int i = 0; i < 2; i++) {
+			bool inner = i == outer_first;
+			CHECK_API(anvil_window_register(f.comm, pool + (inner ? 512 : 0), inner ? 512 : SIZE, 0,
+							&windows[i]));
+		}
+		memset(f.window.bytes, 1 + 2 * outer_first + self->rank, 128);
+		if (!self->rank)
+			anvil_window_deregister(windows[0]);
+		CHECK_API(anvil_all_gather(f.window.bytes, pool + 640, 128, ANVIL_UINT8, f.comm, f.stream));
+		drain_stream(&f);
+		CHECK_FILLED(pool, 0, 640);
+		for (size_t peer = 0; peer < 2; peer++)
+			CHECK_FILLED(pool + 640 + 128 * peer, 1 + 2 * outer_first + peer, 128);
+		CHECK_FILLED(pool + 896, 0, SIZE - 896);
+		if (self->rank)
+			anvil_window_deregister(windows[0]);
+		anvil_window_deregister(windows[1]);
+	}
+	test_fixture_destroy(&f);
+}
+
+TEST(a_call_needs_only_one_of_two_nested_windows)
+{
+	on_every_path(2, deregister_a_nested_window_early);
+}
+
 TEST_MAIN(cmocka_unit_test(bad_calls_queue_nothing), cmocka_unit_test(unmapped_peer_needs_compute_units),
 	  cmocka_unit_test(capture_takes_the_kernel_where_it_must), cmocka_unit_test(absent_rank_is_named),
 	  cmocka_unit_test(absent_rank_is_named_in_a_graph),
 	  cmocka_unit_test(long_work_before_a_collective_is_no_timeout),
-	  cmocka_unit_test(asymmetric_buffers_are_caught), cmocka_unit_test(wrong_count_moves_no_byte),
-	  cmocka_unit_test(calls_on_different_paths_are_caught),
+	  cmocka_unit_test(a_collective_that_moves_is_no_timeout), cmocka_unit_test(asymmetric_buffers_are_caught),
+	  cmocka_unit_test(wrong_count_moves_no_byte), cmocka_unit_test(calls_on_different_paths_are_caught),
 	  cmocka_unit_test(only_the_root_says_whether_a_call_is_in_place),
 	  cmocka_unit_test(late_replay_learns_that_a_peer_gave_up),
 	  cmocka_unit_test(overwritten_result_is_an_error_even_after_finalize),
 	  cmocka_unit_test(queued_call_keeps_its_memory),
 	  cmocka_unit_test(no_failed_call_writes_to_a_deregistered_window),
 	  cmocka_unit_test(a_deregistration_waits_for_no_call_on_another_window),
-	  cmocka_unit_test(uneven_sizes_pick_one_of_nested_windows))
+	  cmocka_unit_test(uneven_sizes_pick_one_of_nested_windows),
+	  cmocka_unit_test(a_call_needs_only_one_of_two_nested_windows))

@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "include/anvil/coll.h"
 #include "include/anvil/device.h"
 #include "tests/support/fixture.h"
 #include "tests/support/host.h"
@@ -38,7 +39,7 @@ static void swap_bytes(const struct test_fixture *fixture)
 
 static void closed_standard_descriptors_stay_unusable_body(struct test_rank *self)
 {
-	int saved[3], written = 0, left_open = 0;
+	int saved[3], written = 0, still_open = 0;
 	for (int fd = 0; fd < 3; fd++)
 		saved[fd] = fcntl(fd, F_DUPFD_CLOEXEC, 3);
 	for (int fd = 0; fd < 3; fd++)
@@ -49,12 +50,12 @@ static void closed_standard_descriptors_stay_unusable_body(struct test_rank *sel
 	swap_bytes(&fixture);
 	test_fixture_destroy(&fixture);
 	for (int fd = 0; fd < 3; fd++) {
-		left_open += fcntl(fd, F_GETFD) >= 0;
+		still_open += fcntl(fd, F_GETFD) >= 0;
 		dup2(saved[fd], fd);
 		close(saved[fd]);
 	}
 	CHECK_EQ(written, 0);
-	CHECK_EQ(left_open, 0);
+	CHECK_EQ(still_open, 0);
 }
 JOB_TEST(closed_standard_descriptors_stay_unusable, .nranks = 2, .per_process = 1)
 
@@ -149,17 +150,25 @@ TEST(the_limit_on_open_files_is_named_at_either_end)
 			       connect_at_the_limit);
 }
 
-/* A child takes rank 1's place, and exits with its put still queued and its communicator open. */
+/* A child takes rank 1's place, so that it may exit. Returns true in its parent, once it has, with that status. */
+static bool has_run_in_a_child(const struct test_rank *self, int status)
+{
+	pid_t child = self->rank ? fork() : 0;
+	if (!child)
+		return false;
+	int ending;
+	CHECK_EQ(waitpid(child, &ending, 0), child);
+	CHECK(WIFEXITED(ending));
+	CHECK_EQ(WEXITSTATUS(ending), status);
+	return true;
+}
+
+/* Rank 1 exits with its put still queued and its communicator open. */
 static void exit_without_teardown(struct test_rank *self)
 {
 	int status = *(int *)self->arg;
-	pid_t child = self->rank ? fork() : 0;
-	if (child) {
-		int ending;
-		CHECK_EQ(waitpid(child, &ending, 0), child);
-		CHECK_EQ(WEXITSTATUS(ending), status);
+	if (has_run_in_a_child(self, status))
 		return;
-	}
 	static struct test_fixture fixture;
 	fixture = create_fixture(self);
 	CHECK_API(anvil_comm_exchange(fixture.comm, NULL, NULL, 0));
@@ -182,16 +191,100 @@ static void exit_without_teardown(struct test_rank *self)
 	anvil_comm_destroy(fixture.comm);
 }
 
-TEST(an_exit_is_a_close_unless_its_status_is_a_failure)
+static void skip_if_sanitized(void)
 {
 	if (TEST_SANITIZED) {
 		print_message("a sanitizer misses the other threads in a rank's forked child\n");
 		skip();
 	}
+}
+
+TEST(an_exit_is_a_close_unless_its_status_is_a_failure)
+{
+	skip_if_sanitized();
 	for (int status = 0; status <= 1; status++)
 		test_run_ranks((struct test_job){2, 1, .settings = "SDMA_THRESHOLD=0 CPU_DELAY=50ms", .arg = &status},
 			       exit_without_teardown);
 }
+
+static struct test_fixture left_open;
+
+static void put_last_byte(void)
+{
+	const struct anvil_dev_window *window = left_open.window.dev;
+	anvil_dev_put(left_open.dev, ANVIL_THREAD, 0, window, 8, window, 0, 1, anvil_signal_inc(0));
+}
+
+/* Rank 1 exits before rank 0 has joined its collective, and then puts from an exit handler that is older than ours. */
+static void exit_with_more_to_do(struct test_rank *self)
+{
+	if (has_run_in_a_child(self, 0))
+		return;
+	if (self->rank)
+		CHECK_OK(atexit(put_last_byte));
+	left_open = create_fixture(self);
+	uint8_t *bytes = left_open.window.bytes;
+	CHECK_API(anvil_stream_create(left_open.comm, &left_open.stream));
+	CHECK_API(anvil_coll_init(left_open.comm));
+	if (!self->rank)
+		test_sleep_us(200 * 1000);
+	CHECK_API(anvil_all_gather(bytes, bytes + 16, 1, ANVIL_UINT8, left_open.comm, left_open.stream));
+	if (self->rank)
+		exit(0);
+	CHECK_API(anvil_stream_synchronize(left_open.comm, left_open.stream));
+	CHECK_EQ(bytes[17], 8);
+	CHECK_OK(anvil_dev_signal_wait(left_open.dev, ANVIL_THREAD, 0, 1));
+	CHECK_EQ(bytes[8], 8);
+	anvil_stream_destroy(left_open.comm, left_open.stream);
+	anvil_comm_destroy(left_open.comm);
+}
+
+TEST(an_exit_finishes_collectives_and_the_puts_of_exit_handlers)
+{
+	skip_if_sanitized();
+	test_run_ranks((struct test_job){2, 1, .settings = "SDMA_THRESHOLD=0 CPU_DELAY=50ms"}, exit_with_more_to_do);
+}
+
+/* Rank 2 closes both, and each of the others waits on another. */
+static void a_standstill_across_communicators_ends_body(struct test_rank *self)
+{
+	struct test_fixture both[] = {create_fixture(self), create_fixture(self)};
+	if (self->rank < 2) {
+		CHECK(anvil_dev_signal_wait(both[self->rank].dev, ANVIL_THREAD, 0, 1));
+		CHECK_REFUSED(anvil_comm_error(both[self->rank].comm), -ECONNRESET, "rank 2 has closed");
+		test_barrier(self);
+	}
+	anvil_comm_destroy(both[0].comm);
+	anvil_comm_destroy(both[1].comm);
+	if (self->rank == 2)
+		test_barrier(self);
+}
+JOB_TEST(a_standstill_across_communicators_ends, .nranks = 3, .per_process = 1)
+
+/* Ranks 0 and 1 are all that is left of the first, but rank 1 waits on the second for rank 2, which is only late. */
+static void a_rank_that_waits_elsewhere_for_a_late_one_is_not_stuck_body(struct test_rank *self)
+{
+	struct test_fixture first = create_fixture(self), second = create_fixture(self);
+	if (self->rank >= 2)
+		anvil_comm_destroy(first.comm);
+	if (self->rank == 3)
+		anvil_comm_destroy(second.comm);
+	if (self->rank == 2) {
+		test_sleep_us(1500 * 1000);
+		CHECK_OK(anvil_dev_signal(second.dev, ANVIL_THREAD, 1, anvil_signal_inc(0)));
+	} else if (self->rank == 1) {
+		CHECK_OK(anvil_dev_signal_wait(second.dev, ANVIL_THREAD, 0, 1));
+		CHECK_OK(anvil_dev_signal(first.dev, ANVIL_THREAD, 0, anvil_signal_inc(0)));
+	} else if (!self->rank) {
+		CHECK_OK(anvil_dev_signal_wait(first.dev, ANVIL_THREAD, 0, 1));
+	}
+	test_barrier(self);
+	if (self->rank < 2)
+		anvil_comm_destroy(first.comm);
+	if (self->rank < 3)
+		anvil_comm_destroy(second.comm);
+}
+JOB_TEST(a_rank_that_waits_elsewhere_for_a_late_one_is_not_stuck, .nranks = 4, .per_process = 1)
 
 static void memory_stays_while_any_communicator_has_a_window_there_body(struct test_rank *self)
 {
@@ -226,5 +319,8 @@ TEST_MAIN(cmocka_unit_test(closed_standard_descriptors_stay_unusable), cmocka_un
 	  cmocka_unit_test(ranks_with_one_process_id_are_told_apart), cmocka_unit_test(the_limit_on_file_size_is_named),
 	  cmocka_unit_test(the_limit_on_open_files_is_named_at_either_end),
 	  cmocka_unit_test(an_exit_is_a_close_unless_its_status_is_a_failure),
+	  cmocka_unit_test(an_exit_finishes_collectives_and_the_puts_of_exit_handlers),
+	  cmocka_unit_test(a_standstill_across_communicators_ends),
+	  cmocka_unit_test(a_rank_that_waits_elsewhere_for_a_late_one_is_not_stuck),
 	  cmocka_unit_test(memory_stays_while_any_communicator_has_a_window_there),
 	  cmocka_unit_test(a_stale_handle_never_names_an_internal_window))
