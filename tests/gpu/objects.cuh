@@ -277,6 +277,9 @@ static __global__ void overrun_kernel(scene s)
 	gin.put(ncclTeamWorld(s.comm), s.next, s.dst, window_bytes - 8, s.src, 0, 16, ncclGin_SignalInc{0});
 #ifdef ANVIL_NCCL_GIN
 	gin.waitSignal(ncclCoopThread(), 0, 1);
+	uint32_t before, delta;
+	gin.waitSignalFollowShadow(ncclCoopThread(), 0, 1u, &before, &delta);
+	CHECK(s, before == 0 && delta == 0 && *gin.getSignalShadowPtr(0) == 0);
 #endif
 	gin.flush(ncclCoopThread());
 }

@@ -35,6 +35,14 @@ static __global__ void indexed_kernel(scene s)
 	gin.signal(world, s.next, ncclGin_SignalInc{1}, all);
 	gin.waitSignalMeetShadow(all, 1);
 	CHECK(s, gin.readSignal(1) == 1);
+	meet(s, gin);
+
+	/* Only the low bits count, but the shadow gets them all. */
+	uint16_t low_before, low_delta;
+	spend(1000000);
+	gin.signal(world, s.next, ncclGin_SignalAdd{1, 0x10305}, all);
+	gin.waitSignalFollowShadow(all, 1, (uint16_t)4, &low_before, &low_delta, 8);
+	CHECK(s, low_before == 1 && low_delta == 5 && *gin.getSignalShadowPtr(1) == 0x10306);
 }
 
 static void indexed_signals(fixture &f)

@@ -101,6 +101,29 @@ template <> struct ncclGin_BackendMask<NCCL_GIN_BACKEND_MASK_ALL> : anvil_gin_st
 		coop.sync();
 	}
 
+	/* After an error, `delta` may be less than was asked for. */
+	template <typename Coop, typename Uint>
+	NCCL_DEVICE_INLINE void waitSignalFollowShadow(Coop coop, ncclGinSignal_t signal, Uint least_delta,
+						       Uint *before, Uint *delta, int bits = 64,
+						       cuda::memory_order order = cuda::memory_order_acquire) const
+	{
+		uint64_t *shadow = getSignalShadowPtr(signal);
+		coop.sync();
+		uint64_t start = *shadow;
+		/* All have read the shadow before it moves. */
+		coop.sync();
+		if (coop.thread_rank() == 0) {
+			waitSignal(ncclCoopThread(), signal, start + least_delta, bits, order);
+			*shadow = readSignal(signal, 64, order);
+		}
+		coop.sync();
+		uint64_t gained = *shadow - start, low_bits = UINT64_MAX >> (64 - bits);
+		/* And again, before a thread that has returned can move it. */
+		coop.sync();
+		*before = (Uint)(start & low_bits);
+		*delta = (Uint)(gained & low_bits);
+	}
+
 	template <typename Coop>
 	NCCL_DEVICE_INLINE void waitCounter(Coop coop, ncclGinCounter_t counter, uint64_t least, int bits = 56,
 					    cuda::memory_order order = cuda::memory_order_acquire) const
