@@ -26,6 +26,7 @@ struct plan {
 	std::vector<test_case> cases;
 	bool hosted, processes;
 	tally *count;
+	int per_host;
 };
 
 static void report(fixture &f, const char *name, double seconds, tally *count)
@@ -61,7 +62,7 @@ static void run_cases(job_rank *self)
 		double start = job_now();
 		job_step(self, p.cases[i].name, p.processes ? 10 : 5);
 		*outcome = {};
-		fixture f = {self, p.hosted, p.processes};
+		fixture f = {self, p.hosted, p.processes, p.per_host};
 		f.view = {{},
 			  src.window,
 			  dst.window,

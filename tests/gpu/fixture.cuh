@@ -36,6 +36,7 @@ struct scene {
 struct fixture {
 	job_rank *self;
 	bool hosted, processes;
+	int per_host; /* 0 if all ranks are on one */
 	scene view;
 	const char *skipped; /* why, if the case set it */
 	char remark[64];     /* for the case's line */

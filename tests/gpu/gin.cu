@@ -12,10 +12,11 @@
 #include "signals.cuh"
 #include "transfers.cuh"
 
-static const char usage[] = "usage: gin [--ranks N] [--processes] [--hosted] [--hazards] [CASE...]\n";
+static const char usage[] = "usage: gin [--ranks N] [--processes | --per-host N] [--hosted] [--hazards] [CASE...]\n";
 
 static const std::vector<test_case> calls = {
 	{"H04-back-end", back_end},
+	{"mapped-peers", mapped_peers},
 	{"put-thread", put_by<ncclCoopThread>},
 	{"put-warp", put_by<ncclCoopWarp>},
 	{"put-block", put_by<ncclCoopCta>},
@@ -100,19 +101,19 @@ static bool counts_fit(const operations &sum, const plan &p, bool all_calls)
 
 int main(int argc, char **argv)
 {
-	static const option options[] = {{"ranks", required_argument, nullptr, 'n'},
-					 {"processes", no_argument, nullptr, 'p'},
-					 {"hosted", no_argument, nullptr, 'o'},
-					 {"hazards", no_argument, nullptr, 'z'},
-					 {}};
+	static const option options[] = {
+		{"ranks", required_argument, nullptr, 'n'},    {"processes", no_argument, nullptr, 'p'},
+		{"per-host", required_argument, nullptr, 'h'}, {"hosted", no_argument, nullptr, 'o'},
+		{"hazards", no_argument, nullptr, 'z'},	       {}};
 	plan p = {calls, false, false, (tally *)job_shared(sizeof(tally))};
 	int nranks = 2;
 	bool hazardous = false;
 	for (int letter; (letter = getopt_long(argc, argv, "", options, nullptr)) != -1;) {
-		if (letter == '?')
+		if (letter == '?' || (letter == 'h' && atoi(optarg) < 1))
 			return fputs(usage, stderr), 2;
 		nranks = letter == 'n' ? atoi(optarg) : nranks;
-		p.processes |= letter == 'p';
+		p.per_host = letter == 'h' ? atoi(optarg) : p.per_host;
+		p.processes |= letter == 'p' || letter == 'h';
 		p.hosted |= letter == 'o';
 		hazardous |= letter == 'z';
 	}
@@ -135,7 +136,7 @@ int main(int argc, char **argv)
 	if (hazardous)
 		settings += " CUDA_MODULE_LOADING=LAZY CUDA_DEVICE_MAX_CONNECTIONS=1";
 
-	job job = {nranks, p.processes, settings.c_str(), nullptr, &p};
+	job job = {nranks, p.processes, settings.c_str(), nullptr, &p, p.per_host};
 	operations sum = {};
 	int result = 0;
 	for (int lost = 0; p.count->next < p.cases.size() && lost < max_lost_jobs && result != JOB_SKIPPED;) {

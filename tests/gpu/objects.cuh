@@ -23,6 +23,24 @@ static void back_end(fixture &f)
 	run(f, identify_kernel, 1, 1, f.view, f.hosted);
 }
 
+static __global__ void mapped_kernel(scene s, int per_host)
+{
+	anvil_nccl_place dst = anvil_nccl_window(s.comm, 0, s.dst, 0);
+	for (int peer = 0; peer < s.nranks; peer++) {
+		bool mapped = anvil_dev_remote_pointer(anvil_nccl_context(s.comm, 0), peer, dst.window, dst.offset, 1);
+		CHECK_WITH(s, mapped == (peer / per_host == s.rank / per_host), peer);
+	}
+}
+
+/* So the other cases have peers of both kinds in each context. */
+static void mapped_peers(fixture &f)
+{
+	if (f.hosted || !f.per_host)
+		f.skipped = "it needs native mode and --per-host";
+	else
+		run(f, mapped_kernel, 1, 1, f.view, f.per_host);
+}
+
 /* Block b exchanges a slot on context b, and finds exactly `round` signals there. */
 static __global__ void exchange_kernel(scene s, size_t bytes, uint64_t round)
 {

@@ -159,9 +159,20 @@ static bool run_rank(struct rank *rank)
 	return true;
 }
 
-static void find_devices(void *arg)
+static void pose_as_host(void)
+{
+	char name[32];
+	snprintf(name, sizeof(name), "gin-anvil-%d", (int)getpid());
+	setenv("NCCL_HOSTID", name, true);
+	/* NCCL would find that these hosts share an NVLink fabric. */
+	setenv("NCCL_MNNVL_ENABLE", "0", true);
+}
+
+static void enter_process(void *arg)
 {
 	struct run *run = arg;
+	if (run->job->per_host)
+		pose_as_host();
 	static const char *const defaults[][2] = {ANVIL_OWN_JOB_DEFAULTS};
 	for (size_t i = 0; i < sizeof(defaults) / sizeof(*defaults); i++)
 		setenv(defaults[i][0], defaults[i][1], false);
@@ -179,8 +190,10 @@ int job_run(const struct job *job, void (*body)(struct job_rank *self))
 				.seconds = STEP_SECONDS,
 				.settings = job->settings,
 				.body = run_rank,
-				.enter = find_devices,
+				.enter = enter_process,
 				.arg = &run};
+	if (job->per_host)
+		launch.per_process = job->per_host;
 	enum exit_status status = launch_run(&launch);
 	if (status == JOB_SKIPPED)
 		printf("skipped: no NVIDIA GPU\n");

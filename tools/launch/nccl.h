@@ -35,7 +35,8 @@ struct job {
 	/* NAME=VALUE words, separated by spaces, that override the environment, as it does our defaults. */
 	const char *settings;
 	const ncclConfig_t *config; /* or null */
-	void *arg; /* each process has its own copy of what this points to, unless that is job_shared() */
+	void *arg;    /* each process has its own copy of what this points to, unless that is job_shared() */
+	int per_host; /* unless 0, each process has this many ranks and poses as a host, whatever `processes` is */
 };
 
 /* Returns 0, JOB_SKIPPED if there is no GPU, or 1 after printing the step in which a rank failed or ran late. */
