@@ -27,6 +27,7 @@ struct plan {
 	bool hosted, processes;
 	tally *count;
 	int per_host;
+	bool rail_only;
 };
 
 static void report(fixture &f, const char *name, double seconds, tally *count)
@@ -74,7 +75,7 @@ static void run_cases(job_rank *self)
 			  (self->rank + self->nranks - 1) % self->nranks,
 			  (uint32_t)i * 100,
 			  outcome};
-		ncclDevCommRequirements needs = usual_needs();
+		ncclDevCommRequirements needs = p.rail_only ? rail_needs() : usual_needs();
 		JOB_NCCL(ncclDevCommCreate(self->comm, &needs, &f.view.comm));
 		job_barrier(self);
 		refill(f, f.view);

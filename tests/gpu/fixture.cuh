@@ -116,6 +116,14 @@ static ncclDevCommRequirements usual_needs()
 	return needs;
 }
 
+static ncclDevCommRequirements rail_needs()
+{
+	ncclDevCommRequirements needs = usual_needs();
+	needs.ginConnectionType = NCCL_GIN_CONNECTION_RAIL;
+	needs.worldGinBarrierCount = 0;
+	return needs;
+}
+
 /* Waits for this rank's kernels, and then for every rank. */
 static void settle(fixture &f)
 {

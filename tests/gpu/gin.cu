@@ -8,11 +8,13 @@
 #include "cases.cuh"
 #include "hazards.cuh"
 #include "objects.cuh"
+#include "rails.cuh"
 #include "sharing.cuh"
 #include "signals.cuh"
 #include "transfers.cuh"
 
-static const char usage[] = "usage: gin [--ranks N] [--processes | --per-host N] [--hosted] [--hazards] [CASE...]\n";
+static const char usage[] =
+	"usage: gin [--ranks N] [--processes | --per-host N] [--hosted] [--hazards | --rail-only] [CASE...]\n";
 
 static const std::vector<test_case> calls = {
 	{"H04-back-end", back_end},
@@ -53,6 +55,13 @@ static const std::vector<test_case> calls = {
 static const std::vector<test_case> hazards = {
 	{"H01-lazy-load", lazy_load}, {"H02-long-queue", long_queue},		{"H03-default-stream", default_stream},
 	{"H20-capture", capture},     {"H21-sleeping-engine", sleeping_engine},
+};
+
+static const std::vector<test_case> rail_calls = {
+	{"rail-ranks", rail_ranks},
+	{"by-rail-rank", by_rail_rank},
+	{"by-world-rank", by_world_rank},
+	{"rail-connection", rail_connection},
 };
 
 constexpr int max_lost_jobs = 3;
@@ -101,10 +110,13 @@ static bool counts_fit(const operations &sum, const plan &p, bool all_calls)
 
 int main(int argc, char **argv)
 {
-	static const option options[] = {
-		{"ranks", required_argument, nullptr, 'n'},    {"processes", no_argument, nullptr, 'p'},
-		{"per-host", required_argument, nullptr, 'h'}, {"hosted", no_argument, nullptr, 'o'},
-		{"hazards", no_argument, nullptr, 'z'},	       {}};
+	static const option options[] = {{"ranks", required_argument, nullptr, 'n'},
+					 {"processes", no_argument, nullptr, 'p'},
+					 {"per-host", required_argument, nullptr, 'h'},
+					 {"hosted", no_argument, nullptr, 'o'},
+					 {"hazards", no_argument, nullptr, 'z'},
+					 {"rail-only", no_argument, nullptr, 'r'},
+					 {}};
 	plan p = {calls, false, false, (tally *)job_shared(sizeof(tally))};
 	int nranks = 2;
 	bool hazardous = false;
@@ -115,9 +127,10 @@ int main(int argc, char **argv)
 		p.per_host = letter == 'h' ? atoi(optarg) : p.per_host;
 		p.processes |= letter == 'p' || letter == 'h';
 		p.hosted |= letter == 'o';
+		p.rail_only |= letter == 'r';
 		hazardous |= letter == 'z';
 	}
-	const std::vector<test_case> &known = hazardous ? hazards : calls;
+	const std::vector<test_case> &known = hazardous ? hazards : p.rail_only ? rail_calls : calls;
 	p.cases = optind < argc ? std::vector<test_case>() : known;
 	for (int i = optind; i < argc; i++) {
 		auto found = std::find_if(known.begin(), known.end(),
@@ -135,6 +148,9 @@ int main(int argc, char **argv)
 		settings += " NCCL_GIN_TYPE=2 NCCL_RMA_PLUGIN=anvil";
 	if (hazardous)
 		settings += " CUDA_MODULE_LOADING=LAZY CUDA_DEVICE_MAX_CONNECTIONS=1";
+	/* A rail has one rank of each LSA team before NCCL 2.32, and of each host since. */
+	if (p.rail_only)
+		settings += " NCCL_CROSS_NIC=0 NCCL_LSA_TEAM_SIZE=" + std::to_string(p.per_host);
 
 	job job = {nranks, p.processes, settings.c_str(), nullptr, &p, p.per_host};
 	operations sum = {};
@@ -159,7 +175,7 @@ int main(int argc, char **argv)
 	if (result == JOB_SKIPPED)
 		return result;
 
-	if (optind == argc && !counts_fit(sum, p, !hazardous)) {
+	if (optind == argc && !counts_fit(sum, p, &known == &calls)) {
 		printf("FAIL the plugin's counts do not fit this mode\n");
 		p.count->failed++;
 	}

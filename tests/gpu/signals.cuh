@@ -217,10 +217,7 @@ static void barriers(fixture &f)
 
 static void rail_connection(fixture &f)
 {
-	ncclDevCommRequirements needs = usual_needs();
-	needs.ginConnectionType = NCCL_GIN_CONNECTION_RAIL;
-	needs.worldGinBarrierCount = 0;
-	second_scene rail(f, needs);
+	second_scene rail(f, rail_needs());
 	run(f, barrier_kernel<RAIL>, 1, 128, rail);
 	run(f, barrier_kernel<HYBRID>, 1, 128, rail);
 }
