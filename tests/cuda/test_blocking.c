@@ -8,6 +8,7 @@
 #include "tests/support/stock.h"
 
 #define HALF 4096
+#define TIME_SLICE_WARNING "puts wait milliseconds for a time slice"
 
 static struct test_fixture set_up(struct test_rank *self)
 {
@@ -24,13 +25,24 @@ static void put_and_flush(const struct test_fixture *fixture)
 	stock_gdaki_flush(fixture->gdaki, !fixture->rank);
 }
 
-/* The first rank's own put goes by the second context. */
+/* Each of these needs a launch, as the last pump has had time to leave. */
+static void put_now_and_then(const struct test_fixture *fixture)
+{
+	for (int i = 0; i < 5; i++) {
+		test_sleep_us(10000);
+		put_and_flush(fixture);
+	}
+}
+
+/* The first rank's own puts go by the second context. No SM is lacking, so none is asked for. */
 static void block_a_launch(struct test_rank *self)
 {
 	struct test_fixture fixture = set_up(self);
 	if (!self->rank) {
+		test_log_clear();
 		fake_cuda_block_launches();
-		put_and_flush(&fixture);
+		put_now_and_then(&fixture);
+		CHECK_EQ(test_warning_count(TIME_SLICE_WARNING), 0);
 		CHECK_EQ(fake_cuda_census().blocked_calls, 1);
 	}
 	test_barrier(self);
@@ -38,6 +50,26 @@ static void block_a_launch(struct test_rank *self)
 	test_barrier(self);
 	fake_cuda_unblock();
 	CHECK_FILLED(fixture.window.bytes + HALF, 0xA0 + !self->rank, HALF);
+	test_fixture_destroy(&fixture);
+}
+
+static void hold_every_sm(struct test_rank *self)
+{
+	struct test_fixture fixture = set_up(self);
+	if (!self->rank) {
+		fake_cuda_hold_every_sm();
+		put_now_and_then(&fixture);
+		memset(fixture.window.bytes, 0xB0, HALF);
+		put_now_and_then(&fixture);
+		CHECK_EQ(test_warning_count(TIME_SLICE_WARNING), 1);
+		CHECK_WARNED("Leave one SM free, or rebuild the kernel with -include anvil/nccl_gin.h.");
+	}
+	test_barrier(self);
+	if (self->rank)
+		CHECK_FILLED(fixture.window.bytes + HALF, 0xB0, HALF);
+	test_barrier(self);
+	fake_cuda_unblock();
+	CHECK_API(anvil_comm_error(fixture.comm));
 	test_fixture_destroy(&fixture);
 }
 
@@ -98,6 +130,13 @@ static void run(const char *machine, void (*body)(struct test_rank *self))
 TEST(a_blocked_launch_holds_up_no_pump)
 {
 	run("h100", block_a_launch);
+}
+
+/* As processes, so that each GPU has a log of its own. */
+TEST(a_full_gpu_delivers_and_warns_once)
+{
+	setenv("FAKE_CUDA_MACHINE", "h100", true);
+	test_run_ranks((struct test_job){2, 1, .settings = "PLATFORM=cuda"}, hold_every_sm);
 }
 
 TEST(a_launch_that_was_refused_is_made_again)
@@ -168,5 +207,5 @@ TEST(no_abort_waits_for_a_gpu_that_has_faulted)
 TEST_MAIN(cmocka_unit_test(no_abort_waits_for_a_gpu_that_has_faulted),
 	  cmocka_unit_test(a_driver_that_shuts_down_at_exit_fails_no_peer),
 	  cmocka_unit_test(a_launch_that_was_refused_is_made_again),
-	  cmocka_unit_test(a_blocked_launch_holds_up_no_pump),
+	  cmocka_unit_test(a_full_gpu_delivers_and_warns_once), cmocka_unit_test(a_blocked_launch_holds_up_no_pump),
 	  cmocka_unit_test(a_blocked_read_holds_up_no_other_proxy_engine))

@@ -2,6 +2,7 @@
 #include "tests/cuda/fake/driver.h"
 
 static _Atomic(const void *) blocked;
+static _Atomic(CUcontext) full;
 static atomic_uint launches_to_refuse;
 atomic_bool fake_has_shut_down, fake_is_to_fault, fake_has_faulted;
 
@@ -15,9 +16,15 @@ void fake_cuda_block_reads(const void *address)
 	blocked = address;
 }
 
+void fake_cuda_hold_every_sm(void)
+{
+	full = fake_context();
+}
+
 void fake_cuda_unblock(void)
 {
 	blocked = NULL;
+	full = NULL;
 }
 
 void fake_cuda_refuse_launches(unsigned count)
@@ -56,4 +63,10 @@ void fake_wait_if_blocked(const void *subject)
 	while (subject == blocked)
 		anvil_sleep(100 * ANVIL_US);
 	fake_counters.blocked_calls--;
+}
+
+void fake_wait_for_an_sm(CUcontext context)
+{
+	while (context == full)
+		anvil_sleep(100 * ANVIL_US);
 }

@@ -60,6 +60,7 @@ CUcontext fake_context(void);
 
 /* Given the context of a launch, or the source of a copy. */
 void fake_wait_if_blocked(const void *subject);
+void fake_wait_for_an_sm(CUcontext context);
 bool fake_refuses_launch(void);
 extern atomic_bool fake_has_shut_down, fake_is_to_fault, fake_has_faulted;
 

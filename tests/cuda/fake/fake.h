@@ -40,6 +40,9 @@ void fake_cuda_free(void *address, size_t size);
 /* These keep launches in the current context, or copies from that address, waiting. One holds at a time. */
 void fake_cuda_block_launches(void);
 void fake_cuda_block_reads(const void *address);
+/* As a kernel that holds every SM: launches in the current context are accepted, but do not start. */
+void fake_cuda_hold_every_sm(void);
+/* Ends any of those. */
 void fake_cuda_unblock(void);
 
 /* The next so many, in any context, run out of memory. */

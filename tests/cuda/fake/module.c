@@ -73,20 +73,21 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
 struct launch {
 	const struct anvil_cpu_kernel *body;
 	struct anvil_cpu_grid grid;
-	int gpu;
+	CUcontext context;
 	alignas(max_align_t) char argument[MAX_ARGUMENT_BYTES];
 };
 
 static void run_thread(const void *argument)
 {
 	const struct launch *launch = argument;
-	fake_running_on = launch->gpu;
+	fake_running_on = launch->context->gpu;
 	launch->body->run(launch->argument);
 }
 
 static void run_kernel(const void *argument)
 {
 	const struct launch *launch = argument;
+	fake_wait_for_an_sm(launch->context);
 	/* The pump must make do with the blocks that get onto a GPU together, and here that is one. */
 	struct anvil_cpu_grid grid = launch->grid;
 	const bool is_pump = strstr(launch->body->name, "pump");
@@ -116,7 +117,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned blocks_y,
 	if (fake_refuses_launch())
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	struct launch launch = {
-		function->body, {blocks, ANVIL_MIN(threads, BLOCK_THREADS), 1, true}, function->context->gpu, {0}};
+		function->body, {blocks, ANVIL_MIN(threads, BLOCK_THREADS), 1, true}, function->context, {0}};
 	memcpy(launch.argument, parameters[0], function->argument_bytes);
 	fake_stream_enqueue(stream, run_kernel, &launch, offsetof(struct launch, argument) + function->argument_bytes);
 	return CUDA_SUCCESS;
