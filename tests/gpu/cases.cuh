@@ -26,6 +26,8 @@ struct plan {
 	std::vector<test_case> cases;
 	bool hosted, processes;
 	tally *count;
+	int per_host;
+	bool rail_only;
 };
 
 static void report(fixture &f, const char *name, double seconds, tally *count)
@@ -61,7 +63,7 @@ static void run_cases(job_rank *self)
 		double start = job_now();
 		job_step(self, p.cases[i].name, p.processes ? 10 : 5);
 		*outcome = {};
-		fixture f = {self, p.hosted, p.processes};
+		fixture f = {self, p.hosted, p.processes, p.per_host};
 		f.view = {{},
 			  src.window,
 			  dst.window,
@@ -73,7 +75,7 @@ static void run_cases(job_rank *self)
 			  (self->rank + self->nranks - 1) % self->nranks,
 			  (uint32_t)i * 100,
 			  outcome};
-		ncclDevCommRequirements needs = usual_needs();
+		ncclDevCommRequirements needs = p.rail_only ? rail_needs() : usual_needs();
 		JOB_NCCL(ncclDevCommCreate(self->comm, &needs, &f.view.comm));
 		job_barrier(self);
 		refill(f, f.view);

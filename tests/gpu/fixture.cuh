@@ -36,6 +36,7 @@ struct scene {
 struct fixture {
 	job_rank *self;
 	bool hosted, processes;
+	int per_host; /* 0 if all ranks are on one */
 	scene view;
 	const char *skipped; /* why, if the case set it */
 	char remark[64];     /* for the case's line */
@@ -112,6 +113,14 @@ static ncclDevCommRequirements usual_needs()
 	needs.ginCounterCount = 2;
 	needs.ginQueueDepth = queue_depth;
 	needs.barrierCount = needs.railGinBarrierCount = needs.worldGinBarrierCount = 1;
+	return needs;
+}
+
+static ncclDevCommRequirements rail_needs()
+{
+	ncclDevCommRequirements needs = usual_needs();
+	needs.ginConnectionType = NCCL_GIN_CONNECTION_RAIL;
+	needs.worldGinBarrierCount = 0;
 	return needs;
 }
 
