@@ -1,4 +1,5 @@
 /* `gin-anvil report`: the other commands in turn, with all that could identify a machine or its user taken out. */
+#include <dlfcn.h>
 #include <err.h>
 #include <limits.h>
 #include <pwd.h>
@@ -12,10 +13,12 @@
 
 #include "anvil/anvil.h"
 #include "command.h"
+#include "plugin/util/settings.h"
 #include "plugin/util/system.h"
 
 #define MAX_PATTERNS 16
 #define MAX_WORDS 12
+#define MORE_FOLDERS "(/[^ \t\n]*)?/"
 
 static const struct section {
 	const char *title;
@@ -35,7 +38,7 @@ static const struct section {
 	{"bench", &bench_command, {"--only", "latency,ring-latency,packets,bandwidth"}, .logs = false},
 };
 
-/* Where two match at one place the earlier wins. One with no replacement keeps its text from the later ones. */
+/* Where two match at one place the longer wins, but one with no replacement keeps its text from the later ones. */
 struct filter {
 	struct pattern {
 		regex_t regex;
@@ -68,14 +71,29 @@ static void add_literal(struct filter *filter, const char *before, const char *t
 	add_pattern(filter, expression, replacement);
 }
 
+static void add_folder_of(struct filter *filter, const char *file)
+{
+	char folder[PATH_MAX];
+	const char *slash = strrchr(file, '/');
+	if (!slash)
+		return;
+	snprintf(folder, sizeof(folder), "%.*s", (int)(slash - file), file);
+	add_literal(filter, "", folder, MORE_FOLDERS, "PATH/");
+}
+
 static void filter_open(struct filter *filter, char *host)
 {
 	/* A path goes but for its last part. These come first, as they may have spaces in them. */
-	static const char more_folders[] = "(/[^ \t\n]*)?/";
-	char folder[PATH_MAX];
-	add_literal(filter, "", getcwd(folder, sizeof(folder)), more_folders, "PATH/");
-	add_literal(filter, "", getenv("HOME"), more_folders, "PATH/");
-	add_pattern(filter, "\\B/(dev|proc|sys|opt/rocm)[^ \t\n]*", NULL);
+	char path[PATH_MAX];
+	add_literal(filter, "", getcwd(path, sizeof(path)), MORE_FOLDERS, "PATH/");
+	add_literal(filter, "", getenv("HOME"), MORE_FOLDERS, "PATH/");
+	Dl_info plugin;
+	if (dladdr(anvil_version(), &plugin))
+		add_folder_of(filter, plugin.dli_fname);
+	if (anvil_setting_text("LIBFABRIC", path, sizeof(path)))
+		add_folder_of(filter, path);
+	/* Only folders in which users name nothing, and only their start: the rest is still searched for names. */
+	add_pattern(filter, "\\B/(dev/(dri|kfd|infiniband)\\b|sys/(class|devices)/|opt/rocm[-.0-9]*/)", NULL);
 	add_pattern(filter, "\\B/[^ \t\n]*/", "PATH/");
 
 	add_pattern(filter, "\\b[0-9]{1,3}(\\.[0-9]{1,3}){3}\\b", "ADDRESS");
@@ -97,7 +115,10 @@ static void print_filtered(const struct filter *filter, const char *line)
 		for (const struct pattern *pattern = filter->patterns; pattern < filter->patterns + filter->count;
 		     pattern++) {
 			regmatch_t match = {at, end};
-			if (!regexec(&pattern->regex, line, 1, &match, REG_STARTEND) && match.rm_so < first.rm_so) {
+			if (regexec(&pattern->regex, line, 1, &match, REG_STARTEND))
+				continue;
+			bool longer = match.rm_so == first.rm_so && match.rm_eo > first.rm_eo;
+			if (match.rm_so < first.rm_so || (longer && replacement)) {
 				first = match;
 				replacement = pattern->replacement;
 			}

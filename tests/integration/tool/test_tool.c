@@ -220,16 +220,33 @@ TEST(bench_finds_wrong_data)
 	CHECK_CONTAINS(output, "\"data_correct\": false");
 }
 
-/* A setting whose value `info` prints stands for any line of a log. */
+#define REPORT_OF(tool) SETTING("FAULT=probe") tool "report --platform auto"
+
+/* The warning that quotes a bad value stands for any line of a log. */
 TEST(report_names_nobody)
 {
 	run(77, "HOME='/srv/Ada Byron' " ANVIL_SETTING_PREFIX
-		"LIBFABRIC=\"[ $(id -un) $(uname -n).lab.example 192.0.2.7:80 fe80::1 02:00:5e:00:53:01 "
+		"COUNT=\"[ $(id -un) $(uname -n).lab.example 192.0.2.7:80 fe80::1 02:00:5e:00:53:01 "
 		"GPU-01234567-89ab-cdef-0123-456789abcdef /srv/Ada Byron/plans/a.so /data/plans/b.so "
-		"/dev/kfd 0000:4a:00.0 8 GB/s ]\" " SETTING("FAULT=probe") TOOL "report --platform auto");
+		"/dev/kfd 0000:4a:00.0 8 GB/s ]\" " REPORT_OF(TOOL));
 	CHECK_CONTAINS(output, "[ USER HOST ADDRESS:80 ADDRESS ADDRESS GPU-ID PATH/a.so PATH/b.so "
 			       "/dev/kfd 0000:4a:00.0 8 GB/s ]");
 	CHECK_CONTAINS(line_of("Not ready"), "PLATFORM=cpu");
+
+	run(77, SETTING("COUNT=\"[ /devel/acme/a.so /system/acme/b.so /dev/shm/acme/c.so /opt/rocm-acme/d.so "
+			"/proc/self/root/acme/e.so /opt/rocm-6.3.3/$(id -un)/f.so /dev/dri/renderD128 ]\"")
+			REPORT_OF(TOOL));
+	CHECK_CONTAINS(output, "[ PATH/a.so PATH/b.so PATH/c.so PATH/d.so PATH/e.so /opt/rocm-6.3.3/USER/f.so "
+			       "/dev/dri/renderD128 ]");
+
+	/* Folders with spaces, below the home folder. */
+	run(77, "top=$(mktemp -d); trap 'rm -r \"$top\"' EXIT; at=\"$top/An Acme\"; mkdir -p \"$at/bin\" \"$at/lib\"; "
+		"cp \"$TOOL\" \"$at/bin\"; cp \"${TOOL%/*}/../plugin/libgin-anvil.so.0\" \"$at/lib\"; "
+		"HOME=$top " ANVIL_SETTING_PREFIX
+		"LIBFABRIC=\"$top/The Acme Project/x/libfabric.so\" " REPORT_OF("\"$at/bin/gin-anvil\" "));
+	CHECK_CONTAINS(output, " PATH/libgin-anvil.so.0");
+	CHECK_CONTAINS(line_of("* LIBFABRIC"), " PATH/libfabric.so ");
+	CHECK(!strstr(output, "Acme"));
 }
 
 TEST(report_runs_every_section_whatever_becomes_of_one)
