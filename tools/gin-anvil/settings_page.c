@@ -13,6 +13,11 @@ static const struct anvil_setting *table_end(void)
 	return anvil_setting_table + anvil_setting_count;
 }
 
+static bool is_for_tests(const struct anvil_setting *setting)
+{
+	return !strncmp(setting->help, ANVIL_FOR_TESTS, strlen(ANVIL_FOR_TESTS));
+}
+
 /* As the table spells it where it is the default, so "2ms" rather than "0.002s". Returns whether it is. */
 static bool format_value(const struct anvil_setting *setting, const struct anvil_settings *values, char *out)
 {
@@ -32,6 +37,8 @@ void settings_print(const struct anvil_settings *values)
 	for (const struct anvil_setting *setting = anvil_setting_table; setting < table_end(); setting++) {
 		char value[TEXT_BYTES];
 		bool is_default = format_value(setting, values, value);
+		if (is_default && is_for_tests(setting))
+			continue;
 		printf("%c %-18s %-7s %s\n", is_default ? ' ' : '*', setting->name, value, setting->help);
 	}
 }
@@ -42,7 +49,9 @@ void settings_write_json(struct json *json, const struct anvil_settings *values)
 	for (const struct anvil_setting *setting = anvil_setting_table; setting < table_end(); setting++) {
 		char name[TEXT_BYTES], value[TEXT_BYTES];
 		snprintf(name, sizeof(name), ANVIL_SETTING_PREFIX "%s", setting->name);
-		format_value(setting, values, value);
+		bool is_default = format_value(setting, values, value);
+		if (is_default && is_for_tests(setting))
+			continue;
 		json_open(json, NULL, '{');
 		json_text(json, "name", name);
 		json_text(json, "value", value);
@@ -99,7 +108,7 @@ void settings_print_page(void)
 	       "or `h`. Switches also take `1`, `0`, `yes`, `no`, `true` and `false`.\n\n"
 	       "| Variable | Default | Values | Meaning |\n|---|---|---|---|\n");
 	for (const struct anvil_setting *setting = anvil_setting_table; setting < table_end(); setting++) {
-		if (!strncmp(setting->help, ANVIL_FOR_TESTS, strlen(ANVIL_FOR_TESTS)))
+		if (is_for_tests(setting))
 			continue;
 		printf("| `" ANVIL_SETTING_PREFIX "%s` | %s | ", setting->name,
 		       *setting->fallback ? setting->fallback : "none");

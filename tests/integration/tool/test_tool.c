@@ -92,7 +92,12 @@ TEST(info_shows_the_shipped_library_paths_and_settings)
 	CHECK_CONTAINS(line_of("* SDMA_THRESHOLD"), "2048");
 	CHECK_CONTAINS(line_of("  PUMP_IDLE"), "us");
 	for (size_t i = 0; i < anvil_setting_count; i++)
-		CHECK_CONTAINS(output, anvil_setting_table[i].help);
+		if (!strstr(anvil_setting_table[i].help, ANVIL_FOR_TESTS))
+			CHECK_CONTAINS(output, anvil_setting_table[i].help);
+
+	run(77, SETTING("FAULT=probe") TOOL "info --platform auto");
+	CHECK_CONTAINS(line_of("* FAULT"), "probe");
+	CHECK(!strstr(output, "CPU_DELAY") && !strstr(output, "FIRST_INDEX"));
 }
 
 /* A second copy would have devices of its own, and on CUDA a second side context. */
@@ -278,6 +283,9 @@ TEST(info_writes_json)
 	    "info --json" PATIENT " | jq -ne 'input | .ready and .ranks[1].peers[0].route == \"mapped\" and "
 	    "any(.settings[]; .value == \"a\\\"b\\\\\\tc\")'");
 	run(0, SETTING("FAULT=probe") TOOL "info --json | jq -ne 'input | .ready == false and .problem != null'");
+	run(77, SETTING("FAULT=probe") TOOL "info --json --platform auto");
+	CHECK_CONTAINS(output, "\"" ANVIL_SETTING_PREFIX "FAULT\"");
+	CHECK(!strstr(output, "CPU_DELAY") && !strstr(output, "FIRST_INDEX"));
 }
 
 TEST(percentiles_are_samples_by_rank)
