@@ -85,8 +85,12 @@ static void set_default(const struct request *request, const char *name, const c
 /* By its path: our folder in LD_LIBRARY_PATH could give the program another NCCL than the one it was linked with. */
 static void set_plugin(const struct request *request, const char *name, const char *plugin)
 {
-	if (has_value(name, "anvil"))
-		unsetenv(name);
+	/* These lead to links, which the loader may not find, and which a wheel lacks. */
+	static const char *const short_names[] = {"anvil", "libnccl-gin-anvil.so", "libnccl-rma-anvil.so",
+						  "librccl-gin-anvil.so", "librccl-rma-anvil.so"};
+	for (size_t i = 0; i < ANVIL_COUNT_OF(short_names); i++)
+		if (has_value(name, short_names[i]))
+			unsetenv(name);
 	set_default(request, name, plugin);
 	const char *value = getenv(name);
 	if (value && !strstr(value, "anvil"))
