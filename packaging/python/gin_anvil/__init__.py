@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 import subprocess
+import warnings
 from pathlib import Path
 from typing import Literal
 
@@ -71,7 +72,8 @@ def enable(*, jit: bool = False) -> None:
     """Make the NCCL of this process, and of its children, load gin-anvil.
 
     This sets the variables that `gin-anvil run` does. With `jit`, kernels that the process compiles from now on, as
-    DeepEP's are, get the drop-in header. It raises Error if NCCL is too old, or has started without gin-anvil.
+    DeepEP's are, get the drop-in header. It raises Error if NCCL is too old, has started without gin-anvil, or is
+    told to load another GIN plugin. Whatever else the command says becomes a RuntimeWarning.
     """
     problem = _nccl.why_too_old()
     if problem:
@@ -88,8 +90,13 @@ def enable(*, jit: bool = False) -> None:
 def _variables(options: list[str]) -> dict[str, str]:
     command = [str(command_path()), "run", "--dry-run", *options]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
-    # All that it can say, with no program to look at, is that NCCL will not load the plugin.
-    if done.returncode or done.stderr:
-        raise Error(done.stderr.strip() or f"{command[0]} ended with status {done.returncode}")
+    message = done.stderr.strip()
+    if done.returncode:
+        raise Error(message or f"{command[0]} ended with status {done.returncode}")
     words = shlex.split(done.stdout, comments=True)
-    return {name: value for name, _, value in (word.partition("=") for word in words if word != "export")}
+    variables = {name: value for name, _, value in (word.partition("=") for word in words if word != "export")}
+    if "anvil" not in variables["NCCL_GIN_PLUGIN"]:
+        raise Error(message)
+    if message:
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
+    return variables

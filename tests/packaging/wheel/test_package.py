@@ -83,6 +83,13 @@ class Package(unittest.TestCase):
     def test_another_plugin_is_not_silently_kept(self) -> None:
         self.assertIn("NCCL_GIN_PLUGIN=ofi does not name gin-anvil", self.refusal_of(ENABLE, NCCL_GIN_PLUGIN="ofi"))
 
+    def test_enable_only_warns_of_what_leaves_gin_anvil_the_plugin(self) -> None:
+        code = f"{ENABLE}; import os; print(os.environ['NCCL_GIN_PLUGIN'])"
+        for name, value in ("NCCL_RMA_PLUGIN", "none"), ("LD_PRELOAD", "missing.so"):
+            done = self.execute(sys.executable, "-c", code, **{name: value})
+            self.assertEqual(done.stdout, f"{gin_anvil.plugin_path()}\n")
+            self.assertRegex(done.stderr, f"<string>:1: RuntimeWarning: .*{value}")
+
     def test_a_program_under_the_command_gets_the_usual_signals_and_the_shim(self) -> None:
         self.output_of(COMMAND, "run", "--one-gpu", "sh", "-c", "yes | grep -q y && grep -q one-gpu-shim /proc/$$/maps")
 
