@@ -43,9 +43,12 @@ class Package(unittest.TestCase):
         folder.mkdir()
         (folder / "METADATA").write_text(f"Metadata-Version: 2.1\nName: nvidia-nccl-cu13\nVersion: {version}\n")
 
-    def code_that_loads_nccl(self) -> str:
+    def build_nccl(self) -> None:
         source = HERE.parents[1] / "integration" / "run" / "fake_nccl.c"
         self.output_of("cc", "-shared", "-fPIC", str(source), "-o", "libnccl.so.2")
+
+    def code_that_loads_nccl(self) -> str:
+        self.build_nccl()
         return "import ctypes; ctypes.CDLL('./libnccl.so.2'); "
 
     def test_enable_names_a_plugin_that_nccl_can_load(self) -> None:
@@ -74,6 +77,14 @@ class Package(unittest.TestCase):
         code = self.code_that_loads_nccl() + ENABLE
         self.output_of(sys.executable, "-c", code, FAKE_RELEASE="23007")
         self.assertRegex(self.refusal_of(code, FAKE_RELEASE="22707"), r"NCCL 2\.27\.7 \(.*libnccl\.so\.2\) is too old")
+
+    def test_a_program_that_links_nccl_is_not_judged_by_the_wheel(self) -> None:
+        self.install_nccl_wheel("2.28.9")
+        self.build_nccl()
+        (self.scratch / "p.c").write_text("int main(void) { return 0; }")
+        self.output_of("cc", "p.c", "-Wl,--no-as-needed,-rpath,$ORIGIN", "-L.", "-l:libnccl.so.2", "-o", "p")
+        self.assertIn("native mode", self.output_of(COMMAND, "run", "--dry-run", "./p", FAKE_RELEASE="23203"))
+        self.output_of(COMMAND, "run", "--", "./p", FAKE_RELEASE="23203")
 
     def test_a_late_call_is_refused_unless_the_plugin_is_loaded(self) -> None:
         self.assertIn("before torch.distributed.init_process_group()", self.refusal_of(START + ENABLE))
