@@ -185,6 +185,7 @@ static void gather_over_a_slow_link(struct test_rank *self)
 	CHECK_API(anvil_all_gather(f.window.bytes + 64, f.window.bytes, 8, ANVIL_UINT8, f.comm, f.stream));
 	drain_stream(&f);
 	own[block - 1] = (uint8_t)(1 + self->rank);
+	test_barrier(self);
 	if (self->rank)
 		anvil_proxy_lock(proxy);
 	else
