@@ -134,9 +134,10 @@ static void mind_lateness(struct anvil_coll *coll, struct anvil_coll_stall *stal
 	struct anvil_comm_state *state = coll->state;
 	bool joined = finding.absent < 0;
 	int late = joined ? finding.unfinished : finding.absent;
-	if (joined && late >= 0 && coll->comm->proxy &&
-	    anvil_proxy_link_moved(coll->comm->proxy, late, &stall->link_mark))
+	uint64_t link_mark = joined && late >= 0 ? state->peers[late].link_mark : 0;
+	if (link_mark != stall->link_mark)
 		stall->waited = 0;
+	stall->link_mark = link_mark;
 	uint64_t timeout = coll->timeout, warn_at = ANVIL_MAX(2 * stall->warned_at, ANVIL_LATE_WARNING);
 	if (stall->waited >= timeout) {
 		anvil_sticky_fail(&state->error, -ETIMEDOUT,

@@ -26,6 +26,7 @@ struct anvil_peer {
 	uint64_t process; /* its token */
 	struct anvil_device_id device;
 	struct anvil_recall recall; /* of the proxy engine's packets to it */
+	_Atomic uint64_t link_mark; /* changes while the proxy engine's link with it moves */
 	atomic_bool warned_of_stall;
 };
 

@@ -12,6 +12,7 @@
 #define HOST_MEMORY_BYTES (BYPASS_VALUES_OFFSET + ANVIL_BYPASS_MAX_ADDS * sizeof(uint64_t))
 /* How long a closing rank tries to tell its peers. One that is not told finds out by the timeout, if it needs to. */
 #define GOODBYE_TIMEOUT (200 * ANVIL_MS)
+#define RECALL_LOCK_TIMEOUT (2 * ANVIL_MS)
 
 static int open_transports(struct anvil_proxy *proxy)
 {
@@ -221,7 +222,7 @@ void anvil_proxy_await_packets(struct anvil_proxy *proxy)
 
 bool anvil_proxy_recalled(struct anvil_proxy *proxy, int peer, uint64_t serial)
 {
-	if (!anvil_poll_lock_within(&proxy->lock, ANVIL_PROXY_LOCK_TIMEOUT))
+	if (!anvil_poll_lock_within(&proxy->lock, RECALL_LOCK_TIMEOUT))
 		return false;
 	bool done = true;
 	if (proxy->started) {

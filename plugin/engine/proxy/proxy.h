@@ -29,8 +29,6 @@ void anvil_proxy_forget_window(struct anvil_proxy *proxy, const struct anvil_win
  * never will. It waits for the engine's lock only briefly, so the caller may hold any.
  */
 bool anvil_proxy_recalled(struct anvil_proxy *proxy, int peer, uint64_t serial);
-/* Any thread. Whether the link with that peer has moved since *mark was set, which this renews. */
-bool anvil_proxy_link_moved(struct anvil_proxy *proxy, int peer, uint64_t *mark);
 
 struct anvil_decoder;
 extern const struct anvil_decoder anvil_descriptor_decoder, anvil_queue_pair_decoder;

@@ -43,9 +43,6 @@ struct anvil_proxy {
 	struct anvil_proxy_debug debug;
 };
 
-/* For a thread that has other things to watch, and will ask again. */
-#define ANVIL_PROXY_LOCK_TIMEOUT (2 * ANVIL_MS)
-
 static inline void anvil_proxy_lock(struct anvil_proxy *proxy)
 {
 	anvil_poll_lock(&proxy->lock);

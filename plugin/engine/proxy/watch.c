@@ -91,21 +91,6 @@ static int watch_stall(struct anvil_link *link, uint64_t tick)
 	return stopped >= 0 && link->stall.unanswered_for >= SUSPECT_AFTER ? stopped : link->peer;
 }
 
-static uint64_t mark_of(const struct anvil_link *link)
-{
-	return link->out.acknowledged + link->in.settled.position;
-}
-
-bool anvil_proxy_link_moved(struct anvil_proxy *proxy, int peer, uint64_t *mark)
-{
-	if (!anvil_poll_lock_within(&proxy->lock, ANVIL_PROXY_LOCK_TIMEOUT))
-		return false;
-	uint64_t before = *mark;
-	*mark = proxy->links[peer] ? mark_of(proxy->links[peer]) : 0;
-	anvil_proxy_unlock(proxy);
-	return *mark != before;
-}
-
 static void watch_link(struct anvil_proxy *proxy, struct anvil_link *link, uint64_t tick)
 {
 	struct anvil_comm_state *comm = proxy->comm;
@@ -114,7 +99,9 @@ static void watch_link(struct anvil_proxy *proxy, struct anvil_link *link, uint6
 	link->peer_left |= fate == ANVIL_CLOSED || fate == ANVIL_ABORTED;
 	if (link->peer_left)
 		anvil_link_drop_lost(link);
-	anvil_progress_poll(&link->progress, tick, anvil_link_waits(link), mark_of(link));
+	anvil_progress_poll(&link->progress, tick, anvil_link_waits(link),
+			    link->out.acknowledged + link->in.settled.position);
+	atomic_store_explicit(&comm->peers[link->peer].link_mark, link->progress.mark, memory_order_relaxed);
 	int silent = link->peer;
 	if (link->progress.still_for >= SUSPECT_AFTER)
 		silent = watch_stall(link, tick);
