@@ -179,6 +179,8 @@ TEST(long_work_before_a_collective_is_no_timeout)
 static void gather_over_a_slow_link(struct test_rank *self)
 {
 	const size_t block = 64 << 20;
+	/* Under a sanitizer a single round can take half a second. */
+	const uint64_t timeout = TEST_SANITIZED ? 8 * SHORT_TIMEOUT : SHORT_TIMEOUT;
 	struct test_fixture f = coll_fixture(self, 2 * block, false);
 	struct anvil_proxy *proxy = f.comm->proxy;
 	uint8_t *own = f.window.bytes + self->rank * block;
@@ -189,11 +191,11 @@ static void gather_over_a_slow_link(struct test_rank *self)
 	if (self->rank)
 		anvil_proxy_lock(proxy);
 	else
-		coll_of(&f)->timeout = SHORT_TIMEOUT;
+		coll_of(&f)->timeout = timeout;
 	test_barrier(self);
 	CHECK_API(anvil_all_gather(own, f.window.bytes, block, ANVIL_UINT8, f.comm, f.stream));
 	for (int round = 0; self->rank && round < 25; round++) {
-		anvil_sleep(2 * SHORT_TIMEOUT / 25);
+		anvil_sleep(2 * timeout / 25);
 		anvil_proxy_serve(proxy, anvil_now(), ANVIL_SCAN_ALL);
 	}
 	if (self->rank)
