@@ -166,11 +166,11 @@ void anvil_news_fail(struct anvil_news *news, int status, const char *message)
 	publish_own(news);
 }
 
-void anvil_news_set_stuck(struct anvil_news *news, bool stuck)
+void anvil_news_set_stuck(struct anvil_news *news, enum anvil_stuck stuck)
 {
 	if (anvil_news_bulletin(news, news->rank).stuck == stuck)
 		return;
-	edit_own(news)->stuck = stuck;
+	edit_own(news)->stuck = (uint8_t)stuck;
 	publish_own(news);
 }
 

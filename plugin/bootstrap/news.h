@@ -41,7 +41,7 @@ struct anvil_departure_words anvil_news_departure_words(struct anvil_news *news,
 /* This rank's own news. Its first fate stays. */
 void anvil_news_leave(struct anvil_news *news, enum anvil_fate fate, uint64_t barriers);
 void anvil_news_fail(struct anvil_news *news, int status, const char *message);
-void anvil_news_set_stuck(struct anvil_news *news, bool stuck);
+void anvil_news_set_stuck(struct anvil_news *news, enum anvil_stuck stuck);
 void anvil_news_refuse(struct anvil_news *news, uint64_t call, uint64_t refusals);
 /* Returns a number that the `roll_call` of every rank that is running will soon reach. */
 uint64_t anvil_news_call_roll(struct anvil_news *news);

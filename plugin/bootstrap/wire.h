@@ -85,6 +85,13 @@ enum anvil_fate {
 	ANVIL_DIED,
 };
 
+/* Since a rank left: a kernel waits for a signal, and nothing is under way. */
+enum anvil_stuck {
+	ANVIL_NOT_STUCK,
+	ANVIL_STUCK_HERE,
+	ANVIL_STUCK_ELSEWHERE, /* on another communicator, where it waits on a rank that is stuck here */
+};
+
 /* That a rank no longer has connections, which others may be the first to know. */
 enum anvil_mark {
 	ANVIL_MARK_LEFT = 1 << 0,
@@ -99,7 +106,7 @@ struct anvil_bulletin {
 	uint64_t version; /* the higher holds */
 	uint16_t fate;
 	uint8_t out_of_fds; /* at the roll call */
-	uint8_t stuck;	    /* since a rank left: a kernel waits for a signal, and nothing is under way */
+	uint8_t stuck;	    /* enum anvil_stuck */
 	uint32_t marks;
 	uint64_t barriers;     /* once closed: how many its kernels had entered */
 	uint64_t roll_call;    /* the last that it has answered */

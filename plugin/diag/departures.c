@@ -13,10 +13,15 @@
 /* A standstill across communicators ends in one of them first. The others get this long to follow. */
 #define STUCK_LASTS (500 * ANVIL_MS)
 
+static struct anvil_news *news_of(const struct anvil_comm_state *state)
+{
+	return anvil_bootstrap_news(state->bootstrap);
+}
+
 bool anvil_departures_hear(struct anvil_watched *comm)
 {
 	struct anvil_comm_state *state = comm->state;
-	struct anvil_news *news = anvil_bootstrap_news(state->bootstrap);
+	struct anvil_news *news = news_of(state);
 	if (state->error.code) {
 		if (!state->failed_by_peer)
 			anvil_news_fail(news, state->error.code, state->error.message);
@@ -103,7 +108,7 @@ static struct stalls find_stalls(const struct anvil_context_group *group)
  */
 static int find_missed_in_barrier(const struct anvil_watched *comm, uint64_t still_for)
 {
-	struct anvil_news *news = anvil_bootstrap_news(comm->state->bootstrap);
+	struct anvil_news *news = news_of(comm->state);
 	uint64_t entered = anvil_comm_barriers(comm);
 	for (int peer = 0; peer < comm->state->nranks; peer++) {
 		if (peer == comm->state->rank || anvil_news_fate(news, peer) == ANVIL_ALIVE)
@@ -129,7 +134,7 @@ static bool has_work_under_way(const struct anvil_watched *comm, const struct an
 static bool end_waits(const struct anvil_watched *comm, struct anvil_context_group *group)
 {
 	const struct anvil_comm_state *state = comm->state;
-	struct anvil_news *news = anvil_bootstrap_news(state->bootstrap);
+	struct anvil_news *news = news_of(state);
 	struct anvil_departures gone = anvil_news_departures(news);
 	struct stalls stalls = find_stalls(group);
 	int missed = stalls.barrier ? find_missed_in_barrier(comm, stalls.barrier) : -1;
@@ -159,26 +164,34 @@ static int find_rank(const struct anvil_comm_state *state, const struct anvil_pe
 	return count == 1 ? found : -1;
 }
 
+static bool is_stuck_here(const struct anvil_comm_state *state, int rank)
+{
+	return anvil_news_bulletin(news_of(state), rank).stuck == ANVIL_STUCK_HERE;
+}
+
 bool anvil_departures_holds(const struct anvil_watched *other, const struct anvil_watched *comm)
 {
 	if (!other->stuck_at || anvil_now() - other->stuck_at > STUCK_LASTS)
 		return false;
+	if (other->state->error.code)
+		return comm->standstill.seen;
+	bool crosses = false;
 	for (int peer = 0; peer < other->state->nranks; peer++) {
-		if (anvil_news_fate(anvil_bootstrap_news(other->state->bootstrap), peer) != ANVIL_ALIVE)
+		if (anvil_news_fate(news_of(other->state), peer) != ANVIL_ALIVE)
 			continue;
 		const struct anvil_peer *wanted = &other->state->peers[peer];
-		int rank = find_rank(comm->state, wanted);
-		if (rank < 0 || find_rank(other->state, wanted) < 0 ||
-		    anvil_news_fate(anvil_bootstrap_news(comm->state->bootstrap), rank) != ANVIL_ALIVE)
+		int rank = find_rank(other->state, wanted) < 0 ? -1 : find_rank(comm->state, wanted);
+		if (rank < 0 || anvil_news_fate(news_of(comm->state), rank) != ANVIL_ALIVE)
 			return false;
+		crosses |= is_stuck_here(comm->state, rank) && !is_stuck_here(other->state, peer);
 	}
-	return true;
+	return crosses;
 }
 
 /* Whether every rank that is left is stuck, and has answered that roll call. */
 static bool all_stuck(const struct anvil_comm_state *state, uint64_t roll_call)
 {
-	struct anvil_news *news = anvil_bootstrap_news(state->bootstrap);
+	struct anvil_news *news = news_of(state);
 	for (int rank = 0; rank < state->nranks; rank++) {
 		struct anvil_bulletin bulletin = anvil_news_bulletin(news, rank);
 		if (anvil_news_fate(news, rank) == ANVIL_ALIVE && (!bulletin.stuck || bulletin.roll_call < roll_call))
@@ -191,8 +204,9 @@ static bool all_stuck(const struct anvil_comm_state *state, uint64_t roll_call)
 static void end_standstill(struct anvil_watched *comm, bool stuck)
 {
 	struct anvil_comm_state *state = comm->state;
-	struct anvil_news *news = anvil_bootstrap_news(state->bootstrap);
-	if (!stuck || !all_stuck(state, 0)) {
+	struct anvil_news *news = news_of(state);
+	comm->standstill.seen = all_stuck(state, 0);
+	if (!stuck || !comm->standstill.seen) {
 		comm->standstill.roll_call = 0;
 		comm->standstill.polls = 0;
 	} else if (!comm->standstill.roll_call) {
@@ -212,6 +226,7 @@ void anvil_departures_end_waits(struct anvil_watched *comm, bool stuck_in_anothe
 		if (it->group->watches && !it->group->halted)
 			stuck |= end_waits(comm, it->group);
 	comm->stuck_at = stuck ? anvil_now() : 0;
-	anvil_news_set_stuck(anvil_bootstrap_news(comm->state->bootstrap), stuck || stuck_in_another);
+	enum anvil_stuck otherwise = stuck_in_another ? ANVIL_STUCK_ELSEWHERE : ANVIL_NOT_STUCK;
+	anvil_news_set_stuck(news_of(comm->state), stuck ? ANVIL_STUCK_HERE : otherwise);
 	end_standstill(comm, stuck);
 }

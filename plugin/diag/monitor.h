@@ -34,6 +34,7 @@ struct anvil_watched {
 	uint64_t watched_at;
 	uint64_t stuck_at; /* when a kernel was last found stuck, since a rank left; 0 once it has moved */
 	struct {
+		bool seen; /* at the last poll */
 		uint64_t roll_call;
 		int polls;	/* since all answered it */
 	} standstill;		/* of all ranks that are left */

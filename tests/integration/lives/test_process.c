@@ -286,6 +286,22 @@ static void a_rank_that_waits_elsewhere_for_a_late_one_is_not_stuck_body(struct 
 }
 JOB_TEST(a_rank_that_waits_elsewhere_for_a_late_one_is_not_stuck, .nranks = 4, .per_process = 1)
 
+/* Rank 1 is all that is left of the first. Its wait there fails, and it goes on with the second. */
+static void a_wait_that_is_about_to_fail_harms_no_other_communicator_body(struct test_rank *self)
+{
+	struct test_fixture first = create_fixture(self), second = create_fixture(self);
+	if (self->rank == 1) {
+		CHECK(anvil_dev_signal_wait(first.dev, ANVIL_THREAD, 0, 1));
+		test_sleep_us(600 * 1000);
+		CHECK_OK(anvil_dev_signal(second.dev, ANVIL_THREAD, 0, anvil_signal_inc(0)));
+	}
+	anvil_comm_destroy(first.comm);
+	if (!self->rank)
+		CHECK_OK(anvil_dev_signal_wait(second.dev, ANVIL_THREAD, 0, 1));
+	anvil_comm_destroy(second.comm);
+}
+JOB_TEST(a_wait_that_is_about_to_fail_harms_no_other_communicator, .nranks = 3, .per_process = 1)
+
 static void memory_stays_while_any_communicator_has_a_window_there_body(struct test_rank *self)
 {
 	struct anvil_comm *owner = test_comm_create(self), *user = test_comm_create(self);
@@ -321,6 +337,7 @@ TEST_MAIN(cmocka_unit_test(closed_standard_descriptors_stay_unusable), cmocka_un
 	  cmocka_unit_test(an_exit_is_a_close_unless_its_status_is_a_failure),
 	  cmocka_unit_test(an_exit_finishes_collectives_and_the_puts_of_exit_handlers),
 	  cmocka_unit_test(a_standstill_across_communicators_ends),
+	  cmocka_unit_test(a_wait_that_is_about_to_fail_harms_no_other_communicator),
 	  cmocka_unit_test(a_rank_that_waits_elsewhere_for_a_late_one_is_not_stuck),
 	  cmocka_unit_test(memory_stays_while_any_communicator_has_a_window_there),
 	  cmocka_unit_test(a_stale_handle_never_names_an_internal_window))
