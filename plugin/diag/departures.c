@@ -22,12 +22,13 @@ bool anvil_departures_hear(struct anvil_watched *comm)
 {
 	struct anvil_comm_state *state = comm->state;
 	struct anvil_news *news = news_of(state);
+	struct anvil_departures gone = anvil_news_departures(news);
 	if (state->error.code) {
-		if (!state->failed_by_peer)
+		/* A rank that seemed dead may turn out to have aborted first. Those who heard that in time go on. */
+		if (!state->failed_by_peer || anvil_news_fate(news, gone.rank) < ANVIL_FAILED)
 			anvil_news_fail(news, state->error.code, state->error.message);
 		return false;
 	}
-	struct anvil_departures gone = anvil_news_departures(news);
 	bool bootstrap_failed = anvil_news_fate(news, state->rank) == ANVIL_FAILED;
 	if (gone.fate < ANVIL_FAILED && !bootstrap_failed)
 		return gone.count;

@@ -74,6 +74,29 @@ TEST(a_wait_for_a_failed_rank_repeats_the_cause)
 	on_every_path(2, hear_of_a_failure_amid_a_visit);
 }
 
+/* Rank 0 aborts and is killed. Rank 1 sees its connection end first, and rank 2 hears of the abort first. */
+static void take_an_abort_for_a_death(struct test_rank *self)
+{
+	struct test_fixture f = coll_fixture(self, SIZE, false);
+	struct anvil_comm_state *state = &f.comm->state;
+	if (!self->rank)
+		anvil_comm_abort(f.comm);
+	CHECK_EVENTUALLY(anvil_news_fate(anvil_bootstrap_news(state->bootstrap), 0) == ANVIL_ABORTED);
+	if (self->rank == 1) {
+		state->failed_by_peer = true;
+		anvil_sticky_fail(&state->error, -ECONNRESET, "rank 0 ended");
+	} else if (self->rank == 2) {
+		CHECK_EVENTUALLY(anvil_comm_error(f.comm));
+		CHECK_CONTAINS(anvil_last_error(), "rank 0 ended");
+	}
+	test_fixture_destroy(&f);
+}
+
+TEST(a_failure_that_others_have_no_cause_for_is_announced)
+{
+	test_run_ranks((struct test_job){.nranks = 3, .per_process = 1}, take_an_abort_for_a_death);
+}
+
 /* The hosts exchange their counts. A peer that heard of a refusal would blame this rank. */
 static void ask_a_rank_that_has_closed(struct test_rank *self)
 {
@@ -118,6 +141,7 @@ TEST(half_queued_collective_fails_every_rank)
 }
 
 TEST_MAIN(cmocka_unit_test(what_has_completed_stays_a_success), cmocka_unit_test(dead_peer_ends_the_wait),
+	  cmocka_unit_test(a_failure_that_others_have_no_cause_for_is_announced),
 	  cmocka_unit_test(a_wait_for_a_failed_rank_repeats_the_cause),
 	  cmocka_unit_test(a_call_that_a_departure_ends_is_no_refusal),
 	  cmocka_unit_test(half_queued_collective_fails_every_rank))
