@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
-#include <unistd.h>
 
 #include "device.h"
 #include "plugin/util/log.h"
@@ -63,14 +62,6 @@ bool plan_make(const struct options *options, struct plan *plan)
 	return true;
 }
 
-static void pose_as_host(void *unused)
-{
-	(void)unused;
-	char name[32];
-	snprintf(name, sizeof(name), "gin-anvil-%d", (int)getpid());
-	setenv("NCCL_HOSTID", name, true);
-}
-
 static bool run_rank(struct rank *rank)
 {
 	const struct plan *plan = plan_of(rank);
@@ -87,10 +78,10 @@ enum exit_status plan_run(struct plan *plan, bool (*body)(struct rank *rank))
 	return launch_run(&(struct launch){.nranks = plan->nranks,
 					   .per_process = plan->per_process,
 					   .in_place = !forks(&plan->options),
+					   .as_hosts = plan->options.per_host,
 					   .seconds = plan->options.deadline,
 					   .remedy = "--deadline sets that time",
 					   .body = run_rank,
-					   .enter = plan->options.per_host ? pose_as_host : NULL,
 					   .arg = plan});
 }
 

@@ -354,12 +354,21 @@ static void apply_settings(const struct launch *launch)
 	}
 }
 
+static void pose_as_host(void)
+{
+	char name[32];
+	snprintf(name, sizeof(name), "gin-anvil-%d", (int)getpid());
+	setenv("NCCL_HOSTID", name, true);
+}
+
 /* Runs the ranks of one process. Its own thread sleeps meanwhile, unless it is the watchdog. */
 static enum exit_status run_process(struct job *job, int first)
 {
 	const struct launch *launch = &job->launch;
 	struct slot *slots = job->shared->slots + first;
 	apply_settings(launch);
+	if (launch->as_hosts)
+		pose_as_host();
 	if (launch->enter)
 		launch->enter(launch->arg);
 

@@ -33,6 +33,7 @@ struct launch {
 	int nranks;
 	int per_process; /* ranks that are threads of one process; 0 means all */
 	bool in_place;	 /* all are threads of the caller's process, which then ends if the job does not finish */
+	bool as_hosts;	 /* each process poses as a host of its own */
 
 	double seconds;	    /* for each step of a rank: see rank_doing() */
 	const char *remedy; /* for a step that takes longer, or null */

@@ -159,20 +159,12 @@ static bool run_rank(struct rank *rank)
 	return true;
 }
 
-static void pose_as_host(void)
-{
-	char name[32];
-	snprintf(name, sizeof(name), "gin-anvil-%d", (int)getpid());
-	setenv("NCCL_HOSTID", name, true);
-	/* NCCL would find that these hosts share an NVLink fabric. */
-	setenv("NCCL_MNNVL_ENABLE", "0", true);
-}
-
 static void enter_process(void *arg)
 {
 	struct run *run = arg;
+	/* NCCL would find that these hosts share an NVLink fabric. */
 	if (run->job->per_host)
-		pose_as_host();
+		setenv("NCCL_MNNVL_ENABLE", "0", true);
 	static const char *const defaults[][2] = {ANVIL_OWN_JOB_DEFAULTS};
 	for (size_t i = 0; i < sizeof(defaults) / sizeof(*defaults); i++)
 		setenv(defaults[i][0], defaults[i][1], false);
@@ -187,6 +179,7 @@ int job_run(const struct job *job, void (*body)(struct job_rank *self))
 	struct run run = {.job = job, .body = body};
 	struct launch launch = {.nranks = job->nranks,
 				.per_process = job->processes ? 1 : job->nranks,
+				.as_hosts = job->per_host,
 				.seconds = STEP_SECONDS,
 				.settings = job->settings,
 				.body = run_rank,
