@@ -22,6 +22,7 @@ struct anvil_news {
 	pthread_mutex_t lock;
 	_Atomic uint64_t edition;
 	uint64_t roll_call; /* the latest of any rank */
+	_Atomic uint64_t moved_at;
 	struct anvil_departures departures;
 	struct anvil_report failure;
 	struct entry entries[];
@@ -182,6 +183,11 @@ void anvil_news_refuse(struct anvil_news *news, uint64_t call, uint64_t refusals
 	publish_own(news);
 }
 
+void anvil_news_note_progress(struct anvil_news *news)
+{
+	news->moved_at = anvil_now();
+}
+
 uint64_t anvil_news_call_roll(struct anvil_news *news)
 {
 	pthread_mutex_lock(&news->lock);
@@ -201,6 +207,8 @@ void anvil_news_answer(struct anvil_news *news, uint64_t round)
 	own->roll_call = news->roll_call;
 	own->round = round;
 	own->out_of_fds = anvil_out_of_fds();
+	const uint64_t moved_at = news->moved_at;
+	own->still_ms = (uint32_t)ANVIL_MIN((anvil_now() - moved_at) / ANVIL_MS, UINT32_MAX);
 	publish_own(news);
 }
 
@@ -208,7 +216,7 @@ void anvil_news_answer(struct anvil_news *news, uint64_t round)
 static void merge(struct anvil_news *news, int rank, const struct anvil_bulletin *heard)
 {
 	struct anvil_bulletin *known = &news->entries[rank].bulletin;
-	uint32_t marks = known->marks | heard->marks;
+	uint8_t marks = known->marks | heard->marks;
 	if (heard->version <= known->version && marks == known->marks)
 		return;
 	if (heard->version > known->version)

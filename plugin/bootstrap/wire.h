@@ -10,7 +10,7 @@
 
 #define ANVIL_WIRE_MAGIC 0x4c564e41U /* "ANVL" */
 /* Raise it with any change to these layouts, to the network's envelope or to the shape of the tree. */
-#define ANVIL_WIRE_VERSION 2U
+#define ANVIL_WIRE_VERSION 3U
 #define ANVIL_MAX_FRAME_BYTES (1U << 30)
 #define ANVIL_HASH_SEED 0xcbf29ce484222325ULL
 
@@ -104,10 +104,11 @@ enum anvil_mark {
 /* What a rank says of itself. */
 struct anvil_bulletin {
 	uint64_t version; /* the higher holds */
-	uint16_t fate;
-	uint8_t out_of_fds; /* at the roll call */
-	uint8_t stuck;	    /* enum anvil_stuck */
-	uint32_t marks;
+	uint8_t fate;
+	uint8_t marks;
+	uint8_t stuck;	       /* enum anvil_stuck */
+	uint8_t out_of_fds;    /* at the roll call */
+	uint32_t still_ms;     /* likewise: since its engines, links or collectives had last been seen to move */
 	uint64_t barriers;     /* once closed: how many its kernels had entered */
 	uint64_t roll_call;    /* the last that it has answered */
 	uint64_t round;	       /* the last that it had ended by then, or ANVIL_AMID_ROUND */

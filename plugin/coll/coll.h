@@ -41,8 +41,10 @@ struct anvil_coll_stall {
 	bool seen;
 	uint32_t mark; /* of the collective */
 	uint64_t waited, warned_at;
-	uint64_t link_mark; /* of the link with the rank that it waits for */
-	int doubts;	    /* polls in a row that found a reason to give up */
+	int late;		       /* the rank that it waited for at the last poll */
+	bool joined;		       /* by all, then */
+	uint64_t roll_call, called_at; /* to ask that rank whether its copies move; or 0 */
+	int doubts;		       /* polls in a row that found a reason to give up */
 };
 
 /* The watchdog's, which alone writes what is not atomic. */
@@ -54,6 +56,7 @@ struct anvil_coll_watch {
 	int withdrawn; /* 0, or one more than a rank that deregisters the window of a call which it has not joined */
 	struct anvil_coll_stall streams[ANVIL_COLL_SLOT_SETS], kernel;
 	uint64_t watched_at;
+	_Atomic uint64_t advances; /* how often it has found a collective to be moving */
 	uint64_t edition,
 		next_refused; /* the news that was heard, and the first call in it that is still to come here */
 	bool marked;	      /* every rank's `gave_up` is set */
@@ -188,6 +191,12 @@ int anvil_coll_launch(struct anvil_coll *coll, const struct anvil_coll_plan *pla
 
 /* Local. Fails with -ENOEXEC if the library was built without kernels for this GPU. */
 int anvil_coll_load_kernels(struct anvil_coll *coll, bool routed);
+
+/* How often a long collective must be seen to move, well before the timeout or the warning. */
+static inline uint64_t anvil_coll_progress_interval(const struct anvil_coll *coll)
+{
+	return ANVIL_MIN(coll->timeout, ANVIL_LATE_WARNING) / 4;
+}
 
 /* One poll of the watchdog. */
 void anvil_coll_watch(struct anvil_coll *coll);

@@ -15,6 +15,8 @@
 #define ROUND_WEIGHT (1u << ANVIL_COLL_ROUND_SHIFT)
 #define SLOW_WAIT_SPINS 256u
 #define SLICE_ALIGNMENT 128u
+/* The watchdog hears of each whole one. */
+#define PIECE_BYTES (1u << 20)
 
 struct job {
 	const struct anvil_coll_round *round;
@@ -249,12 +251,14 @@ ANVIL_INLINE bool copy_slice(const struct job *job, uint32_t peer, struct route 
 	}
 	uint64_t here = own_base + move.local, there = base + move.remote;
 	uint64_t length = ((move.bytes >> round->slice_shift) + SLICE_ALIGNMENT) & ~(uint64_t)(SLICE_ALIGNMENT - 1);
-	uint64_t start = anvil_min64(slice * length, move.bytes);
-	struct anvil_op op = anvil_empty_op();
-	op.dst = (round->pull ? here : there) + start;
-	op.src = (round->pull ? there : here) + start;
-	op.bytes = anvil_min64(length, move.bytes - start);
-	anvil_move_directly(&op, anvil_thread_index(), anvil_block_size(), true);
+	uint64_t start = slice * length;
+	uint64_t dst = round->pull ? here : there, src = round->pull ? there : here;
+	for (uint64_t at = start, end = anvil_min64(start + length, move.bytes); at < end; at += PIECE_BYTES) {
+		uint32_t bytes = (uint32_t)anvil_min64(end - at, PIECE_BYTES);
+		if (ANVIL_UNLIKELY(bytes == PIECE_BYTES) && !anvil_thread_index())
+			anvil_store32(&round->report->moved, 1);
+		anvil_copy(dst + at, src + at, bytes, anvil_thread_index(), anvil_block_size());
+	}
 	return true;
 }
 

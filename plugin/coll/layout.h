@@ -108,6 +108,7 @@ struct anvil_coll_report {
 	uint32_t peer_at_fault[ANVIL_COLL_ERROR_KINDS]; /* a rank plus 1 */
 	uint32_t released;
 	uint32_t waiting; /* set by a wait that has taken long, and cleared by the watchdog */
+	uint32_t moved;	  /* set between the pieces of a long copy, and cleared likewise */
 };
 
 /* One block of a collective: where it is in the local window, and in the peer's. */

@@ -57,12 +57,14 @@ static bool await_last(struct anvil_coll *coll, uint64_t timeout)
 {
 	struct anvil_device *device = coll->state->device;
 	struct anvil_waiter waiter = anvil_waiter_begin(timeout);
-	uint32_t seen = 0;
+	uint64_t mark = 0;
 	while (coll->last.word) {
-		uint32_t before = seen;
+		const uint64_t before = mark;
+		uint32_t seen;
 		if (device->platform->copy(device, &seen, coll->last.word, sizeof(seen)) || seen == coll->last.value)
 			break;
-		if (seen != before)
+		mark = coll->watch.advances << 32 | seen;
+		if (mark != before)
 			anvil_waiter_progress(&waiter);
 		if (anvil_coll_released(coll) && waiter.timeout > coll->state->settings.timeout)
 			waiter = anvil_waiter_begin(coll->state->settings.timeout);

@@ -7,6 +7,12 @@
 
 #include "plugin/coll/coll.h"
 
+/* What a byte takes on the CPU platform, to fresh pages and on a busy machine. */
+#define SLOWEST_NS_PER_BYTE 4
+/* More would fill a driver's queue, and make the call wait. */
+#define MAX_PIECES 64
+#define PIECE_ALIGNMENT 4096
+
 int anvil_coll_batch_create(size_t capacity, struct anvil_coll_batch *out)
 {
 	struct anvil_coll_batch batch = {.copies = {.dsts = calloc(capacity, sizeof(void *)),
@@ -216,6 +222,33 @@ static int list_complete_sync(struct anvil_coll *coll, struct anvil_coll_sync sy
 	return err;
 }
 
+/* Nothing tells how far a copy has got, so a batch that might outlast the timeout is cut up, with a mark between. */
+static int launch_in_pieces(struct anvil_coll *coll, void *stream)
+{
+	const struct anvil_copies *whole = &coll->batch.copies;
+	uint64_t duration = 0;
+	for (size_t i = 0; i < whole->count; i++)
+		duration += whole->sizes[i] * SLOWEST_NS_PER_BYTE;
+	const size_t pieces = ANVIL_MIN(1 + duration / anvil_coll_progress_interval(coll), MAX_PIECES);
+	const struct anvil_stream_op mark = {ANVIL_STREAM_WRITE, 1, &coll->report->moved};
+	void *dsts[ANVIL_MAX_MAPPED_RANKS], *srcs[ANVIL_MAX_MAPPED_RANKS];
+	size_t sizes[ANVIL_MAX_MAPPED_RANKS];
+	int err = 0;
+	for (size_t number = 0; number < pieces && !err; number++) {
+		struct anvil_coll_batch piece = {{0, dsts, srcs, sizes, whole->called_off}, ANVIL_MAX_MAPPED_RANKS};
+		for (size_t i = 0; i < whole->count; i++) {
+			size_t length = anvil_round_up(whole->sizes[i] / pieces + 1, PIECE_ALIGNMENT);
+			size_t at = ANVIL_MIN(number * length, whole->sizes[i]);
+			anvil_coll_batch_add(&piece, (char *)whole->dsts[i] + at, (char *)whole->srcs[i] + at,
+					     ANVIL_MIN(length, whole->sizes[i] - at));
+		}
+		err = number ? coll->streams->operate(coll->state->device, stream, &mark, 1) : 0;
+		if (!err)
+			err = anvil_coll_batch_launch(coll, &piece, stream);
+	}
+	return err;
+}
+
 /* `position` is where the call ends; 0 in a graph. */
 static int queue(struct anvil_coll *coll, const struct anvil_coll_plan *plan, void *stream, uint64_t position)
 {
@@ -244,7 +277,7 @@ static int queue(struct anvil_coll *coll, const struct anvil_coll_plan *plan, vo
 	/* Pairs with the load in the watchdog's find_stream(), which goes on to read the slot set. */
 	atomic_store_explicit(&coll->watch.awaited[sync.slot_set], 1ULL << 32 | coll->sequence, memory_order_release);
 	bool entered = !(err = coll->streams->operate(device, stream, ops->op, before_copies));
-	if (entered && !(err = anvil_coll_batch_launch(coll, &coll->batch, stream)))
+	if (entered && !(err = launch_in_pieces(coll, stream)))
 		err = coll->streams->operate(device, stream, ops->op + before_copies, ops->count - before_copies);
 	if (err)
 		err = anvil_sticky_fail(&coll->state->error, err, "rank %d: %s was queued only in part: %s",

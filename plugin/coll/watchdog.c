@@ -129,15 +129,31 @@ static void note_unfinished(const struct anvil_coll *coll, struct finding *findi
 		finding->gone = peer;
 }
 
+/* Only the rank that makes the copies can see them move, so it is asked a few times before the wait is too long. */
+static bool copies_move(struct anvil_coll *coll, struct anvil_coll_stall *stall, int rank)
+{
+	struct anvil_bulletin answer = anvil_news_bulletin(news_of(coll), rank);
+	if (stall->roll_call && answer.roll_call >= stall->roll_call && answer.still_ms * ANVIL_MS < stall->called_at)
+		return true;
+	if (stall->waited >= stall->called_at + anvil_coll_progress_interval(coll)) {
+		stall->roll_call = anvil_news_call_roll(news_of(coll));
+		stall->called_at = stall->waited;
+	}
+	return false;
+}
+
 static void mind_lateness(struct anvil_coll *coll, struct anvil_coll_stall *stall, struct finding finding)
 {
 	struct anvil_comm_state *state = coll->state;
-	bool joined = finding.absent < 0;
-	int late = joined ? finding.unfinished : finding.absent;
-	uint64_t link_mark = joined && late >= 0 ? state->peers[late].link_mark : 0;
-	if (link_mark != stall->link_mark)
-		stall->waited = 0;
-	stall->link_mark = link_mark;
+	const bool joined = finding.absent < 0;
+	const int late = joined ? finding.unfinished : finding.absent;
+	if (joined &&
+	    (!stall->joined || late != stall->late || copies_move(coll, stall, late < 0 ? state->rank : late))) {
+		stall->waited = stall->warned_at = stall->roll_call = stall->called_at = 0;
+		coll->watch.advances++;
+	}
+	stall->joined = joined;
+	stall->late = late;
 	uint64_t timeout = coll->timeout, warn_at = ANVIL_MAX(2 * stall->warned_at, ANVIL_LATE_WARNING);
 	if (stall->waited >= timeout) {
 		anvil_sticky_fail(&state->error, -ETIMEDOUT,
@@ -411,6 +427,10 @@ void anvil_coll_watch(struct anvil_coll *coll)
 				  anvil_error_message());
 	if (!state->error.code)
 		hear_refusals(coll);
+	if (__atomic_exchange_n(&coll->report->moved, 0, __ATOMIC_RELAXED)) {
+		anvil_news_note_progress(news_of(coll));
+		watch->advances++;
+	}
 	/* A rank that has left is named for that. */
 	bool withdrawn = watch->withdrawn && anvil_news_fate(news_of(coll), watch->withdrawn - 1) == ANVIL_ALIVE;
 	if (withdrawn)

@@ -89,10 +89,9 @@ static void watch(struct anvil_watched *comm)
 	if (!locked)
 		return;
 	uint64_t stall = visit_groups(comm, tick);
-	if (poll && peer_left)
-		anvil_departures_end_waits(comm, stuck_in_another);
+	bool ended = poll && peer_left && anvil_departures_end_waits(comm, stuck_in_another);
 	pthread_mutex_unlock(comm->lock);
-	if (stall)
+	if (stall && !ended)
 		anvil_report_long_wait(comm, stall);
 }
 

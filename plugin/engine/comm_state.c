@@ -3,8 +3,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "plugin/bootstrap/news.h"
 #include "plugin/util/fault.h"
-#include "plugin/util/wait.h"
 
 bool anvil_comm_spans_hosts(const struct anvil_comm_state *comm)
 {
@@ -15,6 +15,13 @@ bool anvil_comm_spans_hosts(const struct anvil_comm_state *comm)
 }
 
 static void (*_Atomic error_hook)(const char *message);
+
+void anvil_comm_poll_progress(const struct anvil_comm_state *comm, struct anvil_progress *progress, uint64_t tick,
+			      bool waits, uint64_t mark)
+{
+	if (anvil_progress_poll(progress, tick, waits, mark))
+		anvil_news_note_progress(anvil_bootstrap_news(comm->bootstrap));
+}
 
 void anvil_sticky_set_hook(void (*hook)(const char *message))
 {

@@ -9,6 +9,7 @@
 #include "plugin/engine/trace_buffer.h"
 #include "plugin/platform/platform.h"
 #include "plugin/util/log.h"
+#include "plugin/util/wait.h"
 
 /*
  * How far a queue had been filled when a peer deregistered a window. What lies before that may hold the window's
@@ -26,7 +27,6 @@ struct anvil_peer {
 	uint64_t process; /* its token */
 	struct anvil_device_id device;
 	struct anvil_recall recall; /* of the proxy engine's packets to it */
-	_Atomic uint64_t link_mark; /* changes while the proxy engine's link with it moves */
 	atomic_bool warned_of_stall;
 };
 
@@ -92,6 +92,9 @@ struct anvil_comm_state {
 };
 
 bool anvil_comm_spans_hosts(const struct anvil_comm_state *comm);
+/* anvil_progress_poll() for a ring or a link, whose progress a peer that waits for this rank may ask about. */
+void anvil_comm_poll_progress(const struct anvil_comm_state *comm, struct anvil_progress *progress, uint64_t tick,
+			      bool waits, uint64_t mark);
 
 /* From now on, `hook` gets the message of each first error in this process, before anyone else can see the error. */
 void anvil_sticky_set_hook(void (*hook)(const char *message));

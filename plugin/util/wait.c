@@ -71,12 +71,14 @@ bool anvil_waiter_pause(struct anvil_waiter *waiter)
 	return true;
 }
 
-void anvil_progress_poll(struct anvil_progress *progress, uint64_t tick, bool waits, uint64_t mark)
+bool anvil_progress_poll(struct anvil_progress *progress, uint64_t tick, bool waits, uint64_t mark)
 {
-	if (waits && progress->waited && mark == progress->mark)
+	const bool moved = mark != progress->mark;
+	if (waits && progress->waited && !moved)
 		progress->still_for += tick;
 	else
 		*progress = (struct anvil_progress){.mark = mark, .waited = waits};
+	return moved;
 }
 
 uint64_t anvil_backoff_time(uint64_t idle, uint64_t max_sleep)

@@ -51,8 +51,8 @@ struct anvil_progress {
 	bool waited;	      /* at the last poll */
 };
 
-/* `tick` has passed since the last poll. `mark` is anything that changes when there is progress. */
-void anvil_progress_poll(struct anvil_progress *progress, uint64_t tick, bool waits, uint64_t mark);
+/* `tick` has passed since the last poll. `mark` is anything that changes with progress. Returns whether it has. */
+bool anvil_progress_poll(struct anvil_progress *progress, uint64_t tick, bool waits, uint64_t mark);
 
 /* How long a thread that has found no work for `idle` sleeps before it polls again: 0, to yield, at first. */
 uint64_t anvil_backoff_time(uint64_t idle, uint64_t max_sleep);

@@ -193,8 +193,8 @@ bool anvil_queues_watch(struct anvil_queues *queues, uint64_t tick)
 		held->lost = !is_usable(queues->comm, held, &state);
 		if (held->lost)
 			continue;
-		anvil_progress_poll(&held->progress, tick, anvil_ring_holds_work(&state),
-				    state.rptr + state.marks_done);
+		anvil_comm_poll_progress(queues->comm, &held->progress, tick, anvil_ring_holds_work(&state),
+					 state.rptr + state.marks_done);
 		if (stalled(queues, held)) {
 			fail_by_stall(queues->comm, held, &state);
 			any = true;

@@ -12,7 +12,7 @@ static void watch_producer(struct anvil_proxy *proxy, struct anvil_producer *pro
 {
 	struct anvil_comm_state *comm = proxy->comm;
 	bool waits = producer->done != producer->posted, broken = waits && anvil_ring_failed(&producer->queue->ring);
-	anvil_progress_poll(&producer->progress, tick, waits, producer->done);
+	anvil_comm_poll_progress(comm, &producer->progress, tick, waits, producer->done);
 	const struct anvil_platform *platform = comm->device->platform;
 	int lost = producer->progress.still_for >= MAX_TICK && platform->check ? platform->check(comm->device) : 0;
 	if (producer->progress.still_for < comm->settings.timeout && !broken && !lost)
@@ -99,9 +99,8 @@ static void watch_link(struct anvil_proxy *proxy, struct anvil_link *link, uint6
 	link->peer_left |= fate == ANVIL_CLOSED || fate == ANVIL_ABORTED;
 	if (link->peer_left)
 		anvil_link_drop_lost(link);
-	anvil_progress_poll(&link->progress, tick, anvil_link_waits(link),
-			    link->out.acknowledged + link->in.settled.position);
-	atomic_store_explicit(&comm->peers[link->peer].link_mark, link->progress.mark, memory_order_relaxed);
+	anvil_comm_poll_progress(comm, &link->progress, tick, anvil_link_waits(link),
+				 link->out.acknowledged + link->in.settled.position);
 	int silent = link->peer;
 	if (link->progress.still_for >= SUSPECT_AFTER)
 		silent = watch_stall(link, tick);

@@ -11,6 +11,7 @@
 #include "plugin/util/wait.h"
 
 #define PREFETCH_PACKETS 16
+#define LONG_COPY_BYTES (1u << 20)
 #define MAX_SLEEP ANVIL_MS
 #define MAX_SEEDED_PAUSE (40 * ANVIL_US)
 #define CORRUPT_RING_ADVICE "Look for a stray write in this process, or a kernel built with another release's headers."
@@ -118,6 +119,14 @@ static bool held_back(struct anvil_cpu_engine *engine, struct served_ring *serve
 	return served->delayed;
 }
 
+/* A batch is reported as a whole, unless that would make a ring that moves look as if it had stalled. */
+static void report_early(const struct anvil_cpu_engine *engine, const struct served_ring *served)
+{
+	const bool in_order = !engine->config.seed;
+	if (in_order && (engine->config.delay || served->fetched[0].bytes >= LONG_COPY_BYTES))
+		anvil_store64(served->ring->rptr, served->position - (uint64_t)served->pending * ANVIL_SDMA_SLOT_BYTES);
+}
+
 /* Returns whether the ring had work. */
 static bool serve(struct anvil_cpu_engine *engine, struct served_ring *served)
 {
@@ -129,6 +138,7 @@ static bool serve(struct anvil_cpu_engine *engine, struct served_ring *served)
 	if (control && anvil_load32(&control->failed))
 		served->pending = 0;
 	while (served->pending) {
+		report_early(engine, served);
 		if (held_back(engine, served))
 			return served->not_before < anvil_now() + MAX_SLEEP;
 		struct anvil_op *op = &served->fetched[choose_packet(engine, served)];

@@ -1,6 +1,6 @@
 coll_streams = static_library('coll-streams', 'streams.c', dependencies: [test_support_dep, internals_dep])
 coll_wraps = {'properties': '-Wl,--wrap=malloc,--wrap=calloc', 'blocks': '-Wl,--wrap=gethostname'}
-foreach name : ['pieces', 'properties', 'errors', 'departures', 'blocks']
+foreach name : ['pieces', 'properties', 'errors', 'progress', 'departures', 'blocks']
   test('coll-' + name,
     executable('test-' + name, 'test_' + name + '.c', link_with: coll_streams,
       link_args: coll_wraps.get(name, []),

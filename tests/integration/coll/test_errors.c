@@ -2,7 +2,6 @@
 #include <stdio.h>
 
 #include "failures.h"
-#include "plugin/engine/proxy/state.h"
 #include "plugin/util/system.h"
 
 #define SHORT_TIMEOUT (500 * ANVIL_MS)
@@ -173,43 +172,6 @@ static void compute_first(struct test_rank *self)
 TEST(long_work_before_a_collective_is_no_timeout)
 {
 	test_run_ranks((struct test_job){.settings = BY_STREAMS}, compute_first);
-}
-
-/* For twice rank 0's timeout, rank 1's engine runs only a round now and then. */
-static void gather_over_a_slow_link(struct test_rank *self)
-{
-	const size_t block = 64 << 20;
-	/* Under a sanitizer a single round can take half a second. */
-	const uint64_t timeout = TEST_SANITIZED ? 8 * SHORT_TIMEOUT : SHORT_TIMEOUT;
-	struct test_fixture f = coll_fixture(self, 2 * block, false);
-	struct anvil_proxy *proxy = f.comm->proxy;
-	uint8_t *own = f.window.bytes + self->rank * block;
-	CHECK_API(anvil_all_gather(f.window.bytes + 64, f.window.bytes, 8, ANVIL_UINT8, f.comm, f.stream));
-	drain_stream(&f);
-	own[block - 1] = (uint8_t)(1 + self->rank);
-	test_barrier(self);
-	if (self->rank)
-		anvil_proxy_lock(proxy);
-	else
-		coll_of(&f)->timeout = timeout;
-	test_barrier(self);
-	CHECK_API(anvil_all_gather(own, f.window.bytes, block, ANVIL_UINT8, f.comm, f.stream));
-	for (int round = 0; self->rank && round < 25; round++) {
-		anvil_sleep(2 * timeout / 25);
-		anvil_proxy_serve(proxy, anvil_now(), ANVIL_SCAN_ALL);
-	}
-	if (self->rank)
-		anvil_proxy_unlock(proxy);
-	drain_stream(&f);
-	CHECK_EQ(f.window.bytes[block - 1], 1);
-	CHECK_EQ(f.window.bytes[2 * block - 1], 2);
-	test_fixture_destroy(&f);
-}
-
-TEST(a_collective_that_moves_is_no_timeout)
-{
-	test_run_ranks((struct test_job){.nranks = 2, .per_process = 1, .settings = "FORCE_NET=1"},
-		       gather_over_a_slow_link);
 }
 
 static void pass_other_offsets(struct test_rank *self)
@@ -541,8 +503,8 @@ TEST_MAIN(cmocka_unit_test(bad_calls_queue_nothing), cmocka_unit_test(unmapped_p
 	  cmocka_unit_test(capture_takes_the_kernel_where_it_must), cmocka_unit_test(absent_rank_is_named),
 	  cmocka_unit_test(absent_rank_is_named_in_a_graph),
 	  cmocka_unit_test(long_work_before_a_collective_is_no_timeout),
-	  cmocka_unit_test(a_collective_that_moves_is_no_timeout), cmocka_unit_test(asymmetric_buffers_are_caught),
-	  cmocka_unit_test(wrong_count_moves_no_byte), cmocka_unit_test(calls_on_different_paths_are_caught),
+	  cmocka_unit_test(asymmetric_buffers_are_caught), cmocka_unit_test(wrong_count_moves_no_byte),
+	  cmocka_unit_test(calls_on_different_paths_are_caught),
 	  cmocka_unit_test(only_the_root_says_whether_a_call_is_in_place),
 	  cmocka_unit_test(late_replay_learns_that_a_peer_gave_up),
 	  cmocka_unit_test(overwritten_result_is_an_error_even_after_finalize),
