@@ -22,7 +22,7 @@ struct anvil_news {
 	pthread_mutex_t lock;
 	_Atomic uint64_t edition;
 	uint64_t roll_call; /* the latest of any rank */
-	_Atomic uint64_t moved_at;
+	_Atomic uint64_t moved_at[ANVIL_MOVERS];
 	struct anvil_departures departures;
 	struct anvil_report failure;
 	struct entry entries[];
@@ -183,9 +183,14 @@ void anvil_news_refuse(struct anvil_news *news, uint64_t call, uint64_t refusals
 	publish_own(news);
 }
 
-void anvil_news_note_progress(struct anvil_news *news)
+void anvil_news_note_progress(struct anvil_news *news, enum anvil_mover mover)
 {
-	news->moved_at = anvil_now();
+	news->moved_at[mover] = anvil_now();
+}
+
+uint64_t anvil_news_moved_at(const struct anvil_news *news, enum anvil_mover mover)
+{
+	return news->moved_at[mover];
 }
 
 uint64_t anvil_news_call_roll(struct anvil_news *news)
@@ -207,8 +212,10 @@ void anvil_news_answer(struct anvil_news *news, uint64_t round)
 	own->roll_call = news->roll_call;
 	own->round = round;
 	own->out_of_fds = anvil_out_of_fds();
-	const uint64_t moved_at = news->moved_at;
-	own->still_ms = (uint32_t)ANVIL_MIN((anvil_now() - moved_at) / ANVIL_MS, UINT32_MAX);
+	for (int mover = 0; mover < ANVIL_MOVERS; mover++) {
+		const uint64_t moved_at = news->moved_at[mover], still_ms = (anvil_now() - moved_at) / ANVIL_MS;
+		own->still_ms[mover] = (uint16_t)ANVIL_MIN(still_ms, UINT16_MAX);
+	}
 	publish_own(news);
 }
 

@@ -43,8 +43,9 @@ void anvil_news_leave(struct anvil_news *news, enum anvil_fate fate, uint64_t ba
 void anvil_news_fail(struct anvil_news *news, int status, const char *message);
 void anvil_news_set_stuck(struct anvil_news *news, enum anvil_stuck stuck);
 void anvil_news_refuse(struct anvil_news *news, uint64_t call, uint64_t refusals);
-/* Takes no lock, and tells nobody until the roll is called. */
-void anvil_news_note_progress(struct anvil_news *news);
+/* These two take no lock. The others hear of it only when the roll is called. */
+void anvil_news_note_progress(struct anvil_news *news, enum anvil_mover mover);
+uint64_t anvil_news_moved_at(const struct anvil_news *news, enum anvil_mover mover);
 /* Returns a number that the `roll_call` of every rank that is running will soon reach. */
 uint64_t anvil_news_call_roll(struct anvil_news *news);
 

@@ -98,6 +98,13 @@ enum anvil_mark {
 	ANVIL_MARK_LOST = 1 << 1, /* a connection ended with no goodbye */
 };
 
+/* What moves a rank's bytes. */
+enum anvil_mover {
+	ANVIL_ENGINES,		 /* its rings and links, whatever they carry */
+	ANVIL_COLLECTIVE_COPIES, /* those that its streams and kernels make themselves */
+	ANVIL_MOVERS,
+};
+
 /* A rank that waits in a round, even an earlier one, is held up by another and is not itself late. */
 #define ANVIL_AMID_ROUND UINT64_MAX
 
@@ -106,14 +113,14 @@ struct anvil_bulletin {
 	uint64_t version; /* the higher holds */
 	uint8_t fate;
 	uint8_t marks;
-	uint8_t stuck;	       /* enum anvil_stuck */
-	uint8_t out_of_fds;    /* at the roll call */
-	uint32_t still_ms;     /* likewise: since its engines, links or collectives had last been seen to move */
-	uint64_t barriers;     /* once closed: how many its kernels had entered */
-	uint64_t roll_call;    /* the last that it has answered */
-	uint64_t round;	       /* the last that it had ended by then, or ANVIL_AMID_ROUND */
-	uint64_t refused_call; /* the number of the last collective that it has refused */
-	uint64_t refusals;     /* in all */
+	uint8_t stuck;			 /* enum anvil_stuck */
+	uint8_t out_of_fds;		 /* at the roll call */
+	uint16_t still_ms[ANVIL_MOVERS]; /* likewise: since each was last seen to move; the most stands for longer */
+	uint64_t barriers;		 /* once closed: how many its kernels had entered */
+	uint64_t roll_call;		 /* the last that it has answered */
+	uint64_t round;			 /* the last that it had ended by then, or ANVIL_AMID_ROUND */
+	uint64_t refused_call;		 /* the number of the last collective that it has refused */
+	uint64_t refusals;		 /* in all */
 };
 
 /* One rank's part of a round. Its data follow it; its descriptors are the frame's next `nfds`. */

@@ -56,7 +56,7 @@ struct anvil_coll_watch {
 	int withdrawn; /* 0, or one more than a rank that deregisters the window of a call which it has not joined */
 	struct anvil_coll_stall streams[ANVIL_COLL_SLOT_SETS], kernel;
 	uint64_t watched_at;
-	_Atomic uint64_t advances; /* how often it has found a collective to be moving */
+	_Atomic uint64_t restarts; /* of a wait's count, as a peer has got further */
 	uint64_t edition,
 		next_refused; /* the news that was heard, and the first call in it that is still to come here */
 	bool marked;	      /* every rank's `gave_up` is set */

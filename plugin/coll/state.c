@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "plugin/bootstrap/news.h"
 #include "plugin/coll/coll.h"
 #include "plugin/util/fault.h"
 #include "plugin/util/wait.h"
@@ -52,6 +53,14 @@ static void cleanup(struct anvil_coll *coll)
 	memset((void *)&coll->window, 0, sizeof(*coll) - offsetof(struct anvil_coll, window));
 }
 
+/* Changes while the copies of a collective move, here or at the peer that it waits for. */
+static uint64_t progress_mark(const struct anvil_coll *coll)
+{
+	const struct anvil_news *news = anvil_bootstrap_news(coll->state->bootstrap);
+	return coll->watch.restarts + anvil_news_moved_at(news, ANVIL_COLLECTIVE_COPIES) +
+	       (coll->context ? anvil_news_moved_at(news, ANVIL_ENGINES) : 0);
+}
+
 /* Returns false if `timeout` passes, or the timeout for what stands still once the waits have been ended. */
 static bool await_last(struct anvil_coll *coll, uint64_t timeout)
 {
@@ -63,7 +72,7 @@ static bool await_last(struct anvil_coll *coll, uint64_t timeout)
 		uint32_t seen;
 		if (device->platform->copy(device, &seen, coll->last.word, sizeof(seen)) || seen == coll->last.value)
 			break;
-		mark = coll->watch.advances << 32 | seen;
+		mark = progress_mark(coll) + seen;
 		if (mark != before)
 			anvil_waiter_progress(&waiter);
 		if (anvil_coll_released(coll) && waiter.timeout > coll->state->settings.timeout)

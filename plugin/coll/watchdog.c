@@ -133,7 +133,11 @@ static void note_unfinished(const struct anvil_coll *coll, struct finding *findi
 static bool copies_move(struct anvil_coll *coll, struct anvil_coll_stall *stall, int rank)
 {
 	struct anvil_bulletin answer = anvil_news_bulletin(news_of(coll), rank);
-	if (stall->roll_call && answer.roll_call >= stall->roll_call && answer.still_ms * ANVIL_MS < stall->called_at)
+	uint64_t still_ms = answer.still_ms[ANVIL_COLLECTIVE_COPIES];
+	if (stall == &coll->watch.kernel && coll->watch.context)
+		still_ms = ANVIL_MIN(still_ms, answer.still_ms[ANVIL_ENGINES]);
+	if (stall->roll_call && answer.roll_call >= stall->roll_call && still_ms < UINT16_MAX &&
+	    still_ms * ANVIL_MS < stall->called_at)
 		return true;
 	if (stall->waited >= stall->called_at + anvil_coll_progress_interval(coll)) {
 		stall->roll_call = anvil_news_call_roll(news_of(coll));
@@ -150,7 +154,7 @@ static void mind_lateness(struct anvil_coll *coll, struct anvil_coll_stall *stal
 	if (joined &&
 	    (!stall->joined || late != stall->late || copies_move(coll, stall, late < 0 ? state->rank : late))) {
 		stall->waited = stall->warned_at = stall->roll_call = stall->called_at = 0;
-		coll->watch.advances++;
+		coll->watch.restarts++;
 	}
 	stall->joined = joined;
 	stall->late = late;
@@ -427,10 +431,8 @@ void anvil_coll_watch(struct anvil_coll *coll)
 				  anvil_error_message());
 	if (!state->error.code)
 		hear_refusals(coll);
-	if (__atomic_exchange_n(&coll->report->moved, 0, __ATOMIC_RELAXED)) {
-		anvil_news_note_progress(news_of(coll));
-		watch->advances++;
-	}
+	if (__atomic_exchange_n(&coll->report->moved, 0, __ATOMIC_RELAXED))
+		anvil_news_note_progress(news_of(coll), ANVIL_COLLECTIVE_COPIES);
 	/* A rank that has left is named for that. */
 	bool withdrawn = watch->withdrawn && anvil_news_fate(news_of(coll), watch->withdrawn - 1) == ANVIL_ALIVE;
 	if (withdrawn)

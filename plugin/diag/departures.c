@@ -147,13 +147,6 @@ static bool end_waits(const struct anvil_watched *comm, struct anvil_context_gro
 		anvil_sticky_fail(group->error, -ECONNRESET,
 				  "rank %d: a kernel waits for a signal, but rank %d has aborted. See its log.",
 				  state->rank, gone.rank);
-	else if (stuck && stalls.signal >= state->settings.rank_timeout)
-		anvil_sticky_fail(
-			group->error, -ETIMEDOUT,
-			"rank %d: a kernel has waited %g s for a signal, and rank %d %s If the signal is another "
-			"rank's, raise " ANVIL_SETTING_PREFIX "TIMEOUT.",
-			state->rank, (double)state->settings.rank_timeout / ANVIL_SECOND, gone.rank,
-			anvil_news_departure_words(news, gone.rank).text);
 	anvil_contexts_poll(group);
 	return stuck && !group->halted;
 }
@@ -227,18 +220,14 @@ static void end_standstill(struct anvil_watched *comm, bool stuck)
 	}
 }
 
-bool anvil_departures_end_waits(struct anvil_watched *comm, bool stuck_in_another)
+void anvil_departures_end_waits(struct anvil_watched *comm, bool stuck_in_another)
 {
-	bool stuck = false, ended = false;
-	for (struct anvil_watched_group *it = TAILQ_FIRST(&comm->groups); it; it = TAILQ_NEXT(it, node)) {
-		if (!it->group->watches || it->group->halted)
-			continue;
-		stuck |= end_waits(comm, it->group);
-		ended |= it->group->halted;
-	}
+	bool stuck = false;
+	for (struct anvil_watched_group *it = TAILQ_FIRST(&comm->groups); it; it = TAILQ_NEXT(it, node))
+		if (it->group->watches && !it->group->halted)
+			stuck |= end_waits(comm, it->group);
 	comm->stuck_at = stuck ? anvil_now() : 0;
 	enum anvil_stuck otherwise = stuck_in_another ? ANVIL_STUCK_ELSEWHERE : ANVIL_NOT_STUCK;
 	anvil_news_set_stuck(news_of(comm->state), stuck ? ANVIL_STUCK_HERE : otherwise);
 	end_standstill(comm, stuck);
-	return ended;
 }

@@ -9,11 +9,8 @@
  * has closed or aborted instead, which is none.
  */
 bool anvil_departures_hear(struct anvil_watched *comm);
-/*
- * After anvil_hang_watch(), with comm->lock: fails each context group that waits in vain for such a peer. Returns
- * whether there was one.
- */
-bool anvil_departures_end_waits(struct anvil_watched *comm, bool stuck_in_another);
+/* After anvil_hang_watch(), with comm->lock: fails each context group that waits in vain for such a peer. */
+void anvil_departures_end_waits(struct anvil_watched *comm, bool stuck_in_another);
 /*
  * Whether this rank is stuck in `other`, where only ranks that are left in `comm` could free it. One of them must be
  * stuck in `comm` instead, or `other` is about to end that wait by itself, and the rank will go on.

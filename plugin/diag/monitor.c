@@ -89,9 +89,10 @@ static void watch(struct anvil_watched *comm)
 	if (!locked)
 		return;
 	uint64_t stall = visit_groups(comm, tick);
-	bool ended = poll && peer_left && anvil_departures_end_waits(comm, stuck_in_another);
+	if (poll && peer_left)
+		anvil_departures_end_waits(comm, stuck_in_another);
 	pthread_mutex_unlock(comm->lock);
-	if (stall && !ended)
+	if (stall)
 		anvil_report_long_wait(comm, stall);
 }
 

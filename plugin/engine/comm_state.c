@@ -20,7 +20,7 @@ void anvil_comm_poll_progress(const struct anvil_comm_state *comm, struct anvil_
 			      bool waits, uint64_t mark)
 {
 	if (anvil_progress_poll(progress, tick, waits, mark))
-		anvil_news_note_progress(anvil_bootstrap_news(comm->bootstrap));
+		anvil_news_note_progress(anvil_bootstrap_news(comm->bootstrap), ANVIL_ENGINES);
 }
 
 void anvil_sticky_set_hook(void (*hook)(const char *message))

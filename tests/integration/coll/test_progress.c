@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include "failures.h"
+#include "plugin/bootstrap/news.h"
 #include "plugin/engine/proxy/state.h"
 #include "plugin/platform/cpu/cpu.h"
 
@@ -11,6 +12,8 @@
 #define PAGE 4096
 /* Under a sanitizer a single step can take half a second. */
 #define TIMEOUT (TEST_SANITIZED ? 4 * ANVIL_SECOND : 500 * ANVIL_MS)
+/* anvil_coll_finalize() waits 2 s longer. */
+#define LONG_COPY (TIMEOUT + 3 * ANVIL_SECOND)
 
 /* Rank 1 is to be slow, and rank 0 impatient. */
 static struct test_fixture prepare(struct test_rank *self)
@@ -34,7 +37,8 @@ static void gather_blocks(struct test_fixture *f)
 
 static void check_blocks(struct test_fixture *f)
 {
-	drain_stream(f);
+	CHECK_API(anvil_coll_finalize(f->comm));
+	CHECK_API(anvil_comm_error(f->comm));
 	for (size_t at = 0; at < 2 * BLOCK; at += PAGE)
 		CHECK_EQ(f->window.bytes[at], 1 + at % BLOCK / PAGE % 251 + at / BLOCK);
 	test_fixture_destroy(f);
@@ -62,8 +66,8 @@ JOB_TEST(a_slow_link_is_no_timeout, .nranks = 2, .per_process = 1, .settings = "
 static void a_slow_ring_is_no_timeout_body(struct test_rank *self)
 {
 	if (self->rank) {
-		test_set("TIMEOUT", "%llums", 2 * TIMEOUT / ANVIL_MS);
-		test_set("CPU_DELAY", "%llums", 3 * TIMEOUT / ANVIL_MS / (BLOCK / ANVIL_SDMA_SAFE_COPY_BYTES));
+		test_set("TIMEOUT", "%llums", TIMEOUT / ANVIL_MS);
+		test_set("CPU_DELAY", "%llums", LONG_COPY / ANVIL_MS / (BLOCK / ANVIL_SDMA_SAFE_COPY_BYTES));
 	}
 	struct test_fixture f = prepare(self);
 	gather_blocks(&f);
@@ -72,11 +76,13 @@ static void a_slow_ring_is_no_timeout_body(struct test_rank *self)
 JOB_TEST(a_slow_ring_is_no_timeout, .nranks = 2, .per_process = 1, .settings = BY_RINGS)
 
 static uint64_t page_delay;
+static _Atomic bool page_opened;
 
 static void open_page(int signal, siginfo_t *info, void *context)
 {
 	(void)signal, (void)context;
 	anvil_sleep(page_delay);
+	page_opened = true;
 	mprotect((void *)((uintptr_t)info->si_addr / PAGE * PAGE), PAGE, PROT_READ | PROT_WRITE);
 }
 
@@ -111,11 +117,9 @@ static void copy_slowly(struct test_rank *self)
 {
 	struct test_fixture f = prepare(self);
 	if (self->rank)
-		gather_from_slow_pages(&f, BLOCK / MIB, (TIMEOUT + 3 * ANVIL_SECOND) / (BLOCK / MIB));
+		gather_from_slow_pages(&f, BLOCK / MIB, LONG_COPY / (BLOCK / MIB));
 	else
 		gather_blocks(&f);
-	/* It gives up 2 s after the timeout. */
-	CHECK_API(anvil_coll_finalize(f.comm));
 	check_blocks(&f);
 }
 
@@ -130,11 +134,14 @@ TEST(a_slow_copy_is_no_timeout)
 	on_paths_without_engines(copy_slowly);
 }
 
+/* That its engines move meanwhile is no help to a copy that needs none. */
 static void stall_amid_a_copy(struct test_rank *self)
 {
 	struct test_fixture f = prepare(self);
 	if (self->rank) {
 		gather_from_slow_pages(&f, 1, 4 * TIMEOUT);
+		for (; !f.comm->state.error.code && !page_opened; anvil_sleep(ANVIL_MS))
+			anvil_news_note_progress(anvil_bootstrap_news(f.comm->state.bootstrap), ANVIL_ENGINES);
 		anvil_stream_synchronize(f.comm, f.stream);
 	} else {
 		gather_blocks(&f);

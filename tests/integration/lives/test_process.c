@@ -302,45 +302,28 @@ static void a_wait_that_is_about_to_fail_harms_no_other_communicator_body(struct
 }
 JOB_TEST(a_wait_that_is_about_to_fail_harms_no_other_communicator, .nranks = 3, .per_process = 1)
 
-/*
- * Rank 2 closes the first, where rank 0 waits for a signal. Rank 1 has a collective with rank 0 queued on another. The
- * library sees the same whether or not rank 1 then sends that signal, so only a timeout may end the wait.
- */
-static void wait_behind_a_collective(struct test_rank *self)
+/* Ranks 0 and 1 are all that is left of the first. Each waits for the other, but rank 1 only in a stream. */
+static void a_rank_whose_collective_waits_elsewhere_is_not_stuck_body(struct test_rank *self)
 {
-	const bool sends = *(bool *)self->arg;
-	test_set("TIMEOUT", "auto");
-	struct anvil_comm *pair = test_pair_comm_create(self);
-	if (!sends && !self->rank)
-		test_set("TIMEOUT", "3s");
 	struct test_fixture first = create_fixture(self);
+	struct anvil_comm *pair = test_pair_comm_create(self);
 	struct test_window window = test_window_create(pair, BYTES, false);
 	CHECK_API(anvil_coll_init(pair));
-	test_barrier(self);
 	if (self->rank >= 2)
 		anvil_comm_destroy(first.comm);
-	if (!self->rank) {
-		CHECK_EQ(!anvil_dev_signal_wait(first.dev, ANVIL_THREAD, 0, 1), sends);
-		if (!sends)
-			CHECK_REFUSED(anvil_comm_error(first.comm), -ETIMEDOUT, "has closed its communicator");
-	}
+	if (!self->rank)
+		CHECK_OK(anvil_dev_signal_wait(first.dev, ANVIL_THREAD, 0, 1));
 	CHECK_API(anvil_all_gather(window.bytes, window.bytes + 8, 1, ANVIL_UINT8, pair, NULL));
-	if (self->rank == 1 && sends) {
+	if (self->rank == 1) {
 		test_sleep_us(1500 * 1000);
 		CHECK_OK(anvil_dev_signal(first.dev, ANVIL_THREAD, 0, anvil_signal_inc(0)));
 	}
 	CHECK_API(anvil_stream_synchronize(pair, NULL));
-	test_barrier(self);
 	if (self->rank < 2)
 		anvil_comm_destroy(first.comm);
 	anvil_comm_destroy(pair);
 }
-
-TEST(after_a_close_a_signal_that_may_yet_come_is_waited_for_until_the_timeout)
-{
-	for (int sends = 0; sends <= 1; sends++)
-		test_run_ranks((struct test_job){4, 1, .arg = &(bool){sends}}, wait_behind_a_collective);
-}
+JOB_TEST(a_rank_whose_collective_waits_elsewhere_is_not_stuck, .nranks = 4, .per_process = 1)
 
 static void memory_stays_while_any_communicator_has_a_window_there_body(struct test_rank *self)
 {
@@ -379,6 +362,6 @@ TEST_MAIN(cmocka_unit_test(closed_standard_descriptors_stay_unusable), cmocka_un
 	  cmocka_unit_test(a_standstill_across_communicators_ends),
 	  cmocka_unit_test(a_wait_that_is_about_to_fail_harms_no_other_communicator),
 	  cmocka_unit_test(a_rank_that_waits_elsewhere_for_a_late_one_is_not_stuck),
-	  cmocka_unit_test(after_a_close_a_signal_that_may_yet_come_is_waited_for_until_the_timeout),
+	  cmocka_unit_test(a_rank_whose_collective_waits_elsewhere_is_not_stuck),
 	  cmocka_unit_test(memory_stays_while_any_communicator_has_a_window_there),
 	  cmocka_unit_test(a_stale_handle_never_names_an_internal_window))
