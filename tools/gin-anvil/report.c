@@ -18,7 +18,8 @@
 
 #define MAX_PATTERNS 16
 #define MAX_WORDS 12
-#define MORE_FOLDERS "(/[^ \t\n]*)?/"
+/* A folder's name may have spaces, but not after the end of a clause or a file's extension. */
+#define FOLDERS "/([^ \t\n/]*/|([^ \t\n/.,:;=]+\\.? )+[^ \t\n/=]+/)"
 
 static const struct section {
 	const char *title;
@@ -78,15 +79,15 @@ static void add_folder_of(struct filter *filter, const char *file)
 	if (!slash)
 		return;
 	snprintf(folder, sizeof(folder), "%.*s", (int)(slash - file), file);
-	add_literal(filter, "", folder, MORE_FOLDERS, "PATH/");
+	add_literal(filter, "", folder, FOLDERS "*", "PATH/");
 }
 
 static void filter_open(struct filter *filter, char *host)
 {
-	/* A path goes but for its last part. These come first, as they may have spaces in them. */
+	/* A path goes but for its last part. These come first, as their names may be anything. */
 	char path[PATH_MAX];
-	add_literal(filter, "", getcwd(path, sizeof(path)), MORE_FOLDERS, "PATH/");
-	add_literal(filter, "", getenv("HOME"), MORE_FOLDERS, "PATH/");
+	add_literal(filter, "", getcwd(path, sizeof(path)), FOLDERS "*", "PATH/");
+	add_literal(filter, "", getenv("HOME"), FOLDERS "*", "PATH/");
 	Dl_info plugin;
 	if (dladdr(anvil_version(), &plugin))
 		add_folder_of(filter, plugin.dli_fname);
@@ -94,7 +95,7 @@ static void filter_open(struct filter *filter, char *host)
 		add_folder_of(filter, path);
 	/* Only folders in which users name nothing, and only their start: the rest is still searched for names. */
 	add_pattern(filter, "\\B/(dev/(dri|kfd|infiniband)\\b|sys/(class|devices)/|opt/rocm[-.0-9]*/)", NULL);
-	add_pattern(filter, "\\B/[^ \t\n]*/", "PATH/");
+	add_pattern(filter, "\\B" FOLDERS "+", "PATH/");
 
 	add_pattern(filter, "\\b[0-9]{1,3}(\\.[0-9]{1,3}){3}\\b", "ADDRESS");
 	/* IPv6, and the addresses of cards. A PCI address has too few colons. */

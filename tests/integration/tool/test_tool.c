@@ -244,6 +244,10 @@ TEST(report_names_nobody)
 	CHECK_CONTAINS(output, "[ PATH/a.so PATH/b.so PATH/c.so PATH/d.so PATH/e.so /opt/rocm-6.3.3/USER/f.so "
 			       "/dev/dri/renderD128 ]");
 
+	run(77, SETTING("COUNT=\"[ /data/Ada A. Byron/My Plans/a.so at 8 GB/s, /data/An Acme/b: in/out ]\"")
+			REPORT_OF(TOOL));
+	CHECK_CONTAINS(output, "[ PATH/a.so at 8 GB/s, PATH/b: in/out ]");
+
 	/* Folders with spaces, below the home folder. */
 	run(77, "top=$(mktemp -d); trap 'rm -r \"$top\"' EXIT; at=\"$top/An Acme\"; mkdir -p \"$at/bin\" \"$at/lib\"; "
 		"cp \"$TOOL\" \"$at/bin\"; cp \"${TOOL%/*}/../plugin/libgin-anvil.so.0\" \"$at/lib\"; "
