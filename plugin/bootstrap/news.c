@@ -260,6 +260,12 @@ struct anvil_frame *anvil_news_pack(struct anvil_news *news, uint64_t *edition)
 	return frame;
 }
 
+/* A rank's first fate stays, and those who have left are counted on that. */
+static bool changes_fate(const struct anvil_bulletin *known, const struct anvil_bulletin *heard)
+{
+	return heard->version > known->version && known->fate != ANVIL_ALIVE && heard->fate != known->fate;
+}
+
 bool anvil_news_unpack(struct anvil_news *news, const struct anvil_frame *frame, const struct anvil_report *failure)
 {
 	struct anvil_records records = anvil_records_of(&frame->header, frame->body);
@@ -273,7 +279,8 @@ bool anvil_news_unpack(struct anvil_news *news, const struct anvil_frame *frame,
 		valid = record.bytes == sizeof(heard);
 		if (valid) {
 			memcpy(&heard, data, sizeof(heard));
-			valid = heard.fate < ANVIL_DIED && (heard.fate != ANVIL_FAILED || failure->status);
+			valid = heard.fate < ANVIL_DIED && (heard.fate != ANVIL_FAILED || failure->status) &&
+				!changes_fate(&news->entries[record.rank].bulletin, &heard);
 		}
 		if (valid && record.rank != (uint32_t)news->rank)
 			merge(news, (int)record.rank, &heard);
